@@ -1,0 +1,1 @@
+//! The gRPC admin API. Generated types stay in here.

@@ -1,0 +1,1 @@
+//! Cached discovery documents and namespace probes.

@@ -1,0 +1,1 @@
+//! Request bodies, read and edited as the apiserver reads them.

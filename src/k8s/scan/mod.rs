@@ -1,0 +1,1 @@
+//! Names and UIDs, picked out of answers as they stream past.

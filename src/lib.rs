@@ -1,0 +1,20 @@
+//! A transparent proxy for the Kubernetes apiserver that makes deletes safe.
+//!
+//! The product is the `kubepawl` command. This library exists so that the binary stays thin;
+//! `docs/architecture.md` describes the modules.
+
+mod admin;
+mod body;
+mod cache;
+mod cli;
+mod k8s;
+mod manifest;
+mod policy;
+mod rules;
+mod seen;
+mod state;
+mod telemetry;
+mod upstream;
+mod why;
+
+pub use cli::main;

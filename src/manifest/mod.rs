@@ -1,0 +1,1 @@
+//! Adding the sidecar to manifests, and taking it out.

@@ -1,0 +1,1 @@
+//! The policy document, its validation and the live store.

@@ -1,0 +1,1 @@
+//! Which requests a rule applies to.

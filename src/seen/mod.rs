@@ -1,0 +1,1 @@
+//! The UIDs that each caller has been shown.

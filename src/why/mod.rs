@@ -1,0 +1,1 @@
+//! Why a deletion has not finished.
