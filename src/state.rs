@@ -78,8 +78,12 @@ pub fn set_aside(path: &Path, problem: &str) -> anyhow::Result<String> {
     let aside = names.find(|name| !name.exists()).context("no free name")?;
     fs::rename(path, &aside).with_context(|| format!("cannot set {} aside", path.display()))?;
     let report = format!("{} is damaged ({problem}) and was moved to {}", path.display(), aside.display());
-    tracing::warn!("{report}");
+    tracing::warn!(report, "stored state was set aside");
     Ok(report)
+}
+
+pub fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 #[cfg(test)]

@@ -1,8 +1,17 @@
 //! The Kubernetes API's wire formats. Nothing here does I/O.
 
+#[cfg(test)]
+pub mod arbitrary;
 pub mod body;
 pub mod caller;
+pub mod delete;
+pub mod discovery;
+pub mod encoding;
+pub mod job;
+pub mod object;
+pub mod pod;
 pub mod query;
 pub mod request;
 pub mod scan;
 pub mod status;
+pub mod yaml;

@@ -1,1 +1,86 @@
 //! Names and UIDs, picked out of answers as they stream past.
+//!
+//! A scanner holds a few hundred bytes, whatever the size of the answer and however it is split. It walks
+//! only the path to each object's own metadata, so look-alike keys anywhere else cannot fool it.
+
+mod cbor;
+mod gzip;
+mod json;
+mod place;
+mod protobuf;
+mod skip;
+
+use self::place::Collector;
+use super::encoding::Encoding;
+
+/// What an answer is made of. The request says so; the content could mislead.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Shape {
+    pub list: bool,
+    pub watch: bool,
+    /// The caller asked for a Table, whose objects are in its rows.
+    pub table: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Sighting<'a> {
+    pub namespace: &'a [u8],
+    pub name: &'a [u8],
+    pub uid: &'a [u8],
+    /// A watch said that the object is gone.
+    pub deleted: bool,
+}
+
+pub type Sink<'a> = &'a mut dyn FnMut(Sighting<'_>);
+
+/// The input is not what its headers said, and the scanner cannot follow it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Lost;
+
+enum Syntax {
+    Json(json::Scanner),
+    Cbor(cbor::Scanner),
+    Protobuf(protobuf::Scanner),
+}
+
+pub struct Scanner {
+    gzip: Option<Box<gzip::Inflater>>,
+    syntax: Syntax,
+    collector: Collector,
+}
+
+impl Scanner {
+    pub fn new(shape: Shape, encoding: Encoding, gzipped: bool) -> Result<Self, Lost> {
+        let syntax = match encoding {
+            Encoding::Json => Syntax::Json(json::Scanner::default()),
+            Encoding::Cbor => Syntax::Cbor(cbor::Scanner::default()),
+            Encoding::Protobuf => Syntax::Protobuf(protobuf::Scanner::new(shape)),
+            Encoding::Yaml => return Err(Lost),
+        };
+        Ok(Self { gzip: gzipped.then(Box::default), syntax, collector: Collector::new(shape) })
+    }
+
+    /// Reports each object whose metadata, or watch event, ends in this chunk.
+    pub fn feed(&mut self, chunk: &[u8], sink: Sink<'_>) -> Result<(), Lost> {
+        if self.is_done() {
+            return Ok(());
+        }
+        let mut plain = |bytes: &[u8]| match &mut self.syntax {
+            Syntax::Json(scanner) => scanner.feed(bytes, &mut self.collector, sink),
+            Syntax::Cbor(scanner) => scanner.feed(bytes, &mut self.collector, sink),
+            Syntax::Protobuf(scanner) => scanner.feed(bytes, &mut self.collector, sink),
+        };
+        match &mut self.gzip {
+            Some(inflater) => inflater.feed(chunk, &mut plain),
+            None => plain(chunk),
+        }
+    }
+
+    /// Whether the rest of the answer has nothing more to show.
+    pub fn is_done(&self) -> bool {
+        self.collector.done
+    }
+}
+
+#[cfg(test)]
+mod tests;

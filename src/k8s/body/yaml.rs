@@ -1,0 +1,58 @@
+//! YAML bodies. What is spliced in is JSON, which is valid in both block and flow context.
+
+use serde_json::Value;
+
+use super::{Unreadable, nest, splice};
+use crate::k8s::yaml::{self, Content, Node};
+
+fn parse(bytes: &[u8]) -> Option<Node> {
+    let [document] = yaml::parse(std::str::from_utf8(bytes).ok()?).ok()?.try_into().ok()?;
+    Some(document)
+}
+
+pub fn read(bytes: &[u8]) -> Result<Value, Unreadable> {
+    parse(bytes)
+        .map(|document| document.to_json())
+        .ok_or(Unreadable::new("the body is not one YAML document"))
+}
+
+pub fn set(bytes: &[u8], path: &[&str], value: &Value) -> Option<Vec<u8>> {
+    set_in(bytes, &parse(bytes)?, path, value)
+}
+
+fn set_in(bytes: &[u8], node: &Node, path: &[&str], value: &Value) -> Option<Vec<u8>> {
+    let start = node.span.start;
+    let json = |path| nest(path, value).to_string().replace("\":", "\": ");
+    match (&node.content, path) {
+        _ if node.entangled => None,
+        (Content::Mapping { entries, indent }, [name, rest @ ..]) => {
+            match (entries.iter().rfind(|(key, _)| key.text() == Some(name)), indent) {
+                (Some((key, child)), _) if child.span.is_empty() && child.is_null() => {
+                    let colon =
+                        key.span.end + bytes.get(key.span.end..)?.iter().position(|&byte| byte == b':')?;
+                    splice(bytes, colon + 1..colon + 1, format!(" {}", json(rest)).as_bytes())
+                }
+                (Some((_, child)), _) => set_in(bytes, child, rest, value),
+                (None, Some(indent)) => {
+                    splice(bytes, start..start, format!("{name}: {}\n{:indent$}", json(rest), "").as_bytes())
+                }
+                (None, None) => {
+                    let comma = if entries.is_empty() { "" } else { ", " };
+                    splice(
+                        bytes,
+                        start + 1..start + 1,
+                        format!("\"{name}\": {}{comma}", json(rest)).as_bytes(),
+                    )
+                }
+            }
+        }
+        (Content::Sequence(items), []) if items.is_empty() => {
+            let inner = value.as_array()?.iter().map(Value::to_string).collect::<Vec<_>>().join(", ");
+            splice(bytes, start + 1..start + 1, inner.as_bytes())
+        }
+        (Content::Scalar { .. }, _) if !node.span.is_empty() => {
+            splice(bytes, node.span.clone(), json(path).as_bytes())
+        }
+        _ => None,
+    }
+}

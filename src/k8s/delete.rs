@@ -1,0 +1,352 @@
+//! The options of a delete or an eviction: where the apiserver finds them, and how to change them.
+
+use bytes::Bytes;
+use serde_json::{Value, json};
+
+use super::body::{Document, Kind, Schema, Unreadable, field};
+use super::encoding::Encoding;
+use super::query::{self, Pair};
+use super::request::Removal;
+
+const GRACE: &str = "gracePeriodSeconds";
+const ORPHAN: &str = "orphanDependents";
+const POLICY: &str = "propagationPolicy";
+const DRY_RUN: &str = "dryRun";
+const UNSAFE: &str = "ignoreStoreReadErrorWithClusterBreakingPotential";
+
+const PRECONDITIONS: Schema = &[field(1, "uid", Kind::Text), field(2, "resourceVersion", Kind::Text)];
+const OPTIONS: Schema = &[
+    field(1, GRACE, Kind::Int),
+    field(2, "preconditions", Kind::Message(PRECONDITIONS)),
+    field(3, ORPHAN, Kind::Bool),
+    field(4, POLICY, Kind::Text),
+    field(5, DRY_RUN, Kind::Texts),
+    field(6, UNSAFE, Kind::Bool),
+];
+const EVICTION: Schema = &[field(2, "deleteOptions", Kind::Message(OPTIONS))];
+
+/// A request that removes objects, and that the apiserver would accept as far as can be told.
+#[derive(Clone, Debug)]
+pub struct Delete {
+    pub removal: Removal,
+    query: String,
+    /// The caller's body, or the one that says what the query says.
+    document: Document,
+    came_with_body: bool,
+    edited: bool,
+}
+
+impl Delete {
+    pub fn read(
+        removal: Removal,
+        query: &str,
+        encoding: Option<Encoding>,
+        body: Bytes,
+    ) -> Result<Self, Unreadable> {
+        let came_with_body = !body.is_empty();
+        let document = match removal {
+            Removal::Eviction => Document::read(encoding, body, EVICTION),
+            _ if came_with_body => Document::read(encoding, body, OPTIONS),
+            _ => Document::read(Some(Encoding::Json), from_query(query)?.to_string().into(), OPTIONS),
+        }?;
+        let delete = Self { removal, query: query.into(), document, came_with_body, edited: false };
+        validate(delete.options()).map(|()| delete)
+    }
+
+    /// The options that are set, under their JSON names.
+    pub fn options(&self) -> &Value {
+        match self.removal {
+            Removal::Eviction => &self.document.fields()["deleteOptions"],
+            _ => self.document.fields(),
+        }
+    }
+
+    pub fn grace_period(&self) -> Option<i64> {
+        self.options()[GRACE].as_i64()
+    }
+
+    pub fn uid(&self) -> Option<&str> {
+        self.options()["preconditions"]["uid"].as_str()
+    }
+
+    pub fn is_dry_run(&self) -> bool {
+        // An eviction is a create, and a create does read its query.
+        self.options()[DRY_RUN].get(0).is_some()
+            || self.removal == Removal::Eviction && self.query_asks_dry_run()
+    }
+
+    pub fn query_asks_dry_run(&self) -> bool {
+        query::pairs(&self.query).any(|pair| pair.key == DRY_RUN && pair.value == "All")
+    }
+
+    pub fn came_with_body(&self) -> bool {
+        self.came_with_body
+    }
+
+    /// The query's options that the body does not repeat, and that the apiserver therefore ignores.
+    pub fn ignored_query_options(&self) -> Vec<&'static str> {
+        let ignored = |name: &&str| {
+            let Some(asked) = query::first(&self.query, name) else { return false };
+            let options = self.options();
+            match *name {
+                // On a collection it is a list option too, and that one is honoured.
+                "resourceVersion" if self.removal == Removal::Collection => false,
+                "uid" | "resourceVersion" => !asked.is_empty() && options["preconditions"][name] != *asked,
+                GRACE => asked.parse::<i64>().ok().is_none_or(|seconds| options[GRACE] != seconds),
+                ORPHAN | UNSAFE => options[name] != query::is_true(&asked),
+                DRY_RUN => !self.is_dry_run(),
+                _ => options[name] != *asked,
+            }
+        };
+        [GRACE, POLICY, ORPHAN, DRY_RUN, "uid", "resourceVersion", UNSAFE]
+            .into_iter()
+            .filter(ignored)
+            .collect()
+    }
+
+    /// Sends the body even if nothing in it changes.
+    pub fn make_explicit(&mut self) {
+        self.edited |= !self.came_with_body;
+    }
+
+    pub fn set_dry_run(&mut self) -> Result<(), Unreadable> {
+        self.set(&[DRY_RUN], json!(["All"]))
+    }
+
+    pub fn set_uid(&mut self, uid: &str) -> Result<(), Unreadable> {
+        self.set(&["preconditions", "uid"], uid.into())
+    }
+
+    pub fn set_grace_period(&mut self, seconds: u32) -> Result<(), Unreadable> {
+        self.set(&[GRACE], seconds.into())?;
+        if !self.came_with_body {
+            // So that the audit log's URL does not contradict its body.
+            let replace = |raw: &str| match Pair::parse(raw) {
+                Some(pair) if pair.key == GRACE => format!("{GRACE}={seconds}"),
+                _ => raw.to_owned(),
+            };
+            self.query = self.query.split('&').map(replace).collect::<Vec<_>>().join("&");
+        }
+        Ok(())
+    }
+
+    fn set(&mut self, path: &[&str], value: Value) -> Result<(), Unreadable> {
+        let parent: &[&str] = if self.removal == Removal::Eviction { &["deleteOptions"] } else { &[] };
+        self.document.set(&[parent, path].concat(), value)?;
+        self.edited = true;
+        Ok(())
+    }
+
+    pub fn query(&self) -> &str {
+        &self.query
+    }
+
+    /// The body to send in place of the caller's. It is JSON if the caller sent none.
+    pub fn rewritten_body(&self) -> Option<&Bytes> {
+        self.edited.then(|| self.document.bytes())
+    }
+}
+
+/// The body that means what the query means. The apiserver reads the query only if there is no body.
+fn from_query(query: &str) -> Result<Value, Unreadable> {
+    let mut body = json!({"kind": "DeleteOptions", "apiVersion": "v1"});
+    if let Some(seconds) = query::first(query, GRACE) {
+        body[GRACE] =
+            seconds.parse::<i64>().map_err(|_| Unreadable(format!("{GRACE} is not an integer")))?.into();
+    }
+    for name in ["uid", "resourceVersion"] {
+        if let Some(value) = query::first(query, name).filter(|value| !value.is_empty()) {
+            body["preconditions"][name] = value.into();
+        }
+    }
+    for name in [ORPHAN, UNSAFE] {
+        if let Some(value) = query::first(query, name) {
+            body[name] = query::is_true(&value).into();
+        }
+    }
+    if let Some(policy) = query::first(query, POLICY) {
+        body[POLICY] = policy.into();
+    }
+    let dry_run: Vec<_> =
+        query::pairs(query).filter(|pair| pair.key == DRY_RUN).map(|pair| pair.value).collect();
+    if !dry_run.is_empty() {
+        body[DRY_RUN] = dry_run.into();
+    }
+    Ok(body)
+}
+
+fn validate(options: &Value) -> Result<(), Unreadable> {
+    let problem = match options[POLICY].as_str() {
+        _ if options[DRY_RUN].as_array().is_some_and(|values| values.iter().any(|value| value != "All")) => {
+            "dryRun is not All"
+        }
+        Some(_) if !options[ORPHAN].is_null() => "orphanDependents and propagationPolicy are both set",
+        None | Some("Orphan" | "Background" | "Foreground") => return Ok(()),
+        Some(_) => "propagationPolicy is not Orphan, Background or Foreground",
+    };
+    Err(Unreadable::new(problem))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::k8s::arbitrary::{self, cbor, envelope};
+    use crate::k8s::yaml;
+
+    fn read(query: &str, encoding: Encoding, body: impl AsRef<[u8]>) -> Result<Delete, Unreadable> {
+        Delete::read(Removal::Object, query, Some(encoding), Bytes::copy_from_slice(body.as_ref()))
+    }
+
+    /// Everything that the rules may do to a delete.
+    fn rewrite(mut delete: Delete) -> Result<Delete, Unreadable> {
+        delete.make_explicit();
+        if delete.query_asks_dry_run() && !delete.is_dry_run() {
+            delete.set_dry_run()?;
+        }
+        if delete.grace_period() == Some(0) {
+            delete.set_grace_period(1)?;
+        }
+        if delete.uid().is_none() {
+            delete.set_uid("u")?;
+        }
+        Ok(delete)
+    }
+
+    #[test]
+    fn the_query_is_read_as_the_apiserver_reads_it() {
+        for (query, expected) in [
+            ("", json!({})),
+            ("gracePeriodSeconds=-0&gracePeriodSeconds=5", json!({GRACE: 0})),
+            ("grace%50eriodSeconds=00", json!({GRACE: 0})),
+            ("GracePeriodSeconds=0&gracePeriodSeconds=0;a&dryRun=%zz", json!({})),
+            (
+                "orphanDependents=&uid=&resourceVersion=7",
+                json!({ORPHAN: true, "preconditions": {"resourceVersion": "7"}}),
+            ),
+            ("orphanDependents=FALSE&dryRun=All&dryRun=All", json!({ORPHAN: false, DRY_RUN: ["All", "All"]})),
+        ] {
+            assert_eq!(read(query, Encoding::Json, "").unwrap().options(), &expected, "{query}");
+        }
+    }
+
+    #[test]
+    fn what_the_apiserver_rejects_is_unreadable() {
+        for query in [
+            "gracePeriodSeconds=",
+            "gracePeriodSeconds=0.0",
+            "dryRun=",
+            "dryRun=All&dryRun=all",
+            "propagationPolicy=orphan",
+        ] {
+            assert!(read(query, Encoding::Json, "").is_err(), "{query}");
+        }
+        for body in [" ", "[]", "{}x", r#"{"gracePeriodSeconds":0.0}"#, r#"{"gracePeriodSeconds":"0"}"#] {
+            assert!(read("", Encoding::Json, body).is_err(), "{body}");
+        }
+        assert!(read("", Encoding::Protobuf, "k8s\0").is_err());
+    }
+
+    #[test]
+    fn edits_are_spliced_into_the_callers_text() {
+        use Encoding::{Json, Yaml};
+        for (encoding, before, after) in [
+            (Json, "null", r#"{"dryRun":["All"],"preconditions":{"uid":"u"}}"#),
+            (
+                Json,
+                r#"{"gracePeriodSeconds":9, "gracePeriodSeconds":-0,"preconditions":{"uid":"a"},"preconditions":{}}"#,
+                r#"{"gracePeriodSeconds":9, "gracePeriodSeconds":1,"preconditions":{"uid":"a"},"preconditions":{},"dryRun":["All"]}"#,
+            ),
+            (
+                Yaml,
+                "# é\ngracePeriodSeconds: 0x0 # now\ndryRun: []\npreconditions:\nx: 1\n",
+                "# é\ngracePeriodSeconds: 1 # now\ndryRun: [\"All\"]\npreconditions: {\"uid\": \"u\"}\nx: 1\n",
+            ),
+            (
+                Yaml,
+                "preconditions:\n  resourceVersion: '1'",
+                "dryRun: [\"All\"]\npreconditions:\n  uid: \"u\"\n  resourceVersion: '1'",
+            ),
+            (Yaml, "{}", r#"{"preconditions": {"uid": "u"}, "dryRun": ["All"]}"#),
+        ] {
+            let delete = rewrite(read("dryRun=All", encoding, before).unwrap()).unwrap();
+            assert_eq!(delete.rewritten_body().unwrap(), after);
+        }
+    }
+
+    #[test]
+    fn an_anchored_value_is_not_edited() {
+        assert!(
+            read("", Encoding::Yaml, "gracePeriodSeconds: &a 0\nx: *a").unwrap().set_grace_period(1).is_err()
+        );
+    }
+
+    #[test]
+    fn only_options_that_differ_from_the_body_count_as_ignored() {
+        let query = "gracePeriodSeconds=0&propagationPolicy=Orphan&uid=&pretty=1";
+        let delete = read(query, Encoding::Json, r#"{"propagationPolicy":"Orphan"}"#).unwrap();
+        assert_eq!(delete.ignored_query_options(), [GRACE]);
+    }
+
+    fn encoded(options: &Value, unknown: &Value) -> [(Encoding, Vec<u8>); 4] {
+        let mut whole = options.clone();
+        whole["unknown"] = unknown.clone();
+        let mut raw = arbitrary::field(99, unknown.to_string());
+        raw.extend(options[GRACE].as_u64().iter().flat_map(|&seconds| [8, seconds as u8]));
+        raw.extend(options[DRY_RUN].get(0).iter().flat_map(|_| arbitrary::field(5, "All")));
+        [
+            (Encoding::Json, whole.to_string().into()),
+            (Encoding::Yaml, yaml::to_string(&whole).into()),
+            (Encoding::Cbor, cbor(&whole)),
+            (Encoding::Protobuf, envelope(&raw)),
+        ]
+    }
+
+    proptest! {
+        #![proptest_config(arbitrary::seeded())]
+
+        #[test]
+        fn unknown_fields_survive_and_rewriting_twice_is_rewriting_once(
+            unknown in arbitrary::json(), grace in prop::option::of(0..3u8), dry_run: bool,
+        ) {
+            let options = json!({GRACE: grace, DRY_RUN: dry_run.then_some(["All"])});
+            for (encoding, body) in encoded(&options, &unknown) {
+                let once = rewrite(read("", encoding, body).unwrap()).unwrap();
+                let bytes = once.rewritten_body().unwrap();
+                let twice = rewrite(read("", encoding, bytes).unwrap()).unwrap();
+                prop_assert_eq!(twice.rewritten_body(), None);
+                prop_assert_eq!(twice.grace_period(), grace.map(|seconds| i64::from(seconds.max(1))));
+                prop_assert_eq!((twice.is_dry_run(), twice.uid()), (dry_run, Some("u")));
+                let whole: Value = match encoding {
+                    Encoding::Json => serde_json::from_slice(bytes).unwrap(),
+                    Encoding::Yaml => yaml::parse(str::from_utf8(bytes).unwrap()).unwrap()[0].to_json(),
+                    Encoding::Cbor => ciborium::from_reader(&bytes[3..]).unwrap(),
+                    Encoding::Protobuf => {
+                        prop_assert!(memchr::memmem::find(bytes, &arbitrary::field(99, unknown.to_string())).is_some());
+                        continue;
+                    }
+                };
+                prop_assert_eq!(&whole["unknown"], &unknown);
+            }
+        }
+
+        #[test]
+        fn no_damage_to_a_body_panics_or_loses_a_dry_run(
+            unknown in arbitrary::json(),
+            damage in prop::collection::vec((any::<prop::sample::Index>(), any::<u8>()), 0..3),
+            in_query: bool,
+        ) {
+            let options = json!({GRACE: 0, DRY_RUN: (!in_query).then_some(["All"])});
+            let query = if in_query { "dryRun=All" } else { "" };
+            for (encoding, mut body) in encoded(&options, &unknown) {
+                damage.iter().for_each(|(at, byte)| *at.get_mut(&mut body) = *byte);
+                let Ok(delete) = read(query, encoding, &body) else { continue };
+                let asked = in_query || delete.is_dry_run();
+                if let Some(sent) = rewrite(delete).ok().and_then(|delete| delete.rewritten_body().cloned()) {
+                    prop_assert_eq!(read("", encoding, sent).unwrap().is_dry_run(), asked);
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,43 @@
+//! The encodings that the apiserver speaks.
+
+use http::HeaderMap;
+use http::header::CONTENT_TYPE;
+
+/// What a protobuf object starts with.
+pub const PROTOBUF_MAGIC: &[u8] = b"k8s\0";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Encoding {
+    Json,
+    Yaml,
+    Cbor,
+    Protobuf,
+}
+
+impl Encoding {
+    /// No Content-Type means JSON. Case and parameters do not count.
+    pub fn of(headers: &HeaderMap) -> Option<Self> {
+        const KNOWN: [(&str, Encoding); 8] = [
+            ("application/json", Encoding::Json),
+            ("application/vnd.kubernetes.protobuf", Encoding::Protobuf),
+            ("", Encoding::Json),
+            ("application/yaml", Encoding::Yaml),
+            ("application/apply-patch+yaml", Encoding::Yaml),
+            ("application/cbor", Encoding::Cbor),
+            ("application/cbor-seq", Encoding::Cbor),
+            ("application/apply-patch+cbor", Encoding::Cbor),
+        ];
+        let media_type = media_type(headers)?;
+        KNOWN.iter().find(|(name, _)| name.eq_ignore_ascii_case(media_type)).map(|(_, encoding)| *encoding)
+    }
+}
+
+/// Whether a PATCH is a server-side apply.
+pub fn is_apply(headers: &HeaderMap) -> bool {
+    media_type(headers).is_some_and(|name| name.starts_with("application/apply-patch+"))
+}
+
+fn media_type(headers: &HeaderMap) -> Option<&str> {
+    let value = headers.get(CONTENT_TYPE).map_or(Some(""), |value| value.to_str().ok())?;
+    value.split(';').next().map(str::trim)
+}

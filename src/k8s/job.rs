@@ -1,0 +1,86 @@
+//! The deadline of a Job, or of the Jobs that a CronJob will make.
+
+use bytes::Bytes;
+use serde_json::Value;
+
+use super::body::{Document, Kind, Schema, Unreadable, field};
+use super::encoding::Encoding;
+use super::request::Resource;
+
+const DEADLINE: &str = "activeDeadlineSeconds";
+const TTL: &str = "ttlSecondsAfterFinished";
+
+const JOB: Schema =
+    &[field(2, "spec", Kind::Message(&[field(3, DEADLINE, Kind::Int), field(8, TTL, Kind::Int)]))];
+const CRON_JOB: Schema = &[field(2, "spec", Kind::Message(&[field(5, "jobTemplate", Kind::Message(JOB))]))];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum JobKind {
+    Job,
+    CronJob,
+}
+
+impl JobKind {
+    pub fn of(target: &Resource<'_>) -> Option<Self> {
+        match (target.group, target.resource, target.subresource) {
+            ("batch", "jobs", "") => Some(Self::Job),
+            ("batch", "cronjobs", "") => Some(Self::CronJob),
+            _ => None,
+        }
+    }
+
+    fn path(self, name: &'static str) -> Vec<&'static str> {
+        match self {
+            Self::Job => vec!["spec", name],
+            Self::CronJob => vec!["spec", "jobTemplate", "spec", name],
+        }
+    }
+
+    fn get(self, object: &Value, name: &'static str) -> Option<i64> {
+        self.path(name).into_iter().fold(object, |parent, step| &parent[step]).as_i64()
+    }
+
+    /// The deadline of an object in the cluster.
+    pub fn deadline_of(self, object: &Value) -> Option<i64> {
+        self.get(object, DEADLINE)
+    }
+
+    /// Whether the deadline would go if `manager` applied the object without it.
+    pub fn deadline_is_applied_by(self, object: &Value, manager: &str) -> bool {
+        let owns = |entry: &Value| {
+            self.path(DEADLINE)
+                .iter()
+                .fold(&entry["fieldsV1"], |set, step| &set[format!("f:{step}")])
+                .is_object()
+        };
+        let mut entries = object["metadata"]["managedFields"].as_array().into_iter().flatten();
+        entries.any(|entry| entry["manager"] == manager && entry["operation"] == "Apply" && owns(entry))
+    }
+}
+
+/// The body of a create or a server-side apply.
+#[derive(Clone, Debug)]
+pub struct Job {
+    pub kind: JobKind,
+    document: Document,
+}
+
+impl Job {
+    pub fn read(kind: JobKind, encoding: Option<Encoding>, body: Bytes) -> Result<Self, Unreadable> {
+        let schema = if kind == JobKind::Job { JOB } else { CRON_JOB };
+        Ok(Self { kind, document: Document::read(encoding, body, schema)? })
+    }
+
+    pub fn has_ttl_but_no_deadline(&self) -> bool {
+        let fields = self.document.fields();
+        self.kind.get(fields, TTL).is_some() && self.kind.deadline_of(fields).is_none()
+    }
+
+    pub fn set_deadline(&mut self, seconds: i64) -> Result<(), Unreadable> {
+        self.document.set(&self.kind.path(DEADLINE), seconds.into())
+    }
+
+    pub fn body(&self) -> &Bytes {
+        self.document.bytes()
+    }
+}

@@ -1,0 +1,394 @@
+//! YAML as Kubernetes reads it: version 1.1 scalars, where `no` is false and `0755` is 493.
+//! Nodes keep their place in the text, for error messages and for edits that change nothing else.
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use granit_parser::{Event, Parser, ScalarStyle, Span, StructureStyle};
+use serde_json::{Map, Number, Value};
+
+const MAX_DEPTH: usize = 100;
+/// What aliases may add to a text, in bytes of memory. It is what stops an alias bomb.
+const MAX_COPIED: usize = 16 << 20;
+
+#[derive(Debug, thiserror::Error)]
+#[error("line {line}: {message}")]
+pub struct Error {
+    pub line: usize,
+    pub message: String,
+}
+
+#[derive(Clone, Debug)]
+pub struct Node {
+    pub content: Content,
+    pub line: usize,
+    /// A scalar's bytes, or where a collection starts.
+    pub span: Range<usize>,
+    /// Anchored, aliased or tagged: an edit here could mean something elsewhere.
+    pub entangled: bool,
+}
+
+#[derive(Clone, Debug)]
+pub enum Content {
+    /// `plain` is unquoted text, which may spell a number, a boolean or null.
+    Scalar {
+        text: String,
+        plain: bool,
+    },
+    Sequence(Vec<Node>),
+    /// `indent` is the column of a block mapping's keys, and `None` between braces.
+    Mapping {
+        entries: Vec<(Node, Node)>,
+        indent: Option<usize>,
+    },
+}
+
+/// A file's text, whether it was saved as UTF-8 or, with a byte order mark, as UTF-16.
+pub fn decode(bytes: &[u8]) -> Result<String, Error> {
+    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
+        let (pairs, odd) = rest.as_chunks();
+        char::decode_utf16(pairs.iter().copied().map(unit))
+            .collect::<Result<_, _>>()
+            .ok()
+            .filter(|_| odd.is_empty())
+    };
+    let text = match bytes {
+        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
+        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8(rest.to_vec()).ok(),
+    };
+    text.ok_or_else(|| {
+        let valid = bytes.utf8_chunks().next().map_or("", |chunk| chunk.valid());
+        Error { line: valid.matches('\n').count() + 1, message: "the text is not UTF-8".into() }
+    })
+}
+
+/// Every document of a stream.
+pub fn parse(text: &str) -> Result<Vec<Node>, Error> {
+    let mut documents = Vec::new();
+    let mut open: Vec<(Node, usize, Option<Node>)> = Vec::new();
+    let mut anchors = HashMap::<usize, Node>::new();
+    let mut copied = 0;
+    for event in Parser::new_from_str(text) {
+        let (event, span) =
+            event.map_err(|error| Error { line: error.marker().line(), message: error.info() })?;
+        let fail = |message: &str| Error { line: span.start.line(), message: message.into() };
+        let mut copy = |node: &Node, depth: usize| {
+            let (weight, height) = node.measure();
+            copied += weight;
+            (copied <= MAX_COPIED && depth + height <= MAX_DEPTH)
+                .then(|| node.clone())
+                .ok_or_else(|| fail("its aliases expand to too much"))
+        };
+        let anchor = event.anchor_id().unwrap_or(0);
+        let entangled = anchor != 0 || event.tag().is_some();
+        let new = |content| Node::new(content, &span, entangled);
+        let (node, anchor) = match &event {
+            Event::Scalar { value, style, tag, .. } => {
+                let plain = match tag.as_ref().map(|tag| tag.core_suffix()) {
+                    None => matches!(style, ScalarStyle::Plain { .. }),
+                    Some(Some("str")) => false,
+                    Some(Some("int" | "float" | "bool" | "null")) => true,
+                    Some(_) => return Err(fail("this tag is not supported")),
+                };
+                (new(Content::Scalar { text: value.to_string(), plain }), anchor)
+            }
+            Event::Alias { anchor_id, .. } => (
+                copy(anchors.get(anchor_id).ok_or_else(|| fail("an alias refers to itself"))?, open.len())?,
+                0,
+            ),
+            Event::SequenceStart { .. } | Event::MappingStart { .. } if open.len() >= MAX_DEPTH => {
+                return Err(fail("it is nested too deeply"));
+            }
+            Event::SequenceStart { .. } => {
+                open.push((new(Content::Sequence(Vec::new())), anchor, None));
+                continue;
+            }
+            Event::MappingStart { style, .. } => {
+                let indent = (*style == StructureStyle::Block).then(|| span.start.col());
+                open.push((new(Content::Mapping { entries: Vec::new(), indent }), anchor, None));
+                continue;
+            }
+            Event::SequenceEnd { .. } | Event::MappingEnd { .. } => {
+                open.pop().map(|(node, anchor, _)| (node, anchor)).ok_or_else(|| fail("nothing ends here"))?
+            }
+            _ => continue,
+        };
+        if anchor != 0 {
+            anchors.insert(anchor, copy(&node, 0)?);
+        }
+        match open.last_mut() {
+            Some((Node { content: Content::Sequence(items), .. }, ..)) => items.push(node),
+            Some((Node { content: Content::Mapping { entries, .. }, .. }, _, key)) => match key.take() {
+                Some(key) => entries.push((key, node)),
+                None if node.text().is_some() => *key = Some(node),
+                None => return Err(fail("a key must be text")),
+            },
+            _ => documents.push(node),
+        }
+    }
+    Ok(documents)
+}
+
+/// The one document of a file. A file with nothing in it has none.
+pub fn parse_one(text: &str) -> Result<Option<Node>, Error> {
+    let mut documents = parse(text)?.into_iter().filter(|document| !document.is_null());
+    match (documents.next(), documents.next()) {
+        (only, None) => Ok(only),
+        (_, Some(second)) => {
+            Err(Error { line: second.line, message: "expected one document, found more".into() })
+        }
+    }
+}
+
+impl Node {
+    fn new(content: Content, span: &Span, entangled: bool) -> Self {
+        Self { content, line: span.start.line(), span: span.byte_range().unwrap_or(0..0), entangled }
+    }
+
+    /// Bytes in memory, and levels of nesting.
+    fn measure(&self) -> (usize, usize) {
+        let add = |(weight, height): (usize, usize), node: &Node| {
+            let (more, below) = node.measure();
+            (weight + more, height.max(below + 1))
+        };
+        let own = (size_of::<Self>(), 0);
+        match &self.content {
+            Content::Scalar { text, .. } => (own.0 + text.len(), 0),
+            Content::Sequence(items) => items.iter().fold(own, add),
+            Content::Mapping { entries, .. } => entries.iter().flat_map(|(k, v)| [k, v]).fold(own, add),
+        }
+    }
+
+    /// A scalar as it was typed.
+    pub fn text(&self) -> Option<&str> {
+        match &self.content {
+            Content::Scalar { text, .. } => Some(text),
+            _ => None,
+        }
+    }
+
+    pub fn is_null(&self) -> bool {
+        matches!(&self.content, Content::Scalar { text, plain: true } if resolve(text) == Some(Value::Null))
+    }
+
+    /// A mapping's entries with `<<` merged in. Of two with one key, the later counts.
+    pub fn entries(&self) -> Option<Vec<(&Node, &Node)>> {
+        let Content::Mapping { entries, .. } = &self.content else { return None };
+        let mut all = Vec::new();
+        for (key, value) in entries {
+            match (&key.content, &value.content) {
+                (Content::Scalar { text, plain: true }, Content::Sequence(sources)) if text == "<<" => {
+                    all.extend(sources.iter().rev().filter_map(Node::entries).flatten());
+                }
+                (Content::Scalar { text, plain: true }, Content::Mapping { .. }) if text == "<<" => {
+                    all.extend(value.entries()?);
+                }
+                _ => all.push((key, value)),
+            }
+        }
+        Some(all)
+    }
+
+    /// The JSON that kubectl and the apiserver make of it.
+    pub fn to_json(&self) -> Value {
+        match &self.content {
+            Content::Scalar { text, plain } => {
+                plain.then(|| resolve(text)).flatten().unwrap_or_else(|| text.as_str().into())
+            }
+            Content::Sequence(items) => items.iter().map(Node::to_json).collect(),
+            Content::Mapping { .. } => {
+                let key = |node: &Node| match node.to_json() {
+                    Value::String(text) => text,
+                    other => other.to_string(),
+                };
+                let entries = self.entries().unwrap_or_default();
+                entries.into_iter().map(|(k, v)| (key(k), v.to_json())).collect::<Map<_, _>>().into()
+            }
+        }
+    }
+}
+
+/// What unquoted text means, if it is not a string.
+fn resolve(text: &str) -> Option<Value> {
+    match text {
+        "" | "~" | "null" | "Null" | "NULL" => Some(Value::Null),
+        "y" | "Y" | "yes" | "Yes" | "YES" | "true" | "True" | "TRUE" | "on" | "On" | "ON" => {
+            Some(true.into())
+        }
+        "n" | "N" | "no" | "No" | "NO" | "false" | "False" | "FALSE" | "off" | "Off" | "OFF" => {
+            Some(false.into())
+        }
+        _ if text.starts_with(|c: char| c.is_ascii_digit() || "+-.".contains(c)) => {
+            number(&text.replace('_', "")).map(Value::Number)
+        }
+        _ => None,
+    }
+}
+
+fn number(text: &str) -> Option<Number> {
+    let unsigned = text.strip_prefix(['+', '-']).unwrap_or(text);
+    let (radix, digits) = match unsigned.as_bytes() {
+        [b'0', b'x' | b'X', ..] => (16, &unsigned[2..]),
+        [b'0', b'o' | b'O', ..] => (8, &unsigned[2..]),
+        [b'0', b'b' | b'B', ..] => (2, &unsigned[2..]),
+        [b'0', ..] => (8, unsigned),
+        _ => (10, unsigned),
+    };
+    if let Some(size) = u64::from_str_radix(digits, radix).ok().filter(|_| !digits.starts_with('+')) {
+        let sign = if text.starts_with('-') { -1 } else { 1 };
+        if let Some(number) = Number::from_i128(i128::from(size) * sign) {
+            return Some(number);
+        }
+    }
+    let float: f64 =
+        text.parse().ok().filter(|_| unsigned.starts_with(|c: char| c.is_ascii_digit() || c == '.'))?;
+    // Go writes a whole float into JSON with no fraction, so `0.0` is a valid grace period.
+    if float.fract() == 0.0 && float.abs() < 9e15 {
+        Some((float as i64).into())
+    } else {
+        Number::from_f64(float)
+    }
+}
+
+/// Block YAML that reads back as `value`, here and in kubectl.
+pub fn to_string(value: &Value) -> String {
+    let mut text = String::new();
+    write(&mut text, value, 0);
+    text
+}
+
+fn write(out: &mut String, value: &Value, indent: usize) {
+    let is_block = |value: &Value| match value {
+        Value::Object(entries) => !entries.is_empty(),
+        Value::Array(items) => !items.is_empty(),
+        _ => false,
+    };
+    let pad = |position: usize| " ".repeat(if position == 0 { 0 } else { indent });
+    match value {
+        Value::Object(entries) if is_block(value) => {
+            for (position, (key, value)) in entries.iter().enumerate() {
+                let key = string(key);
+                // A key this long must be announced, or a parser gives up looking for its colon.
+                let key = if key.len() > 1000 { format!("? {key}\n{}", " ".repeat(indent)) } else { key };
+                let gap = if is_block(value) { format!("\n{}", " ".repeat(indent + 2)) } else { " ".into() };
+                out.extend([pad(position), key, ":".into(), gap]);
+                write(out, value, indent + 2);
+            }
+        }
+        Value::Array(items) if is_block(value) => {
+            for (position, item) in items.iter().enumerate() {
+                out.extend([pad(position), "- ".into()]);
+                write(out, item, indent + 2);
+            }
+        }
+        Value::String(text) if indent > 0 && fits_a_literal_block(text) => {
+            out.push_str(if text.ends_with('\n') { "|\n" } else { "|-\n" });
+            for line in text.lines() {
+                out.extend([&" ".repeat(if line.is_empty() { 0 } else { indent }), line, "\n"]);
+            }
+        }
+        Value::String(text) => out.extend([string(text), "\n".into()]),
+        other => out.extend([other.to_string(), "\n".into()]),
+    }
+}
+
+fn fits_a_literal_block(text: &str) -> bool {
+    text.contains('\n')
+        && text.starts_with(|c: char| c.is_ascii_graphic())
+        && !text.ends_with("\n\n")
+        && text.chars().all(|c| matches!(c, '\n' | ' '..='~'))
+        && !text.lines().any(|line| line.ends_with(' '))
+}
+
+/// Quoted unless no YAML version could take it for anything but this string.
+fn string(text: &str) -> String {
+    let unit = text.trim_start_matches(|c: char| c.is_ascii_digit());
+    let is_quantity = unit != text && matches!(unit, "s" | "m" | "h" | "ms" | "Ki" | "Mi" | "Gi");
+    let is_word = text.starts_with(|c: char| c.is_ascii_alphabetic() || c == '/')
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || "._/-".contains(c));
+    if is_quantity || is_word && resolve(text).is_none() {
+        return text.into();
+    }
+    let escape = |c: char| match c {
+        '"' | '\\' | '\n' | '\r' | '\t' => c.escape_default().to_string(),
+        _ if c.is_control()
+            || matches!(c, '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}') =>
+        {
+            format!("\\u{:04x}", u32::from(c))
+        }
+        _ => c.into(),
+    };
+    format!("\"{}\"", text.chars().map(escape).collect::<String>())
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use serde_json::json;
+
+    use super::*;
+    use crate::k8s::arbitrary;
+
+    fn read(text: &str) -> Value {
+        parse(text).unwrap()[0].to_json()
+    }
+
+    #[test]
+    fn scalars_mean_what_they_mean_to_kubectl() {
+        assert_eq!(
+            read(
+                "[no, 'no', 0755, '0755', 0x0, 0.0, -0, 1_000, 1e3, 089, 1.5, ~, 1:30, -inf, 2025-01-01, !!str 1]"
+            ),
+            json!([
+                false,
+                "no",
+                493,
+                "0755",
+                0,
+                0,
+                0,
+                1000,
+                1000,
+                89,
+                1.5,
+                null,
+                "1:30",
+                "-inf",
+                "2025-01-01",
+                "1"
+            ])
+        );
+    }
+
+    #[test]
+    fn merge_keys_and_aliases_are_expanded() {
+        assert_eq!(read("a: &a {p: 1, q: 2}\nb: {<<: *a, q: 3}")["b"], json!({"p": 1, "q": 3}));
+    }
+
+    #[test]
+    fn alias_bombs_and_deep_nesting_are_refused() {
+        let levels = (1..30).map(|n| format!("a{n}: &a{n} [{}]\n", format!("*a{}, ", n - 1).repeat(9)));
+        let bomb = format!("a0: &a0 x\n{}", levels.collect::<String>());
+        assert!(parse(&bomb).unwrap_err().message.contains("aliases"));
+        assert!(parse(&"- ".repeat(5000)).unwrap_err().message.contains("deeply"));
+        assert!(parse("&a [*a]").is_err());
+    }
+
+    #[test]
+    fn byte_order_marks_are_understood() {
+        assert_eq!(decode(b"\xef\xbb\xbfa").unwrap(), "a");
+        assert_eq!(decode(b"\xff\xfea\0").unwrap(), "a");
+        assert_eq!(decode(b"a\n\xe9").unwrap_err().line, 2);
+    }
+
+    proptest! {
+        #![proptest_config(arbitrary::seeded())]
+
+        #[test]
+        fn what_is_written_reads_back(value in arbitrary::json()) {
+            let value = json!({"key": value, "k".repeat(1200): 1});
+            prop_assert_eq!(read(&to_string(&value)), value);
+        }
+    }
+}
