@@ -1,11 +1,16 @@
 //! The one body type that passes through the proxy, in both directions.
 
+use std::io::Read;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
-use bytes::{Bytes, BytesMut};
+use bytes::Bytes;
+use flate2::read::MultiGzDecoder;
+use futures_util::{StreamExt, stream};
+use http::HeaderMap;
+use http::header::CONTENT_ENCODING;
 use http_body::{Frame, SizeHint};
-use http_body_util::BodyExt;
+use http_body_util::{BodyExt, BodyStream, StreamBody};
 use hyper::body::Incoming;
 
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
@@ -17,15 +22,6 @@ pub enum Body {
     Boxed(Pin<Box<dyn http_body::Body<Data = Bytes, Error = BoxError> + Send>>),
 }
 
-/// Why [`Body::read`] gave up.
-#[derive(Debug, thiserror::Error)]
-pub enum ReadError {
-    #[error("the body is larger than {0} bytes")]
-    TooLarge(usize),
-    #[error("the body broke off: {0}")]
-    Broken(BoxError),
-}
-
 impl Body {
     pub fn empty() -> Self {
         Self::Full(Bytes::new())
@@ -35,18 +31,94 @@ impl Body {
         Self::Boxed(Box::pin(body))
     }
 
-    /// Reads to the end, holding at most `limit` bytes.
-    pub async fn read(mut self, limit: usize) -> Result<Bytes, ReadError> {
-        let mut whole = BytesMut::new();
-        while let Some(frame) = self.frame().await {
-            let Ok(data) = frame.map_err(ReadError::Broken)?.into_data() else { continue };
-            if whole.len() + data.len() > limit {
-                return Err(ReadError::TooLarge(limit));
-            }
-            whole.extend_from_slice(&data);
+    /// Reads to the end while `fits` accepts the size so far. A body that outgrows it is returned
+    /// whole, as a stream; any other becomes [`Body::Full`].
+    pub async fn buffer(mut self, mut fits: impl FnMut(usize) -> bool) -> Result<Self, BoxError> {
+        if matches!(self, Self::Full(_)) {
+            return Ok(self);
         }
-        Ok(whole.freeze())
+        let mut whole = Vec::new();
+        while let Some(frame) = self.frame().await {
+            let Ok(data) = frame?.into_data() else { continue };
+            whole.extend_from_slice(&data);
+            if !fits(whole.len()) {
+                let read = stream::iter([Ok(Frame::data(whole.into()))]);
+                return Ok(Self::boxed(StreamBody::new(read.chain(BodyStream::new(self)))));
+            }
+        }
+        Ok(Self::Full(whole.into_boxed_slice().into()))
     }
+
+    pub fn as_full(&self) -> Option<&Bytes> {
+        match self {
+            Self::Full(bytes) => Some(bytes),
+            _ => None,
+        }
+    }
+
+    /// Lets `tap` see each frame before it is passed on.
+    pub fn tapped(self, tap: impl Tap) -> Self {
+        Self::boxed(Tapped { body: self, tap })
+    }
+}
+
+/// Watches a body go by. It is dropped with the body, whether that ended or was abandoned.
+pub trait Tap: Send + Unpin + 'static {
+    fn data(&mut self, _chunk: &Bytes) {}
+
+    fn failed(&mut self, _error: &BoxError) {}
+
+    /// Asked while the body has nothing to give. It may end the body, cleanly or not.
+    fn poll_cut(&mut self, _cx: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
+        Poll::Pending
+    }
+}
+
+struct Tapped<T> {
+    body: Body,
+    tap: T,
+}
+
+impl<T: Tap> http_body::Body for Tapped<T> {
+    type Data = Bytes;
+    type Error = BoxError;
+
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
+        let Self { body, tap } = self.get_mut();
+        let polled = Pin::new(body).poll_frame(cx);
+        match &polled {
+            Poll::Ready(Some(Ok(frame))) => frame.data_ref().into_iter().for_each(|chunk| tap.data(chunk)),
+            Poll::Ready(Some(Err(error))) => tap.failed(error),
+            Poll::Ready(None) => {}
+            Poll::Pending => return tap.poll_cut(cx).map(|cut| cut.err().map(Err)),
+        }
+        polled
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
+    }
+}
+
+/// A whole answer without its gzip, if it has any. `None` if it is damaged or too large.
+pub fn inflate(headers: &HeaderMap, body: &Bytes, limit: usize) -> Option<Bytes> {
+    if !is_gzipped(headers) {
+        return Some(body.clone());
+    }
+    let mut plain = Vec::new();
+    MultiGzDecoder::new(&body[..]).take(limit as u64 + 1).read_to_end(&mut plain).ok()?;
+    (plain.len() <= limit).then(|| plain.into())
+}
+
+pub fn is_gzipped(headers: &HeaderMap) -> bool {
+    headers.get(CONTENT_ENCODING).is_some_and(|encoding| encoding == "gzip")
 }
 
 impl From<Bytes> for Body {

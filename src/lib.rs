@@ -4,14 +4,20 @@
 //! `docs/architecture.md` describes the modules.
 
 mod admin;
+mod app;
 mod body;
+mod budget;
 mod cache;
 mod cli;
+mod crypto;
 mod k8s;
 mod manifest;
 mod policy;
+mod proxy;
+mod read_ahead;
 mod rules;
 mod seen;
+mod server;
 mod state;
 mod telemetry;
 mod upstream;

@@ -82,10 +82,6 @@ pub fn set_aside(path: &Path, problem: &str) -> anyhow::Result<String> {
     Ok(report)
 }
 
-pub fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -1,1 +1,15 @@
 //! The gRPC admin API. Generated types stay in here.
+
+pub mod client;
+pub mod endpoint;
+mod explain;
+pub mod server;
+mod service;
+mod status;
+mod wire;
+
+mod pb {
+    tonic::include_proto!("kubepawl.admin.v1");
+
+    pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/admin.descriptors"));
+}

@@ -1,1 +1,99 @@
-//! Cached discovery documents and namespace probes.
+//! Cached discovery documents and namespace probes. Callers share bytes in memory, never an entry.
+
+mod discovery;
+mod last_good;
+pub mod probe;
+mod reply;
+mod store;
+mod watch;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+pub use self::discovery::Query;
+use self::store::{Class, Store};
+use crate::k8s::request::Resource;
+use crate::policy::DiscoverySettings;
+use crate::rules::settings::spelled;
+use crate::upstream::Upstream;
+
+/// The apiserver's own documents lag a CRD write by up to a second, so one flush would refill with old data.
+const BYPASS: Duration = Duration::from_secs(3);
+
+spelled!(Outcome {
+    Hit = "hit",
+    /// It waited for another request's fetch.
+    Shared = "shared",
+    /// The apiserver answered 304.
+    Revalidated = "revalidated",
+    Miss = "miss",
+    Bypass = "bypass",
+    LastKnownGood = "last_known_good",
+    ProbeHit = "probe_hit",
+});
+
+#[derive(Default)]
+struct State {
+    store: Store,
+    /// Fetches in flight.
+    flights: HashMap<u128, discovery::Flight>,
+    /// Goes up when the cache is emptied, so that a fetch from before is not stored.
+    generation: u64,
+    bypass_until: Option<Instant>,
+}
+
+pub struct Cache {
+    upstream: Arc<Upstream>,
+    state: Mutex<State>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Stats {
+    pub entries: usize,
+    pub bytes: usize,
+}
+
+impl Cache {
+    pub fn new(upstream: Arc<Upstream>) -> Self {
+        Self { upstream, state: Mutex::default() }
+    }
+
+    pub fn stats(&self) -> Stats {
+        let store = &self.state.lock().store;
+        Stats { entries: store.documents(), bytes: store.bytes }
+    }
+
+    /// Empties the cache, and says what it held.
+    pub fn flush(&self) -> Stats {
+        let stats = self.stats();
+        self.state.lock().drop_all(|_| true);
+        stats
+    }
+
+    pub fn apply(&self, settings: &DiscoverySettings) {
+        self.state.lock().store.shrink_to(if settings.enabled { settings.max_bytes.0 as usize } else { 0 });
+    }
+
+    /// Whether a write to this resource changes discovery.
+    pub fn is_changed_by(target: &Resource<'_>) -> bool {
+        target.is("apiextensions.k8s.io", "customresourcedefinitions")
+            || target.is("apiregistration.k8s.io", "apiservices")
+    }
+
+    pub fn discovery_changed(&self) {
+        let mut state = self.state.lock();
+        state.drop_all(|class| class == Class::Document);
+        state.bypass_until = Some(Instant::now() + BYPASS);
+    }
+}
+
+impl State {
+    fn drop_all(&mut self, which: impl Fn(Class) -> bool) {
+        self.store.remove_all(which);
+        self.flights.clear();
+        self.generation += 1;
+    }
+}

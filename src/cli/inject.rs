@@ -1,8 +1,58 @@
 //! `kubepawl inject`.
 
-#[derive(clap::Args)]
-pub struct Args {}
+use std::path::PathBuf;
 
-pub fn run(_: Args) -> anyhow::Result<()> {
-    anyhow::bail!("inject is not built yet")
+use anyhow::Context;
+
+use super::{flags, output};
+use crate::manifest::{self, Options};
+
+const LOCAL_IMAGE: &str = concat!("localhost/kubepawl:", env!("CARGO_PKG_VERSION"));
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Manifests in YAML or JSON; - reads stdin
+    #[arg(short, long, value_name = "FILE")]
+    filename: PathBuf,
+    /// The sidecar's image [default: the one that it has, else the one that `make image` builds]
+    #[arg(long, env = "KUBEPAWL_IMAGE")]
+    image: Option<String>,
+    /// A ConfigMap in the pod's namespace, with the policy under the key policy.yaml
+    #[arg(long, env = "KUBEPAWL_POLICY_CONFIGMAP", value_name = "NAME")]
+    policy_configmap: Option<String>,
+    /// Send only this container through the sidecar; may be repeated [default: all]
+    #[arg(long, env = "KUBEPAWL_CONTAINER", value_name = "NAME", value_delimiter = ',')]
+    container: Vec<String>,
+    /// The sidecar's port on loopback [default: the first from 16443 that no container declares]
+    #[arg(long, env = "KUBEPAWL_PORT", value_parser = clap::value_parser!(u16).range(1024..))]
+    port: Option<u16>,
+    /// An OTEL_* or KUBEPAWL_* variable for the sidecar; may be repeated
+    #[arg(long, value_name = "NAME=VALUE", value_parser = variable)]
+    env: Vec<(String, String)>,
+    /// Take the sidecar out
+    #[arg(long)]
+    remove: bool,
+}
+
+fn variable(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) = text.split_once('=').ok_or("expected NAME=VALUE")?;
+    match name {
+        "KUBEPAWL_LISTEN" | "KUBEPAWL_POLICY" | "KUBEPAWL_STATE_DIR" => {
+            Err("inject sets this one; see --port and --policy-configmap")
+        }
+        _ if name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_') && !name.is_empty() => {
+            Ok((name.into(), value.into()))
+        }
+        _ => Err("a name is letters, digits and _"),
+    }
+}
+
+pub fn run(args: Args) -> anyhow::Result<()> {
+    let Args { filename, image, policy_configmap, container: containers, port, env, remove } = args;
+    let options =
+        Options { image, default_image: LOCAL_IMAGE, policy_configmap, containers, port, env, remove };
+    let (text, notes) =
+        manifest::edit(&flags::read(&filename)?, &options).with_context(|| filename.display().to_string())?;
+    notes.iter().for_each(|note| output::note(note));
+    output::raw(&text)
 }

@@ -1,14 +1,28 @@
 //! Arguments, with one file per command.
 
+mod admin;
+mod flags;
 mod inject;
+mod kubectl_cache;
+mod output;
+mod run;
+mod serve;
+mod sidecar;
+mod why;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
+
+use crate::telemetry::logs;
 
 /// A transparent proxy for the Kubernetes apiserver that makes deletes safe
 #[derive(Parser)]
-#[command(name = "kubepawl", version)]
+#[command(
+    name = "kubepawl",
+    version,
+    after_help = "Try it: kubepawl run -- kubectl delete pod web-0 --force"
+)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -16,20 +30,89 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run a command, or a shell, with KUBECONFIG pointed at a proxy that lives as long as it does
+    Run(run::Args),
+    /// Start a long-lived proxy, and print the line that points KUBECONFIG at it
+    Serve(flags::Proxy),
+    /// Serve the other containers of a pod
+    Sidecar(sidecar::Args),
     /// Add the sidecar to manifests
     Inject(inject::Args),
+    /// Read, change or check a policy
+    Policy(admin::policy::Args),
+    /// Show whether traffic is passing, and what the rules have done
+    Status(admin::Flags),
+    /// Print decisions as they are made
+    Tail(admin::tail::Args),
+    /// Show what would become of a request, without sending it
+    Explain(admin::explain::Args),
+    /// Manage the delete budget
+    Budget(admin::budget::Args),
+    /// Manage the discovery cache
+    Cache(admin::cache::Args),
+    /// Explain why a namespace, or any object, is stuck in Terminating
+    Why(why::Args),
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
 }
 
 /// Runs the command that the process's arguments name, and returns its exit code.
 pub fn main() -> ExitCode {
-    let result = match Cli::parse().command {
+    let command = Cli::parse().command;
+    // One thread: a second costs half as much CPU again for each request, and a proxy is seldom short of one core.
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let result = runtime.map_err(Into::into).and_then(|runtime| {
+        let result = runtime.block_on(dispatch(command));
+        runtime.shutdown_background();
+        result
+    });
+    logs::flush();
+    result.unwrap_or_else(|error| {
+        if !output::is_closed(&error) {
+            output::note(&format!("{error:#}"));
+        }
+        ExitCode::FAILURE
+    })
+}
+
+async fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
+    match command {
+        Command::Run(args) => return run::run(args).await,
+        Command::Serve(flags) => serve::run(flags).await,
+        Command::Sidecar(args) => sidecar::run(args).await,
         Command::Inject(args) => inject::run(args),
-    };
-    result.map_or_else(
-        |error| {
-            eprintln!("kubepawl: {error:#}");
-            ExitCode::FAILURE
-        },
-        |()| ExitCode::SUCCESS,
-    )
+        Command::Policy(args) => admin::policy::run(args).await,
+        Command::Status(flags) => admin::status::run(flags).await,
+        Command::Tail(args) => admin::tail::run(args).await,
+        Command::Explain(args) => admin::explain::run(args).await,
+        Command::Budget(args) => admin::budget::run(args).await,
+        Command::Cache(args) => admin::cache::run(args).await,
+        Command::Why(args) => why::run(args).await,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "kubepawl", &mut script);
+            output::raw(&String::from_utf8_lossy(&script))
+        }
+    }
+    .map(|()| ExitCode::SUCCESS)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_arguments_are_consistent_and_each_flag_is_documented() {
+        fn check(command: &clap::Command) {
+            for flag in command.get_arguments().filter_map(|argument| argument.get_long()) {
+                assert!(
+                    include_str!("../../docs/command-line.md").contains(&format!("`--{flag}")),
+                    "--{flag}"
+                );
+            }
+            command.get_subcommands().for_each(check);
+        }
+        Cli::command().debug_assert();
+        check(&Cli::command());
+    }
 }

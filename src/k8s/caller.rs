@@ -12,6 +12,9 @@ pub const KUBECTL_COMMAND: HeaderName = HeaderName::from_static("kubectl-command
 /// A value that is new with each kubectl command.
 pub const KUBECTL_SESSION: HeaderName = HeaderName::from_static("kubectl-session");
 
+/// What joins a request to its entry in the audit log.
+pub const AUDIT_ID: HeaderName = HeaderName::from_static("audit-id");
+
 /// Credentials and impersonation: requests with one identity have the same rights.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Identity(pub u128);
@@ -37,10 +40,16 @@ impl Identity {
 }
 
 impl Caller {
-    pub fn of(identity: Identity, headers: &HeaderMap) -> Self {
+    pub fn of(headers: &HeaderMap) -> Self {
+        let identity = Identity::of(headers);
         let header = |name| headers.get(name).map_or(&[][..], |value| value.as_bytes());
         Self(digest([&identity.0.to_le_bytes(), header(USER_AGENT), header(KUBECTL_SESSION)]))
     }
+}
+
+/// A header's first value. One that is absent, or not text, is empty.
+pub fn header_text(headers: &HeaderMap, name: HeaderName) -> &str {
+    headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or("")
 }
 
 /// A digest under a key that never leaves the process, so nobody can craft a collision.
@@ -64,7 +73,7 @@ mod tests {
     fn of(pairs: &[(&'static str, &str)]) -> (Identity, Caller) {
         let headers = pairs.iter().map(|(k, v)| (HeaderName::from_static(k), v.parse().unwrap())).collect();
         let identity = Identity::of(&headers);
-        (identity, Caller::of(identity, &headers))
+        (identity, Caller::of(&headers))
     }
 
     #[test]

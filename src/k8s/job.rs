@@ -1,11 +1,12 @@
 //! The deadline of a Job, or of the Jobs that a CronJob will make.
 
 use bytes::Bytes;
+use http::HeaderMap;
 use serde_json::Value;
 
 use super::body::{Document, Kind, Schema, Unreadable, field};
-use super::encoding::Encoding;
-use super::request::Resource;
+use super::encoding::{Encoding, is_apply};
+use super::request::{RequestInfo, Verb};
 
 const DEADLINE: &str = "activeDeadlineSeconds";
 const TTL: &str = "ttlSecondsAfterFinished";
@@ -21,7 +22,10 @@ pub enum JobKind {
 }
 
 impl JobKind {
-    pub fn of(target: &Resource<'_>) -> Option<Self> {
+    /// For a create or a server-side apply.
+    pub fn written_by(info: &RequestInfo, headers: &HeaderMap) -> Option<Self> {
+        let writes = info.verb == Verb::Create || info.verb == Verb::Patch && is_apply(headers);
+        let target = info.resource().filter(|_| writes)?;
         match (target.group, target.resource, target.subresource) {
             ("batch", "jobs", "") => Some(Self::Job),
             ("batch", "cronjobs", "") => Some(Self::CronJob),

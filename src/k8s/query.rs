@@ -31,6 +31,14 @@ pub fn first<'a>(query: &'a str, key: &str) -> Option<Cow<'a, str>> {
     pairs(query).find(|pair| pair.key == key).map(|pair| pair.value)
 }
 
+/// The pairs that choose a collection's objects, as they came.
+pub fn selectors(query: &str) -> String {
+    let selects = |raw: &&str| {
+        Pair::parse(raw).is_some_and(|pair| matches!(&*pair.key, "labelSelector" | "fieldSelector"))
+    };
+    query.split('&').filter(selects).collect::<Vec<_>>().join("&")
+}
+
 /// A boolean option: everything but `0` and `false` is true, the empty string too.
 pub fn is_true(value: &str) -> bool {
     value != "0" && !value.eq_ignore_ascii_case("false")

@@ -3,7 +3,6 @@
 use std::fmt;
 use std::io::Read;
 use std::path::Path;
-use std::str::FromStr;
 
 use anyhow::Context;
 use serde_json::Value;
@@ -162,10 +161,7 @@ fn limit(s: &mut Section<'_>, earlier: &[Limit]) -> Limit {
     if !s.value("max", &mut limit.max, |text| count(text, 0)) {
         s.missing("max", "a limit needs a max; 0 protects what it matches");
     }
-    s.value("per", &mut limit.per, |text| match Period::from_str(text)? {
-        per if per.0.is_zero() => Err("must be longer than 0s".into()),
-        per => Ok(per),
-    });
+    s.value("per", &mut limit.per, |text| text.parse().and_then(Period::above_zero));
     s.value("latch", &mut limit.latch, flag);
     limit
 }
@@ -226,7 +222,7 @@ fn count(text: &str, least: u32) -> Result<u32, String> {
     }
 }
 
-pub fn choice<T: Spelled>(text: &str) -> Result<T, String> {
+fn choice<T: Spelled>(text: &str) -> Result<T, String> {
     T::parse(text).ok_or_else(|| match text.to_lowercase().as_str() {
         "off" | "false" | "no" if T::parse("disabled").is_some() => unknown(text, &["disabled"]),
         _ => unknown(text, &T::ALL.iter().map(|value| value.as_str()).collect::<Vec<_>>()),

@@ -17,6 +17,7 @@ use tokio::sync::watch;
 use super::Policy;
 use super::diff::{Change, diff};
 use super::read::{self, Invalid};
+use crate::crypto::sha256;
 use crate::rules::settings::{Mode, Spelled, spelled};
 use crate::state::{self, Stored};
 
@@ -112,7 +113,7 @@ impl PolicyStore {
             let bytes = read::file_bytes(file)?;
             state.base = read::from_bytes(&bytes)
                 .with_context(|| format!("the policy {} is invalid", file.display()))?;
-            state.file_digest = Some(digest(&bytes));
+            state.file_digest = Some(sha256(&bytes));
         }
         let saved_at = state_dir.join("policy.json");
         match state::load::<Saved>(&saved_at)? {
@@ -244,7 +245,7 @@ impl PolicyStore {
             self.publish(&mut state, "returned after its ttl");
         }
         let content = content?;
-        let seen = content.as_ref().map_or_else(|error| format!("{error:#}"), |bytes| digest(bytes));
+        let seen = content.as_ref().map_or_else(|error| format!("{error:#}"), |bytes| sha256(bytes));
         match last_seen {
             Some((last, true)) if last == seen => {}
             Some((last, false)) if last == seen => {
@@ -305,10 +306,6 @@ fn save(path: &Path, file_digest: &Option<String>, applied: &[Applied<Policy>]) 
     let applied =
         applied.iter().map(|a| Applied { policy: a.policy.to_json(), expires: a.expires }).collect();
     state::store(path, &Saved { file_digest: file_digest.clone(), applied })
-}
-
-fn digest(bytes: &[u8]) -> String {
-    state::hex(ring::digest::digest(&ring::digest::SHA256, bytes).as_ref())
 }
 
 #[cfg(test)]

@@ -2,6 +2,7 @@
 
 use super::decision::{Finding, Verdict};
 use super::settings::{JobDeadline, Mode, RuleName};
+use crate::k8s::body::Unreadable;
 use crate::k8s::job::{Job, JobKind};
 
 const RISK: &str = "with ttlSecondsAfterFinished and no activeDeadlineSeconds, \
@@ -26,6 +27,12 @@ pub fn decide(settings: &JobDeadline, mode: Mode, job: &mut Job, existing: &Exis
         let finding = check(settings, job.kind, existing);
         verdict.settle(RuleName::JobDeadline, mode, finding, |seconds| job.set_deadline(seconds));
     }
+    verdict
+}
+
+pub fn unreadable(mode: Mode, why: &Unreadable) -> Verdict {
+    let mut verdict = Verdict::default();
+    verdict.report(RuleName::JobDeadline, mode, Finding::Pass(format!("forwarded unchecked, because {why}")));
     verdict
 }
 

@@ -5,7 +5,8 @@ use std::convert::Infallible;
 use http::StatusCode;
 use serde_json::Value;
 
-use super::decision::Finding;
+use super::decision::{Finding, Verdict};
+use super::settings::{Mode, RuleName};
 use crate::k8s::object::conditions;
 use crate::k8s::request::{RequestInfo, Verb};
 use crate::k8s::status::Status;
@@ -40,7 +41,15 @@ pub fn held_by(namespace: &Value) -> Option<Vec<String>> {
     namespace["metadata"]["deletionTimestamp"].is_string().then(|| causes.collect())
 }
 
-pub fn check(call: Call, name: &str, facts: &Facts) -> Vec<Finding<Infallible>> {
+pub fn decide(call: Call, mode: Mode, name: &str, facts: &Facts) -> Verdict {
+    let mut verdict = Verdict::default();
+    check(call, name, facts)
+        .into_iter()
+        .for_each(|finding| verdict.report(RuleName::NamespaceDeletion, mode, finding));
+    verdict
+}
+
+fn check(call: Call, name: &str, facts: &Facts) -> Vec<Finding<Infallible>> {
     let see =
         format!("See: kubepawl why {}", shlex::try_quote(&format!("namespace/{name}")).unwrap_or_default());
     let causes = facts.held_by.as_ref().map(|causes| causes.join("; "));

@@ -66,7 +66,7 @@ impl Selector {
     }
 }
 
-pub fn fits(patterns: &[String], text: &str) -> bool {
+fn fits(patterns: &[String], text: &str) -> bool {
     patterns.is_empty() || patterns.iter().any(|pattern| WildMatch::new(pattern).matches(text))
 }
 

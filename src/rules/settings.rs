@@ -177,6 +177,12 @@ impl<T> Rule<T> {
     }
 }
 
+impl DeleteBudget {
+    pub fn limits_for(&self, subject: Subject<'_>) -> Vec<&Limit> {
+        self.limits.iter().filter(|limit| limit.scope.contains(subject)).collect()
+    }
+}
+
 impl Rules {
     /// In the order of [`RuleName::ALL`].
     pub fn modes_mut(&mut self) -> [&mut Mode; 6] {

@@ -16,6 +16,10 @@ impl Period {
     pub const fn seconds(seconds: u64) -> Self {
         Self(Duration::from_secs(seconds))
     }
+
+    pub fn above_zero(self) -> Result<Self, String> {
+        if self.0.is_zero() { Err("must be longer than 0s".into()) } else { Ok(self) }
+    }
 }
 
 impl FromStr for Period {

@@ -1,1 +1,40 @@
-//! Spans, metrics and logs.
+//! Spans, metrics and logs. All three are made from one [`record::Record`] per request.
+
+pub mod activity;
+mod console;
+mod export;
+pub mod logs;
+pub mod metrics;
+pub mod record;
+mod spans;
+pub mod tracer;
+
+use std::sync::Arc;
+
+use self::activity::Activity;
+use self::metrics::Metrics;
+use self::record::Record;
+use self::tracer::Tracer;
+
+pub struct Telemetry {
+    pub activity: Activity,
+    pub metrics: Option<Metrics>,
+    pub tracer: Option<Tracer>,
+}
+
+impl Telemetry {
+    /// The request has its answer's head, or will never get one.
+    pub fn answered(&self, record: &Record) {
+        self.activity.answered(record);
+        self.metrics.as_ref().inspect(|metrics| metrics.answered(record));
+    }
+
+    /// The answer's body has ended too.
+    pub fn finished(&self, record: Arc<Record>) {
+        self.activity.finished(&record);
+        self.metrics.as_ref().inspect(|metrics| metrics.finished(&record));
+        if let Some(tracer) = &self.tracer {
+            tracer.finished(record);
+        }
+    }
+}

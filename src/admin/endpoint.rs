@@ -1,0 +1,66 @@
+//! Where the admin API listens, and the token that guards it there.
+
+use std::fs::File;
+use std::os::fd::AsRawFd;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+use std::{fmt, io};
+
+use anyhow::{Context, ensure};
+
+#[derive(Clone, Debug)]
+pub enum Endpoint {
+    Unix(PathBuf),
+    /// `HOST:PORT`.
+    Tcp(String),
+}
+
+impl Endpoint {
+    pub fn default_in(state_dir: &Path) -> Self {
+        Self::Unix(state_dir.join("admin.sock"))
+    }
+}
+
+impl FromStr for Endpoint {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match (text.strip_prefix("unix://").or(text.strip_prefix("unix:")), text.rsplit_once(':')) {
+            (Some(path), _) if !path.is_empty() => Ok(Self::Unix(path.into())),
+            (None, Some((_, port))) if port.parse::<u16>().is_ok() => Ok(Self::Tcp(text.into())),
+            _ => Err("expected unix:PATH or HOST:PORT"),
+        }
+    }
+}
+
+impl fmt::Display for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Unix(path) => write!(f, "unix:{}", path.display()),
+            Self::Tcp(address) => f.write_str(address),
+        }
+    }
+}
+
+/// A socket's address holds about 100 bytes. On Linux a longer path is reached through its open directory.
+pub fn with_short_path<T>(path: &Path, act: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
+    match (path.parent(), path.file_name()) {
+        (Some(dir), Some(name)) if cfg!(target_os = "linux") && path.as_os_str().len() > 100 => {
+            let dir = File::open(dir)?;
+            act(&Path::new(&format!("/proc/self/fd/{}", dir.as_raw_fd())).join(name))
+        }
+        _ => act(path),
+    }
+}
+
+pub fn read_token(file: &Path) -> anyhow::Result<String> {
+    let text = std::fs::read_to_string(file)
+        .with_context(|| format!("cannot read the admin token {}", file.display()))?;
+    let token = text.trim_start_matches('\u{feff}').trim();
+    ensure!(
+        !token.is_empty() && token.bytes().all(|byte| byte.is_ascii_graphic()),
+        "{} must hold a token, as one word",
+        file.display()
+    );
+    Ok(token.into())
+}

@@ -1,0 +1,137 @@
+//! Listens for the admin API, and refuses to do so where others could reach it unguarded.
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::{FileTypeExt, PermissionsExt};
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, bail, ensure};
+use futures_util::stream;
+use socket2::{Domain, SockAddr, Socket, Type};
+use tokio::net::{TcpListener, UnixListener};
+use tonic::service::interceptor::InterceptedService;
+use tonic::transport::{Identity, Server, ServerTlsConfig};
+use tonic::{Request, Status};
+
+use super::endpoint::{Endpoint, read_token, with_short_path};
+use super::pb::DESCRIPTORS;
+use super::pb::admin_service_server::AdminServiceServer;
+pub use super::service::Admin;
+use crate::crypto::is_bearer;
+
+pub struct Settings {
+    pub endpoint: Endpoint,
+    pub token_file: Option<PathBuf>,
+    /// The certificate's file and the key's.
+    pub tls: Option<(PathBuf, PathBuf)>,
+}
+
+enum Listener {
+    Unix(UnixListener),
+    Tcp(TcpListener),
+}
+
+pub struct Bound {
+    listener: Listener,
+    server: Server,
+    token: Option<String>,
+    /// With the port that was chosen.
+    pub endpoint: Endpoint,
+}
+
+pub async fn bind(settings: &Settings) -> anyhow::Result<Bound> {
+    let token = settings.token_file.as_deref().map(read_token).transpose()?;
+    let mut server = Server::builder();
+    if let Some((certificate, key)) = &settings.tls {
+        let read = |file: &PathBuf| fs::read(file).with_context(|| format!("cannot read {}", file.display()));
+        let tls = ServerTlsConfig::new().identity(Identity::from_pem(read(certificate)?, read(key)?));
+        server = server.tls_config(tls).context("the admin API's certificate and key are not usable")?;
+    }
+    let cannot = || format!("cannot listen for the admin API on {}", settings.endpoint);
+    let (listener, endpoint) = match &settings.endpoint {
+        Endpoint::Unix(path) => {
+            (Listener::Unix(bind_unix(path).with_context(cannot)?), settings.endpoint.clone())
+        }
+        Endpoint::Tcp(address) => {
+            ensure!(token.is_some(), "the admin API on TCP needs a token; pass --admin-token-file");
+            let addresses: Vec<_> = tokio::net::lookup_host(address).await.with_context(cannot)?.collect();
+            ensure!(
+                settings.tls.is_some() || addresses.iter().all(|address| address.ip().is_loopback()),
+                "the admin API beyond loopback needs TLS; pass --admin-tls-cert-file and --admin-tls-key-file"
+            );
+            let listener = TcpListener::bind(&addresses[..]).await.with_context(cannot)?;
+            let endpoint = Endpoint::Tcp(listener.local_addr()?.to_string());
+            (Listener::Tcp(listener), endpoint)
+        }
+    };
+    Ok(Bound { listener, server, token, endpoint })
+}
+
+fn bind_unix(path: &Path) -> anyhow::Result<UnixListener> {
+    match fs::symlink_metadata(path) {
+        Ok(found) if !found.file_type().is_socket() => bail!("it exists, and is not a socket"),
+        Ok(_) if with_short_path(path, |path| UnixStream::connect(path)).is_ok() => {
+            bail!("another process listens there")
+        }
+        Ok(_) => fs::remove_file(path)?,
+        Err(_) => {}
+    }
+    let socket = Socket::new(Domain::UNIX, Type::STREAM, None)?;
+    with_short_path(path, |path| socket.bind(&SockAddr::unix(path)?))?;
+    // Nobody can connect before `listen`, so there is no moment when the mode is wider.
+    fs::set_permissions(path, Permissions::from_mode(0o600))?;
+    socket.listen(128)?;
+    socket.set_nonblocking(true)?;
+    Ok(UnixListener::from_std(socket.into())?)
+}
+
+impl Bound {
+    pub async fn serve(mut self, admin: Admin) -> anyhow::Result<()> {
+        let guard = move |request: Request<()>| {
+            let given = request.metadata().get("authorization").map_or(&[][..], |value| value.as_bytes());
+            match &self.token {
+                Some(token) if !is_bearer(given, token) => {
+                    Err(Status::unauthenticated("send the admin token as `authorization: Bearer TOKEN`"))
+                }
+                _ => Ok(request),
+            }
+        };
+        let (reporter, health) = tonic_health::server::health_reporter();
+        reporter.set_serving::<AdminServiceServer<Admin>>().await;
+        let reflection = || {
+            let builder = tonic_reflection::server::Builder::configure()
+                .register_encoded_file_descriptor_set(DESCRIPTORS);
+            builder.register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+        };
+        let router = self
+            .server
+            // Probes cannot send a token, and health tells nothing.
+            .add_service(health)
+            .add_service(InterceptedService::new(reflection().build_v1()?, guard.clone()))
+            .add_service(InterceptedService::new(reflection().build_v1alpha()?, guard.clone()))
+            .add_service(AdminServiceServer::with_interceptor(admin, guard));
+        match self.listener {
+            Listener::Unix(listener) => {
+                router.serve_with_incoming(incoming(|| async { Ok(listener.accept().await?.0) })).await?
+            }
+            Listener::Tcp(listener) => {
+                router.serve_with_incoming(incoming(|| async { Ok(listener.accept().await?.0) })).await?
+            }
+        }
+        Ok(())
+    }
+}
+
+/// tonic would retry a failing accept in a busy loop, as when descriptors run out.
+fn incoming<T, F: Future<Output = std::io::Result<T>>>(
+    accept: impl Fn() -> F,
+) -> impl stream::Stream<Item = std::io::Result<T>> {
+    stream::unfold(accept, |accept| async {
+        loop {
+            match accept().await {
+                Ok(connection) => return Some((Ok(connection), accept)),
+                Err(_) => tokio::time::sleep(std::time::Duration::from_millis(50)).await,
+            }
+        }
+    })
+}

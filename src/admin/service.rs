@@ -1,0 +1,206 @@
+//! The admin API's methods.
+
+use std::pin::Pin;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use tokio_stream::wrappers::errors::BroadcastStreamRecvError;
+use tokio_stream::wrappers::{BroadcastStream, WatchStream};
+use tokio_stream::{Stream, StreamExt};
+use tonic::{Code, Request, Response, Status};
+use tonic_types::{ErrorDetails, FieldViolation, StatusExt};
+
+use super::pb::admin_service_server::AdminService;
+use super::{explain, pb, status, wire};
+use crate::policy::read::{self, Invalid};
+use crate::policy::store::{Update, UpdateError};
+use crate::policy::{Policy, diff};
+use crate::proxy::Shared;
+use crate::rules::scope::{Scope, Subject};
+use crate::rules::units::Period;
+use crate::telemetry::activity::Event;
+
+pub struct Admin {
+    pub shared: Arc<Shared>,
+    pub url: String,
+    pub started: Timestamp,
+    /// Reports on stored files that were set aside.
+    pub damaged: Vec<String>,
+}
+
+type Reply<T> = Result<Response<T>, Status>;
+type Replies<T> = Pin<Box<dyn Stream<Item = Result<T, Status>> + Send>>;
+
+impl Admin {
+    /// For what waits on the disk, so that requests do not.
+    async fn blocking<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Shared) -> Result<T, UpdateError> + Send + 'static,
+    ) -> Result<T, Status> {
+        let shared = self.shared.clone();
+        let done = tokio::task::spawn_blocking(move || work(&shared)).await;
+        done.map_err(|error| Status::internal(error.to_string()))?.map_err(|error| match error {
+            UpdateError::Stale(_) => Status::aborted(error.to_string()),
+            UpdateError::Invalid(invalid) => invalid.into(),
+            UpdateError::Storage(_) => Status::internal(error.to_string()),
+        })
+    }
+}
+
+impl From<Invalid> for Status {
+    fn from(invalid: Invalid) -> Self {
+        let violations: Vec<_> = invalid
+            .0
+            .iter()
+            .map(|violation| FieldViolation::new(&violation.path, &violation.message))
+            .collect();
+        Self::with_error_details(
+            Code::InvalidArgument,
+            invalid.to_string(),
+            ErrorDetails::with_bad_request(violations),
+        )
+    }
+}
+
+fn edited(current: &Policy, given: Option<pb::Policy>, mask: &[String]) -> Result<Policy, Invalid> {
+    if given.is_none() && mask.is_empty() {
+        return Err(Invalid::at(
+            "policy",
+            None,
+            "it is required; ResetPolicy returns to the file or the default",
+        ));
+    }
+    let given = wire::document(given.unwrap_or_default());
+    if mask.is_empty() || mask == ["*"] {
+        return read::from_json(&given);
+    }
+    let mut merged = current.to_json();
+    for path in mask {
+        diff::copy_key(&camel_case(path), &given, &mut merged)
+            .map_err(|message| Invalid::at("update_mask", None, message))?;
+    }
+    read::from_json(&merged)
+}
+
+fn camel_case(path: &str) -> String {
+    let capitalized = |word: &str| {
+        word.chars().take(1).flat_map(char::to_uppercase).chain(word.chars().skip(1)).collect::<String>()
+    };
+    path.split('_')
+        .enumerate()
+        .map(|(index, word)| if index == 0 { word.into() } else { capitalized(word) })
+        .collect()
+}
+
+fn described(Event { time, decision, request }: Event) -> pb::WatchDecisionsResponse {
+    let target = request.info.resource().unwrap_or_default();
+    pb::WatchDecisionsResponse {
+        decision: Some(wire::decision(&decision)),
+        time: Some(wire::timestamp(time)),
+        verb: request.info.verb.as_str().into(),
+        namespace: target.namespace.into(),
+        object: target.to_string(),
+        user_agent: request.user_agent.clone(),
+        status: request.status.map_or(0, i32::from),
+        audit_id: request.audit_id.clone(),
+        trace_id: request.trace_id.clone(),
+        lost: 0,
+    }
+}
+
+#[tonic::async_trait]
+impl AdminService for Admin {
+    type WatchPolicyStream = Replies<pb::WatchPolicyResponse>;
+    type WatchDecisionsStream = Replies<pb::WatchDecisionsResponse>;
+
+    async fn get_policy(&self, _: Request<pb::GetPolicyRequest>) -> Reply<pb::GetPolicyResponse> {
+        Ok(pb::GetPolicyResponse { effective: wire::effective(&self.shared.policies.current()) }.into())
+    }
+
+    async fn watch_policy(&self, _: Request<pb::WatchPolicyRequest>) -> Reply<Self::WatchPolicyStream> {
+        let policies = WatchStream::new(self.shared.policies.subscribe());
+        Ok(Response::new(Box::pin(
+            policies.map(|snapshot| Ok(pb::WatchPolicyResponse { effective: wire::effective(&snapshot) })),
+        )))
+    }
+
+    async fn update_policy(
+        &self,
+        request: Request<pb::UpdatePolicyRequest>,
+    ) -> Reply<pb::UpdatePolicyResponse> {
+        let pb::UpdatePolicyRequest { policy, etag, update_mask, validate_only, ttl } = request.into_inner();
+        let ttl = wire::duration_text(ttl).map(|text| text.parse().and_then(Period::above_zero)).transpose();
+        let ttl = ttl.map_err(|message| Invalid::at("ttl", None, message))?.map(|period| period.0);
+        let (update, mask) = (Update { etag, validate_only, ttl }, update_mask.unwrap_or_default().paths);
+        let (snapshot, changes) = self
+            .blocking(move |shared| shared.policies.update(&update, |current| edited(current, policy, &mask)))
+            .await?;
+        Ok(pb::UpdatePolicyResponse {
+            effective: wire::effective(&snapshot),
+            changes: wire::changes(changes),
+        }
+        .into())
+    }
+
+    async fn reset_policy(&self, request: Request<pb::ResetPolicyRequest>) -> Reply<pb::ResetPolicyResponse> {
+        let (snapshot, changes) =
+            self.blocking(|shared| shared.policies.reset(request.into_inner().etag)).await?;
+        Ok(pb::ResetPolicyResponse { effective: wire::effective(&snapshot), changes: wire::changes(changes) }
+            .into())
+    }
+
+    async fn explain(&self, request: Request<pb::ExplainRequest>) -> Reply<pb::ExplainResponse> {
+        Ok(explain::explain(&self.shared, request.into_inner())?.into())
+    }
+
+    async fn watch_decisions(
+        &self,
+        request: Request<pb::WatchDecisionsRequest>,
+    ) -> Reply<Self::WatchDecisionsStream> {
+        let pb::WatchDecisionsRequest { rules, outcomes, selector } = request.into_inner();
+        let scope = Scope { r#match: selector.into_iter().map(Into::into).collect(), except: Vec::new() };
+        let wanted = move |Event { decision, request, .. }: &Event| {
+            (rules.is_empty() || rules.contains(&wire::number(decision.rule)))
+                && (outcomes.is_empty() || outcomes.contains(&wire::number(decision.outcome)))
+                && scope.contains(Subject {
+                    target: request.info.resource().unwrap_or_default(),
+                    user_agent: &request.user_agent,
+                })
+        };
+        let events =
+            BroadcastStream::new(self.shared.telemetry.activity.subscribe()).filter_map(move |event| {
+                match event {
+                    Ok(event) => wanted(&event).then(|| Ok(described(event))),
+                    Err(BroadcastStreamRecvError::Lagged(lost)) => {
+                        Some(Ok(pb::WatchDecisionsResponse { lost, ..Default::default() }))
+                    }
+                }
+            });
+        Ok(Response::new(Box::pin(events)))
+    }
+
+    async fn get_status(&self, _: Request<pb::GetStatusRequest>) -> Reply<pb::GetStatusResponse> {
+        let status = status::of(&self.shared).await;
+        let (start_time, url, damaged_files) =
+            (Some(wire::timestamp(self.started)), self.url.clone(), self.damaged.clone());
+        Ok(pb::GetStatusResponse { start_time, url, damaged_files, ..status }.into())
+    }
+
+    async fn flush_cache(&self, _: Request<pb::FlushCacheRequest>) -> Reply<pb::FlushCacheResponse> {
+        let held = self.shared.cache.flush();
+        tracing::info!(entries = held.entries, "cache flushed over the API");
+        Ok(pb::FlushCacheResponse { entries: held.entries as u64, bytes: held.bytes as u64 }.into())
+    }
+
+    async fn reset_budget(&self, request: Request<pb::ResetBudgetRequest>) -> Reply<pb::ResetBudgetResponse> {
+        let (name, snapshot) = (request.into_inner().name, self.shared.policies.current());
+        let names: Vec<_> =
+            snapshot.policy.rules.delete_budget.settings.limits.iter().map(|limit| &limit.name).collect();
+        if !names.contains(&&name) {
+            return Err(Status::not_found(format!("the policy has no limit {name:?}; it has {names:?}")));
+        }
+        tracing::info!(limit = name, "budget reset over the API");
+        let was_latched = self.blocking(move |shared| Ok(shared.budget.reset(&name)?)).await?;
+        Ok(pb::ResetBudgetResponse { was_latched }.into())
+    }
+}

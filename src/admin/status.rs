@@ -1,0 +1,90 @@
+//! `GetStatus`.
+
+use std::time::Duration;
+
+use http::HeaderMap;
+
+use super::{pb, wire};
+use crate::cache;
+use crate::proxy::Shared;
+use crate::rules::decision::Outcome;
+use crate::rules::settings::{RuleName, Spelled};
+use crate::upstream::lookup::{Failure, Lookup};
+use crate::upstream::{Credentials, Upstream};
+
+pub async fn of(shared: &Shared) -> pb::GetStatusResponse {
+    let upstream = Some(probe(&shared.upstream).await);
+    let (counts, snapshot, seen) =
+        (shared.telemetry.activity.counts(), shared.policies.current(), shared.seen.stats());
+    let mut rules = snapshot.policy.rules.clone();
+    let limits = rules.delete_budget.settings.limits.iter().map(|limit| {
+        let standing = shared.budget.standing(limit);
+        let (name, per) = (limit.name.clone(), wire::duration(limit.per));
+        pb::LimitStatus {
+            name,
+            used: standing.used as u64,
+            max: limit.max.into(),
+            per,
+            latched: standing.latched,
+        }
+    });
+    let limits = limits.collect();
+    let rules = RuleName::ALL.iter().zip(rules.modes_mut()).map(|(&rule, mode)| {
+        let count = |outcome| counts.decisions.get(&(rule, outcome)).copied().unwrap_or(0);
+        pb::RuleStatus {
+            rule: wire::number(rule),
+            mode: wire::number(*mode),
+            changed: count(Outcome::Changed),
+            would_change: count(Outcome::WouldChange),
+            refused: count(Outcome::Refused),
+            would_refuse: count(Outcome::WouldRefuse),
+            noted: count(Outcome::Noted),
+            passed: count(Outcome::Passed),
+        }
+    });
+    let hits: u64 = [cache::Outcome::Hit, cache::Outcome::Shared, cache::Outcome::ProbeHit]
+        .iter()
+        .filter_map(|o| counts.cache.get(o))
+        .sum();
+    let (all, held) = (counts.cache.values().sum::<u64>(), shared.cache.stats());
+    let hit_rate = hits as f64 / all.max(1) as f64;
+    pb::GetStatusResponse {
+        version: env!("CARGO_PKG_VERSION").into(),
+        upstream,
+        requests: counts.requests,
+        open_watches: counts.open_watches,
+        effective: wire::effective(&snapshot),
+        policy_file_error: shared.policies.health().file_error.unwrap_or_default(),
+        rules: rules.collect(),
+        cache: Some(pb::CacheStatus {
+            entries: held.entries as u64,
+            bytes: held.bytes as u64,
+            hits,
+            misses: all - hits,
+            hit_rate,
+        }),
+        limits,
+        remembered_uids: seen.entries as u64,
+        unreadable_answers: seen.lost,
+        spans_dropped: shared.telemetry.tracer.as_ref().map_or(0, |tracer| tracer.queue().counts().1),
+        ..Default::default()
+    }
+}
+
+async fn probe(upstream: &Upstream) -> pb::UpstreamStatus {
+    let mut lookup = Lookup::new(upstream, &HeaderMap::new());
+    lookup.timeout = Duration::from_secs(2);
+    let error = match lookup.bytes("/version", "*/*").await {
+        Ok(_) => None,
+        // With no credentials of our own, a refusal is as healthy an answer as we can get.
+        Err(Failure::Status(status))
+            if status.is_client_error() && upstream.credentials == Credentials::Client =>
+        {
+            None
+        }
+        Err(Failure::Status(status)) => Some(format!("it answers {status}")),
+        Err(Failure::Other(why)) => Some(why),
+    };
+    let (server, context) = (upstream.target.server.to_string(), upstream.target.context.clone());
+    pb::UpstreamStatus { server, context, healthy: error.is_none(), error: error.unwrap_or_default() }
+}

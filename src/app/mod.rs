@@ -1,0 +1,205 @@
+//! Wiring, start-up and drain.
+
+mod kubeconfig;
+pub mod state_dir;
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use tokio::net::TcpListener;
+use tokio::task::JoinSet;
+
+pub use self::kubeconfig::can_be_written;
+use self::state_dir::StateDir;
+use crate::admin::endpoint::Endpoint;
+use crate::admin::server::{self as admin, Admin};
+use crate::budget::Budget;
+use crate::cache::Cache;
+use crate::policy::store::PolicyStore;
+use crate::proxy::{self, Shared};
+use crate::rules::settings::Mode;
+use crate::seen::Seen;
+use crate::server::identity::Identity;
+use crate::server::{listener, probes};
+use crate::telemetry::tracer::Tracer;
+use crate::telemetry::{Telemetry, activity::Activity, metrics::Metrics};
+use crate::upstream::{Credentials, Upstream};
+
+/// The longest that shutdown waits for requests and tunnels.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(10);
+const SWEEP: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Lifetime {
+    /// As long as one command: nothing of its identity is stored.
+    Command,
+    Service,
+}
+
+pub struct Settings {
+    pub lifetime: Lifetime,
+    /// Without it, loopback, on the last port or else any.
+    pub listen: Option<String>,
+    pub policy: Option<PathBuf>,
+    pub mode: Option<Mode>,
+    pub admin: admin::Settings,
+    pub metrics_listen: Option<String>,
+    pub max_remembered: usize,
+}
+
+pub struct App {
+    pub shared: Arc<Shared>,
+    pub state_dir: StateDir,
+    pub address: SocketAddr,
+    pub url: String,
+    pub identity: Identity,
+    admin_endpoint: Endpoint,
+    background: JoinSet<()>,
+}
+
+impl App {
+    /// When it returns, clients can connect.
+    pub async fn start(settings: Settings, upstream: Upstream, state_dir: StateDir) -> anyhow::Result<Self> {
+        let (dir, is_service) = (state_dir.path(), settings.lifetime == Lifetime::Service);
+        let policies = Arc::new(PolicyStore::open(settings.policy.as_deref(), settings.mode, dir)?);
+        let budget = Budget::open(dir, &policies.current().policy.rules.delete_budget.settings.limits)?;
+        let (stored, damaged) = if is_service { Identity::load(dir)? } else { (Identity::generate()?, None) };
+        let damaged =
+            [damaged, policies.health().damaged, budget.damaged.clone()].into_iter().flatten().collect();
+
+        let socket = listen(settings.listen.as_deref(), stored.port, &upstream, settings.lifetime).await?;
+        let address = socket.local_addr()?;
+        let server = &upstream.target.server;
+        let is_own_host = server.host() == address.ip().to_string()
+            || server.is_loopback() && (address.ip().is_unspecified() || server.host() == "localhost");
+        ensure!(
+            !(is_own_host && server.port() == address.port()),
+            "the upstream {server} is this proxy itself; give it the cluster's kubeconfig"
+        );
+        upstream.listening_on(address);
+        let admin = admin::bind(&settings.admin).await?;
+        let metrics = match &settings.metrics_listen {
+            Some(at) => Some(bind(at).await.with_context(|| format!("cannot listen for metrics on {at}"))?),
+            None => None,
+        };
+        let mut identity = stored;
+        identity.port = Some(address.port());
+        if is_service {
+            identity.store(dir)?;
+        }
+        let reached_at = if address.ip().is_unspecified() {
+            SocketAddr::from(([127, 0, 0, 1], address.port()))
+        } else {
+            address
+        };
+        let (url, tls) = (format!("https://{reached_at}"), identity.acceptor(reached_at.ip())?);
+
+        let tracer = Tracer::from_env(server, !is_service)?;
+        let upstream = Arc::new(upstream);
+        let shared = Arc::new(Shared {
+            policies,
+            cache: Cache::new(upstream.clone()).into(),
+            seen: Seen::new(settings.max_remembered),
+            budget,
+            telemetry: Telemetry {
+                activity: Activity::default(),
+                metrics: metrics.as_ref().map(|_| Metrics::default()),
+                tracer,
+            },
+            token: (upstream.credentials == Credentials::Proxy).then(|| identity.token.clone()),
+            upstream,
+            draining: Default::default(),
+            tasks: Default::default(),
+        });
+        let metrics_at =
+            metrics.as_ref().and_then(|socket| socket.local_addr().ok()).map(|at| at.to_string());
+        let admin_endpoint = admin.endpoint.clone();
+        let mut background = JoinSet::new();
+        background.spawn(listener::serve(socket, tls, proxy::stack(shared.clone()).into()));
+        background.spawn(shared.policies.clone().run());
+        background.spawn(tidy(shared.clone()));
+        metrics.into_iter().for_each(|socket| _ = background.spawn(probes::serve(socket, shared.clone())));
+        if is_service && shared.token.is_some() {
+            background.spawn(shared.cache.clone().follow_changes());
+        }
+        let service =
+            Admin { shared: shared.clone(), url: url.clone(), started: jiff::Timestamp::now(), damaged };
+        background.spawn(async {
+            if let Err(error) = admin.serve(service).await {
+                tracing::error!(error = format!("{error:#}"), "the admin API has stopped");
+            }
+        });
+        let upstream = shared.upstream.target.server.to_string();
+        tracing::info!(url, upstream, admin = admin_endpoint.to_string(), metrics = metrics_at, "listening");
+        Ok(Self { shared, state_dir, address, url, identity, admin_endpoint, background })
+    }
+
+    /// Finishes the requests in flight, ends watches and flushes spans, all within a bound.
+    pub async fn drain(mut self) {
+        self.shared.draining.cancel();
+        self.shared.tasks.close();
+        if tokio::time::timeout(DRAIN_TIMEOUT, self.shared.tasks.wait()).await.is_err() {
+            tracing::warn!(
+                connections = self.shared.tasks.len(),
+                "closing connections that did not finish in time"
+            );
+        }
+        if let Some(tracer) = &self.shared.telemetry.tracer {
+            tracer.queue().flush().await;
+        }
+        self.background.shutdown().await;
+        if let Endpoint::Unix(path) = &self.admin_endpoint {
+            _ = std::fs::remove_file(path);
+        }
+    }
+}
+
+/// `:PORT` is every interface, as it is in Go.
+async fn bind(at: &str) -> std::io::Result<TcpListener> {
+    TcpListener::bind(if at.starts_with(':') { format!("0.0.0.0{at}") } else { at.into() }).await
+}
+
+async fn listen(
+    flag: Option<&str>,
+    last_port: Option<u16>,
+    upstream: &Upstream,
+    lifetime: Lifetime,
+) -> anyhow::Result<TcpListener> {
+    if let Some(at) = flag {
+        return bind(at).await.with_context(|| format!("cannot listen on {at}"));
+    }
+    if let Some(port) = last_port {
+        let advice = || {
+            format!(
+                "cannot listen on 127.0.0.1:{port}, where running clients expect this proxy; pass --listen to move it"
+            )
+        };
+        return TcpListener::bind(("127.0.0.1", port)).await.with_context(advice);
+    }
+    // kubectl names its cache after the port, so each cluster gets a port of its own, below the ephemeral ones.
+    let hash =
+        u16::from_str_radix(&crate::crypto::sha256(upstream.target.server.to_string().as_bytes())[..4], 16)?;
+    let first =
+        if lifetime == Lifetime::Command { 10_000 + hash % 6000 } else { 20_000 + fastrand::u16(..12_000) };
+    for port in first..first + 64 {
+        if let Ok(socket) = TcpListener::bind(("127.0.0.1", port)).await {
+            return Ok(socket);
+        }
+    }
+    TcpListener::bind(("127.0.0.1", 0)).await.context("cannot listen on loopback")
+}
+
+/// Gives back the memory that time, or a new policy, has made spare.
+async fn tidy(shared: Arc<Shared>) {
+    let mut policies = shared.policies.subscribe();
+    let mut sweeps = tokio::time::interval(SWEEP);
+    loop {
+        tokio::select! {
+            _ = policies.changed() => shared.cache.apply(&shared.policies.current().policy.cache.discovery),
+            _ = sweeps.tick() => shared.seen.sweep(),
+        }
+    }
+}

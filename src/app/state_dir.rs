@@ -1,0 +1,93 @@
+//! A proxy's own directory: private, and held by one proxy at a time.
+
+use std::fs::{self, DirBuilder, File, Permissions};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::{env, io};
+
+use anyhow::{Context, ensure};
+
+use crate::crypto::sha256;
+use crate::upstream::target::Target;
+
+const RUN_PREFIX: &str = "kubepawl-run-";
+
+pub struct StateDir {
+    path: PathBuf,
+    /// The kernel releases it however the process ends.
+    _lock: File,
+    temporary: bool,
+}
+
+/// One per context. Two kubeconfigs often use one context name for different clusters, so the server counts too.
+pub fn default_for(target: &Target) -> anyhow::Result<PathBuf> {
+    let xdg = env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|dir| dir.is_absolute());
+    let base = xdg
+        .or_else(|| Some(env::home_dir()?.join(".local/state")))
+        .context("there is no home directory; pass --state-dir")?;
+    let name: String =
+        target.context.chars().take(24).map(|c| if c.is_ascii_alphanumeric() { c } else { '-' }).collect();
+    let hash = sha256(format!("{}\n{}", target.context, target.server).as_bytes());
+    Ok(base.join("kubepawl").join(format!("{name}-{}", &hash[..8])))
+}
+
+impl StateDir {
+    /// `None` if another proxy holds it.
+    pub fn lock(path: &Path) -> anyhow::Result<Option<Self>> {
+        let open = || -> anyhow::Result<_> {
+            DirBuilder::new().recursive(true).mode(0o700).create(path)?;
+            let found = fs::metadata(path)?;
+            ensure!(
+                found.mode() & 0o1000 == 0 && is_ours(&found),
+                "it is shared, or another user's; name a directory inside it"
+            );
+            fs::set_permissions(path, Permissions::from_mode(0o700))?;
+            let lock = File::create(path.join("lock"))?;
+            match lock.try_lock() {
+                Ok(()) => Ok(Some(Self { path: fs::canonicalize(path)?, _lock: lock, temporary: false })),
+                Err(fs::TryLockError::WouldBlock) => Ok(None),
+                Err(error) => Err(io::Error::from(error).into()),
+            }
+        };
+        open().with_context(|| format!("cannot use the state directory {}", path.display()))
+    }
+
+    /// A directory that goes when this is dropped. It first removes any that a killed `run` has left.
+    pub fn temporary(parent: &Path) -> anyhow::Result<Self> {
+        for entry in fs::read_dir(parent).into_iter().flatten().flatten() {
+            let is_a_runs = entry.file_name().to_string_lossy().starts_with(RUN_PREFIX)
+                && entry.metadata().is_ok_and(|found| found.is_dir() && is_ours(&found));
+            // The kubeconfig is written under the lock, so a run that is just starting is not taken for a dead one.
+            if is_a_runs
+                && entry.path().join("kubeconfig").exists()
+                && File::open(entry.path().join("lock")).is_ok_and(|lock| lock.try_lock().is_ok())
+            {
+                _ = fs::remove_dir_all(entry.path());
+            }
+        }
+        let made = tempfile::Builder::new()
+            .prefix(RUN_PREFIX)
+            .permissions(Permissions::from_mode(0o700))
+            .tempdir_in(parent);
+        let path = made.with_context(|| format!("cannot make a directory in {}", parent.display()))?.keep();
+        let mut dir = Self::lock(&path)?.context("another process took the new state directory")?;
+        dir.temporary = true;
+        Ok(dir)
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+}
+
+fn is_ours(found: &fs::Metadata) -> bool {
+    found.uid() == rustix::process::geteuid().as_raw()
+}
+
+impl Drop for StateDir {
+    fn drop(&mut self) {
+        if self.temporary {
+            _ = fs::remove_dir_all(&self.path);
+        }
+    }
+}

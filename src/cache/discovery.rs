@@ -1,0 +1,254 @@
+//! Answers a discovery request from the store, or with one fetch that concurrent requests share.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use http::header::{
+    ACCEPT, ACCEPT_ENCODING, CACHE_CONTROL, ETAG, IF_MODIFIED_SINCE, IF_NONE_MATCH, PRAGMA, USER_AGENT,
+};
+use http::request::Parts;
+use http::{HeaderMap, HeaderName, Response, StatusCode};
+use tokio::sync::watch;
+
+use super::store::{Answer, Class};
+use super::{Cache, Outcome, State, reply};
+use crate::body::Body;
+use crate::k8s::caller::{Identity, digest};
+use crate::k8s::discovery::{Aggregated, Endpoint};
+use crate::k8s::query::Pair;
+use crate::policy::DiscoverySettings;
+use crate::upstream::{Call, Error, Observer};
+
+/// No client can cancel a fetch, so it needs an end of its own. The apiserver gives up after 60 s.
+const FILL_TIMEOUT: Duration = Duration::from_secs(70);
+
+/// Ends with the answer, or with none if that was too large to hold.
+pub type Flight = watch::Receiver<Option<Result<Answer, Error>>>;
+
+pub struct Query {
+    pub request: Parts,
+    pub endpoint: Endpoint,
+    pub settings: DiscoverySettings,
+    pub observer: Option<Arc<dyn Observer>>,
+}
+
+enum Fetched {
+    Whole(Answer),
+    Stream(Response<Body>),
+}
+
+enum Plan {
+    Serve(Answer),
+    Join(Flight),
+    /// With the entry to revalidate, if there is one.
+    Fetch(Option<Answer>, Fill),
+}
+
+struct Fill {
+    /// The cache's generation. `None` if the answer is not to be stored.
+    generation: Option<u64>,
+    waiters: watch::Sender<Option<Result<Answer, Error>>>,
+}
+
+/// Room in the store for an answer that is still arriving.
+struct Room<'a>(&'a Cache, usize);
+
+impl Cache {
+    pub async fn get(self: &Arc<Self>, query: Query) -> Result<(Response<Body>, Outcome), Error> {
+        let query = Arc::new(query);
+        Ok(match self.find(&query).await? {
+            (Fetched::Stream(response), outcome) => (response, outcome),
+            (Fetched::Whole(answer), outcome) => match self.last_good(&query, &answer) {
+                Some(mended) => (reply::to(&query.request.headers, mended), Outcome::LastKnownGood),
+                None => (reply::to(&query.request.headers, answer), outcome),
+            },
+        })
+    }
+
+    /// The group versions that fail discovery, as the apiserver says it, whatever `lastKnownGood` serves.
+    pub async fn stale_groups(self: &Arc<Self>, query: Query) -> Option<Vec<String>> {
+        let Ok((Fetched::Whole(answer), _)) = self.find(&Arc::new(query)).await else { return None };
+        serde_json::from_slice::<Aggregated>(&answer.body).ok().map(|groups| groups.stale())
+    }
+
+    async fn find(self: &Arc<Self>, query: &Arc<Query>) -> Result<(Fetched, Outcome), Error> {
+        let plan = self.state.lock().plan(query);
+        match plan {
+            Plan::Serve(answer) => Ok((Fetched::Whole(answer), Outcome::Hit)),
+            Plan::Join(mut flight) => {
+                let shared = flight.wait_for(Option::is_some).await.ok().and_then(|result| result.clone());
+                match shared {
+                    Some(result) => Ok((Fetched::Whole(result?), Outcome::Shared)),
+                    None => {
+                        Ok((Fetched::Stream(self.send(query, query.request.clone()).await?), Outcome::Miss))
+                    }
+                }
+            }
+            // In a task of its own, so that a client who hangs up does not fail those waiting with it.
+            Plan::Fetch(stale, fill) => tokio::spawn(self.clone().fill(query.clone(), stale, fill))
+                .await
+                .map_err(|error| Error::Broken(error.to_string()))?,
+        }
+    }
+
+    async fn send(&self, query: &Query, request: Parts) -> Result<Response<Body>, Error> {
+        self.upstream
+            .send(&request, Body::empty(), Call { observer: query.observer.as_deref(), ..Call::default() })
+            .await
+    }
+
+    async fn fill(
+        self: Arc<Self>,
+        query: Arc<Query>,
+        stale: Option<Answer>,
+        fill: Fill,
+    ) -> Result<(Fetched, Outcome), Error> {
+        let result =
+            tokio::time::timeout(FILL_TIMEOUT, self.fetch(&query, stale)).await.unwrap_or(Err(Error::Silent));
+        let mut state = self.state.lock();
+        let key = query.key();
+        if state.flights.get(&key).is_some_and(|flight| flight.same_channel(&fill.waiters.subscribe())) {
+            state.flights.remove(&key);
+        }
+        match &result {
+            Ok((Fetched::Whole(answer), _)) => {
+                state.note(&query, answer, fill.generation);
+                fill.waiters.send_replace(Some(Ok(answer.clone())));
+            }
+            Ok((Fetched::Stream(_), _)) => _ = state.store.remove(key),
+            Err(error) => _ = fill.waiters.send_replace(Some(Err(error.clone()))),
+        }
+        result.map(|(fetched, outcome)| (fetched, fill.generation.map_or(Outcome::Bypass, |_| outcome)))
+    }
+
+    async fn fetch(&self, query: &Query, stale: Option<Answer>) -> Result<(Fetched, Outcome), Error> {
+        let mut request = query.request.clone();
+        // Last-Modified counts in seconds, which is too coarse to revalidate by.
+        request.headers.remove(IF_MODIFIED_SINCE);
+        request.headers.remove(IF_NONE_MATCH);
+        request
+            .headers
+            .extend(stale.iter().filter_map(|stale| Some((IF_NONE_MATCH, stale.headers.get(ETAG)?.clone()))));
+        let (head, body) = self.send(query, request).await?.into_parts();
+        if let Some(stale) = stale.filter(|_| head.status == StatusCode::NOT_MODIFIED) {
+            return Ok((Fetched::Whole(stale), Outcome::Revalidated));
+        }
+        let mut room = Room(self, 0);
+        let body = body
+            .buffer(|size| room.grow_to(size, query.max_bytes()))
+            .await
+            .map_err(|error| Error::Broken(error.to_string()))?;
+        let fetched = match body {
+            Body::Full(body) => Fetched::Whole(Answer { status: head.status, headers: head.headers, body }),
+            stream => Fetched::Stream(Response::from_parts(head, stream)),
+        };
+        Ok((fetched, Outcome::Miss))
+    }
+}
+
+impl State {
+    fn plan(&mut self, query: &Query) -> Plan {
+        let key = query.key();
+        let is_fresh = |stored: Instant| stored.elapsed() < query.settings.ttl.0;
+        let bypass = !query.settings.enabled || self.bypass_until.is_some_and(|until| Instant::now() < until);
+        let revalidate = query.asks_to_revalidate();
+        let accepted = self.store.get(query.accepted_key()).is_some_and(|entry| is_fresh(entry.stored));
+        let entry = self.store.get(key);
+        match &entry {
+            _ if revalidate => {}
+            Some(entry) if entry.class == Class::Immutable && accepted => {
+                return Plan::Serve(entry.answer.clone());
+            }
+            _ if bypass => {}
+            Some(entry) if is_fresh(entry.stored) => return Plan::Serve(entry.answer.clone()),
+            _ if let Some(flight) = self.flights.get(&key) => return Plan::Join(flight.clone()),
+            _ => {}
+        }
+        let stale = entry.map(|entry| entry.answer.clone());
+        let (waiters, flight) = watch::channel(None);
+        if !bypass {
+            self.flights.insert(key, flight);
+        }
+        Plan::Fetch(stale, Fill { generation: (!bypass).then_some(self.generation), waiters })
+    }
+
+    fn note(&mut self, query: &Query, answer: &Answer, generation: Option<u64>) {
+        if answer.status != StatusCode::OK {
+            self.store.remove(query.key());
+            if matches!(answer.status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) {
+                self.store.remove(query.accepted_key());
+            }
+            return;
+        }
+        if !query.settings.enabled {
+            return;
+        }
+        // Anyone may read the version, so that proves nothing about the other documents.
+        if query.endpoint != Endpoint::Version {
+            self.store.insert(query.accepted_key(), Class::Accepted, Answer::default(), query.max_bytes());
+        }
+        let immutable =
+            query.endpoint == Endpoint::OpenApiV3Document && has(&answer.headers, CACHE_CONTROL, "immutable");
+        if immutable || generation == Some(self.generation) {
+            let class = if immutable { Class::Immutable } else { Class::Document };
+            self.store.insert(query.key(), class, answer.clone(), query.max_bytes());
+        }
+    }
+}
+
+impl Query {
+    pub(super) fn max_bytes(&self) -> usize {
+        self.settings.max_bytes.0 as usize
+    }
+
+    /// Everything that the apiserver's answer depends on, whatever its Vary says.
+    pub(super) fn key(&self) -> u128 {
+        let Parts { uri, headers, .. } = &self.request;
+        let query = uri.query().unwrap_or("").split('&');
+        let query =
+            query.filter(|raw| !raw.is_empty() && Pair::parse(raw).is_none_or(|pair| pair.key != "timeout"));
+        let agent = headers.get(USER_AGENT).map_or(&[][..], |agent| agent.as_bytes());
+        let pretty = ["curl", "Wget", "Mozilla"].iter().any(|name| agent.starts_with(name.as_bytes()));
+        let values = |name| digest(headers.get_all(name).iter().map(|value| value.as_bytes())).to_le_bytes();
+        let fixed = [self.identity(), values(ACCEPT), values(ACCEPT_ENCODING), [u8::from(pretty); 16]];
+        digest([fixed.as_flattened(), uri.path().as_bytes()].into_iter().chain(query.map(str::as_bytes)))
+    }
+
+    pub(super) fn identity(&self) -> [u8; 16] {
+        Identity::of(&self.request.headers).0.to_le_bytes()
+    }
+
+    fn accepted_key(&self) -> u128 {
+        digest([b"accepted".as_slice(), &self.identity()])
+    }
+
+    fn asks_to_revalidate(&self) -> bool {
+        let headers = &self.request.headers;
+        ["no-cache", "no-store", "max-age=0"].iter().any(|word| has(headers, CACHE_CONTROL, word))
+            || has(headers, PRAGMA, "no-cache")
+    }
+}
+
+fn has(headers: &HeaderMap, name: HeaderName, directive: &str) -> bool {
+    let mut all =
+        headers.get_all(name).into_iter().flat_map(|value| value.to_str()).flat_map(|value| value.split(','));
+    all.any(|word| word.trim().eq_ignore_ascii_case(directive))
+}
+
+impl Room<'_> {
+    fn grow_to(&mut self, size: usize, max_bytes: usize) -> bool {
+        let store = &mut self.0.state.lock().store;
+        let reserved = store.reserved - self.1 + size;
+        if reserved <= max_bytes {
+            (store.reserved, self.1) = (reserved, size);
+            store.shrink_to(max_bytes);
+        }
+        reserved <= max_bytes
+    }
+}
+
+impl Drop for Room<'_> {
+    fn drop(&mut self) {
+        self.0.state.lock().store.reserved -= self.1;
+    }
+}

@@ -1,0 +1,66 @@
+//! Watches CRD and APIService metadata, to see the writes that go around the proxy.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::{HeaderMap, StatusCode};
+use http_body_util::BodyExt;
+
+use super::Cache;
+use super::store::Class;
+use crate::body::Body;
+use crate::k8s::object::{ACCEPT_METADATA, ACCEPT_METADATA_LIST, Object};
+use crate::upstream::lookup::{Failure, Lookup, escape};
+use crate::upstream::{Call, Lane};
+
+impl Cache {
+    /// Runs for as long as it is polled, with the proxy's own credentials.
+    pub async fn follow_changes(self: Arc<Self>) {
+        tokio::join!(
+            self.follow("/apis/apiextensions.k8s.io/v1/customresourcedefinitions"),
+            self.follow("/apis/apiregistration.k8s.io/v1/apiservices"),
+        );
+    }
+
+    async fn follow(&self, path: &str) {
+        let mut missed_some = false;
+        loop {
+            let pause = match self.watch(path, missed_some).await {
+                // Without the right to watch, the ttl bounds staleness. That is normal, and not worth a warning.
+                Err(Failure::Status(status)) if status.is_client_error() => Duration::from_secs(300),
+                Err(_) => Duration::from_secs(2),
+                Ok(()) => Duration::from_millis(500),
+            };
+            tracing::debug!(path, ?pause, "not watching for discovery changes");
+            missed_some = true;
+            tokio::time::sleep(pause).await;
+        }
+    }
+
+    async fn watch(&self, path: &str, missed_some: bool) -> Result<(), Failure> {
+        let lookup = Lookup::new(&self.upstream, &HeaderMap::new());
+        let (list, _) = lookup.json::<Object>(&format!("{path}?limit=1"), ACCEPT_METADATA_LIST).await?;
+        let url = format!("{path}?watch=true&resourceVersion={}", escape(&list.metadata.resource_version));
+        let (request, call) =
+            (lookup.request(&url, ACCEPT_METADATA)?, Call { lane: Lane::LongRunning, ..Call::default() });
+        let response = self
+            .upstream
+            .send(&request, Body::empty(), call)
+            .await
+            .map_err(|error| Failure::Other(error.to_string()))?;
+        if response.status() != StatusCode::OK {
+            return Err(Failure::Status(response.status()));
+        }
+        if missed_some {
+            self.state.lock().drop_all(|class| class == Class::Document);
+        }
+        // No bookmarks were asked for, so any bytes at all are news.
+        let mut events = response.into_body();
+        while let Some(Ok(frame)) = events.frame().await {
+            if frame.data_ref().is_some_and(|data| !data.is_empty()) {
+                self.discovery_changed();
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,26 @@
+//! `kubepawl budget`.
+
+use super::Flags;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    flags: Flags,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Reopen a limit: open its latch, and empty its window
+    Reset {
+        /// The limit's name in the policy
+        name: String,
+    },
+}
+
+pub async fn run(Args { command: Command::Reset { name }, flags }: Args) -> anyhow::Result<()> {
+    let done = flags.connect().await?.reset_budget(&name).await?;
+    let was = if done["wasLatched"] == true { "was latched" } else { "was not latched" };
+    flags.output.print(&done, |_| vec![format!("{name} {was}; it is open, and its window is empty")])
+}

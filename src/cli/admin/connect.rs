@@ -1,0 +1,55 @@
+//! Finds the running proxy.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Context;
+
+use crate::admin::client::Client;
+use crate::admin::endpoint::Endpoint;
+use crate::app::state_dir;
+use crate::cli::flags::{Cluster, choice};
+use crate::cli::output::Format;
+use crate::manifest::layout::STATE_DIR;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Finding the proxy")]
+pub struct Flags {
+    /// The proxy's state directory [default: that of the proxy that the kubeconfig points at, or that serves its context]
+    #[arg(long, global = true, env = "KUBEPAWL_STATE_DIR", value_name = "DIR")]
+    state_dir: Option<PathBuf>,
+    #[command(flatten)]
+    cluster: Cluster,
+    /// The proxy's --admin, if it has one
+    #[arg(long, global = true, env = "KUBEPAWL_ADMIN", value_name = "unix:PATH|HOST:PORT")]
+    admin: Option<Endpoint>,
+    /// The proxy's admin token
+    #[arg(long, global = true, env = "KUBEPAWL_ADMIN_TOKEN_FILE", value_name = "FILE")]
+    admin_token_file: Option<PathBuf>,
+    /// Use TLS, and trust this CA
+    #[arg(long, global = true, env = "KUBEPAWL_ADMIN_CA_FILE", value_name = "FILE")]
+    admin_ca_file: Option<PathBuf>,
+    /// The form of the answer
+    #[arg(short, long, global = true, default_value = "text", value_parser = choice::<Format>(), help_heading = None)]
+    pub output: Format,
+}
+
+impl Flags {
+    pub async fn connect(&self) -> anyhow::Result<Client> {
+        let endpoint = match (&self.admin, &self.state_dir) {
+            (Some(endpoint), _) => endpoint.clone(),
+            (_, Some(dir)) => Endpoint::default_in(dir),
+            _ if Path::new(STATE_DIR).is_dir() => Endpoint::default_in(Path::new(STATE_DIR)),
+            _ => {
+                let target = self
+                    .cluster
+                    .source()
+                    .and_then(|source| source.load())
+                    .context("cannot tell which proxy is meant; pass its --state-dir")?;
+                Endpoint::default_in(
+                    &target.proxy_state_dir().map_or_else(|| state_dir::default_for(&target), Ok)?,
+                )
+            }
+        };
+        Client::connect(&endpoint, self.admin_token_file.clone(), self.admin_ca_file.clone()).await
+    }
+}

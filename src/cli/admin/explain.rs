@@ -1,0 +1,87 @@
+//! `kubepawl explain`.
+
+use std::path::PathBuf;
+
+use serde_json::Value;
+
+use super::{Flags, describe, policy};
+use crate::admin::client::Trial;
+use crate::cli::flags;
+use crate::cli::output::{items, text};
+use crate::rules::units::Period;
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "Example: kubepawl explain DELETE '/api/v1/namespaces/default/pods/web-0?gracePeriodSeconds=0'"
+)]
+pub struct Args {
+    /// Such as DELETE
+    method: String,
+    /// The path and the query
+    url: String,
+    /// The request's body, or @FILE
+    #[arg(long)]
+    body: Option<String>,
+    /// The body's Content-Type [default: JSON]
+    #[arg(long, value_name = "TYPE")]
+    content_type: Option<String>,
+    /// The caller's User-Agent
+    #[arg(long, value_name = "TEXT")]
+    user_agent: Option<String>,
+    /// The Kubectl-Command header, such as 'kubectl delete'
+    #[arg(long, value_name = "TEXT")]
+    kubectl_command: Option<String>,
+    /// Assume that the object has this UID
+    #[arg(long)]
+    uid: Option<String>,
+    /// Assume a terminating pod, this far past its deletionTimestamp
+    #[arg(long, value_name = "DURATION")]
+    pod_overdue: Option<Period>,
+    /// Assume a terminating pod whose containers have stopped
+    #[arg(long)]
+    pod_stopped: bool,
+    /// Try this policy in place of the proxy's
+    #[arg(long, value_name = "FILE")]
+    policy: Option<PathBuf>,
+    #[command(flatten)]
+    flags: Flags,
+}
+
+pub async fn run(args: Args) -> anyhow::Result<()> {
+    let body = args.body.unwrap_or_default();
+    let trial = Trial {
+        method: args.method,
+        url: args.url,
+        content_type: args.content_type.unwrap_or_default(),
+        body: body
+            .strip_prefix('@')
+            .map_or_else(|| Ok(body.clone().into()), |file| flags::read(file.as_ref()))?,
+        user_agent: args.user_agent.unwrap_or_default(),
+        kubectl_command: args.kubectl_command.unwrap_or_default(),
+        uid: args.uid.unwrap_or_default(),
+        pod_overdue: args.pod_overdue,
+        pod_stopped: args.pod_stopped,
+        policy: args.policy.as_deref().map(policy::load).transpose()?,
+    };
+    args.flags.output.print(&args.flags.connect().await?.explain(trial).await?, lines)
+}
+
+fn lines(result: &Value) -> Vec<String> {
+    let mut lines: Vec<_> = items(&result["decisions"]).iter().map(describe::decision).collect();
+    if lines.is_empty() {
+        lines.push("no rule has anything to say about this request".into());
+    }
+    lines.push(String::new());
+    let sent = &result["request"];
+    if sent.is_null() {
+        lines.push(format!("It would be refused with {}.", result["refusal"]["code"]));
+        return lines;
+    }
+    lines.extend([
+        "The apiserver would get:".into(),
+        format!("  {} {}", text(&sent["method"]), text(&sent["url"])),
+    ]);
+    lines.extend(text(&sent["body"]).lines().map(|line| format!("  {line}")));
+    lines.extend(sent["bodyBase64"].as_str().map(|body| format!("  (base64) {body}")));
+    lines
+}

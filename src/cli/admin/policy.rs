@@ -1,0 +1,107 @@
+//! `kubepawl policy`.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Context;
+use serde_json::{Value, json};
+
+use super::{Flags, describe};
+use crate::cli::flags;
+use crate::cli::output::{self, Format, items, text};
+use crate::k8s::yaml;
+use crate::policy::store::Update;
+use crate::policy::{COMMENTED_DEFAULT, Policy, read};
+use crate::rules::units::Period;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    flags: Flags,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Print a running proxy's policy, in the form that apply accepts
+    Get,
+    /// Replace a running proxy's policy, and show what differs
+    Apply {
+        /// The policy; - reads stdin
+        #[arg(short, long, value_name = "FILE")]
+        filename: PathBuf,
+        /// Show what would differ, and change nothing
+        #[arg(long)]
+        dry_run: bool,
+        /// Return to the present policy after this long, such as 10m
+        #[arg(long = "for", value_name = "DURATION")]
+        ttl: Option<Period>,
+        /// Apply only if the policy still has this etag
+        #[arg(long)]
+        etag: Option<String>,
+    },
+    /// Return a running proxy to its policy file, or to the default
+    Reset,
+    /// Validate a policy file, offline
+    Check {
+        /// The policy; - reads stdin
+        #[arg(short, long, value_name = "FILE")]
+        filename: PathBuf,
+    },
+    /// Print the default policy, with comments
+    Default,
+    /// Print the policy's JSON Schema
+    Schema,
+}
+
+pub fn load(file: &Path) -> anyhow::Result<Policy> {
+    let bytes =
+        read::bytes_of(flags::open(file)?).with_context(|| format!("cannot read {}", file.display()))?;
+    read::from_bytes(&bytes).with_context(|| format!("the policy {} is invalid", file.display()))
+}
+
+pub async fn run(Args { command, flags }: Args) -> anyhow::Result<()> {
+    let document = |policy: &Policy, as_yaml: &str| match flags.output {
+        Format::Json => output::raw(&format!("{:#}\n", policy.to_json())),
+        Format::Text => output::raw(as_yaml),
+    };
+    match command {
+        Command::Get => {
+            let (policy, provenance) = flags.connect().await?.policy().await?;
+            document(
+                &policy,
+                &format!("# {}\n{}", describe::provenance(&provenance), yaml::to_string(&policy.to_json())),
+            )
+        }
+        Command::Apply { filename, dry_run, ttl, etag } => {
+            let update =
+                Update { etag: etag.unwrap_or_default(), validate_only: dry_run, ttl: ttl.map(|ttl| ttl.0) };
+            let policy = load(&filename)?;
+            let done = flags.connect().await?.apply(&policy, update).await?;
+            flags.output.print(&done, |done| changes(done, if dry_run { None } else { Some("applied") }))
+        }
+        Command::Reset => {
+            flags.output.print(&flags.connect().await?.reset().await?, |done| changes(done, Some("reset")))
+        }
+        Command::Check { filename } => {
+            let valid = json!({"valid": true, "policy": load(&filename)?.to_json()});
+            flags.output.print(&valid, |_| vec![format!("{} is valid", filename.display())])
+        }
+        Command::Default => document(&Policy::default(), COMMENTED_DEFAULT),
+        Command::Schema => output::raw(&format!("{:#}\n", Policy::schema())),
+    }
+}
+
+fn changes(done: &Value, verb: Option<&str>) -> Vec<String> {
+    let change = |change: &Value| {
+        format!("{}: {} -> {}", text(&change["path"]), text(&change["before"]), text(&change["after"]))
+    };
+    let mut lines: Vec<_> = items(&done["changes"]).iter().map(change).collect();
+    if lines.is_empty() {
+        lines.push("no differences".into());
+    }
+    lines.push(verb.map_or("not applied (dry run)".into(), |verb| {
+        format!("{verb}: {}", describe::provenance(&done["policy"]))
+    }));
+    lines
+}

@@ -1,0 +1,77 @@
+//! `kubepawl status`. It succeeds whenever the proxy answers, so it serves as the sidecar's startup probe.
+
+use serde_json::Value;
+
+use super::{Flags, describe};
+use crate::cli::output::{items, text};
+
+pub async fn run(flags: Flags) -> anyhow::Result<()> {
+    flags.output.print(&flags.connect().await?.status().await?, lines)
+}
+
+fn lines(status: &Value) -> Vec<String> {
+    let at = |pointer: &str| status.pointer(pointer).map(text).unwrap_or_default();
+    let health = if status["upstream"]["healthy"] == true {
+        "healthy".into()
+    } else {
+        format!("NOT HEALTHY: {}", at("/upstream/error"))
+    };
+    let traffic = match status["requests"].as_u64() {
+        Some(0) => {
+            "none: no request has come through this proxy. If a client is running, it is going around it"
+                .into()
+        }
+        _ => format!("{} ({} watches open)", at("/requests"), at("/openWatches")),
+    };
+    let hit_rate = status["cache"]["hitRate"].as_f64().unwrap_or(0.0) * 100.0;
+    let mut rows = vec![
+        ("proxy", format!("{}, version {}, since {}", at("/url"), at("/version"), at("/startTime"))),
+        ("upstream", format!("{} (context {}), {health}", at("/upstream/server"), at("/upstream/context"))),
+        ("requests", traffic),
+        ("policy", describe::provenance(&status["policy"])),
+        (
+            "cache",
+            format!(
+                "{} entries, {} bytes, hit rate {hit_rate:.0}%",
+                at("/cache/entries"),
+                at("/cache/bytes")
+            ),
+        ),
+        (
+            "uids",
+            format!("{} remembered, {} answers unreadable", at("/rememberedUids"), at("/unreadableAnswers")),
+        ),
+    ];
+    for limit in items(&status["limits"]) {
+        let [name, used, max, per] = ["name", "used", "max", "per"].map(|key| text(&limit[key]));
+        let latch = if limit["latched"] == true {
+            format!(", LATCHED; reopen it with: kubepawl budget reset {name}")
+        } else {
+            String::new()
+        };
+        rows.push(("budget", format!("{name}: {used} of {max} per {per}{latch}")));
+    }
+    rows.extend(
+        at("/policyFileError")
+            .lines()
+            .map(|error| ("PROBLEM", format!("the policy file is not in use: {error}"))),
+    );
+    rows.extend(items(&status["damagedFiles"]).iter().map(|report| ("PROBLEM", text(report))));
+    rows.extend(
+        (status["spansDropped"] != 0)
+            .then(|| ("PROBLEM", format!("{} spans were dropped", at("/spansDropped")))),
+    );
+
+    let table = |[rule, mode, a, b, c, d, e]: [String; 7]| {
+        format!("{rule:<18} {mode:<9} {a:>7} {b:>13} {c:>8} {d:>13} {e:>6}")
+    };
+    let heading =
+        ["RULE", "MODE", "CHANGED", "WOULD CHANGE", "REFUSED", "WOULD REFUSE", "NOTED"].map(String::from);
+    let keys = ["rule", "mode", "changed", "wouldChange", "refused", "wouldRefuse", "noted"];
+    let rules = items(&status["rules"]).iter().map(|rule| table(keys.map(|key| text(&rule[key]))));
+    rows.into_iter()
+        .map(|(name, value)| format!("{name:<9} {value}"))
+        .chain([String::new(), table(heading)])
+        .chain(rules)
+        .collect()
+}

@@ -1,0 +1,125 @@
+//! The flags that several commands share.
+
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use anyhow::Context;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+
+use crate::admin::endpoint::Endpoint;
+use crate::app::{Lifetime, Settings};
+use crate::rules::settings::{Mode, Spelled};
+use crate::seen::DEFAULT_CAPACITY;
+use crate::telemetry::logs::{self, Format, Level};
+use crate::upstream::kubeconfig::Source;
+use crate::upstream::{Credentials, Upstream};
+
+pub fn choice<T: Spelled + Send + Sync>() -> impl TypedValueParser<Value = T> {
+    PossibleValuesParser::new(T::ALL.iter().map(|value| value.as_str()))
+        .try_map(|text| T::parse(&text).ok_or("unknown"))
+}
+
+/// A file, or stdin for `-`.
+pub fn open(file: &Path) -> anyhow::Result<Box<dyn Read>> {
+    if file == "-" {
+        return Ok(Box::new(std::io::stdin()));
+    }
+    Ok(Box::new(std::fs::File::open(file).with_context(|| format!("cannot read {}", file.display()))?))
+}
+
+pub fn read(file: &Path) -> anyhow::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    open(file)?.read_to_end(&mut bytes).with_context(|| format!("cannot read {}", file.display()))?;
+    Ok(bytes)
+}
+
+#[derive(clap::Args)]
+pub struct Cluster {
+    /// The cluster's kubeconfig [default: $KUBECONFIG, else ~/.kube/config]
+    #[arg(long, global = true, env = "KUBEPAWL_KUBECONFIG", value_name = "FILE")]
+    pub kubeconfig: Option<PathBuf>,
+    /// The context to use [default: the current one]
+    #[arg(long, global = true, env = "KUBEPAWL_CONTEXT", value_name = "NAME")]
+    pub context: Option<String>,
+}
+
+impl Cluster {
+    pub fn source(&self) -> anyhow::Result<Source> {
+        Source::find(self.kubeconfig.as_deref(), self.context.as_deref())
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Proxy {
+    #[command(flatten)]
+    cluster: Cluster,
+    /// proxy: callers present a generated token, and get your credentials. client: their own pass through
+    #[arg(long, env = "KUBEPAWL_CREDENTIALS", default_value = "proxy", ignore_case = true, value_parser = choice::<Credentials>())]
+    credentials: Credentials,
+    #[command(flatten)]
+    pub serving: Serving,
+}
+
+impl Proxy {
+    pub fn upstream(&self) -> anyhow::Result<Upstream> {
+        let upstream = Upstream::new(self.cluster.source()?, self.credentials)?;
+        crate::app::can_be_written(&upstream).map(|()| upstream)
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Serving {
+    /// Where to listen, always with TLS [default: a port on 127.0.0.1]
+    #[arg(long, env = "KUBEPAWL_LISTEN", value_name = "HOST:PORT")]
+    pub listen: Option<String>,
+    /// Holds ca.crt, kubeconfig, admin.sock and what survives a restart
+    #[arg(long, env = "KUBEPAWL_STATE_DIR", value_name = "DIR")]
+    pub state_dir: Option<PathBuf>,
+    /// A policy in YAML or JSON, reloaded when it changes [default: see `kubepawl policy default`]
+    #[arg(long, env = "KUBEPAWL_POLICY", value_name = "FILE")]
+    policy: Option<PathBuf>,
+    /// Put every rule that is not disabled in this mode
+    #[arg(long, env = "KUBEPAWL_MODE", ignore_case = true, value_parser = choice::<Mode>())]
+    mode: Option<Mode>,
+    /// Where the admin API listens [default: admin.sock in the state directory]
+    #[arg(long, env = "KUBEPAWL_ADMIN", value_name = "unix:PATH|HOST:PORT")]
+    admin: Option<Endpoint>,
+    /// The bearer token for the admin API; TCP needs one
+    #[arg(long, env = "KUBEPAWL_ADMIN_TOKEN_FILE", value_name = "FILE")]
+    admin_token_file: Option<PathBuf>,
+    /// The admin API's certificate; it needs one beyond loopback
+    #[arg(long, env = "KUBEPAWL_ADMIN_TLS_CERT_FILE", value_name = "FILE", requires = "admin_tls_key_file")]
+    admin_tls_cert_file: Option<PathBuf>,
+    /// The key of that certificate
+    #[arg(long, env = "KUBEPAWL_ADMIN_TLS_KEY_FILE", value_name = "FILE", requires = "admin_tls_cert_file")]
+    admin_tls_key_file: Option<PathBuf>,
+    /// Serve /metrics, /healthz and /readyz here
+    #[arg(long, env = "KUBEPAWL_METRICS_LISTEN", value_name = "HOST:PORT")]
+    metrics_listen: Option<String>,
+    /// The most UIDs to remember, at about 100 bytes each
+    #[arg(long, env = "KUBEPAWL_MAX_REMEMBERED", value_name = "COUNT", default_value_t = DEFAULT_CAPACITY)]
+    max_remembered: usize,
+    /// The form of the log on stderr
+    #[arg(long, env = "KUBEPAWL_LOG_FORMAT", default_value = "text", ignore_case = true, value_parser = choice::<Format>())]
+    log_format: Format,
+    /// Decisions are logged at info [default: info, and warn for run]
+    #[arg(long, env = "KUBEPAWL_LOG_LEVEL", ignore_case = true, value_parser = choice::<Level>())]
+    log_level: Option<Level>,
+}
+
+impl Serving {
+    /// Starts the log too.
+    pub fn into_settings(self, lifetime: Lifetime, state_dir: &Path) -> Settings {
+        logs::start(
+            self.log_format,
+            self.log_level.unwrap_or(if lifetime == Lifetime::Command { Level::Warn } else { Level::Info }),
+        );
+        let admin = crate::admin::server::Settings {
+            endpoint: self.admin.unwrap_or_else(|| Endpoint::default_in(state_dir)),
+            token_file: self.admin_token_file,
+            tls: self.admin_tls_cert_file.zip(self.admin_tls_key_file),
+        };
+        let Self { listen, policy, mode, metrics_listen, max_remembered, .. } = self;
+        Settings { lifetime, listen, policy, mode, admin, metrics_listen, max_remembered }
+    }
+}

@@ -1,0 +1,57 @@
+//! Printing. Text from a cluster or a client cannot move the cursor or forge a line.
+
+use std::io::{self, Write};
+
+use serde_json::Value;
+
+use crate::rules::settings::spelled;
+
+spelled!(Format {
+    Text = "text",
+    Json = "json",
+});
+
+impl Format {
+    pub fn print(self, value: &Value, lines: impl FnOnce(&Value) -> Vec<String>) -> anyhow::Result<()> {
+        match self {
+            Self::Json => raw(&format!("{value:#}\n")),
+            Self::Text => print_lines(&lines(value)),
+        }
+    }
+}
+
+pub fn raw(text: &str) -> anyhow::Result<()> {
+    let mut stdout = io::stdout();
+    Ok(stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush())?)
+}
+
+pub fn print_lines(lines: &[String]) -> anyhow::Result<()> {
+    raw(&lines.iter().map(|line| tamed(line.trim_end()) + "\n").collect::<String>())
+}
+
+/// On stderr. Later lines are indented.
+pub fn note(text: &str) {
+    _ = writeln!(io::stderr(), "kubepawl: {}", text.lines().map(tamed).collect::<Vec<_>>().join("\n  "));
+}
+
+fn tamed(text: &str) -> String {
+    text.chars().map(|c| if c.is_control() { c.escape_default().to_string() } else { c.into() }).collect()
+}
+
+/// Whether the error is only that our reader, such as `head`, has had enough.
+pub fn is_closed(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+}
+
+/// A value without JSON's quotes.
+pub fn text(value: &Value) -> String {
+    match value {
+        Value::Null => String::new(),
+        Value::String(text) => text.clone(),
+        other => other.to_string(),
+    }
+}
+
+pub fn items(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}

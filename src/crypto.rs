@@ -1,0 +1,50 @@
+//! The cryptography that every TLS connection and token uses.
+
+use std::sync::{Arc, LazyLock};
+
+use anyhow::anyhow;
+use rustls::crypto::CryptoProvider;
+use rustls::{CipherSuite, ClientConfig, ConfigBuilder, ServerConfig, WantsVerifier};
+
+pub fn provider() -> Arc<CryptoProvider> {
+    static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| {
+        #[expect(
+            deprecated,
+            reason = "ring has no post-quantum key exchange, but it needs only a C compiler"
+        )]
+        let mut provider = rustls::crypto::ring::default_provider();
+        // Go's first choice too, and the cheapest per byte.
+        provider.cipher_suites.sort_by_key(|suite| suite.suite() != CipherSuite::TLS13_AES_128_GCM_SHA256);
+        provider.into()
+    });
+    PROVIDER.clone()
+}
+
+pub fn client() -> Result<ConfigBuilder<ClientConfig, WantsVerifier>, rustls::Error> {
+    ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()
+}
+
+pub fn server() -> Result<ConfigBuilder<ServerConfig, WantsVerifier>, rustls::Error> {
+    ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()
+}
+
+pub fn random_token() -> anyhow::Result<String> {
+    let mut bytes = [0; 32];
+    provider().secure_random.fill(&mut bytes).map_err(|_| anyhow!("the system has no randomness to give"))?;
+    Ok(hex(&bytes))
+}
+
+pub fn sha256(bytes: &[u8]) -> String {
+    hex(ring::digest::digest(&ring::digest::SHA256, bytes).as_ref())
+}
+
+/// Whether an Authorization header carries this token. Python writes `bearer` in lower case.
+pub fn is_bearer(authorization: &[u8], token: &str) -> bool {
+    let (scheme, given) = authorization.split_at_checked("bearer ".len()).unwrap_or_default();
+    scheme.eq_ignore_ascii_case(b"bearer ")
+        && subtle::ConstantTimeEq::ct_eq(given.trim_ascii(), token.as_bytes()).into()
+}
+
+fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}

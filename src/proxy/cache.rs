@@ -1,0 +1,99 @@
+//! Answers discovery and namespace probes from the cache, and tells it of the writes that outdate them.
+
+use http::header::{IF_MATCH, IF_RANGE, IF_UNMODIFIED_SINCE, RANGE, UPGRADE};
+use http::{Method, Request, StatusCode};
+
+use super::exchange::{Exchange, Handler, Reply, buffer_answer};
+use crate::body::Body;
+use crate::cache::probe::Command;
+use crate::cache::{Cache, Outcome, Query};
+use crate::k8s::discovery::Endpoint;
+use crate::k8s::request::Verb;
+
+pub struct Cached<H>(pub H);
+
+impl<H: Handler> Handler for Cached<H> {
+    async fn handle(&self, cx: &Exchange, request: Request<Body>) -> Reply {
+        let settings = &cx.policy().cache;
+        let Some(target) = cx.info().resource() else {
+            return match cacheable(cx, &request).filter(|_| settings.discovery.enabled) {
+                Some(endpoint) => Box::pin(discover(cx, endpoint, request)).await,
+                None => self.0.handle(cx, request).await,
+            };
+        };
+        let outdates =
+            cx.info().verb.is_write() && (Cache::is_changed_by(&target) || target.is("", "namespaces"));
+        let _written = outdates.then(|| Written::new(cx));
+        match Command::of(request.headers()).filter(|_| settings.namespace_probe.enabled) {
+            Some(command) => Box::pin(self.apply(cx, command, request)).await,
+            None => self.0.handle(cx, request).await,
+        }
+    }
+}
+
+fn cacheable(cx: &Exchange, request: &Request<Body>) -> Option<Endpoint> {
+    let is_plain_get = request.method() == Method::GET
+        && request.body().as_full().is_some()
+        && ![RANGE, IF_RANGE, IF_MATCH, IF_UNMODIFIED_SINCE, UPGRADE]
+            .iter()
+            .any(|name| request.headers().contains_key(name));
+    Endpoint::of(cx.info().path()).filter(|_| is_plain_get)
+}
+
+async fn discover(cx: &Exchange, endpoint: Endpoint, request: Request<Body>) -> Reply {
+    let query = Query {
+        request: request.into_parts().0,
+        endpoint,
+        settings: cx.policy().cache.discovery,
+        observer: cx.shared_observer(),
+    };
+    let (response, outcome) = cx.shared.cache.get(query).await.map_err(|error| cx.upstream_failed(&error))?;
+    cx.record.notes.lock().cache = Some(outcome);
+    Ok(response)
+}
+
+impl<H: Handler> Cached<H> {
+    /// Any request of a `kubectl apply`.
+    async fn apply(&self, cx: &Exchange, command: Command, request: Request<Body>) -> Reply {
+        let (cache, target) = (&cx.shared.cache, cx.subject().target);
+        let max_bytes = cx.policy().cache.discovery.max_bytes.0 as usize;
+        let expected = cache.take_expected_probe(command);
+        let is_get = cx.info().verb == Verb::Get && target.subresource.is_empty();
+        if is_get && target.is("", "namespaces") && expected.is_some_and(|namespace| namespace == target.name)
+        {
+            if let Some(response) = cache.replay_probe(command, target.name, request.headers()) {
+                cx.record.notes.lock().cache = Some(Outcome::ProbeHit);
+                return Ok(response);
+            }
+            let response = buffer_answer(cx, self.0.handle(cx, request).await?).await?;
+            cache.keep_probe(command, target.name, &response, max_bytes);
+            return Ok(response);
+        }
+        let response = self.0.handle(cx, request).await?;
+        if is_get && response.status() == StatusCode::NOT_FOUND && !target.namespace.is_empty() {
+            cache.expect_probe(command, target.namespace, max_bytes);
+        }
+        Ok(response)
+    }
+}
+
+/// Tells the cache before a write and after it, even if the writer hangs up in between.
+struct Written<'a>(&'a Exchange);
+
+impl<'a> Written<'a> {
+    fn new(cx: &'a Exchange) -> Self {
+        drop(Self(cx));
+        Self(cx)
+    }
+}
+
+impl Drop for Written<'_> {
+    fn drop(&mut self) {
+        let cache = &self.0.shared.cache;
+        if Cache::is_changed_by(&self.0.subject().target) {
+            cache.discovery_changed()
+        } else {
+            cache.namespace_written()
+        }
+    }
+}

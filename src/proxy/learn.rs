@@ -1,0 +1,119 @@
+//! Learns the UIDs that a caller is shown. Each chunk is scanned before it is passed on, and is never altered.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::header::ACCEPT;
+use http::{Method, Request, StatusCode};
+
+use super::Shared;
+use super::exchange::{Exchange, Handler, Reply};
+use crate::body::{Body, Tap, is_gzipped};
+use crate::k8s::caller::{Caller, header_text};
+use crate::k8s::encoding::Encoding;
+use crate::k8s::query;
+use crate::k8s::request::Verb;
+use crate::k8s::scan::{Scanner, Shape};
+use crate::rules::settings::{Mode, UidPrecondition};
+use crate::seen::{ScopeId, Shown, View};
+use crate::telemetry::record::Record;
+
+pub struct Learn<H>(pub H);
+
+impl<H: Handler> Handler for Learn<H> {
+    async fn handle(&self, cx: &Exchange, request: Request<Body>) -> Reply {
+        let Some((scope, shown, shape)) = lesson(cx, &request) else {
+            return self.0.handle(cx, request).await;
+        };
+        let response = self.0.handle(cx, request).await?;
+        if response.status() == StatusCode::NOT_FOUND && cx.info().verb == Verb::Get {
+            cx.shared.seen.forget(scope, &cx.subject().target);
+        }
+        if !response.status().is_success() {
+            return Ok(response);
+        }
+        let scanner = Encoding::of(response.headers())
+            .and_then(|e| Scanner::new(shape, e, is_gzipped(response.headers())).ok());
+        let settings = cx.policy().rules.uid_precondition.settings.clone();
+        if let Shown::Watch(view) = shown {
+            cx.shared.seen.watch_opened(scope, view);
+        }
+        let mut learner = Learner {
+            shared: cx.shared.clone(),
+            record: cx.record.clone(),
+            scope,
+            shown,
+            settings,
+            scanner,
+            open: true,
+        };
+        if learner.scanner.is_none() {
+            learner.give_up();
+            return Ok(response);
+        }
+        Ok(response.map(|body| body.tapped(learner)))
+    }
+}
+
+/// What the answer to this request can teach, if anything.
+fn lesson(cx: &Exchange, request: &Request<Body>) -> Option<(ScopeId, Shown, Shape)> {
+    let (rule, verb) = (&cx.policy().rules.uid_precondition, cx.info().verb);
+    let target = cx.info().resource().filter(|target| matches!(target.subresource, "" | "status"))?;
+    let query = request.uri().query().unwrap_or("");
+    let shown = match verb {
+        _ if rule.mode == Mode::Disabled || request.method() == Method::HEAD => return None,
+        Verb::Get => Shown::ByName,
+        Verb::Create | Verb::Update | Verb::Patch if query::first(query, "dryRun").is_none() => Shown::ByName,
+        Verb::List => Shown::List(View::of(&target, query)),
+        Verb::Watch if rule.settings.from_watches => Shown::Watch(View::of(&target, query)),
+        _ => return None,
+    };
+    let table = header_text(request.headers(), ACCEPT).contains("as=Table");
+    let shape = Shape { list: verb == Verb::List, watch: verb == Verb::Watch, table };
+    Some((ScopeId::of(Caller::of(request.headers()), &target), shown, shape))
+}
+
+struct Learner {
+    shared: Arc<Shared>,
+    record: Arc<Record>,
+    scope: ScopeId,
+    shown: Shown,
+    settings: UidPrecondition,
+    scanner: Option<Scanner>,
+    open: bool,
+}
+
+impl Learner {
+    /// The caller goes on seeing what we cannot, so what we knew may be stale.
+    fn give_up(&mut self) {
+        self.scanner = None;
+        self.close();
+        self.shared.seen.forget(self.scope, &self.record.info.resource().unwrap_or_default());
+        self.shared.seen.count_lost();
+    }
+
+    fn close(&mut self) {
+        if let (Shown::Watch(view), true) = (self.shown, std::mem::take(&mut self.open)) {
+            self.shared.seen.watch_closed(self.scope, view);
+        }
+    }
+}
+
+impl Tap for Learner {
+    fn data(&mut self, chunk: &Bytes) {
+        let Some(scanner) = &mut self.scanner else { return };
+        let seen = &self.shared.seen;
+        if scanner
+            .feed(chunk, &mut |sighting| seen.record(self.scope, self.shown, sighting, &self.settings))
+            .is_err()
+        {
+            self.give_up();
+        }
+    }
+}
+
+impl Drop for Learner {
+    fn drop(&mut self) {
+        self.close();
+    }
+}

@@ -1,0 +1,97 @@
+//! What running clients rely on across a restart: the proxy's CA, token and port.
+
+use std::net::IpAddr;
+use std::path::Path;
+use std::sync::Arc;
+
+use rcgen::{
+    BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
+    KeyUsagePurpose,
+};
+use rustls::ServerConfig;
+use serde::{Deserialize, Serialize};
+use tokio_rustls::TlsAcceptor;
+
+use crate::crypto;
+use crate::state::{self, Stored};
+
+const FILE: &str = "identity.json";
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Identity {
+    /// PEM.
+    pub ca_certificate: String,
+    ca_key: String,
+    pub token: String,
+    pub port: Option<u16>,
+}
+
+fn authority() -> CertificateParams {
+    let mut params = CertificateParams::default();
+    params.distinguished_name.push(DnType::CommonName, "kubepawl CA");
+    params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+    params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
+    params
+}
+
+impl Identity {
+    /// The stored one, or else a new one. With it comes the report on a damaged file.
+    pub fn load(state_dir: &Path) -> anyhow::Result<(Self, Option<String>)> {
+        let file = state_dir.join(FILE);
+        let damaged = match state::load::<Self>(&file)? {
+            Stored::Found(identity)
+                if KeyPair::from_pem(&identity.ca_key).is_ok() && !identity.token.is_empty() =>
+            {
+                return Ok((identity, None));
+            }
+            Stored::Found(_) => Some(state::set_aside(&file, "its key or token is invalid")?),
+            Stored::Damaged(report) => Some(report),
+            Stored::Missing => None,
+        };
+        Ok((Self::generate()?, damaged))
+    }
+
+    pub fn generate() -> anyhow::Result<Self> {
+        let key = KeyPair::generate()?;
+        let ca_certificate = authority().self_signed(&key)?.pem();
+        Ok(Self { ca_certificate, ca_key: key.serialize_pem(), token: crypto::random_token()?, port: None })
+    }
+
+    pub fn store(&self, state_dir: &Path) -> anyhow::Result<()> {
+        state::store(&state_dir.join(FILE), self)
+    }
+
+    /// TLS under a new certificate, for loopback and for this address.
+    pub fn acceptor(&self, address: IpAddr) -> anyhow::Result<TlsAcceptor> {
+        let mut params = CertificateParams::new(
+            ["127.0.0.1", "::1", "localhost", &address.to_string()].map(String::from),
+        )?;
+        params.distinguished_name.push(DnType::CommonName, "kubepawl");
+        params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
+        // Python 3.13 and later insist on it.
+        params.use_authority_key_identifier_extension = true;
+        let key = KeyPair::generate()?;
+        let certificate =
+            params.signed_by(&key, &Issuer::new(authority(), KeyPair::from_pem(&self.ca_key)?))?;
+        let mut config: ServerConfig =
+            crypto::server()?.with_no_client_auth().with_single_cert(vec![certificate.into()], key.into())?;
+        config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
+        config.ignore_client_order = true;
+        Ok(Arc::new(config).into())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn version_1_of_the_stored_identity_opens() {
+        let (dir, made) = (tempfile::tempdir().unwrap(), Identity::generate().unwrap());
+        let stored = serde_json::json!({"version": 1, "caCertificate": made.ca_certificate, "caKey": made.ca_key, "token": "t", "port": 20001});
+        std::fs::write(dir.path().join(FILE), stored.to_string()).unwrap();
+        let (identity, damaged) = Identity::load(dir.path()).unwrap();
+        assert!(identity == Identity { token: "t".into(), port: Some(20001), ..made } && damaged.is_none());
+    }
+}

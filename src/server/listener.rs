@@ -1,0 +1,160 @@
+//! Accepts clients, within limits, and serves each one's connection until it is idle or the proxy drains.
+
+use std::convert::Infallible;
+use std::net::SocketAddr;
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use http::StatusCode;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use hyper_util::server::conn::auto;
+use rustix::process::{Resource, getrlimit};
+use socket2::{SockRef, TcpKeepalive};
+use tokio::io::AsyncWriteExt;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::Semaphore;
+use tokio::time::{sleep, timeout};
+use tokio_rustls::TlsAcceptor;
+
+use crate::body::Body;
+use crate::k8s::status::Status;
+use crate::proxy::{Client, Handler, Proxy};
+
+/// For the TLS handshake, and again for the first request's headers.
+const GREETING: Duration = Duration::from_secs(10);
+/// With no request open. It bounds the headers of later requests too.
+const IDLE: Duration = Duration::from_secs(90);
+const MAX_CONNECTIONS: u64 = 32_768;
+/// How many connections over the limit are told so at once. The rest are just closed.
+const MAX_REFUSALS: usize = 16;
+
+/// Each client may need a connection upstream too, and some descriptors stay free for all else.
+fn max_connections() -> usize {
+    let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+    (descriptors.saturating_sub(48) / 2).clamp(4, MAX_CONNECTIONS) as usize
+}
+
+/// The next connection. When descriptors run out it waits for some to be freed.
+pub async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
+    for attempt in 0.. {
+        match listener.accept().await {
+            Ok(accepted) => return accepted,
+            Err(error) if attempt == 0 => {
+                tracing::warn!(error = error.to_string(), "cannot accept a connection")
+            }
+            Err(_) => sleep(Duration::from_millis(50)).await,
+        }
+    }
+    std::future::pending().await
+}
+
+pub async fn serve<H: Handler>(listener: TcpListener, tls: TlsAcceptor, proxy: Arc<Proxy<H>>) {
+    let limit = max_connections();
+    let (places, refusals) = (Arc::new(Semaphore::new(limit)), Arc::new(Semaphore::new(MAX_REFUSALS)));
+    let shared = proxy.shared.clone();
+    while let Some((stream, address)) = shared.draining.run_until_cancelled(accept(&listener)).await {
+        let tls = tls.clone();
+        if let Ok(permit) = places.clone().try_acquire_owned() {
+            shared.tasks.spawn(connection(
+                stream,
+                Client { address, _permit: permit }.into(),
+                tls,
+                proxy.clone(),
+            ));
+        } else if let Ok(permit) = refusals.clone().try_acquire_owned() {
+            tokio::spawn(async move {
+                (timeout(Duration::from_secs(1), refuse(stream, tls, limit)).await, permit)
+            });
+        }
+    }
+}
+
+async fn refuse(stream: TcpStream, tls: TlsAcceptor, limit: usize) -> Option<()> {
+    let message = format!(
+        "the proxy has its limit of {limit} connections open; close some, or raise its limit on open files"
+    );
+    let status = Status {
+        retry_after: Some(Duration::from_secs(1)),
+        ..Status::new(StatusCode::SERVICE_UNAVAILABLE, message)
+    };
+    let service =
+        service_fn(|_| std::future::ready(Ok::<_, Infallible>(status.to_response().map(Body::Full))));
+    let mut http = auto::Builder::new(TokioExecutor::new());
+    http.http1().keep_alive(false);
+    http.serve_connection(TokioIo::new(tls.accept(stream).await.ok()?), service).await.ok()
+}
+
+async fn handshake(
+    mut stream: TcpStream,
+    tls: TlsAcceptor,
+) -> Option<tokio_rustls::server::TlsStream<TcpStream>> {
+    _ = stream.set_nodelay(true);
+    // Not HTTP/2 pings: a client that is paused in a debugger is still there.
+    _ = SockRef::from(&stream).set_tcp_keepalive(
+        &TcpKeepalive::new().with_time(Duration::from_secs(30)).with_interval(Duration::from_secs(10)),
+    );
+    let mut first = [0];
+    stream.peek(&mut first).await.ok()?;
+    if first[0].is_ascii_uppercase() {
+        let body = Status::new(StatusCode::BAD_REQUEST, "this port speaks TLS; use https://")
+            .to_response()
+            .into_body();
+        let head = format!(
+            "HTTP/1.1 400 Bad Request\r\ncontent-type: application/json\r\ncontent-length: {}\r\nconnection: close\r\n\r\n",
+            body.len()
+        );
+        stream.write_all(&[head.as_bytes(), &body].concat()).await.ok()?;
+        // Closing with the request unread would reset the connection, and lose the answer.
+        return tokio::io::copy(&mut stream, &mut tokio::io::sink()).await.ok().and(None);
+    }
+    tls.accept(stream).await.ok()
+}
+
+async fn connection<H: Handler>(
+    stream: TcpStream,
+    client: Arc<Client>,
+    tls: TlsAcceptor,
+    proxy: Arc<Proxy<H>>,
+) {
+    let draining = &proxy.shared.draining;
+    let Some(Ok(Some(stream))) =
+        Box::pin(draining.run_until_cancelled(timeout(GREETING, handshake(stream, tls)))).await
+    else {
+        return;
+    };
+    let used = AtomicBool::new(false);
+    let service = service_fn(|request| {
+        used.store(true, Relaxed);
+        // Boxed, because a stream's task would otherwise keep the room for this future for as long as a watch lasts.
+        let response = Box::pin(proxy.clone().serve(client.clone(), request));
+        async { Ok::<_, Infallible>(response.await) }
+    });
+    let mut http = auto::Builder::new(TokioExecutor::new());
+    http.http1().max_buf_size(1 << 20).max_headers(1000).header_read_timeout(None);
+    // Controllers hold hundreds of watches on one connection, and drop them all at once.
+    http.http2()
+        .max_concurrent_streams(10_000)
+        .max_pending_accept_reset_streams(10_000)
+        .max_header_list_size(1 << 20)
+        .max_send_buf_size(128 << 10);
+    let mut served = pin!(http.serve_connection_with_upgrades(TokioIo::new(stream), service));
+    let idle = async {
+        let mut patience = GREETING;
+        while !patience.is_zero() {
+            sleep(GREETING).await;
+            let busy = used.swap(false, Relaxed) || Arc::strong_count(&client) > 1;
+            patience = if busy { IDLE } else { patience - GREETING };
+        }
+    };
+    let grace = tokio::select! {
+        _ = served.as_mut() => return,
+        () = idle => Duration::from_secs(1),
+        () = draining.cancelled() => Duration::MAX,
+    };
+    served.as_mut().graceful_shutdown();
+    _ = timeout(grace, served).await;
+}

@@ -1,0 +1,5 @@
+//! Listeners, TLS and probes.
+
+pub mod identity;
+pub mod listener;
+pub mod probes;

@@ -1,0 +1,117 @@
+//! Counts since the start, the log line of each decision, and the stream that `tail` reads.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use tokio::sync::broadcast;
+
+use super::record::Record;
+use crate::cache;
+use crate::k8s::request::Verb;
+use crate::rules::decision::{Decision, Outcome};
+use crate::rules::settings::{RuleName, Spelled};
+
+/// How far a reader may fall behind before it loses decisions.
+const BACKLOG: usize = 1024;
+
+#[derive(Clone, Debug, Default)]
+pub struct Counts {
+    pub requests: u64,
+    pub open_watches: u64,
+    pub decisions: BTreeMap<(RuleName, Outcome), u64>,
+    pub cache: BTreeMap<cache::Outcome, u64>,
+}
+
+/// A decision, and the request that it was about.
+#[derive(Clone)]
+pub struct Event {
+    pub time: Timestamp,
+    pub decision: Arc<Decision>,
+    pub request: Arc<Request>,
+}
+
+pub struct Request {
+    pub info: crate::k8s::request::RequestInfo,
+    pub user_agent: String,
+    pub status: Option<u16>,
+    pub audit_id: String,
+    pub trace_id: String,
+}
+
+pub struct Activity {
+    counts: Mutex<Counts>,
+    events: broadcast::Sender<Event>,
+}
+
+impl Default for Activity {
+    fn default() -> Self {
+        Self { counts: Mutex::default(), events: broadcast::Sender::new(BACKLOG) }
+    }
+}
+
+impl Activity {
+    pub fn counts(&self) -> Counts {
+        self.counts.lock().clone()
+    }
+
+    pub fn subscribe(&self) -> broadcast::Receiver<Event> {
+        self.events.subscribe()
+    }
+
+    pub(super) fn answered(&self, record: &Record) {
+        let (notes, mut counts) = (record.notes.lock(), self.counts.lock());
+        counts.requests += 1;
+        counts.open_watches += u64::from(record.info.verb == Verb::Watch);
+        notes.cache.inspect(|outcome| *counts.cache.entry(*outcome).or_default() += 1);
+        if notes.decisions.is_empty() {
+            return;
+        }
+        let request = Arc::new(Request {
+            info: record.info.clone(),
+            user_agent: record.user_agent.clone(),
+            status: notes.status.map(|status| status.as_u16()),
+            audit_id: notes.audit_id.as_ref().and_then(|id| id.to_str().ok()).unwrap_or("").into(),
+            trace_id: record.trace.as_ref().map(|trace| trace.id.to_string()).unwrap_or_default(),
+        });
+        for decision in &notes.decisions {
+            *counts.decisions.entry((decision.rule, decision.outcome)).or_default() += 1;
+            log(decision, &request);
+            _ = self.events.send(Event {
+                time: Timestamp::now(),
+                decision: decision.clone().into(),
+                request: request.clone(),
+            });
+        }
+    }
+
+    pub(super) fn finished(&self, record: &Record) {
+        if record.info.verb == Verb::Watch {
+            self.counts.lock().open_watches -= 1;
+        }
+    }
+}
+
+fn log(decision: &Decision, request: &Request) {
+    fn given(text: &str) -> Option<&str> {
+        Some(text).filter(|text| !text.is_empty())
+    }
+    let target = request.info.resource().unwrap_or_default();
+    tracing::info!(
+        rule = decision.rule.as_str(),
+        mode = decision.mode.as_str(),
+        outcome = decision.outcome.as_str(),
+        verb = request.info.verb.as_str(),
+        namespace = given(target.namespace),
+        object = target.to_string(),
+        before = given(&decision.before),
+        after = given(&decision.after),
+        reason = decision.reason,
+        status = request.status,
+        user_agent = given(&request.user_agent),
+        audit_id = given(&request.audit_id),
+        trace_id = given(&request.trace_id),
+        "decision"
+    );
+}

@@ -1,0 +1,93 @@
+//! Logs on stderr, written by a thread of their own, so that a full pipe cannot stop the proxy.
+//!
+//! Text from users goes into fields, which are quoted and escaped, and never into a message.
+
+use std::io::{self, Write};
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::mpsc::{SyncSender, sync_channel};
+use std::time::Duration;
+
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
+use crate::rules::settings::spelled;
+
+spelled!(Format {
+    Text = "text",
+    Json = "json",
+});
+
+spelled!(Level {
+    Error = "error",
+    Warn = "warn",
+    Info = "info",
+    Debug = "debug",
+});
+
+enum Message {
+    Line(Vec<u8>),
+    Flushed(SyncSender<()>),
+}
+
+static QUEUE: OnceLock<SyncSender<Message>> = OnceLock::new();
+static DROPPED: AtomicU64 = AtomicU64::new(0);
+
+pub fn start(format: Format, level: Level) {
+    let level = match level {
+        Level::Error => LevelFilter::ERROR,
+        Level::Warn => LevelFilter::WARN,
+        Level::Info => LevelFilter::INFO,
+        Level::Debug => LevelFilter::DEBUG,
+    };
+    let lines = tracing_subscriber::fmt::layer().with_target(false).with_writer(|| Queue);
+    let lines = match format {
+        Format::Text => lines.boxed(),
+        Format::Json => lines.json().flatten_event(true).boxed(),
+    };
+    // Only our own: at debug level the HTTP libraries print headers.
+    _ = tracing_subscriber::registry()
+        .with(lines)
+        .with(Targets::new().with_target("kubepawl", level))
+        .try_init();
+}
+
+/// Lines that were lost because stderr was not being read.
+pub fn dropped() -> u64 {
+    DROPPED.load(Relaxed)
+}
+
+/// Waits, for a second at most, until what was logged has been written.
+pub fn flush() {
+    let (done, wait) = sync_channel(1);
+    if QUEUE.get().is_some_and(|queue| queue.try_send(Message::Flushed(done)).is_ok()) {
+        _ = wait.recv_timeout(Duration::from_secs(1));
+    }
+}
+
+struct Queue;
+
+impl Write for Queue {
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        let queue = QUEUE.get_or_init(|| {
+            let (queue, messages) = sync_channel(4096);
+            std::thread::spawn(move || {
+                for message in messages {
+                    match message {
+                        Message::Line(line) => _ = io::stderr().write_all(&line),
+                        Message::Flushed(done) => _ = done.send(()),
+                    }
+                }
+            });
+            queue
+        });
+        DROPPED.fetch_add(queue.try_send(Message::Line(line.into())).is_err().into(), Relaxed);
+        Ok(line.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,102 @@
+//! What is known of one request. It holds no credential, no body and no query, so none can leak from it.
+
+use std::net::SocketAddr;
+use std::time::{Duration, Instant, SystemTime};
+
+use http::request::Parts;
+use http::{HeaderMap, HeaderValue, Method, Response, StatusCode, Version};
+use opentelemetry::SpanId;
+use parking_lot::Mutex;
+
+use super::tracer::{self, Trace};
+use crate::body::Body;
+use crate::k8s::caller::AUDIT_ID;
+use crate::k8s::request::RequestInfo;
+use crate::rules::decision::Decision;
+use crate::rules::uid_precondition::Source;
+use crate::upstream::{self, Observer};
+
+/// A paged lookup could otherwise make any number.
+const MAX_ATTEMPTS: usize = 128;
+
+pub struct Record {
+    pub info: RequestInfo,
+    pub method: Method,
+    pub version: Version,
+    pub peer: SocketAddr,
+    pub user_agent: String,
+    pub started: Instant,
+    /// Only with an exporter.
+    pub trace: Option<Trace>,
+    pub notes: Mutex<Notes>,
+}
+
+#[derive(Default)]
+pub struct Notes {
+    /// `None` if the client left before there was an answer.
+    pub status: Option<StatusCode>,
+    pub audit_id: Option<HeaderValue>,
+    pub decisions: Vec<Decision>,
+    pub cache: Option<crate::cache::Outcome>,
+    pub uid_source: Option<Source>,
+    /// The answer's body broke off upstream.
+    pub broken: bool,
+    pub took: Duration,
+    pub attempts: Vec<Attempt>,
+}
+
+/// One request to the apiserver, up to its answer's head. Times count from the start of the [`Record`].
+pub struct Attempt {
+    pub span_id: SpanId,
+    pub method: Method,
+    /// For a lookup. Other attempts have the request's own path.
+    pub lookup_path: Option<String>,
+    pub resends: u32,
+    pub started: Duration,
+    pub ended: Option<Duration>,
+    pub result: Option<Result<StatusCode, &'static str>>,
+    pub audit_id: Option<HeaderValue>,
+}
+
+impl Record {
+    pub fn start_time(&self) -> SystemTime {
+        SystemTime::now() - self.started.elapsed()
+    }
+}
+
+/// A copy that does not keep the connection's read buffer alive for as long as a watch lasts.
+pub fn audit_id(headers: &HeaderMap) -> Option<HeaderValue> {
+    HeaderValue::from_bytes(headers.get(AUDIT_ID)?.as_bytes()).ok()
+}
+
+impl Observer for Record {
+    fn started(&self, request: &Parts, resends: u32, is_lookup: bool, headers: &mut HeaderMap) -> usize {
+        let Some(trace) = &self.trace else { return usize::MAX };
+        let span_id = tracer::new_span_id();
+        trace.propagate(span_id, headers);
+        let attempts = &mut self.notes.lock().attempts;
+        if !trace.sampled || attempts.len() == MAX_ATTEMPTS {
+            return usize::MAX;
+        }
+        attempts.reserve_exact(1);
+        attempts.push(Attempt {
+            span_id,
+            method: request.method.clone(),
+            lookup_path: is_lookup.then(|| request.uri.path().into()),
+            resends,
+            started: self.started.elapsed(),
+            ended: None,
+            result: None,
+            audit_id: None,
+        });
+        attempts.len() - 1
+    }
+
+    fn ended(&self, attempt: usize, result: Result<&Response<Body>, &upstream::Error>) {
+        if let Some(attempt) = self.notes.lock().attempts.get_mut(attempt) {
+            attempt.ended = Some(self.started.elapsed());
+            attempt.result = Some(result.map(Response::status).map_err(upstream::Error::kind));
+            attempt.audit_id = result.ok().and_then(|response| audit_id(response.headers()));
+        }
+    }
+}
