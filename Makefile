@@ -1,0 +1,57 @@
+TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
+export PATH := $(CURDIR)/.tools/bin:$(CURDIR)/.tools/venv/bin:$(PATH)
+
+.PHONY: test test-node lint demo image bench bench-discovery bench-race bench-cluster soak fuzz release
+
+test:
+	tests/lab/tools cluster clients
+	cargo test --locked --lib --test e2e -- --skip node:: --test-threads 4
+
+# Needs root.
+test-node: image
+	tests/lab/tools cluster clients node
+	cargo test --locked --test e2e node:: -- --ignored --test-threads 4
+
+lint:
+	tests/lab/tools lint
+	cargo fmt --check
+	rustfmt --check --edition 2024 fuzz/targets/*.rs
+	cargo clippy --locked --all-targets --all-features -- -D warnings
+	shellcheck .ci/run deploy/build-image fuzz/run tests/lab/cluster tests/lab/demo tests/lab/tools
+	ruff check benches tests
+	ruff format --check benches tests
+	mypy --strict benches
+	buf lint proto
+
+demo:
+	@tests/lab/tools etcd kube-apiserver kubectl
+	@cargo build --locked --quiet
+	@PATH="$(TARGET)/debug:$$PATH" tests/lab/demo
+
+image:
+	deploy/build-image
+
+release:
+	tests/lab/tools cluster
+	cargo build --locked --release
+
+bench bench-discovery bench-race bench-cluster soak: export KUBEPAWL ?= $(TARGET)/release/kubepawl
+
+# Needs nginx, haproxy and h2load.
+bench: release
+	python3 benches/peers.py
+
+bench-discovery: release
+	python3 benches/discovery.py
+
+bench-race: release
+	python3 benches/race.py
+
+bench-cluster: release
+	python3 benches/deletes.py
+
+soak: release
+	python3 benches/soak.py
+
+fuzz:
+	fuzz/run

@@ -1,0 +1,23 @@
+//! The real binary, real clients and a real control plane. `make test` fetches what they need.
+#![expect(clippy::unwrap_used, clippy::panic, reason = "in a test's helpers too, a panic is the failure")]
+
+mod admin;
+mod budget;
+mod cache;
+mod clients;
+mod controllers;
+mod deletes;
+mod differential;
+mod faults;
+mod jobs;
+mod kubeconfigs;
+mod limits;
+mod manifests;
+mod node;
+mod project;
+mod run;
+mod seen;
+mod stuck;
+mod support;
+mod telemetry;
+mod transparency;

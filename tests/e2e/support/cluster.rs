@@ -1,0 +1,162 @@
+//! A real control plane. Most tests share one, and each takes a namespace of its own.
+
+use std::io::{BufRead, BufReader};
+use std::process::{Child, Command, Stdio};
+use std::sync::LazyLock;
+
+use rustix::process::{Pid, Signal, kill_process};
+
+use super::{Client, Cmd, Proxy, Reply, Value, eventually, json, repository, tool};
+
+/// It stops when its holder's stdin closes, so also when the tests are killed.
+pub struct Cluster {
+    holder: Child,
+    dir: String,
+    /// As `root`, who may do anything.
+    pub direct: Client,
+}
+
+/// With no controllers, so a pod on any node deletes gracefully and then stays, as on a dead node.
+pub fn cluster() -> &'static Cluster {
+    static SHARED: LazyLock<Cluster> =
+        LazyLock::new(|| Cluster::start(&[], "--feature-gates=CBORServingAndStorage=true"));
+    &SHARED
+}
+
+pub struct Namespace<'a> {
+    cluster: &'a Cluster,
+    pub name: String,
+}
+
+pub fn pod(name: &str) -> Value {
+    json!({
+        "apiVersion": "v1", "kind": "Pod", "metadata": {"name": name},
+        "spec": {"nodeName": "gone", "containers": [{"name": "app", "image": "none"}]},
+    })
+}
+
+impl Cluster {
+    pub fn start(flags: &[&str], apiserver_flags: &str) -> Self {
+        let dir =
+            tempfile::Builder::new().prefix("kubepawl-lab-").tempdir().unwrap().keep().display().to_string();
+        let path = format!("{}:{}", repository(".tools/bin").display(), std::env::var("PATH").unwrap());
+        let mut command = Command::new(repository("tests/lab/cluster"));
+        command.args(["hold", &dir]).args(flags).env("PATH", path).env("APISERVER_FLAGS", apiserver_flags);
+        let mut holder = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        let ready = BufReader::new(holder.stdout.take().unwrap()).lines().next();
+        assert!(ready.is_some(), "the cluster did not start; `make test` fetches its programs");
+        let read = |name| std::fs::read_to_string(format!("{dir}/{name}")).unwrap();
+        let direct = Client::new(read("root.kubeconfig").split('"').nth(1).unwrap(), &read("ca.crt"))
+            .token("root-token");
+        Self { holder, dir, direct }
+    }
+
+    pub fn file(&self, name: &str) -> String {
+        format!("{}/{name}", self.dir)
+    }
+
+    /// A program, straight to the apiserver.
+    pub fn tool(&self, words: &str) -> Cmd {
+        tool(words).env("KUBECONFIG", self.file("admin.kubeconfig"))
+    }
+
+    pub fn proxy(&self, policy: &str) -> Proxy {
+        Proxy::start(&self.file("admin.kubeconfig"), policy, "", &[])
+    }
+
+    /// With `--credentials client`. Its own client is `root`.
+    pub fn passthrough(&self, policy: &str) -> Proxy {
+        Proxy::start(&self.file("root.kubeconfig"), policy, "--credentials client", &[])
+    }
+
+    pub fn namespace(&self) -> Namespace<'_> {
+        let name = format!("test-{}", fastrand::u32(..));
+        self.direct.create("/api/v1/namespaces", &json!({"metadata": {"name": name}}));
+        Namespace { cluster: self, name }
+    }
+
+    pub fn signal(&self, program: &str, signal: Signal) {
+        let pid = std::fs::read_to_string(self.file(&format!("{program}.pid"))).unwrap();
+        kill_process(Pid::from_raw(pid.trim().parse().unwrap()).unwrap(), signal).unwrap();
+    }
+
+    pub fn start_again(&self, program: &str) {
+        tool(&format!("{} again {} {program}", repository("tests/lab/cluster").display(), self.dir)).ok();
+    }
+
+    /// The audit log's events that hold this text.
+    pub fn audit(&self, text: &str) -> Vec<Value> {
+        let log = std::fs::read(self.file("audit.log")).unwrap();
+        let finder = memchr::memmem::Finder::new(text);
+        let line = |at| {
+            &log[memchr::memrchr(b'\n', &log[..at]).map_or(0, |n| n + 1)
+                ..memchr::memchr(b'\n', &log[at..]).map_or(log.len(), |n| at + n)]
+        };
+        let mut lines: Vec<_> = finder.find_iter(&log).map(line).collect();
+        lines.dedup_by_key(|line| line.as_ptr());
+        lines.into_iter().filter_map(|line| serde_json::from_slice(line).ok()).collect()
+    }
+
+    /// What the apiserver received as the body of the request that got this answer.
+    #[track_caller]
+    pub fn received(&self, reply: &Reply) -> Value {
+        eventually("the request is in the audit log", || self.audit(&reply.header("audit-id")).pop())["requestObject"].take()
+    }
+
+    /// Runs kube-controller-manager, with leader election, through a proxy.
+    pub fn controllers_through(&self, proxy: &Proxy, controllers: &str) -> super::Running {
+        let rates = "--kube-api-qps 500 --kube-api-burst 500 --secure-port 0";
+        tool(&format!(
+            "kube-controller-manager --kubeconfig {} {rates} --controllers {controllers}",
+            proxy.file("kubeconfig")
+        ))
+        .spawn()
+    }
+}
+
+impl Drop for Cluster {
+    fn drop(&mut self) {
+        _ = self.holder.wait();
+    }
+}
+
+impl Namespace<'_> {
+    /// The URL of a core resource in it, such as `pods/web`.
+    pub fn path(&self, rest: &str) -> String {
+        format!("/api/v1/namespaces/{}/{rest}", self.name).trim_end_matches('/').into()
+    }
+
+    pub fn group_path(&self, group_version: &str, rest: &str) -> String {
+        format!("/apis/{group_version}/namespaces/{}/{rest}", self.name)
+    }
+
+    /// Creates a pod, and returns its UID.
+    pub fn pod(&self, name: &str) -> String {
+        self.cluster.direct.create(&self.path("pods"), &pod(name))
+    }
+
+    /// Creates a ConfigMap, in place of any with the name, and returns its UID.
+    pub fn config_map(&self, name: &str) -> String {
+        self.cluster.direct.delete(&self.path(&format!("configmaps/{name}")));
+        self.cluster.direct.create(&self.path("configmaps"), &json!({"metadata": {"name": name}}))
+    }
+
+    /// `who` is as kubectl takes it, such as `--user alice`.
+    pub fn allow(&self, who: &str, verbs: &str, resources: &str) {
+        let (name, role) = (&self.name, fastrand::u32(..));
+        self.cluster
+            .tool(&format!("kubectl -n {name} create role {role} --verb {verbs} --resource {resources}"))
+            .ok();
+        self.cluster.tool(&format!("kubectl -n {name} create rolebinding {role} --role {role} {who}")).ok();
+    }
+
+    /// The audit log's deletes in it, by callers whose User-Agent starts so.
+    pub fn deletes_by(&self, agent: &str) -> Vec<Value> {
+        let is_theirs = |event: &Value| event["userAgent"].as_str().unwrap_or("").starts_with(agent);
+        self.cluster
+            .audit(&self.name)
+            .into_iter()
+            .filter(|event| event["verb"] == "delete" && is_theirs(event))
+            .collect()
+    }
+}

@@ -1,0 +1,322 @@
+//! Spans as a collector decodes them, metrics as promtool reads them, and logs.
+
+use std::collections::HashMap;
+
+use bytes::Bytes;
+use http_body_util::BodyExt;
+use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
+use opentelemetry_proto::tonic::common::v1::{KeyValue, any_value};
+use prost::Message;
+use rustix::process::Signal;
+
+use crate::support::*;
+
+const TRACE: &str = "0af7651916cd43dd8448eb211c80319c";
+const PARENT: &str = "b7ad6b7169203331";
+
+#[derive(Clone, Debug)]
+struct Span {
+    name: String,
+    trace: String,
+    id: String,
+    parent: String,
+    is_error: bool,
+    /// The resource's too.
+    attributes: HashMap<String, String>,
+    events: Vec<HashMap<String, String>>,
+}
+
+/// Speaks both OTLP protocols.
+struct Collector(StandIn);
+
+impl Collector {
+    fn start(tls: bool) -> Self {
+        Self(StandIn::start_with(
+            &Pki::new(&["127.0.0.1"]),
+            if tls { &["h2", "http/1.1"] } else { &[] },
+            |request| {
+                if !request.uri().path().ends_with("/Export") {
+                    return full(200, "");
+                }
+                let done = http::HeaderMap::from_iter([("grpc-status".parse().unwrap(), 0.into())]);
+                let mut answer = full(200, vec![0; 5])
+                    .map(|body| body.with_trailers(async { Some(Ok(done)) }).boxed_unsync());
+                answer.headers_mut().insert("content-type", "application/grpc".parse().unwrap());
+                answer
+            },
+        ))
+    }
+
+    fn url(&self) -> String {
+        format!("http://127.0.0.1:{}", self.0.port)
+    }
+
+    fn payloads(&self) -> Vec<Bytes> {
+        let grpc = self.0.seen("/Export").into_iter().map(|request| request.body().slice(5..));
+        grpc.chain(self.0.seen("/v1/traces").into_iter().map(|request| request.into_body())).collect()
+    }
+
+    fn spans(&self) -> Vec<Span> {
+        let hex = |bytes: &[u8]| bytes.iter().map(|byte| format!("{byte:02x}")).collect();
+        let map = |pairs: &[KeyValue]| {
+            let text = |pair: &KeyValue| match pair.value.clone().unwrap().value.unwrap() {
+                any_value::Value::StringValue(text) => text,
+                any_value::Value::IntValue(number) => number.to_string(),
+                other => format!("{other:?}"),
+            };
+            pairs.iter().map(|pair| (pair.key.clone(), text(pair))).collect::<HashMap<_, _>>()
+        };
+        let mut spans = Vec::new();
+        for group in self
+            .payloads()
+            .into_iter()
+            .flat_map(|bytes| ExportTraceServiceRequest::decode(bytes).unwrap().resource_spans)
+        {
+            let resource = group.resource.unwrap().attributes;
+            spans.extend(group.scope_spans.into_iter().flat_map(|scope| scope.spans).map(|span| Span {
+                trace: hex(&span.trace_id),
+                id: hex(&span.span_id),
+                parent: hex(&span.parent_span_id),
+                is_error: span.status.is_some_and(|status| status.code == 2),
+                attributes: map(&[&resource[..], &span.attributes].concat()),
+                events: span.events.iter().map(|event| map(&event.attributes)).collect(),
+                name: span.name,
+            }));
+        }
+        spans
+    }
+
+    #[track_caller]
+    fn find(&self, which: impl Fn(&Span) -> bool) -> Span {
+        eventually("the span arrives", || self.spans().into_iter().find(&which))
+    }
+}
+
+fn exporting_to(url: &str, kubeconfig: &str, more: &[(&str, &str)]) -> Proxy {
+    Proxy::start(
+        kubeconfig,
+        "",
+        "--log-level debug",
+        &[&[("OTEL_EXPORTER_OTLP_ENDPOINT", url), ("OTEL_BSP_SCHEDULE_DELAY", "20")], more].concat(),
+    )
+}
+
+fn assert_documented<'a>(names: impl IntoIterator<Item = &'a String>) {
+    let page = std::fs::read_to_string(repository("docs/telemetry.md")).unwrap();
+    names
+        .into_iter()
+        .filter(|name| !name.starts_with("telemetry."))
+        .for_each(|name| assert!(page.contains(&format!("`{name}`")), "{name} is not documented"));
+}
+
+#[test]
+fn one_trace_says_what_the_client_really_sent_over_both_protocols_with_and_without_tls() {
+    for (protocol, tls) in
+        [("grpc", false), ("grpc", true), ("http/protobuf", false), ("http/protobuf", true)]
+    {
+        let (collector, namespace) = (Collector::start(tls), cluster().namespace());
+        let (url, ca) = (
+            collector.url().replace("http", if tls { "https" } else { "http" }),
+            collector.0.files.path("ca.crt"),
+        );
+        let env = [
+            ("OTEL_EXPORTER_OTLP_PROTOCOL", protocol),
+            ("OTEL_EXPORTER_OTLP_CERTIFICATE", &ca),
+            ("OTEL_EXPORTER_OTLP_HEADERS", "x-tenant=a%20b"),
+            ("OTEL_RESOURCE_ATTRIBUTES", "k8s.pod.name=me"),
+        ];
+        let proxy = exporting_to(&url, &cluster().file("root.kubeconfig"), &env);
+        namespace.pod("web-0");
+        let caller =
+            proxy.client.with("traceparent", &format!("00-{TRACE}-{PARENT}-01")).with("user-agent", "test");
+        let reply = caller.delete(&namespace.path("pods/web-0?gracePeriodSeconds=0")).expect(200);
+
+        let server = collector.find(|span| span.name == "DELETE /api/v1/namespaces/{namespace}/pods/{name}");
+        assert_eq!((&*server.trace, &*server.parent, server.is_error), (TRACE, PARENT, false));
+        for (key, value) in [
+            ("service.name", "kubepawl"),
+            ("k8s.pod.name", "me"),
+            ("http.request.method", "DELETE"),
+            ("http.response.status_code", "200"),
+            ("k8s.namespace.name", &namespace.name),
+            ("kubepawl.verb", "delete"),
+            ("kubepawl.resource", "pods"),
+            ("kubepawl.name", "web-0"),
+            ("kubepawl.uid_source", "lookup"),
+            ("kubepawl.audit_id", &reply.header("audit-id")),
+        ] {
+            assert_eq!(server.attributes[key], value);
+        }
+        let clamp =
+            ["rule", "mode", "before", "after"].map(|key| &*server.events[1][&format!("kubepawl.{key}")]);
+        assert_eq!(
+            (server.events.len(), clamp),
+            (3, ["gracePeriod", "enforce", "gracePeriodSeconds=0", "gracePeriodSeconds=1"])
+        );
+        let children: Vec<_> =
+            collector.spans().into_iter().filter(|span| span.parent == server.id).collect();
+        assert_eq!(children.iter().map(|span| &*span.name).collect::<Vec<_>>(), ["GET", "DELETE"]);
+        assert_ne!(children[0].attributes["kubepawl.audit_id"], children[1].attributes["kubepawl.audit_id"]);
+        assert_eq!(collector.0.seen("")[0].headers()["x-tenant"], "a b");
+        assert_has(&proxy.logged("gracePeriod"), TRACE);
+        assert_documented(
+            server.attributes.keys().chain(server.events[0].keys()).chain(children[0].attributes.keys()),
+        );
+    }
+}
+
+#[test]
+fn refused_cached_and_abandoned_requests_have_spans_and_none_has_a_secret() {
+    let (collector, namespace) = (Collector::start(false), cluster().namespace());
+    let proxy = exporting_to(&collector.url(), &cluster().file("root.kubeconfig"), &[]);
+    let mut watch = proxy.client.call("GET", &namespace.path("secrets?watch=true")).stream();
+    proxy.client.create(
+        &namespace.path("secrets"),
+        &json!({"metadata": {"name": "s"}, "stringData": {"k": "hunter2"}}),
+    );
+    proxy
+        .client
+        .call("DELETE", &namespace.path("secrets/s"))
+        .body(r#"{"gracePeriodSeconds": "hunter2"}"#)
+        .send()
+        .expect(400);
+    proxy.client.call("POST", &namespace.path("pods/p/exec?command=hunter2")).send();
+    proxy.client.token("hunter2").get("/version").expect(401);
+    until("one is cached", || {
+        proxy.client.get("/version").code == 200
+            && proxy.metric("cache_requests_total{outcome=\"hit\"}") > 0.0
+    });
+
+    let hit =
+        collector.find(|span| span.attributes.get("kubepawl.cache").is_some_and(|outcome| outcome == "hit"));
+    let refused = collector
+        .find(|span| span.attributes.get("http.response.status_code").is_some_and(|code| code == "401"));
+    assert!(
+        !refused.is_error
+            && collector.spans().iter().all(|span| span.parent != hit.id && span.parent != refused.id)
+    );
+    let is_watch = |span: &Span| span.attributes.get("kubepawl.verb").is_some_and(|verb| verb == "watch");
+    watch.skip_past("ADDED");
+    assert!(!collector.spans().iter().any(is_watch));
+    drop(watch);
+    assert!(!collector.find(is_watch).is_error);
+
+    let own_token =
+        serde_json::from_str::<Value>(&proxy.files.read("state/identity.json")).unwrap()["token"].take();
+    let all = format!(
+        "{}{}{}",
+        String::from_utf8_lossy(&collector.payloads().concat()),
+        proxy.process.stderr(),
+        proxy.probes().get("/metrics").text()
+    );
+    for secret in ["hunter2", "aHVudGVyMg", "root-token", own_token.as_str().unwrap()] {
+        assert!(!all.contains(secret), "{secret}");
+    }
+}
+
+#[test]
+fn the_apiservers_own_span_is_a_child_of_ours_and_run_makes_one_trace() {
+    let (collector, files) = (Collector::start(false), Scratch::new());
+    let config = format!(
+        "{{apiVersion: apiserver.config.k8s.io/v1beta1, kind: TracingConfiguration, endpoint: '127.0.0.1:{}'}}",
+        collector.0.port
+    );
+    let traced =
+        Cluster::start(&[], &format!("--tracing-config-file {}", files.write("tracing.yaml", config)));
+    let run = traced
+        .tool("kubepawl run -- kubectl get namespace default")
+        .env("OTEL_EXPORTER_OTLP_ENDPOINT", collector.url());
+    run.env("TRACEPARENT", format!("00-{TRACE}-{PARENT}-01")).ok();
+    // No waiting: they were flushed at exit.
+    let ours: Vec<_> =
+        collector.spans().into_iter().filter(|span| span.attributes["service.name"] == "kubepawl").collect();
+    let named = |name: &str| ours.iter().find(|span| span.name == name).unwrap();
+    let (command, server) = (named("run kubectl"), named("GET /api/v1/namespaces/{name}"));
+    assert!(
+        command.parent == PARENT
+            && server.parent == command.id
+            && ours.iter().all(|span| span.trace == TRACE)
+    );
+    let client = ours.iter().find(|span| span.parent == server.id).unwrap();
+    assert_eq!(collector.find(|span| span.parent == client.id).attributes["service.name"], "apiserver");
+}
+
+#[test]
+fn the_standard_variables_turn_spans_on_and_off() {
+    let upstream = StandIn::agreeable();
+    let run = |name: &str, value: &str| {
+        let command = kubepawl(&format!(
+            "run --kubeconfig {} -- kubectl get --raw /api/v1/pods",
+            upstream.plain_kubeconfig()
+        ));
+        command.env("OTEL_TRACES_EXPORTER", "console").env(name, value)
+    };
+    assert_has(&run("OTEL_SDK_DISABLED", "false").ok().stderr, "span server \"GET /api/v1/pods\"");
+    for (name, value) in [
+        ("OTEL_SDK_DISABLED", "true"),
+        ("OTEL_TRACES_SAMPLER", "always_off"),
+        ("OTEL_TRACES_EXPORTER", "otlp"),
+    ] {
+        assert_eq!(run(name, value).ok().stderr, "");
+    }
+    assert!(!upstream.seen("/pods").pop().unwrap().headers().contains_key("traceparent"));
+    assert_has(&run("OTEL_TRACES_EXPORTER", "zipkin").fails(), "otlp, console and none");
+}
+
+#[test]
+fn a_collector_that_never_answers_costs_only_spans() {
+    let (upstream, mute) = (StandIn::agreeable(), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+    let env = [("OTEL_BSP_MAX_QUEUE_SIZE", "100"), ("OTEL_EXPORTER_OTLP_TIMEOUT", "600000")];
+    let mut proxy =
+        exporting_to(&format!("http://{}", mute.local_addr().unwrap()), &upstream.plain_kubeconfig(), &env);
+    (0..500).for_each(|_| _ = proxy.client.get("/api/v1/pods").expect(200));
+    assert!(proxy.metric("spans_dropped_total") >= 600.0);
+    proxy.process.signal(Signal::TERM);
+    assert_has(&proxy.process.wait().stderr, "did not take the last spans in time");
+}
+
+#[test]
+fn metrics_pass_promtool_and_invented_paths_add_no_series() {
+    let (namespace, proxy) =
+        (cluster().namespace(), cluster().proxy("rules: {deleteBudget: {limits: [{name: l, max: 9}]}}"));
+    namespace.pod("p");
+    proxy.client.delete(&namespace.path("pods/p?gracePeriodSeconds=0"));
+    proxy.client.get("/version");
+    let after_inventing = |range: std::ops::Range<u32>| {
+        for n in range {
+            for url in
+                [format!("/apis/g{n}/v1/things"), format!("/x{n}"), namespace.path(&format!("pods/p/sub{n}"))]
+            {
+                proxy.client.call(["GET", &format!("X{n}")][n as usize % 2], &url).send();
+            }
+        }
+        proxy.probes().get("/metrics").text()
+    };
+    let (few, many) = (after_inventing(0..2), after_inventing(2..100));
+    assert_eq!(few.lines().count(), many.lines().count());
+    tool("promtool check metrics").stdin(&many).ok();
+    assert_has(&many, r#"kubepawl_requests_total{verb="delete",resource="pods",code="200"} 1"#);
+    assert_has(&many, r#"kubepawl_decisions_total{rule="gracePeriod",outcome="changed"} 1"#);
+    assert_documented(
+        &many
+            .lines()
+            .filter_map(|line| Some(line.strip_prefix("# TYPE ")?.split(' ').next()?.to_owned()))
+            .collect::<Vec<_>>(),
+    );
+    assert_eq!(["/healthz", "/readyz"].map(|path| proxy.probes().get(path).code), [200, 200]);
+}
+
+#[test]
+fn a_users_text_forges_no_log_line_and_no_header() {
+    let upstream =
+        StandIn::start(|_| full(200, r#"{"metadata":{"deletionTimestamp":"2025-01-01T00:00:00Z"}}"#));
+    for format in ["text", "json"] {
+        let proxy = Proxy::start(&upstream.plain_kubeconfig(), "", &format!("--log-format {format}"), &[]);
+        let reply = proxy.client.apart(false).delete("/api/v1/namespaces/a%0D%0Aforged:%201%22%1B");
+        assert!(!reply.headers.contains_key("forged") && reply.header("warning").contains("forged"));
+        proxy.logged("uidPrecondition");
+        let log = proxy.process.stderr();
+        assert!(log.lines().count() == 4 && !log.contains('\x1b'), "{log}");
+        assert!(format == "text" || log.lines().all(|line| serde_json::from_str::<Value>(line).is_ok()));
+    }
+}
