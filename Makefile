@@ -1,7 +1,7 @@
 TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
 export PATH := $(CURDIR)/.tools/bin:$(CURDIR)/.tools/venv/bin:$(PATH)
 
-.PHONY: test test-node lint demo image bench bench-discovery bench-race bench-cluster soak fuzz release
+.PHONY: test test-node lint demo image bench bench-micro bench-discovery bench-race bench-deletes soak fuzz release
 
 test:
 	tests/lab/tools cluster clients
@@ -15,7 +15,7 @@ test-node: image
 lint:
 	tests/lab/tools lint
 	cargo fmt --check
-	rustfmt --check --edition 2024 fuzz/targets/*.rs
+	rustfmt --check --edition 2024 fuzz/lib.rs fuzz/targets/*.rs
 	cargo clippy --locked --all-targets --all-features -- -D warnings
 	shellcheck .ci/run deploy/build-image fuzz/run tests/lab/cluster tests/lab/demo tests/lab/tools
 	ruff check benches tests
@@ -35,11 +35,14 @@ release:
 	tests/lab/tools cluster
 	cargo build --locked --release
 
-bench bench-discovery bench-race bench-cluster soak: export KUBEPAWL ?= $(TARGET)/release/kubepawl
+bench bench-discovery bench-race bench-deletes soak: export KUBEPAWL ?= $(TARGET)/release/kubepawl
 
 # Needs nginx, haproxy and h2load.
 bench: release
 	python3 benches/peers.py
+
+bench-micro:
+	cargo bench --locked --bench micro
 
 bench-discovery: release
 	python3 benches/discovery.py
@@ -47,7 +50,7 @@ bench-discovery: release
 bench-race: release
 	python3 benches/race.py
 
-bench-cluster: release
+bench-deletes: release
 	python3 benches/deletes.py
 
 soak: release

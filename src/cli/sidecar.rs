@@ -9,9 +9,10 @@ use anyhow::Context;
 
 use super::flags::Serving;
 use super::serve::Service;
+use crate::k8s::SERVICE_ACCOUNT;
 use crate::manifest::layout::{DEFAULT_PORT, PUBLISHED, REAL_ACCOUNT, STATE_DIR};
 use crate::state::write_atomically;
-use crate::upstream::kubeconfig::{SERVICE_ACCOUNT, Source};
+use crate::upstream::kubeconfig::Source;
 use crate::upstream::{Credentials, Upstream};
 
 #[derive(clap::Args)]

@@ -149,7 +149,7 @@ impl Delete {
 
 /// The body that means what the query means. The apiserver reads the query only if there is no body.
 fn from_query(query: &str) -> Result<Value, Unreadable> {
-    let mut body = json!({"kind": "DeleteOptions", "apiVersion": "v1"});
+    let mut body = json!({"kind": "DeleteOptions", "apiVersion": "meta.k8s.io/v1"});
     if let Some(seconds) = query::first(query, GRACE) {
         body[GRACE] =
             seconds.parse::<i64>().map_err(|_| Unreadable(format!("{GRACE} is not an integer")))?.into();

@@ -15,3 +15,6 @@ pub mod request;
 pub mod scan;
 pub mod status;
 pub mod yaml;
+
+/// Where in-cluster clients look for their token, CA and namespace.
+pub const SERVICE_ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";

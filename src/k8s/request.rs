@@ -114,7 +114,8 @@ impl RequestInfo {
             _ => Verb::Other,
         };
         let long_running = verb == Verb::Watch
-            || matches!(resource.subresource, "log" | "exec" | "attach" | "portforward" | "proxy");
+            || resource.subresource == "log" && flag("follow")
+            || matches!(resource.subresource, "exec" | "attach" | "portforward" | "proxy");
         let Resource { group, version, namespace, resource, name, subresource } = resource;
         let parts = [group, version, namespace, resource, name, subresource].map(|part| match part {
             "" => 0..0,

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::Options;
 use super::layout::{CONTAINER, DEFAULT_PORT, REAL_ACCOUNT};
 use super::sidecar::{self, ACCOUNT, PUBLISHED, VOLUMES};
-use crate::upstream::kubeconfig::SERVICE_ACCOUNT;
+use crate::k8s::SERVICE_ACCOUNT;
 
 const HOST: &str = "KUBERNETES_SERVICE_HOST";
 const PORT: &str = "KUBERNETES_SERVICE_PORT";

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::Options;
 use super::layout::{self, CONTAINER, POLICY_DIR, STATE_VOLUME};
-use crate::upstream::kubeconfig::SERVICE_ACCOUNT;
+use crate::k8s::SERVICE_ACCOUNT;
 
 pub const ACCOUNT: &str = "kubepawl-account";
 pub const PUBLISHED: &str = "kubepawl-published";

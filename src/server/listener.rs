@@ -140,7 +140,7 @@ async fn connection<H: Handler>(
         .max_concurrent_streams(10_000)
         .max_pending_accept_reset_streams(10_000)
         .max_header_list_size(1 << 20)
-        .max_send_buf_size(128 << 10);
+        .max_send_buf_size(32 << 10);
     let mut served = pin!(http.serve_connection_with_upgrades(TokioIo::new(stream), service));
     let idle = async {
         let mut patience = GREETING;

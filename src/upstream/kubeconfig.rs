@@ -9,9 +9,7 @@ use base64::engine::general_purpose::STANDARD;
 use serde_json::{Map, Value};
 
 use super::target::{ClientCertificate, Server, Target, User};
-use crate::k8s::yaml;
-
-pub const SERVICE_ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
+use crate::k8s::{SERVICE_ACCOUNT, yaml};
 
 /// Where a [`Target`] is read from, and read again when a file changes.
 #[derive(Clone, Debug)]

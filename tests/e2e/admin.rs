@@ -155,7 +155,8 @@ fn the_file_reloads_through_a_symlink_swap_and_a_bad_one_keeps_the_last_good() {
 
 #[test]
 fn an_applied_policy_and_its_ttl_survive_sigkill() {
-    let mut proxy = StandIn::agreeable().proxy("");
+    let upstream = StandIn::agreeable();
+    let mut proxy = upstream.proxy("");
     proxy.admin("policy apply -f -").stdin(grace(2)).ok();
     proxy.admin("policy apply --for 6s -f -").stdin(grace(3)).ok();
     proxy.restart(|_| {});

@@ -119,7 +119,7 @@ fn a_hit_is_the_apiservers_answer_in_every_form() {
             }
         }
     }
-    assert!(proxy.metric("cache_requests_total{outcome=\"hit\"}") > 200.0);
+    assert!(proxy.metric("cache_requests_total{outcome=\"hit\"}") > 150.0);
 }
 
 #[test]

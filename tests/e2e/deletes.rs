@@ -23,7 +23,7 @@ fn a_delete_with_no_body_gets_one_silently_and_no_default_is_invented() {
     let reply = proxy.client.delete(&namespace.path("configmaps/c")).expect(200);
     assert_eq!(
         cluster().received(&reply),
-        json!({"kind": "DeleteOptions", "apiVersion": "v1", "preconditions": {"uid": uid}})
+        json!({"kind": "DeleteOptions", "apiVersion": "meta.k8s.io/v1", "preconditions": {"uid": uid}})
     );
     assert_eq!(reply.header("warning"), "");
 }

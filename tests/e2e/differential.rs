@@ -7,7 +7,7 @@ use crate::support::*;
 #[derive(Clone, Debug, Default)]
 struct Case {
     method: String,
-    /// With `NS` for the namespace. The pods `p` and `q` and the ConfigMap `c` exist.
+    /// With `NS` for the namespace and `LATEST` for the newest resourceVersion. The pods `p` and `q` and the ConfigMap `c` exist.
     url: String,
     content_type: Option<String>,
     accept: Option<String>,
@@ -22,7 +22,9 @@ fn outcome(client: &Client, case: &Case) -> (u16, Vec<String>) {
         object["metadata"]["labels"] = json!({"a": if name == "p" { "none" } else { "some" }});
         direct.create(&namespace.path(resource), &object);
     }
-    let call = client.call(&case.method, &case.url.replace("NS", &namespace.name)).body(case.body.clone());
+    let latest = direct.get(&namespace.path("configmaps/c")).json()["metadata"]["resourceVersion"].take();
+    let url = case.url.replace("NS", &namespace.name).replace("LATEST", latest.as_str().unwrap());
+    let call = client.call(&case.method, &url).body(case.body.clone());
     let headers = [("content-type", &case.content_type), ("accept", &case.accept)];
     let code = headers
         .into_iter()
@@ -143,7 +145,7 @@ fn queries_and_paths_as_the_apiserver_reads_them() {
         ("pods?gracePeriodSeconds=0&labelSelector=a%3Dnone", 200, "gone"),
         ("pods/p/status", 405, "untouched"),
         ("configmaps/", 200, "gone"),
-        ("configmaps?resourceVersion=1", 409, "untouched"),
+        ("pods?resourceVersion=LATEST", 409, "untouched"),
         ("configmaps?uid=other", 409, "untouched"),
         ("configmaps//c", 404, "untouched"),
         ("configmaps/x/../c", 404, "untouched"),
@@ -158,6 +160,7 @@ fn bodies_as_the_apiserver_reads_them() {
     const PROTOBUF: &str = "application/vnd.kubernetes.protobuf";
     let proxy = cluster().proxy("");
     let zero = br#"{"gracePeriodSeconds":0}"#;
+    // Kubernetes 1.34 answers a body that it cannot decode with 500.
     let cases: &[(&str, &str, &[u8], u16, &str)] = &[
         ("?dryRun=All", "", b"{}", 200, "grace 30"),
         ("?dryRun=All", "", b"null", 200, "grace 30"),
@@ -171,14 +174,14 @@ fn bodies_as_the_apiserver_reads_them() {
         ("", "text/plain", zero, 415, "untouched"),
         ("", "application/x-www-form-urlencoded", zero, 415, "untouched"),
         ("", "application/apply-patch+yaml", zero, 415, "untouched"),
-        ("", "", b"\x1f\x8b\x08\0\0\0\0\0\0\x03\xab\xae\x05\0\x43\xbf\xa6\xa3\x02\0\0\0", 400, "untouched"),
-        ("", "", b" ", 400, "untouched"),
+        ("", "", b"\x1f\x8b\x08\0\0\0\0\0\0\x03\xab\xae\x05\0\x43\xbf\xa6\xa3\x02\0\0\0", 500, "untouched"),
+        ("", "", b" ", 500, "untouched"),
         ("", "", br#"{"gracePeriodSeconds":null}"#, 200, "grace 30"),
         ("", "", br#"{"gracePeriodSeconds":-0}"#, 200, "gone"),
         ("", "", br#"{"gracePeriodSecond\u0073":0}"#, 200, "gone"),
-        ("", "", br#"{"gracePeriodSeconds":0.0}"#, 400, "untouched"),
-        ("", "", br#"{"gracePeriodSeconds":"0"}"#, 400, "untouched"),
-        ("", "", br#"{"gracePeriodSeconds":"x","gracePeriodSeconds":0}"#, 400, "untouched"),
+        ("", "", br#"{"gracePeriodSeconds":0.0}"#, 500, "untouched"),
+        ("", "", br#"{"gracePeriodSeconds":"0"}"#, 500, "untouched"),
+        ("", "", br#"{"gracePeriodSeconds":"x","gracePeriodSeconds":0}"#, 500, "untouched"),
         ("", "", br#"{"GracePeriodSeconds":0,"unknown":[1]}"#, 200, "grace 30"),
         ("", "", br#"{"gracePeriodSeconds":9,"gracePeriodSeconds":0}"#, 200, "gone"),
         ("", "", br#"{"preconditions":{"uid":"other"},"preconditions":{}}"#, 409, "untouched"),
@@ -186,19 +189,19 @@ fn bodies_as_the_apiserver_reads_them() {
         ("", "", br#"{"preconditions":{"uid":"other"},"preconditions":null}"#, 200, "grace 30"),
         ("", "", br#"{"preconditions":{"uid":""}}"#, 409, "untouched"),
         ("", "", br#"{"apiVersion":"any/v9","kind":"DeleteOptions","gracePeriodSeconds":0}"#, 200, "gone"),
-        ("", "", br#"{"apiVersion":"v1","kind":"Pod","gracePeriodSeconds":0}"#, 400, "untouched"),
+        ("", "", br#"{"apiVersion":"v1","kind":"Pod","gracePeriodSeconds":0}"#, 500, "untouched"),
         ("", "", br#"{"orphanDependents":true,"propagationPolicy":"Orphan"}"#, 422, "untouched"),
         ("", YAML, b"gracePeriodSeconds: 0.0", 200, "gone"),
         ("", YAML, b"---\r\ngracePeriodSeconds: 0x0 # now\r\n", 200, "gone"),
         ("", YAML, b"\xef\xbb\xbfgracePeriodSeconds: 0", 200, "gone"),
         ("", YAML, b"gracePeriodSeconds: 0\ndryRun:\n- All", 200, "untouched"),
-        ("", YAML, b"gracePeriodSeconds: '0'", 400, "untouched"),
+        ("", YAML, b"gracePeriodSeconds: '0'", 500, "untouched"),
         ("", "application/cbor", b"\xd9\xd9\xf7\xa1\x52gracePeriodSeconds\0", 200, "gone"),
         ("", "application/cbor", b"\xa1\x72gracePeriodSeconds\0", 200, "gone"),
-        ("", "application/cbor", b"\xa2\x72gracePeriodSeconds\0\x72gracePeriodSeconds\0", 400, "untouched"),
+        ("", "application/cbor", b"\xa2\x72gracePeriodSeconds\0\x72gracePeriodSeconds\0", 500, "untouched"),
         ("", PROTOBUF, b"k8s\0\x12\x05\x08\0\xf8\x01\x07", 200, "gone"),
         ("", PROTOBUF, b"k8s\0\x12\x07\x08\0\x2a\x03All", 200, "untouched"),
-        ("", PROTOBUF, b"k8s\0", 400, "untouched"),
+        ("", PROTOBUF, b"k8s\0", 500, "untouched"),
         ("", "", &[b' '; (3 << 20) + 1], 413, "untouched"),
         ("/eviction?gracePeriodSeconds=0", "", br#"{"metadata":{"name":"p"}}"#, 201, "grace 30"),
         (

@@ -234,7 +234,12 @@ fn a_kubeconfig_that_points_at_the_proxy_is_an_error() {
     assert_has(&proxy.tool("kubepawl serve").fails(), "points at this proxy itself");
     let (address, port) =
         (proxy.client.url.trim_start_matches("https://"), proxy.client.url.rsplit(':').next().unwrap());
-    let at = |host: &str| upstream.kubeconfig(json!({"server": format!("https://{host}:{port}")}), json!({}));
+    let at = |host: &str| {
+        upstream.kubeconfig(
+            json!({"server": format!("https://{host}:{port}"), "tls-server-name": "localhost"}),
+            json!({}),
+        )
+    };
     assert_has(
         &kubepawl(&format!("serve --kubeconfig {} --listen {address}", at("localhost"))).fails(),
         "is this proxy itself",

@@ -20,7 +20,7 @@ fn admitted(manifests: &str) -> Vec<Value> {
 
 fn workload(kind: &str) -> Value {
     let security = json!({"runAsNonRoot": true, "allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}, "seccompProfile": {"type": "RuntimeDefault"}});
-    let mut pod = json!({"containers": [{"name": "app", "image": "app", "securityContext": security}]});
+    let mut pod = json!({"serviceAccountName": "app", "containers": [{"name": "app", "image": "app", "securityContext": security}]});
     if kind.ends_with("Job") {
         pod["restartPolicy"] = "Never".into();
     }

@@ -42,7 +42,7 @@ fn node() -> Arc<Node> {
 }
 
 fn spec(script: &str) -> Value {
-    json!({"nodeName": "localhost", "hostNetwork": true, "containers": [{"name": "app", "image": BUSYBOX, "imagePullPolicy": "Never", "command": ["sh", "-c", script]}]})
+    json!({"serviceAccountName": "default", "nodeName": "localhost", "hostNetwork": true, "containers": [{"name": "app", "image": BUSYBOX, "imagePullPolicy": "Never", "command": ["sh", "-c", script]}]})
 }
 
 fn free_port() -> u16 {

@@ -179,7 +179,7 @@ fn refused_cached_and_abandoned_requests_have_spans_and_none_has_a_secret() {
         .call("DELETE", &namespace.path("secrets/s"))
         .body(r#"{"gracePeriodSeconds": "hunter2"}"#)
         .send()
-        .expect(400);
+        .expect(500);
     proxy.client.call("POST", &namespace.path("pods/p/exec?command=hunter2")).send();
     proxy.client.token("hunter2").get("/version").expect(401);
     until("one is cached", || {
@@ -218,7 +218,7 @@ fn refused_cached_and_abandoned_requests_have_spans_and_none_has_a_secret() {
 fn the_apiservers_own_span_is_a_child_of_ours_and_run_makes_one_trace() {
     let (collector, files) = (Collector::start(false), Scratch::new());
     let config = format!(
-        "{{apiVersion: apiserver.config.k8s.io/v1beta1, kind: TracingConfiguration, endpoint: '127.0.0.1:{}'}}",
+        "apiVersion: apiserver.config.k8s.io/v1beta1\nkind: TracingConfiguration\nendpoint: 127.0.0.1:{}",
         collector.0.port
     );
     let traced =

@@ -65,7 +65,9 @@ impl Client {
         let mut http = hyper_util::client::legacy::Client::builder(TokioExecutor::new());
         http.http2_only(http2 && url.starts_with("https"))
             .http2_initial_stream_window_size(256 << 10)
-            .http2_initial_connection_window_size(1 << 30);
+            .http2_initial_connection_window_size(1 << 30)
+            .http2_max_header_list_size(1 << 20)
+            .http1_max_headers(1000);
         Self { url: url.into(), ca: ca.into(), headers, http: http.build(connector) }
     }
 

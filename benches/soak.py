@@ -1,0 +1,91 @@
+"""A mixed load against a real apiserver. It fails if the proxy's memory or descriptors keep growing."""
+
+from __future__ import annotations
+
+import argparse
+import itertools
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from statistics import median
+
+from harness import KUBEPAWL, Client, Endpoint, cluster, free_port, kubepawl, status, table
+
+MAPS = "/api/v1/namespaces/default/configmaps"
+PODS = "/api/v1/namespaces/default/pods"
+POLICY = """
+rules: {deleteBudget: {limits: [{name: all, max: 1000000, per: 30s}]}}
+cache: {discovery: {maxBytes: 4Mi}}
+"""
+
+
+def loads(proxy: Endpoint, state: Path) -> list[Callable[[int], object]]:
+    writer, forcer, reader = Client(proxy, "writer"), Client(proxy, "forcer"), Client(proxy, "reader")
+
+    def write(n: int) -> None:
+        writer.call("POST", MAPS, {"metadata": {"name": f"c{n}"}, "data": {"k": "x" * 3000}})
+        writer.call("DELETE", f"{MAPS}/c{n - 50}", expect=(200, 404))
+
+    def force(n: int) -> None:
+        forcer.call(
+            "POST", PODS, {"metadata": {"name": f"p{n}"}, "spec": {"containers": [{"name": "a", "image": "a"}]}}
+        )
+        forcer.call("DELETE", f"{PODS}/p{n}?gracePeriodSeconds=0")
+
+    def read(n: int) -> None:
+        reader.call("GET", f"/api/v1?n={n}")
+        reader.call("GET", f"/apis/invented{n}/v1/things", expect=[404])
+
+    def watch_and_leave(n: int) -> None:
+        client = Client(proxy, f"caller-{n}")
+        client.call("GET", MAPS)
+        client.open("GET", f"{MAPS}?watch=true").readline()
+        client.connection.close()
+
+    def operate(n: int) -> None:
+        apply = [KUBEPAWL, "policy", "apply", "-f", "-", "--state-dir", str(state)]
+        subprocess.run(apply, input=f"{POLICY}warnings: {n % 2 == 0}", text=True, check=True, capture_output=True)
+        get = ["kubectl", f"--kubeconfig={state}/kubeconfig", f"--cache-dir={state}/cache", "get", "configmaps"]
+        subprocess.run(get, check=True, capture_output=True)
+        time.sleep(1)
+
+    return [write, force, read, watch_and_leave, operate]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--minutes", type=float, default=10)
+    seconds = parser.parse_args().minutes * 60
+    # Nothing listens there, so every span is queued and then dropped.
+    env = {"OTEL_EXPORTER_OTLP_ENDPOINT": f"http://127.0.0.1:{free_port()}"}
+    with cluster() as (_, kubeconfig), kubepawl(kubeconfig, POLICY, env=env) as (process, state):
+        end = time.monotonic() + seconds
+
+        def repeat(load: Callable[[int], object]) -> None:
+            for n in itertools.takewhile(lambda _: time.monotonic() < end, itertools.count()):
+                load(n)
+                time.sleep(0.02)
+
+        samples = []
+        with ThreadPoolExecutor(8) as pool:
+            running = [pool.submit(repeat, load) for load in loads(Endpoint(process.port, state / "ca.crt"), state)]
+            while time.monotonic() < end:
+                samples.append((process.mib(), process.descriptors()))
+                time.sleep(1)
+            for load in running:
+                load.result()
+        requests = status(state)["requests"]
+    size = len(samples) // 5
+    fifths = [[median(column) for column in zip(*samples[n * size :][:size], strict=True)] for n in range(5)]
+    rows = [(n + 1, f"{memory:.1f}", f"{descriptors:.0f}") for n, (memory, descriptors) in enumerate(fifths)]
+    table([f"Fifth of {requests} requests", "RSS MiB", "Descriptors"], rows)
+    # The first fifth fills the caches.
+    if fifths[4][0] > fifths[1][0] * 1.1 or fifths[4][1] > fifths[1][1] + 3:
+        sys.exit("memory or descriptors grew")
+
+
+if __name__ == "__main__":
+    main()

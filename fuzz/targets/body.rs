@@ -1,0 +1,29 @@
+//! Request bodies in all four encodings: no edit loses a dry run, and a second one finds nothing to do.
+#![no_main]
+
+use bytes::Bytes;
+use kubepawl_fuzz::k8s::delete::Delete;
+use kubepawl_fuzz::k8s::encoding::Encoding::{Cbor, Json, Protobuf, Yaml};
+use kubepawl_fuzz::k8s::job::{Job, JobKind};
+use kubepawl_fuzz::k8s::pod::Pod;
+use kubepawl_fuzz::k8s::request::Removal;
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    let [choice, body @ ..] = input else { return };
+    let (encoding, body) = (Some([Json, Yaml, Cbor, Protobuf][usize::from(choice % 4)]), Bytes::copy_from_slice(body));
+    Pod::read(encoding, body.clone());
+    if let Ok(mut job) = Job::read(if choice & 4 == 0 { JobKind::Job } else { JobKind::CronJob }, encoding, body.clone())
+        && job.set_deadline(60).is_ok()
+    {
+        assert!(!job.has_ttl_but_no_deadline());
+    }
+    let removal = if choice & 4 == 0 { Removal::Object } else { Removal::Eviction };
+    let Ok(mut delete) = Delete::read(removal, "", encoding, body) else { return };
+    let dry_run = delete.is_dry_run() || choice & 8 != 0 && delete.set_dry_run().is_ok();
+    let (clamped, pinned) = (delete.set_grace_period(1).is_ok(), delete.set_uid("u").is_ok());
+    if let Some(body) = delete.rewritten_body().filter(|_| delete.came_with_body()) {
+        let sent = Delete::read(removal, "", encoding, body.clone()).unwrap();
+        assert_eq!(sent.is_dry_run(), dry_run);
+        assert!((!clamped || sent.grace_period() == Some(1)) && (!pinned || sent.uid() == Some("u")));
+    }
+});

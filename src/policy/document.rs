@@ -1,0 +1,89 @@
+//! The policy document.
+
+use schemars::JsonSchema;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use crate::rules::settings::Rules;
+use crate::rules::units::{Period, Size};
+
+pub const API_VERSION: &str = "kubepawl/v1";
+pub const KIND: &str = "Policy";
+
+/// The default policy, with a comment on each key.
+pub const COMMENTED_DEFAULT: &str = include_str!("default.yaml");
+
+/// What kubepawl does to the requests that pass through it. Every key is optional.
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Policy {
+    /// Send Warning headers.
+    pub warnings: bool,
+    pub rules: Rules,
+    pub cache: CacheSettings,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct CacheSettings {
+    pub discovery: DiscoverySettings,
+    pub namespace_probe: ProbeSettings,
+}
+
+/// The cache of discovery and OpenAPI documents.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct DiscoverySettings {
+    pub enabled: bool,
+    /// How long a document is served without asking the apiserver.
+    pub ttl: Period,
+    /// The most memory that cached documents may take.
+    pub max_bytes: Size,
+    /// How long to serve an API group's last good discovery once it fails. 0s is off.
+    pub last_known_good: Period,
+}
+
+/// Answers the namespace GETs that `kubectl apply` repeats and disregards.
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ProbeSettings {
+    pub enabled: bool,
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        let discovery = DiscoverySettings {
+            enabled: true,
+            ttl: Period::seconds(10),
+            max_bytes: Size(64 << 20),
+            last_known_good: Period::seconds(0),
+        };
+        let cache = CacheSettings { discovery, namespace_probe: ProbeSettings { enabled: true } };
+        Self { warnings: true, rules: Rules::default(), cache }
+    }
+}
+
+impl Policy {
+    /// The document, with every default spelled out.
+    pub fn to_json(&self) -> Value {
+        json!({"apiVersion": API_VERSION, "kind": KIND, "warnings": self.warnings, "rules": self.rules, "cache": self.cache})
+    }
+
+    pub fn schema() -> Value {
+        /// Only a limit has keys that must be given.
+        fn relax(schema: &mut Value) {
+            let Some(keys) = schema.as_object_mut() else { return };
+            if keys.get("properties").is_some_and(|properties| properties.get("latch").is_some()) {
+                keys.insert("required".into(), json!(["name", "max"]));
+            } else {
+                keys.shift_remove("required");
+            }
+            keys.values_mut().for_each(relax);
+        }
+        let mut schema = schemars::schema_for!(Self).to_value();
+        relax(&mut schema);
+        schema["properties"]["apiVersion"] = json!({"const": API_VERSION});
+        schema["properties"]["kind"] = json!({"const": KIND});
+        schema
+    }
+}
