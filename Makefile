@@ -15,9 +15,9 @@ test-node: image
 lint:
 	tests/lab/tools lint
 	cargo fmt --check
-	rustfmt --check --edition 2024 fuzz/lib.rs fuzz/targets/*.rs
+	rustfmt --check --edition 2024 tests/fuzz/lib.rs tests/fuzz/targets/*.rs
 	cargo clippy --locked --all-targets --all-features -- -D warnings
-	shellcheck .ci/run deploy/build-image fuzz/run tests/lab/cluster tests/lab/demo tests/lab/tools
+	shellcheck .ci/run deploy/build-image tests/fuzz/run tests/lab/cluster tests/lab/demo tests/lab/tools
 	ruff check benches tests
 	ruff format --check benches tests
 	mypy --strict benches
@@ -57,4 +57,4 @@ soak: release
 	python3 benches/soak.py
 
 fuzz:
-	fuzz/run
+	tests/fuzz/run

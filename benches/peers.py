@@ -91,8 +91,8 @@ def ten_times(site: Site, upstream: int) -> None:
             cpu_per_request(site, OURS, process, POD, 100, 1)
             before = process.mib()
             cost = cpu_per_request(site, OURS, process, url, 1, 1) * 1e11 / site.size(url)
-            memory = f"{process.mib('VmHWM') - before:.1f} MiB at peak, for {status(state)['rememberedUids']} UIDs"
-            rows.append([f"a list of {site.size(url) / 1e6:.0f} MB", f"{cost:.0f} ms per 100 MB", memory])
+            peak = f"{process.mib('VmHWM') - before:.1f} MiB at peak, for {status(state)['rememberedUids']} UIDs"
+            rows.append([f"a list of {site.size(url) / 1e6:.0f} MB", f"{cost:.0f} ms per 100 MB", peak])
     table(["kubepawl under", "CPU", "Memory added"], rows)
 
 

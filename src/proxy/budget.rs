@@ -17,6 +17,10 @@ use crate::upstream::lookup::Failure;
 
 pub struct Spend<H>(pub H);
 
+/// On a delete whose lookup has just got a 404.
+#[derive(Clone, Copy)]
+pub struct Missing;
+
 impl<H: Handler> Handler for Spend<H> {
     async fn handle(&self, cx: &Exchange, request: Request<Body>) -> Reply {
         let rule = &cx.policy().rules.delete_budget;
@@ -74,7 +78,13 @@ impl<H: Handler> Spend<H> {
             .iter()
             .map(|limit| (*limit, counted_by(limit)))
             .filter(|(_, objects)| refusal.is_none() && !objects.is_empty());
-        let (reservation, over) = budget.reserve(&claims.collect::<Vec<_>>(), mode == Mode::Enforce);
+        let mut claims: Vec<_> = claims.collect();
+        // Controllers delete what is not there all the time, and that must not fill a window or shut a latch.
+        let mut afterwards = Vec::new();
+        if head.extensions.get::<Missing>().is_some() {
+            afterwards.extend(claims.iter_mut().map(|(limit, objects)| (*limit, std::mem::take(objects))));
+        }
+        let (reservation, over) = budget.reserve(&claims, mode == Mode::Enforce);
         if let Some(status) = refusal.or(over) {
             // Before the refusal goes out, so that a latch which a caller has met survives a crash.
             let shared = cx.shared.clone();
@@ -97,6 +107,8 @@ impl<H: Handler> Spend<H> {
         };
         if deleted_nothing {
             budget.refund(reservation);
+        } else {
+            budget.reserve(&afterwards, false);
         }
         reply
     }

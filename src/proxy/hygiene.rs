@@ -5,6 +5,7 @@ use http::request::Parts;
 use http::{HeaderValue, Request, Response, StatusCode};
 use serde_json::Value;
 
+use super::budget::Missing;
 use super::exchange::{Exchange, Handler, Reply, buffer, buffer_answer, replace_body};
 use crate::body::{Body, inflate};
 use crate::k8s::body::MAX_BYTES;
@@ -66,7 +67,11 @@ impl<H: Handler> Hygiene<H> {
         let mut facts = gather(cx, &rules, &head, &asked, scope).await;
         let mut sent = asked.clone();
         cx.abide_by(rules.decide(&mut sent, &facts))?;
-        let mut response = self.0.handle(cx, rewritten(&head, &body, &sent)?).await?;
+        let mut request = rewritten(&head, &body, &sent)?;
+        if facts.uid == Uid::NotFound {
+            request.extensions_mut().insert(Missing);
+        }
+        let mut response = self.0.handle(cx, request).await?;
 
         // A caller that may delete but not get: the answer to its delete is the first sight of the pod.
         let clamped_blind =

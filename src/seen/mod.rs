@@ -64,6 +64,8 @@ pub struct Stats {
 struct State {
     scopes: HashMap<ScopeId, Scope>,
     stats: Stats,
+    /// Scopes that open watches held when room was last made. No eviction frees those.
+    watched: usize,
 }
 
 pub struct Seen {
@@ -106,7 +108,7 @@ impl Seen {
     /// Replaces one entry by what `change` makes of it. `change` never sees one that has expired.
     fn update(&self, id: ScopeId, key: u64, now: u64, change: impl FnOnce(Option<Entry>) -> Option<Entry>) {
         let mut guard = self.state.lock();
-        let State { scopes, stats } = &mut *guard;
+        let State { scopes, stats, .. } = &mut *guard;
         let scope = scopes.entry(id).or_default();
         let old = scope.entries.remove(&key).inspect(|_| stats.entries -= 1);
         if let Some(new) = change(old.filter(|entry| entry.is_live(now, &scope.watches))) {
@@ -114,7 +116,8 @@ impl Seen {
             stats.entries += 1;
         }
         // Each kubectl command makes scopes of an entry or two, and a scope weighs several entries.
-        if stats.entries > self.capacity || scopes.len() > self.capacity / 10 + 1 {
+        if guard.stats.entries > self.capacity || guard.scopes.len() > guard.watched + self.capacity / 10 + 1
+        {
             guard.make_room(now, self.capacity);
         }
     }
@@ -155,7 +158,7 @@ impl Seen {
     /// The caller has read something newer of this object, or with no name of them all, and we do not know what.
     pub fn forget(&self, id: ScopeId, target: &Resource<'_>) {
         let mut guard = self.state.lock();
-        let State { scopes, stats } = &mut *guard;
+        let State { scopes, stats, .. } = &mut *guard;
         let Some(scope) = scopes.get_mut(&id) else { return };
         stats.entries -= match target.name {
             "" => std::mem::take(&mut scope.entries).len(),
@@ -201,7 +204,10 @@ impl State {
     fn make_room(&mut self, now: u64, capacity: usize) {
         self.retain(|entry, watches| entry.is_live(now, watches));
         let before = self.stats.entries;
-        if before <= capacity - capacity / 8 && self.scopes.len() <= capacity / 12 || before == 0 {
+        self.watched = self.scopes.values().filter(|scope| !scope.watches.is_empty()).count();
+        if before <= capacity - capacity / 8 && self.scopes.len() <= self.watched + capacity / 12
+            || before == 0
+        {
             return;
         }
         let mut ages: Vec<_> = self

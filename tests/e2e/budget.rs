@@ -59,6 +59,7 @@ fn dry_runs_refusals_and_repeats_are_free_and_evictions_are_not() {
     assert_has(&refused.status(429), "\"few\" (2 per 1h)");
     assert!(refused.header("retry-after").parse::<u32>().unwrap() > 3000);
     proxy.client.delete(&namespace.path("pods/p")).expect(200);
+    proxy.client.delete(&namespace.path("pods/none")).expect(404);
 }
 
 #[test]

@@ -65,7 +65,8 @@ fn pages_and_writes_teach_but_dry_runs_and_other_callers_do_not() {
     let (namespace, proxy) = (cluster().namespace(), cluster().proxy(""));
     let (maps, url) = (namespace.path("configmaps"), namespace.path("configmaps/c"));
     namespace.config_map("a");
-    let lessons: [(&dyn Fn(&Client), u16); 6] = [
+    type Lesson<'a> = &'a dyn Fn(&Client);
+    let lessons: [(Lesson<'_>, u16); 6] = [
         (&|caller| _ = caller.merge(&url, &json!({})), 409),
         (&|caller| _ = caller.merge(&format!("{url}?dryRun=All"), &json!({})), 200),
         (&|caller| _ = caller.with("kubectl-session", "another").get(&url), 200),

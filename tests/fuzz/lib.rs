@@ -1,14 +1,14 @@
 //! kubepawl's parsers, for the fuzz targets.
 #![allow(unused)]
 
-#[path = "../src/k8s/mod.rs"]
+#[path = "../../src/k8s/mod.rs"]
 pub mod k8s;
-#[path = "../src/manifest/mod.rs"]
+#[path = "../../src/manifest/mod.rs"]
 pub mod manifest;
-#[path = "../src/rules/mod.rs"]
+#[path = "../../src/rules/mod.rs"]
 pub mod rules;
 
-#[path = "../src/policy"]
+#[path = "../../src/policy"]
 pub mod policy {
     mod document;
     pub mod read;
