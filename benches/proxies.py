@@ -73,7 +73,7 @@ class Site:
             proxy_ssl_trusted_certificate {self.root}/crt; }}"""
         return self.nginx(location, pool)
 
-    def haproxy(self, upstream: int) -> AbstractContextManager[Process]:
+    def haproxy(self, upstream: int, ca: Path | None = None) -> AbstractContextManager[Process]:
         port = free_port()
         (self.root / "haproxy.cfg").write_text(f"""
             global
@@ -86,7 +86,7 @@ class Site:
               timeout server 1h
               http-reuse always
               bind 127.0.0.1:{port} ssl crt {self.root}/pem alpn h2,http/1.1
-              server api 127.0.0.1:{upstream} ssl verify required ca-file {self.root}/crt alpn h2\n""")
+              server api 127.0.0.1:{upstream} ssl verify required ca-file {ca or self.root / "crt"} alpn h2\n""")
         return server(["haproxy", "-db", "-f", self.root / "haproxy.cfg"], port)
 
     def kubectl_proxy(self, upstream: int) -> AbstractContextManager[Process]:

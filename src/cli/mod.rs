@@ -60,7 +60,7 @@ enum Command {
 pub fn main() -> ExitCode {
     let command = Cli::parse().command;
     // One thread: a second costs half as much CPU again for each request, and a proxy is seldom short of one core.
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let runtime = tokio::runtime::Builder::new_current_thread().max_blocking_threads(8).enable_all().build();
     let result = runtime.map_err(Into::into).and_then(|runtime| {
         let result = runtime.block_on(dispatch(command));
         runtime.shutdown_background();

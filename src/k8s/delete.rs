@@ -249,6 +249,13 @@ mod tests {
     }
 
     #[test]
+    fn yaml_whose_lines_go_counts_differently_is_unreadable() {
+        assert!(
+            read("", Encoding::Yaml, "# \u{2028}preconditions: {uid: mine}\nkind: DeleteOptions").is_err()
+        );
+    }
+
+    #[test]
     fn edits_are_spliced_into_the_callers_text() {
         use Encoding::{Json, Yaml};
         for (encoding, before, after) in [

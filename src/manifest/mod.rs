@@ -70,7 +70,7 @@ pub fn edit(input: &[u8], options: &Options) -> anyhow::Result<(String, Vec<Stri
 /// Each YAML document's own text, from its `---`, and its content.
 fn split(text: &str) -> Result<Vec<(&str, Value)>, yaml::Error> {
     let is_marker = |at: &usize| {
-        text[..*at].ends_with('\n') && text[at + 3..].chars().next().is_none_or(char::is_whitespace)
+        text[..*at].ends_with(['\n', '\r']) && text[at + 3..].chars().next().is_none_or(char::is_whitespace)
     };
     let cuts: Vec<_> = [0]
         .into_iter()

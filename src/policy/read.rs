@@ -81,7 +81,11 @@ pub fn from_bytes(bytes: &[u8]) -> Result<Policy, Invalid> {
 fn document(s: &mut Section<'_>, policy: &mut Policy) {
     for (key, only) in [("apiVersion", API_VERSION), ("kind", KIND)] {
         s.value(key, &mut (), |text| {
-            if text == only { Ok(()) } else { Err(format!("{text:?} is unknown; did you mean {only}?")) }
+            if text.eq_ignore_ascii_case(only) {
+                Ok(())
+            } else {
+                Err(format!("{text:?} is unknown; did you mean {only}?"))
+            }
         });
     }
     s.value("warnings", &mut policy.warnings, flag);

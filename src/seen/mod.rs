@@ -5,6 +5,7 @@
 
 mod entry;
 
+use std::collections::BTreeMap;
 use std::hash::BuildHasher;
 use std::time::{Duration, Instant};
 
@@ -47,7 +48,8 @@ impl View {
 
 #[derive(Default)]
 struct Scope {
-    entries: HashMap<u64, Entry>,
+    /// A tree, because a hash table needs three times its size at the moment when it grows.
+    entries: BTreeMap<u64, Entry>,
     /// How many watches of each view are open.
     watches: HashMap<View, u32>,
 }
@@ -115,8 +117,8 @@ impl Seen {
             scope.entries.insert(key, new);
             stats.entries += 1;
         }
-        // Each kubectl command makes scopes of an entry or two, and a scope weighs several entries.
-        if guard.stats.entries > self.capacity || guard.scopes.len() > guard.watched + self.capacity / 10 + 1
+        // Each kubectl command makes scopes of an entry or two, and a scope weighs ten.
+        if guard.stats.entries > self.capacity || guard.scopes.len() > guard.watched + self.capacity / 20 + 1
         {
             guard.make_room(now, self.capacity);
         }
@@ -192,8 +194,6 @@ impl State {
     fn retain(&mut self, mut keep: impl FnMut(&Entry, &HashMap<View, u32>) -> bool) {
         self.scopes.retain(|_, Scope { entries, watches }| {
             entries.retain(|_, entry| keep(entry, watches));
-            // Removals leave marks that would otherwise make the table grow.
-            entries.shrink_to_fit();
             !entries.is_empty() || !watches.is_empty()
         });
         self.scopes.shrink_to_fit();
@@ -205,7 +205,7 @@ impl State {
         self.retain(|entry, watches| entry.is_live(now, watches));
         let before = self.stats.entries;
         self.watched = self.scopes.values().filter(|scope| !scope.watches.is_empty()).count();
-        if before <= capacity - capacity / 8 && self.scopes.len() <= self.watched + capacity / 12
+        if before <= capacity - capacity / 8 && self.scopes.len() <= self.watched + capacity / 24
             || before == 0
         {
             return;
@@ -266,9 +266,9 @@ mod tests {
         assert_eq!(seen.stats(), Stats { entries: 1000, evicted: 0, lost: 0 });
         for n in 0..5000 {
             show(&seen, n % 2 * n, Shown::ByName, &n.to_string());
-            assert!(seen.stats().entries <= 1000 && seen.state.lock().scopes.len() <= 102);
+            assert!(seen.stats().entries <= 1000 && seen.state.lock().scopes.len() <= 52);
         }
-        // With its key, its control byte and the table's slack, this is under 100 bytes.
+        // With its key and the tree's slack, this is under 100 bytes.
         assert!(size_of::<Entry>() <= 48);
     }
 }

@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::mpsc::{SyncSender, sync_channel};
+use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::time::Duration;
 
 use tracing::level_filters::LevelFilter;
@@ -67,20 +67,28 @@ pub fn flush() {
     }
 }
 
+fn write_out(messages: &Receiver<Message>) {
+    while let Ok(first) = messages.recv() {
+        // Waking this thread for every line would cost a delete more than its rules do.
+        if matches!(first, Message::Line(_)) {
+            std::thread::sleep(Duration::from_millis(10));
+        }
+        for message in [first].into_iter().chain(messages.try_iter()) {
+            match message {
+                Message::Line(line) => _ = io::stderr().write_all(&line),
+                Message::Flushed(done) => _ = done.send(()),
+            }
+        }
+    }
+}
+
 struct Queue;
 
 impl Write for Queue {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
         let queue = QUEUE.get_or_init(|| {
             let (queue, messages) = sync_channel(4096);
-            std::thread::spawn(move || {
-                for message in messages {
-                    match message {
-                        Message::Line(line) => _ = io::stderr().write_all(&line),
-                        Message::Flushed(done) => _ = done.send(()),
-                    }
-                }
-            });
+            std::thread::spawn(move || write_out(&messages));
             queue
         });
         DROPPED.fetch_add(queue.try_send(Message::Line(line.into())).is_err().into(), Relaxed);

@@ -153,7 +153,7 @@ impl Pool {
     async fn start_http2(&self, io: Box<dyn Io>, lane: Lane, dialer: &Arc<Dialer>) -> anyhow::Result<Lease> {
         let (sender, mut connection) = http2::Builder::new(TokioExecutor::new())
             .timer(TokioTimer::new())
-            .initial_stream_window_size(if lane == Lane::Short { 4 << 20 } else { 128 << 10 })
+            .initial_stream_window_size(if lane == Lane::Short { 2 << 20 } else { 128 << 10 })
             .initial_connection_window_size(1 << 30)
             .initial_max_send_streams(PRESUMED_STREAMS)
             .max_header_list_size(MAX_HEADER_BYTES)

@@ -6,7 +6,10 @@ use super::{Unreadable, nest, splice};
 use crate::k8s::yaml::{self, Content, Node};
 
 fn parse(bytes: &[u8]) -> Option<Node> {
-    let [document] = yaml::parse(std::str::from_utf8(bytes).ok()?).ok()?.try_into().ok()?;
+    // These end a line for Go and not for our parser, so they could hide an option in a comment.
+    let text =
+        std::str::from_utf8(bytes).ok().filter(|text| !text.contains(['\u{85}', '\u{2028}', '\u{2029}']))?;
+    let [document] = yaml::parse(text).ok()?.try_into().ok()?;
     Some(document)
 }
 

@@ -41,7 +41,12 @@ impl Cluster {
             tempfile::Builder::new().prefix("kubepawl-lab-").tempdir().unwrap().keep().display().to_string();
         let path = format!("{}:{}", repository(".tools/bin").display(), std::env::var("PATH").unwrap());
         let mut command = Command::new(repository("tests/lab/cluster"));
-        command.args(["hold", &dir]).args(flags).env("PATH", path).env("APISERVER_FLAGS", apiserver_flags);
+        command
+            .args(["hold", &dir])
+            .args(flags)
+            .env("PATH", path)
+            .env("APISERVER_FLAGS", apiserver_flags)
+            .env("ETCD_UNSAFE_NO_FSYNC", "true");
         let mut holder = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         let ready = BufReader::new(holder.stdout.take().unwrap()).lines().next();
         assert!(ready.is_some(), "the cluster did not start; `make test` fetches its programs");
