@@ -77,11 +77,12 @@ def main() -> None:
                 time.sleep(1)
             for load in running:
                 load.result()
-        requests = status(state)["requests"]
+        requests, cpu = status(state)["requests"], process.cpu_seconds()
     size = len(samples) // 5
     fifths = [[median(column) for column in zip(*samples[n * size :][:size], strict=True)] for n in range(5)]
     rows = [(n + 1, f"{memory:.1f}", f"{descriptors:.0f}") for n, (memory, descriptors) in enumerate(fifths)]
     table([f"Fifth of {requests} requests", "RSS MiB", "Descriptors"], rows)
+    print(f"{requests / seconds:.0f} requests a second took {cpu / seconds * 1000:.0f}m of CPU")
     # The first fifth fills the caches.
     if fifths[4][0] > fifths[1][0] * 1.1 or fifths[4][1] > fifths[1][1] + 3:
         sys.exit("memory or descriptors grew")

@@ -65,10 +65,10 @@ impl Cache {
         })
     }
 
-    /// The group versions that fail discovery, as the apiserver says it, whatever `lastKnownGood` serves.
-    pub async fn stale_groups(self: &Arc<Self>, query: Query) -> Option<Vec<String>> {
+    /// Aggregated discovery as the apiserver says it, whatever `lastKnownGood` serves.
+    pub async fn aggregated(self: &Arc<Self>, query: Query) -> Option<Aggregated> {
         let Ok((Fetched::Whole(answer), _)) = self.find(&Arc::new(query)).await else { return None };
-        serde_json::from_slice::<Aggregated>(&answer.body).ok().map(|groups| groups.stale())
+        serde_json::from_slice(&answer.body).ok()
     }
 
     async fn find(self: &Arc<Self>, query: &Arc<Query>) -> Result<(Fetched, Outcome), Error> {

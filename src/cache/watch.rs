@@ -10,7 +10,8 @@ use super::Cache;
 use super::store::Class;
 use crate::body::Body;
 use crate::k8s::object::{ACCEPT_METADATA, ACCEPT_METADATA_LIST, Object};
-use crate::upstream::lookup::{Failure, Lookup, escape};
+use crate::k8s::query::escape;
+use crate::upstream::lookup::{Failure, Lookup};
 use crate::upstream::{Call, Lane};
 
 impl Cache {

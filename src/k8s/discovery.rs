@@ -1,6 +1,10 @@
 //! Discovery: which URLs serve it, and what its aggregated form says.
 
+use std::collections::HashSet;
+
 use serde::Deserialize;
+
+use super::query::escape;
 
 pub const ACCEPT_AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,\
      application/json;g=apidiscovery.k8s.io;v=v2beta1;as=APIGroupDiscoveryList,application/json";
@@ -86,6 +90,20 @@ pub struct Resource {
 }
 
 impl Aggregated {
+    pub fn kinds(&self) -> Vec<Kind> {
+        let mut kinds = Vec::new();
+        for Group { metadata, versions } in &self.items {
+            let mut known = HashSet::new();
+            for Version { version, resources, .. } in
+                versions.iter().filter(|version| version.freshness != "Stale")
+            {
+                let new = resources.iter().filter(|found| known.insert(&found.resource));
+                kinds.extend(new.map(|found| Kind::new(&metadata.name, version, found)));
+            }
+        }
+        kinds
+    }
+
     /// Each `group/version` whose own server does not answer.
     pub fn stale(&self) -> Vec<String> {
         let versions =
@@ -94,5 +112,50 @@ impl Aggregated {
             .filter(|(_, version)| version.freshness == "Stale")
             .map(|(group, version)| format!("{}/{}", group.metadata.name, version.version))
             .collect()
+    }
+}
+
+/// A resource type, in its preferred version.
+pub struct Kind {
+    /// As kubectl takes it: `pods`, `deployments.apps`.
+    pub name: String,
+    pub group: String,
+    pub namespaced: bool,
+    /// Its plural, singular and short names.
+    pub aliases: Vec<String>,
+    /// It can be listed and deleted, and is not events, which go by themselves.
+    pub holds_things: bool,
+    root: String,
+    plural: String,
+}
+
+impl Kind {
+    fn new(group: &str, version: &str, found: &Resource) -> Self {
+        let can = |verb: &&str| found.verbs.iter().flatten().any(|own| own == verb);
+        let root = if group.is_empty() { "/api".into() } else { format!("/apis/{}", escape(group)) };
+        Self {
+            name: format!("{}.{group}", found.resource).trim_end_matches('.').into(),
+            group: group.into(),
+            namespaced: found.scope == "Namespaced",
+            aliases: found
+                .short_names
+                .iter()
+                .chain([&found.singular_resource, &found.resource])
+                .cloned()
+                .collect(),
+            holds_things: found.resource != "events" && ["list", "delete"].iter().all(can),
+            root: format!("{root}/{}", escape(version)),
+            plural: escape(&found.resource),
+        }
+    }
+
+    /// An empty name is the collection, and an empty namespace is all of them.
+    pub fn url(&self, namespace: &str, name: &str) -> String {
+        let scope = if self.namespaced && !namespace.is_empty() {
+            format!("/namespaces/{}", escape(namespace))
+        } else {
+            String::new()
+        };
+        format!("{}{scope}/{}/{}", self.root, self.plural, escape(name)).trim_end_matches('/').into()
     }
 }

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use percent_encoding::percent_decode_str;
+use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
 /// One `key=value` of a query.
 pub struct Pair<'a> {
@@ -49,6 +49,12 @@ pub fn has_valid_escapes(text: &str) -> bool {
     let starts_with_hex =
         |rest: &str| matches!(rest.as_bytes(), [a, b, ..] if a.is_ascii_hexdigit() && b.is_ascii_hexdigit());
     text.split('%').skip(1).all(starts_with_hex)
+}
+
+/// Text as one path segment or query value.
+pub fn escape(text: &str) -> String {
+    const RESERVED: &percent_encoding::AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
+    utf8_percent_encode(text, RESERVED).to_string()
 }
 
 fn unescape(text: &str) -> Option<Cow<'_, str>> {

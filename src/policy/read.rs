@@ -1,48 +1,20 @@
-//! Reads a policy, and finds every mistake in it at once, each with its line.
+//! Reads a policy: its keys, and what each may be.
 
-use std::fmt;
 use std::io::Read;
 use std::path::Path;
 
 use anyhow::Context;
 use serde_json::Value;
 
+pub use super::section::Invalid;
+use super::section::{Section, unknown};
 use super::{API_VERSION, KIND, Policy};
-use crate::k8s::yaml::{self, Content, Node};
+use crate::k8s::yaml;
 use crate::rules::scope::{Scope, Selector};
 use crate::rules::settings::{Limit, Mode, Rule, Rules, Spelled};
 use crate::rules::units::Period;
 
 const MAX_BYTES: usize = 1 << 20;
-const MAX_VIOLATIONS: usize = 50;
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Violation {
-    /// As in `rules.deleteBudget.limits[0].max`. Empty for the whole document.
-    pub path: String,
-    pub line: Option<usize>,
-    pub message: String,
-}
-
-#[derive(Clone, Debug, thiserror::Error)]
-pub struct Invalid(pub Vec<Violation>);
-
-impl Invalid {
-    pub fn at(path: &str, line: Option<usize>, message: impl Into<String>) -> Self {
-        Self(vec![Violation { path: path.into(), line, message: message.into() }])
-    }
-}
-
-impl fmt::Display for Invalid {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let describe = |Violation { path, line, message }: &Violation| {
-            let parts =
-                [line.map_or(String::new(), |line| format!("line {line}")), path.clone(), message.clone()];
-            parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(": ")
-        };
-        f.write_str(&self.0.iter().map(describe).collect::<Vec<_>>().join("\n"))
-    }
-}
 
 /// Enough of a source to read a policy from it, or to see that it is too large.
 pub fn bytes_of(source: impl Read) -> std::io::Result<Vec<u8>> {
@@ -231,129 +203,6 @@ fn choice<T: Spelled>(text: &str) -> Result<T, String> {
         "off" | "false" | "no" if T::parse("disabled").is_some() => unknown(text, &["disabled"]),
         _ => unknown(text, &T::ALL.iter().map(|value| value.as_str()).collect::<Vec<_>>()),
     })
-}
-
-fn unknown(text: &str, valid: &[&str]) -> String {
-    let text: String = text.chars().take(80).collect();
-    let likeness = |name: &str| strsim::jaro_winkler(&name.to_lowercase(), &text.to_lowercase());
-    let nearest = valid.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))).unwrap_or(&"");
-    format!("{text:?} is unknown; did you mean {nearest}? (valid: {})", valid.join(", "))
-}
-
-/// A mapping that is being read. The keys that are asked for are the valid ones.
-struct Section<'a> {
-    entries: Vec<(&'a Node, &'a Node)>,
-    path: String,
-    line: usize,
-    asked: Vec<&'static str>,
-    violations: &'a mut Vec<Violation>,
-}
-
-impl<'a> Section<'a> {
-    fn read(
-        node: &'a Node,
-        path: String,
-        violations: &'a mut Vec<Violation>,
-        read: impl FnOnce(&mut Section<'_>),
-    ) {
-        let entries = node.entries().unwrap_or_default();
-        let mut section = Self { entries, path, line: node.line, asked: Vec::new(), violations };
-        let Content::Mapping { entries: own, .. } = &node.content else {
-            return section.fail("", node.line, "expected keys and values".into());
-        };
-        read(&mut section);
-        let mut seen = std::collections::HashSet::new();
-        for (key, name) in own.iter().filter_map(|(key, _)| Some((key, key.text()?))) {
-            if !seen.insert(name) {
-                section.fail(name, key.line, "this key is given twice".into());
-            }
-        }
-        for (key, name) in
-            std::mem::take(&mut section.entries).into_iter().filter_map(|(key, _)| Some((key, key.text()?)))
-        {
-            if !section.asked.contains(&name) && section.violations.len() < MAX_VIOLATIONS {
-                section.fail(name, key.line, format!("the key {}", unknown(name, &section.asked)));
-            }
-        }
-    }
-
-    fn path_to(&self, key: &str) -> String {
-        format!("{}.{}", self.path, key.escape_debug()).trim_matches('.').to_owned()
-    }
-
-    fn fail(&mut self, key: &str, line: usize, message: String) {
-        if self.violations.len() < MAX_VIOLATIONS {
-            self.violations.push(Violation { path: self.path_to(key), line: Some(line), message });
-        }
-    }
-
-    fn missing(&mut self, key: &str, message: &str) {
-        self.fail(key, self.line, message.into());
-    }
-
-    fn get(&mut self, key: &'static str) -> Option<&'a Node> {
-        self.asked.push(key);
-        self.entries
-            .iter()
-            .rfind(|(name, _)| name.text() == Some(key))
-            .map(|(_, node)| *node)
-            .filter(|node| !node.is_null())
-    }
-
-    /// Says whether the key was given.
-    fn value<T>(
-        &mut self,
-        key: &'static str,
-        into: &mut T,
-        parse: impl FnOnce(&str) -> Result<T, String>,
-    ) -> bool {
-        let Some(node) = self.get(key) else { return false };
-        match node
-            .text()
-            .ok_or_else(|| "expected a single value".to_owned())
-            .and_then(|text| parse(text.trim()))
-        {
-            Ok(value) => *into = value,
-            Err(message) => self.fail(key, node.line, message),
-        }
-        true
-    }
-
-    fn section(&mut self, key: &'static str, read: impl FnOnce(&mut Section<'_>)) {
-        if let Some(node) = self.get(key) {
-            Section::read(node, self.path_to(key), self.violations, read);
-        }
-    }
-
-    fn list(&mut self, key: &'static str) -> &'a [Node] {
-        match self.get(key) {
-            Some(Node { content: Content::Sequence(items), .. }) => return items,
-            Some(other) => self.fail(key, other.line, "expected a list; put it in [ ]".into()),
-            None => {}
-        }
-        &[]
-    }
-
-    fn sections(&mut self, key: &'static str, mut read: impl FnMut(&mut Section<'_>)) {
-        for (index, item) in self.list(key).iter().enumerate() {
-            Section::read(item, format!("{}[{index}]", self.path_to(key)), self.violations, &mut read);
-        }
-    }
-
-    fn patterns(&mut self, key: &'static str, check: impl Fn(&str) -> Result<(), String>) -> Vec<String> {
-        let mut patterns = Vec::new();
-        for item in self.list(key) {
-            let text = item.text().map(str::trim).filter(|text| !text.is_empty());
-            match text
-                .ok_or_else(|| "expected a name or a pattern".to_owned())
-                .and_then(|text| check(text).map(|()| text))
-            {
-                Ok(text) => patterns.push(text.to_owned()),
-                Err(message) => self.fail(key, item.line, message),
-            }
-        }
-        patterns
-    }
 }
 
 #[cfg(test)]

@@ -2,11 +2,14 @@
 
 use std::convert::Infallible;
 
+use bytes::Bytes;
 use http::StatusCode;
 use serde_json::Value;
 
 use super::decision::{Finding, Verdict};
 use super::settings::{Mode, RuleName};
+use crate::k8s::body::{Document, Kind, Schema, field};
+use crate::k8s::encoding::Encoding;
 use crate::k8s::object::conditions;
 use crate::k8s::request::{RequestInfo, Verb};
 use crate::k8s::status::Status;
@@ -18,6 +21,17 @@ pub enum Call {
 }
 
 impl Call {
+    /// Another controller that takes its own finalizer off leaves the one that stands for the contents.
+    pub fn keeps_the_contents_finalizer(encoding: Option<Encoding>, body: Bytes) -> bool {
+        const NAMESPACE: Schema = &[field(2, "spec", Kind::Message(&[field(1, "finalizers", Kind::Texts)]))];
+        let keeps = |namespace: Document| {
+            namespace.fields()["spec"]["finalizers"]
+                .as_array()
+                .is_some_and(|all| all.contains(&"kubernetes".into()))
+        };
+        Document::read(encoding, body, NAMESPACE).is_ok_and(keeps)
+    }
+
     pub fn of(info: &RequestInfo) -> Option<Self> {
         match (info.verb, info.resource().filter(|target| target.is("", "namespaces"))?.subresource) {
             (Verb::Delete, "") => Some(Self::Delete),
@@ -31,7 +45,7 @@ impl Call {
 pub struct Facts {
     /// Each `group/version` that fails discovery.
     pub stale_groups: Vec<String>,
-    /// What the namespace's conditions say holds it up. `None` unless it is terminating.
+    /// What holds the namespace up. `None` if it is not terminating and its contents were not looked at.
     pub held_by: Option<Vec<String>>,
 }
 

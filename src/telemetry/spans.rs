@@ -109,6 +109,10 @@ impl Spans {
                 .filter(|(_, text)| !text.is_empty())
                 .map(|(key, text)| KeyValue::new(key, text.to_owned())),
         );
+        attributes.extend(
+            (method == "_OTHER")
+                .then(|| KeyValue::new(key::HTTP_REQUEST_METHOD_ORIGINAL, record.method.to_string())),
+        );
         attributes.extend(route.map(|route| KeyValue::new(key::HTTP_ROUTE, route)));
         attributes.extend(
             notes

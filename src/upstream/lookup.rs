@@ -7,13 +7,13 @@ use http::header::{ACCEPT, DATE, USER_AGENT};
 use http::request::Parts;
 use http::{HeaderMap, HeaderValue, Request, StatusCode};
 use jiff::Timestamp;
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::de::DeserializeOwned;
 
 use super::{Call, Lane, Observer, Upstream};
 use crate::body::Body;
 use crate::k8s::caller::is_identity_header;
 use crate::k8s::object::List;
+use crate::k8s::query::escape;
 
 /// What a delete may be delayed by.
 pub const TIMEOUT: Duration = Duration::from_secs(3);
@@ -119,12 +119,6 @@ impl<'a> Lookup<'a> {
             from = format!("continue={}", escape(&list.metadata.r#continue));
         }
     }
-}
-
-/// Text as one path segment or query value.
-pub fn escape(text: &str) -> String {
-    const RESERVED: &percent_encoding::AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
-    utf8_percent_encode(text, RESERVED).to_string()
 }
 
 /// The `Date` header, or our own clock without one.

@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::cluster::Cluster;
 use super::report::{Cause, CauseKind, Kubectl};
 use crate::k8s::object::conditions;
-use crate::upstream::lookup::escape;
+use crate::k8s::query::escape;
 
 pub async fn failing(cluster: &Cluster<'_>, kubectl: &Kubectl) -> Vec<Cause> {
     let mut causes = Vec::new();

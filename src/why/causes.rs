@@ -10,7 +10,7 @@ use super::cluster::Cluster;
 pub use super::cluster::Item;
 use super::report::{Cause, CauseKind, Fix, Kubectl};
 use crate::k8s::object::{ACCEPT_JSON, conditions};
-use crate::upstream::lookup::escape;
+use crate::k8s::query::escape;
 
 const FOREGROUND: &str = "foregroundDeletion";
 const MAX_DEPTH: usize = 50;

@@ -8,24 +8,12 @@ use futures_util::{StreamExt, stream};
 use http::HeaderMap;
 use serde_json::Value;
 
-use crate::k8s::discovery::{ACCEPT_AGGREGATED, Aggregated};
+use crate::k8s::discovery::{ACCEPT_AGGREGATED, Aggregated, Kind};
 use crate::k8s::object::{ACCEPT_JSON, ACCEPT_METADATA_LIST, Metadata, Object};
 use crate::upstream::Upstream;
-use crate::upstream::lookup::{Failure, Lookup, escape};
+use crate::upstream::lookup::{Failure, Lookup};
 
 const AT_ONCE: usize = 8;
-
-pub struct Kind {
-    /// As kubectl takes it: `pods`, `deployments.apps`.
-    pub name: String,
-    pub namespaced: bool,
-    plural: String,
-    group: String,
-    version: String,
-    aliases: Vec<String>,
-    /// It can be listed and deleted.
-    holds_things: bool,
-}
 
 pub struct Item<'a> {
     pub kind: &'a Kind,
@@ -41,27 +29,11 @@ pub struct Cluster<'a> {
     progress: &'a dyn Fn(&str),
 }
 
-impl Kind {
-    /// An empty name is the collection, and an empty namespace is all of them.
-    pub fn url(&self, namespace: &str, name: &str) -> String {
-        let root =
-            if self.group.is_empty() { "/api".into() } else { format!("/apis/{}", escape(&self.group)) };
-        let scope = if self.namespaced && !namespace.is_empty() {
-            format!("/namespaces/{}", escape(namespace))
-        } else {
-            String::new()
-        };
-        format!("{root}/{}{scope}/{}/{}", escape(&self.version), escape(&self.plural), escape(name))
-            .trim_end_matches('/')
-            .into()
-    }
-}
-
 impl<'a> Cluster<'a> {
     pub async fn discover(upstream: &'a Upstream, progress: &'a dyn Fn(&str)) -> anyhow::Result<Self> {
         let mut lookup = Lookup::new(upstream, &HeaderMap::new());
         lookup.timeout = Duration::from_secs(20);
-        let (mut kinds, mut stale) = (Vec::<Kind>::new(), Vec::new());
+        let (mut kinds, mut stale) = (Vec::new(), Vec::new());
         progress("reading discovery");
         for root in ["/api", "/apis"] {
             let (found, _) = lookup
@@ -73,31 +45,7 @@ impl<'a> Cluster<'a> {
                 "`why` needs aggregated discovery, which Kubernetes has since 1.27"
             );
             stale.extend(found.stale());
-            for group in found.items {
-                let (group, versions) = (group.metadata.name, group.versions);
-                for version in versions.into_iter().filter(|version| version.freshness != "Stale") {
-                    for resource in version.resources {
-                        let name = format!("{}.{group}", resource.resource).trim_end_matches('.').to_owned();
-                        let verbs = resource.verbs.unwrap_or_default();
-                        if !kinds.iter().any(|kind| kind.name == name) {
-                            kinds.push(Kind {
-                                name,
-                                namespaced: resource.scope == "Namespaced",
-                                aliases: resource
-                                    .short_names
-                                    .into_iter()
-                                    .chain([resource.singular_resource, resource.resource.clone()])
-                                    .collect(),
-                                holds_things: resource.resource != "events"
-                                    && ["list", "delete"].iter().all(|verb| verbs.iter().any(|v| v == verb)),
-                                plural: resource.resource,
-                                group: group.clone(),
-                                version: version.version.clone(),
-                            });
-                        }
-                    }
-                }
-            }
+            kinds.extend(found.kinds());
         }
         Ok(Self { lookup, stale, unseen: RefCell::default(), kinds, progress })
     }

@@ -224,6 +224,26 @@ fn why_names_a_gone_node_pages_its_lists_and_says_what_it_may_not_see() {
 }
 
 #[test]
+fn forcing_finalize_strands_an_object_and_only_that_is_refused() {
+    let (direct, proxy) = (&cluster().direct, cluster().proxy("rules: {namespaceDeletion: {mode: enforce}}"));
+    let (full, empty) = (cluster().namespace(), cluster().namespace());
+    full.config_map("c");
+    let finalize = |client: &Client, namespace: &Namespace<'_>, kept: &[&str]| {
+        direct.delete(&namespace.path(""));
+        let mut object = direct.get(&namespace.path("")).json();
+        object["spec"]["finalizers"] = kept.into();
+        client.call("PUT", &namespace.path("finalize")).json(&object).send()
+    };
+    finalize(&proxy.client, &empty, &[]).expect(200);
+    finalize(&proxy.client, &full, &["kubernetes"]).expect(200);
+    assert_has(&finalize(&proxy.client, &full, &[]).status(403), "it holds configmaps");
+
+    finalize(direct, &full, &[]).expect(200);
+    direct.create("/api/v1/namespaces", &json!({"metadata": {"name": full.name}}));
+    assert!(direct.exists(&full.path("configmaps/c")));
+}
+
+#[test]
 fn a_failing_check_never_fails_the_delete() {
     let upstream = StandIn::start(|request| full(if request.method() == "DELETE" { 200 } else { 500 }, "{}"));
     assert_eq!(upstream.proxy("").client.delete("/api/v1/namespaces/n").expect(200).header("warning"), "");

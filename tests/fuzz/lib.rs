@@ -12,6 +12,7 @@ pub mod rules;
 pub mod policy {
     mod document;
     pub mod read;
+    mod section;
 
     pub use self::document::*;
 }
