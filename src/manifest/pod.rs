@@ -1,5 +1,7 @@
 //! Puts the sidecar in one pod spec, and sends the other containers through it.
 
+use std::collections::HashSet;
+
 use anyhow::{bail, ensure};
 use serde_json::{Value, json};
 
@@ -65,6 +67,8 @@ pub fn edit(spec: &mut Value, has_token: bool, options: &Options) -> anyhow::Res
     let well_formed = ["containers", "initContainers", "volumes"].iter().all(|key| is_list(spec, key))
         && containers(spec).all(|container| is_list(container, "env") && is_list(container, "volumeMounts"));
     ensure!(well_formed, "its containers, volumes, env or volumeMounts are not lists of objects");
+    let names: HashSet<_> = containers(spec).filter_map(|container| container["name"].as_str()).collect();
+    ensure!(names.len() == containers(spec).count(), "each of its containers needs a name of its own");
     let mut edited = spec.clone();
     let earlier = remove(&mut edited);
     let mut result = Edited::default();

@@ -104,6 +104,7 @@ fn what_cannot_be_injected_says_why() {
         ),
         (pod(json!({"containers": [{"name": "a", "volumeMounts": subpath}]})), "has a mount at"),
         (pod(json!({"containers": ["a"]})), "not lists of objects"),
+        (pod(json!({"containers": [{"name": "a"}, {"image": "b"}]})), "a name of its own"),
         (pod(json!(null)), "no pod spec"),
         ("a: 1\n---\nb: 1\n c: 2".into(), "line 4"),
     ] {

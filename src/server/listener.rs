@@ -150,11 +150,14 @@ async fn connection<H: Handler>(
             patience = if busy { IDLE } else { patience - GREETING };
         }
     };
-    let grace = tokio::select! {
+    tokio::select! {
         _ = served.as_mut() => return,
-        () = idle => Duration::from_secs(1),
-        () = draining.cancelled() => Duration::MAX,
-    };
+        () = idle => {}
+        () = draining.cancelled() => {}
+    }
     served.as_mut().graceful_shutdown();
-    _ = timeout(grace, served).await;
+    // A request may have slipped in, but a client that only stalls is not waited for.
+    while timeout(Duration::from_secs(1), served.as_mut()).await.is_err()
+        && (draining.is_cancelled() || Arc::strong_count(&client) > 1)
+    {}
 }

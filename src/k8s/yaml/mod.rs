@@ -59,9 +59,9 @@ pub fn decode(bytes: &[u8]) -> Result<String, Error> {
     let text = match bytes {
         [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
         [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8(rest.to_vec()).ok(),
+        _ => String::from_utf8(bytes.to_vec()).ok(),
     };
-    text.ok_or_else(|| {
+    text.map(|text: String| text.trim_start_matches('\u{feff}').into()).ok_or_else(|| {
         let valid = bytes.utf8_chunks().next().map_or("", |chunk| chunk.valid());
         Error { line: valid.matches('\n').count() + 1, message: "the text is not UTF-8".into() }
     })
@@ -312,6 +312,7 @@ mod tests {
     fn byte_order_marks_are_understood() {
         assert_eq!(decode(b"\xef\xbb\xbfa").unwrap(), "a");
         assert_eq!(decode(b"\xff\xfea\0").unwrap(), "a");
+        assert_eq!(decode(b"\xfe\xff\xfe\xff\0a").unwrap(), "a");
         assert_eq!(decode(b"a\n\xe9").unwrap_err().line, 2);
     }
 
