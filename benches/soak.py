@@ -62,12 +62,14 @@ def main() -> None:
     # Nothing listens there, so every span is queued and then dropped.
     env = {"OTEL_EXPORTER_OTLP_ENDPOINT": f"http://127.0.0.1:{free_port()}"}
     with cluster() as (_, kubeconfig), kubepawl(kubeconfig, POLICY, env=env) as (process, state):
-        end = time.monotonic() + seconds
+        start = time.monotonic()
+        end = start + seconds
 
         def repeat(load: Callable[[int], object]) -> None:
+            # At a fixed pace, because what the proxy remembers depends on the rate.
             for n in itertools.takewhile(lambda _: time.monotonic() < end, itertools.count()):
                 load(n)
-                time.sleep(0.02)
+                time.sleep(max(0, start + n * 0.1 - time.monotonic()))
 
         samples = []
         with ThreadPoolExecutor(8) as pool:
@@ -84,7 +86,7 @@ def main() -> None:
     table([f"Fifth of {requests} requests", "RSS MiB", "Descriptors"], rows)
     print(f"{requests / seconds:.0f} requests a second took {cpu / seconds * 1000:.0f}m of CPU")
     # The first fifth fills the caches.
-    if fifths[4][0] > fifths[1][0] * 1.1 or fifths[4][1] > fifths[1][1] + 3:
+    if fifths[4][0] > fifths[1][0] * 1.05 or fifths[4][1] > fifths[1][1] + 3:
         sys.exit("memory or descriptors grew")
 
 

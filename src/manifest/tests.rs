@@ -84,6 +84,11 @@ fn an_account_without_a_token_is_respected() {
 }
 
 #[test]
+fn a_float_in_json_keeps_its_value() {
+    assert!(run(r#"{"a": 1.111111111111111e+44}"#, &options()).contains("1.111111111111111e+44"));
+}
+
+#[test]
 fn a_declared_port_is_avoided() {
     let spec =
         spec_after(json!({"containers": [{"name": "a", "ports": [{"containerPort": 16443}]}]}), &options());
