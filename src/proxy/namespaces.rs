@@ -46,13 +46,13 @@ async fn check(cx: &Exchange, call: Call, mode: Mode, request: &mut Request<Body
     };
     let url = format!("/api/v1/namespaces/{}", escape(name));
     let (stale_groups, namespace) = tokio::join!(stale_groups, lookup.json::<Value>(&url, ACCEPT_JSON));
-    let held_by = match namespace {
-        // The namespace controller has not reported on it, so see for ourselves.
-        Ok((namespace, _)) if call == Call::Finalize && namespace["status"]["conditions"].is_null() => {
-            timeout(TIMEOUT, contents(cx, &lookup, name)).await.ok()
-        }
-        other => other.ok().and_then(|(namespace, _)| namespace_deletion::held_by(&namespace)),
-    };
+    let namespace = namespace.ok().map(|(namespace, _)| namespace);
+    let mut held_by = namespace.as_ref().and_then(namespace_deletion::held_by);
+    // The namespace controller reports nothing while it is down, or while it waits for pods.
+    let unreported = namespace.is_some_and(|namespace| namespace["status"]["conditions"].is_null());
+    if unreported && (call == Call::Finalize || held_by.is_some()) {
+        held_by = timeout(TIMEOUT, contents(cx, &lookup, name)).await.ok().or(held_by);
+    }
     cx.abide_by(namespace_deletion::decide(call, mode, name, &Facts { stale_groups, held_by }))
 }
 
@@ -73,6 +73,8 @@ async fn contents(cx: &Exchange, lookup: &Lookup<'_>, namespace: &str) -> Vec<St
     let mut kinds = core.kinds();
     kinds.extend(groups.kinds());
     kinds.retain(|kind| kind.namespaced && kind.holds_things);
+    // The namespace controller deletes nothing else until they have gone.
+    kinds.sort_by_key(|kind| kind.name != "pods");
     let lists = stream::iter(kinds).map(|kind| async move {
         let url = format!("{}?limit=1", kind.url(namespace, ""));
         let (list, _) = lookup.json::<List<Object>>(&url, ACCEPT_METADATA_LIST).await.ok()?;

@@ -133,6 +133,7 @@ impl<'a> Inquiry<'a> {
         stuck.sort_by_key(|item| below.contains(&item.metadata.uid));
         let is_untold = |item: &&Item<'_>| !self.told.borrow().contains(&item.metadata.uid);
         let mut causes: Vec<_> = stuck.into_iter().filter(is_untold).map(|item| self.cause(item)).collect();
+        let waits_for_pods = self.items.iter().any(Item::is_terminating_pod);
         let mut untouched = BTreeMap::<_, usize>::new();
         for item in self.items.iter().filter(is_untold) {
             *untouched.entry((&item.kind.name, &item.metadata.namespace)).or_default() += 1;
@@ -144,6 +145,10 @@ impl<'a> Inquiry<'a> {
                 namespace,
                 format!("{count} not deleted yet"),
             );
+            if waits_for_pods {
+                cause.summary += "; a namespace's pods go first";
+                return cause;
+            }
             let risk = "none; it is a dry run. It shows whether a webhook or a policy refuses the deletes";
             cause.fixes.push(self.kubectl.fix(
                 namespace,

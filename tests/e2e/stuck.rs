@@ -201,6 +201,8 @@ fn why_names_a_gone_node_pages_its_lists_and_says_what_it_may_not_see() {
     assert_has(&why("nothing/q").fails(), "no resource type");
     cluster().direct.delete(&namespace.path("pods/p"));
     cluster().direct.delete(&namespace.path(""));
+    let repeated = cluster().proxy("").client.delete(&namespace.path(""));
+    assert_has(&repeated.header("warning"), "held up by: it holds pods; it holds configmaps");
     let object = format!("namespace/{}", namespace.name);
     let all = why(&object).ok();
     assert!(
