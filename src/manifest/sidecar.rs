@@ -58,7 +58,7 @@ pub fn container(spec: &Value, port: u16, options: &Options) -> Value {
         "restartPolicy": "Always",
         "env": env(port, options),
         "startupProbe": {"exec": {"command": ["/kubepawl", "status"]}, "periodSeconds": 1, "timeoutSeconds": 5, "failureThreshold": 30},
-        // docs/sidecar.md has the measurements behind these.
+        // docs/sidecar.md says what these cover.
         "resources": {"requests": {"cpu": "10m", "memory": "32Mi"}},
         "securityContext": security,
         "volumeMounts": mounts,

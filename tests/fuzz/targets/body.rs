@@ -10,9 +10,11 @@ use kubepawl_fuzz::k8s::request::Removal;
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let [choice, body @ ..] = input else { return };
-    let (encoding, body) = (Some([Json, Yaml, Cbor, Protobuf][usize::from(choice % 4)]), Bytes::copy_from_slice(body));
+    let (encoding, body) =
+        (Some([Json, Yaml, Cbor, Protobuf][usize::from(choice % 4)]), Bytes::copy_from_slice(body));
     Pod::read(encoding, body.clone());
-    if let Ok(mut job) = Job::read(if choice & 4 == 0 { JobKind::Job } else { JobKind::CronJob }, encoding, body.clone())
+    if let Ok(mut job) =
+        Job::read(if choice & 4 == 0 { JobKind::Job } else { JobKind::CronJob }, encoding, body.clone())
         && job.set_deadline(60).is_ok()
     {
         assert!(!job.has_ttl_but_no_deadline());

@@ -8,9 +8,13 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let [choice, size, answer @ ..] = input else { return };
     let shape = Shape { list: choice & 3 == 1, watch: choice & 3 == 2, table: choice & 4 != 0 };
     let scan = |size: usize| {
-        let mut scanner = Scanner::new(shape, [Json, Cbor, Protobuf][usize::from(choice >> 4) % 3], choice & 8 != 0).unwrap();
+        let mut scanner =
+            Scanner::new(shape, [Json, Cbor, Protobuf][usize::from(choice >> 4) % 3], choice & 8 != 0)
+                .unwrap();
         let mut found = Vec::new();
-        let followed = answer.chunks(size).all(|chunk| scanner.feed(chunk, &mut |sighting| found.push(format!("{sighting:?}"))).is_ok());
+        let followed = answer
+            .chunks(size)
+            .all(|chunk| scanner.feed(chunk, &mut |sighting| found.push(format!("{sighting:?}"))).is_ok());
         followed.then_some(found)
     };
     if let Some((whole, split)) = scan(usize::MAX).zip(scan(usize::from(*size) + 1)) {
