@@ -200,30 +200,39 @@ impl State {
         self.stats.entries = self.scopes.values().map(|scope| scope.entries.len()).sum();
     }
 
-    /// Drops the expired, then the oldest quarter if that was not enough, so that it is seldom needed.
+    /// Drops the expired, then a good part of the oldest if that was not enough, so that it is seldom needed.
     fn make_room(&mut self, now: u64, capacity: usize) {
         self.retain(|entry, watches| entry.is_live(now, watches));
         let before = self.stats.entries;
-        self.watched = self.scopes.values().filter(|scope| !scope.watches.is_empty()).count();
-        if before <= capacity - capacity / 8 && self.scopes.len() <= self.watched + capacity / 24
-            || before == 0
-        {
-            return;
+        let unwatched = self.scopes.iter().filter(|(_, scope)| scope.watches.is_empty());
+        let mut idle: Vec<_> = unwatched
+            .map(|(id, scope)| (scope.entries.values().map(|entry| entry.age(now)).min(), *id))
+            .collect();
+        self.watched = self.scopes.len() - idle.len();
+        idle.sort_unstable_by_key(|(age, _)| *age);
+        for (_, id) in idle.into_iter().skip(capacity / 30) {
+            self.stats.entries -= self.scopes.remove(&id).map_or(0, |scope| scope.entries.len());
         }
+        if self.stats.entries > capacity - capacity / 8 {
+            self.drop_oldest_quarter(now);
+        }
+        self.stats.evicted += (before - self.stats.entries) as u64;
+    }
+
+    fn drop_oldest_quarter(&mut self, now: u64) {
         let mut ages: Vec<_> = self
             .scopes
             .values()
             .flat_map(|scope| scope.entries.values())
             .map(|entry| entry.age(now))
             .collect();
-        let mut to_drop = before.div_ceil(4);
-        let oldest = *ages.select_nth_unstable(before - to_drop).1;
+        let mut to_drop = ages.len().div_ceil(4);
+        let oldest = *ages.select_nth_unstable(self.stats.entries - to_drop).1;
         self.retain(|entry, _| {
             let goes = to_drop > 0 && entry.age(now) >= oldest;
             to_drop -= usize::from(goes);
             !goes
         });
-        self.stats.evicted += (before - self.stats.entries) as u64;
     }
 }
 
@@ -257,6 +266,15 @@ mod tests {
         assert!(is_pinned(&seen, 1, "p"));
         seen.watch_closed(id, View(1));
         assert!(!is_pinned(&seen, 1, "p"));
+    }
+
+    #[test]
+    fn many_short_lived_callers_do_not_push_out_an_informer() {
+        let seen = Seen::new(1000);
+        seen.watch_opened(ScopeId(0), View(1));
+        (0..500).for_each(|n| show(&seen, 0, Shown::Watch(View(1)), &n.to_string()));
+        (1..5000).for_each(|caller| show(&seen, caller, Shown::ByName, "p"));
+        assert!((0..500).all(|n| is_pinned(&seen, 0, &n.to_string())));
     }
 
     #[test]

@@ -144,8 +144,11 @@ fn a_hashed_document_outlives_the_ttl_only_for_a_caller_who_is_still_accepted() 
         answer
     });
     let (proxy, url) = (upstream.proxy("cache: {discovery: {ttl: 2s}}"), "/openapi/v3/api/v1?hash=A");
-    until("the index has expired once", || {
-        (proxy.client.get("/openapi/v3"), proxy.client.get(url), upstream.seen("/v3").len()).2 > 1
+    let first = std::time::Instant::now();
+    until("the ttl has long passed", || {
+        proxy.client.with("cache-control", "no-cache").get("/openapi/v3").expect(200);
+        proxy.client.get(url).expect(200);
+        first.elapsed() > Duration::from_secs(3)
     });
     assert_eq!(upstream.seen("/v1").len(), 1);
     revoked.store(true, std::sync::atomic::Ordering::Relaxed);
