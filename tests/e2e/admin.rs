@@ -41,6 +41,24 @@ fn grpcurl_changes_min_seconds_and_the_next_delete_shows_it() {
 }
 
 #[test]
+fn health_and_both_versions_of_reflection_answer() {
+    let proxy = StandIn::agreeable().proxy("");
+    let socket = proxy.file("admin.sock");
+    assert_eq!(
+        tool(&format!("grpcurl -plaintext unix://{socket} grpc.health.v1.Health/Check")).json()["status"],
+        "SERVING"
+    );
+    for version in ["v1", "v1alpha"] {
+        let url = format!("http://localhost/grpc.reflection.{version}.ServerReflection/ServerReflectionInfo");
+        let call = format!(
+            "curl -s --http2-prior-knowledge --unix-socket {socket} -H content-type:application/grpc --data-binary @- {url}"
+        );
+        // One frame that asks for the list of services.
+        assert_has(&tool(&call).stdin("\0\0\0\0\x02\x3a\0").ok().stdout, "kubepawl.admin.v1.AdminService");
+    }
+}
+
+#[test]
 fn an_invalid_policy_gets_a_violation_per_field_and_the_old_one_stays() {
     let proxy = StandIn::agreeable().proxy(&grace(3));
     let rules = json!({"gracePeriod": {"minSeconds": 0, "stuckAfter": "-1s"}, "jobDeadline": {"mode": "MODE_ENFORCE"}});

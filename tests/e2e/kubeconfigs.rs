@@ -209,6 +209,23 @@ fn a_plugin_runs_once_per_expiry_and_again_after_a_401() {
 }
 
 #[test]
+fn a_plugin_can_give_a_client_certificate_and_be_told_of_the_cluster() {
+    let files = Scratch::new();
+    let pem = |name| std::fs::read_to_string(cluster().file(name)).unwrap();
+    let credential =
+        json!({"status": {"clientCertificateData": pem("admin.crt"), "clientKeyData": pem("admin.key")}});
+    let script = format!(
+        "echo $KUBERNETES_EXEC_INFO >{}; cat {}",
+        files.path("info"),
+        files.write("credential", credential.to_string())
+    );
+    let exec = json!({"command": "sh", "args": ["-c", script], "provideClusterInfo": true});
+    let kubeconfig = pem("root.kubeconfig").replace("token: root-token", &format!("exec: {exec}"));
+    through(&files.write("kubeconfig", kubeconfig), &[]).expect(404);
+    assert_has(&files.read("info"), &cluster().direct.url);
+}
+
+#[test]
 fn a_plugin_can_prompt_on_the_terminal() {
     let upstream = StandIn::agreeable();
     let kubeconfig =
