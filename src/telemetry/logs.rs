@@ -69,7 +69,7 @@ pub fn flush() {
 
 fn write_out(messages: &Receiver<Message>) {
     while let Ok(first) = messages.recv() {
-        // Waking this thread for every line would cost a delete more than its rules do.
+        // Lets lines gather, so that the proxy does not wake this thread for each.
         if matches!(first, Message::Line(_)) {
             std::thread::sleep(Duration::from_millis(10));
         }
