@@ -4,6 +4,8 @@ use std::sync::{Arc, LazyLock};
 
 use anyhow::anyhow;
 use rustls::crypto::CryptoProvider;
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
 use rustls::{CipherSuite, ClientConfig, ConfigBuilder, ServerConfig, WantsVerifier};
 
 pub fn provider() -> Arc<CryptoProvider> {
@@ -26,6 +28,11 @@ pub fn client() -> Result<ConfigBuilder<ClientConfig, WantsVerifier>, rustls::Er
 
 pub fn server() -> Result<ConfigBuilder<ServerConfig, WantsVerifier>, rustls::Error> {
     ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()
+}
+
+/// The certificates in a PEM text. Anything else in it is skipped.
+pub fn certificates(pem: &[u8]) -> Vec<CertificateDer<'static>> {
+    CertificateDer::pem_slice_iter(pem).flatten().collect()
 }
 
 pub fn random_token() -> anyhow::Result<String> {

@@ -94,9 +94,7 @@ impl<H: Handler> Spend<H> {
                     "a latch was not stored, and will open at a restart"
                 );
             }
-            let mut verdict = Verdict::default();
-            verdict.report(RuleName::DeleteBudget, mode, Finding::Refuse(status));
-            cx.abide_by(verdict)?;
+            cx.abide_by(Verdict::of(RuleName::DeleteBudget, mode, Finding::Refuse(status)))?;
         }
         let reply = self.0.handle(cx, Request::from_parts(head, body)).await;
         // After a 5xx or a broken connection the object may be gone, and so may part of a collection after a 409.

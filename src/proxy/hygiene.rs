@@ -200,13 +200,8 @@ async fn remember(
         if response.body().as_full().is_some_and(|body| memchr::memmem::find(body, uid.as_bytes()).is_some())
         {
             cx.shared.seen.conflicted(scope, &subject.target, uid, &rule.settings);
-            let mut verdict = Verdict::default();
-            verdict.report(
-                RuleName::UidPrecondition,
-                Mode::Enforce,
-                Finding::Note(uid_precondition::conflict(subject, uid, source)),
-            );
-            cx.abide_by(verdict)?;
+            let note = Finding::Note(uid_precondition::conflict(subject, uid, source));
+            cx.abide_by(Verdict::of(RuleName::UidPrecondition, Mode::Enforce, note))?;
         }
     }
     Ok(response)

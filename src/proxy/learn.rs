@@ -32,25 +32,19 @@ impl<H: Handler> Handler for Learn<H> {
         if !response.status().is_success() {
             return Ok(response);
         }
-        let scanner = Encoding::of(response.headers())
-            .and_then(|e| Scanner::new(shape, e, is_gzipped(response.headers())).ok());
-        let settings = cx.policy().rules.uid_precondition.settings.clone();
+        let gzipped = is_gzipped(response.headers());
+        let Some(scanner) =
+            Encoding::of(response.headers()).and_then(|e| Scanner::new(shape, e, gzipped).ok())
+        else {
+            cx.shared.seen.lost_track(scope, &cx.subject().target);
+            return Ok(response);
+        };
         if let Shown::Watch(view) = shown {
             cx.shared.seen.watch_opened(scope, view);
         }
-        let mut learner = Learner {
-            shared: cx.shared.clone(),
-            record: cx.record.clone(),
-            scope,
-            shown,
-            settings,
-            scanner,
-            open: true,
-        };
-        if learner.scanner.is_none() {
-            learner.give_up();
-            return Ok(response);
-        }
+        let (shared, record) = (cx.shared.clone(), cx.record.clone());
+        let settings = cx.policy().rules.uid_precondition.settings.clone();
+        let learner = Learner { shared, record, scope, shown, settings, scanner: Some(scanner) };
         Ok(response.map(|body| body.tapped(learner)))
     }
 }
@@ -79,21 +73,13 @@ struct Learner {
     scope: ScopeId,
     shown: Shown,
     settings: UidPrecondition,
+    /// `None` once the learning has stopped.
     scanner: Option<Scanner>,
-    open: bool,
 }
 
 impl Learner {
-    /// The caller goes on seeing what we cannot, so what we knew may be stale.
-    fn give_up(&mut self) {
-        self.scanner = None;
-        self.close();
-        self.shared.seen.forget(self.scope, &self.record.info.resource().unwrap_or_default());
-        self.shared.seen.count_lost();
-    }
-
-    fn close(&mut self) {
-        if let (Shown::Watch(view), true) = (self.shown, std::mem::take(&mut self.open)) {
+    fn stop(&mut self) {
+        if let (Shown::Watch(view), Some(_)) = (self.shown, self.scanner.take()) {
             self.shared.seen.watch_closed(self.scope, view);
         }
     }
@@ -107,13 +93,14 @@ impl Tap for Learner {
             .feed(chunk, &mut |sighting| seen.record(self.scope, self.shown, sighting, &self.settings))
             .is_err()
         {
-            self.give_up();
+            self.stop();
+            self.shared.seen.lost_track(self.scope, &self.record.info.resource().unwrap_or_default());
         }
     }
 }
 
 impl Drop for Learner {
     fn drop(&mut self) {
-        self.close();
+        self.stop();
     }
 }

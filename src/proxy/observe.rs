@@ -11,7 +11,7 @@ use super::exchange::{Exchange, Handler, Reply};
 use super::upgrade::Tunnel;
 use super::{Client, Shared};
 use crate::body::{Body, BoxError, Tap};
-use crate::k8s::request::{Removal, Verb};
+use crate::k8s::request::Verb;
 use crate::telemetry::record::{Record, audit_id};
 
 pub struct Observe<H>(pub H);
@@ -33,11 +33,8 @@ impl<H: Handler> Handler for Observe<H> {
                 notes.audit_id = audit_id(response.headers());
             }
         }
-        // A delete's decisions take a while to log, so that waits until its short answer has gone.
-        if cx.info().removal() != Some(Removal::Object) {
-            open.answered = true;
-            cx.shared.telemetry.answered(&cx.record);
-        }
+        open.answered = true;
+        cx.shared.telemetry.answered(&cx.record);
         if response.status() == StatusCode::SWITCHING_PROTOCOLS
             && let Some(tunnel) = response.extensions_mut().remove::<Tunnel>()
         {
@@ -81,15 +78,10 @@ impl Tap for Open {
 
 impl Drop for Open {
     fn drop(&mut self) {
-        self.record.notes.lock().took = self.record.started.elapsed();
-        if self.answered {
-            return self.shared.telemetry.finished(self.record.clone());
+        if !self.answered {
+            self.shared.telemetry.answered(&self.record);
         }
-        // As a task, it runs after the connection's has written the answer.
-        let (shared, record) = (self.shared.clone(), self.record.clone());
-        self.shared.tasks.spawn(async move {
-            shared.telemetry.answered(&record);
-            shared.telemetry.finished(record);
-        });
+        self.record.notes.lock().took = self.record.started.elapsed();
+        self.shared.telemetry.finished(self.record.clone());
     }
 }

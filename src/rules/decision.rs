@@ -1,5 +1,7 @@
 //! What a rule found, and what its mode makes of that. Modes are interpreted here and nowhere else.
 
+use std::convert::Infallible;
+
 use super::settings::{Mode, RuleName, spelled};
 use crate::k8s::body::Unreadable;
 use crate::k8s::status::Status;
@@ -102,8 +104,15 @@ impl Verdict {
         });
     }
 
+    /// The verdict of one finding that edits nothing.
+    pub fn of(rule: RuleName, mode: Mode, finding: Finding<Infallible>) -> Self {
+        let mut verdict = Self::default();
+        verdict.report(rule, mode, finding);
+        verdict
+    }
+
     /// [`Self::settle`], for a rule that edits nothing.
-    pub fn report(&mut self, rule: RuleName, mode: Mode, finding: Finding<std::convert::Infallible>) {
+    pub fn report(&mut self, rule: RuleName, mode: Mode, finding: Finding<Infallible>) {
         self.settle(rule, mode, finding, |never| match never {});
     }
 }

@@ -86,15 +86,9 @@ impl Context<'_> {
             (RuleName::GracePeriod, self.rules.grace_period.mode_for(self.subject)),
             (RuleName::UidPrecondition, self.rules.uid_precondition.mode_for(self.subject)),
         ];
-        let mut verdict = Verdict::default();
-        if let Some((rule, mode)) = modes.into_iter().find_map(|(rule, mode)| Some((rule, mode?))) {
-            verdict.report(
-                rule,
-                mode,
-                Finding::Note(format!("forwarded unchanged and unchecked, because {why}")),
-            );
-        }
-        verdict
+        let note = Finding::Note(format!("forwarded unchanged and unchecked, because {why}"));
+        let first = modes.into_iter().find_map(|(rule, mode)| Some((rule, mode?)));
+        first.map(|(rule, mode)| Verdict::of(rule, mode, note)).unwrap_or_default()
     }
 }
 

@@ -31,9 +31,7 @@ pub fn decide(settings: &JobDeadline, mode: Mode, job: &mut Job, existing: &Exis
 }
 
 pub fn unreadable(mode: Mode, why: &Unreadable) -> Verdict {
-    let mut verdict = Verdict::default();
-    verdict.report(RuleName::JobDeadline, mode, Finding::Pass(format!("forwarded unchecked, because {why}")));
-    verdict
+    Verdict::of(RuleName::JobDeadline, mode, Finding::Pass(format!("forwarded unchecked, because {why}")))
 }
 
 fn check(settings: &JobDeadline, kind: JobKind, existing: &Existing) -> Finding<i64> {

@@ -168,7 +168,9 @@ impl Seen {
         };
     }
 
-    pub fn count_lost(&self) {
+    /// The caller goes on seeing what the scanner cannot, so what we knew may be stale.
+    pub fn lost_track(&self, id: ScopeId, target: &Resource<'_>) {
+        self.forget(id, target);
         self.state.lock().stats.lost += 1;
     }
 

@@ -15,8 +15,8 @@ use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::trace::SpanExporter;
 use opentelemetry_semantic_conventions::attribute::{SERVICE_NAME, SERVICE_VERSION};
 use parking_lot::Mutex;
+use rustls::pki_types::PrivateKeyDer;
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio::sync::Notify;
 use tonic::transport::{Certificate, ClientTlsConfig, Identity};
 
@@ -211,7 +211,7 @@ fn collector() -> anyhow::Result<opentelemetry_otlp::SpanExporter> {
         None | Some("http/protobuf") => {
             let mut roots = rustls::RootCertStore::empty();
             roots.add_parsable_certificates(match authority {
-                Some(pem) => CertificateDer::pem_slice_iter(&pem).flatten().collect(),
+                Some(pem) => crypto::certificates(&pem),
                 None if endpoint.starts_with("https://") => rustls_native_certs::load_native_certs().certs,
                 None if endpoint.starts_with("http://") => Vec::new(),
                 None => bail!("the endpoint must start with http:// or https://"),
@@ -221,10 +221,7 @@ fn collector() -> anyhow::Result<opentelemetry_otlp::SpanExporter> {
                 Some((chain, key)) => {
                     let key =
                         PrivateKeyDer::from_pem_slice(&key).ok().context("the client key is not PEM")?;
-                    tls.with_client_auth_cert(
-                        CertificateDer::pem_slice_iter(&chain).flatten().collect(),
-                        key,
-                    )?
+                    tls.with_client_auth_cert(crypto::certificates(&chain), key)?
                 }
                 None => tls.with_no_client_auth(),
             };

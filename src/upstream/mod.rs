@@ -91,7 +91,8 @@ impl Upstream {
         let mut body = body;
         let mut session = self.session().await?;
         let (mut renewed, mut repeated) = (false, false);
-        for resends in 0.. {
+        let mut resends = 0;
+        loop {
             let result = self.attempt(&session, request, body, call, resends).await;
             let again = match result.as_ref().map(Response::status) {
                 _ if spare.is_none() || resends + 1 == MAX_ATTEMPTS => false,
@@ -113,8 +114,8 @@ impl Upstream {
                 return result;
             }
             body = Body::Full(spare.clone().unwrap_or_default());
+            resends += 1;
         }
-        Err(Error::Unprocessed("no attempt is left".into()))
     }
 
     async fn attempt(

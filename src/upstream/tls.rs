@@ -13,7 +13,7 @@ use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
 
 use super::target::{ClientCertificate, Target};
-use crate::crypto;
+use crate::crypto::{self, certificates};
 
 pub fn client_config(
     target: &Target,
@@ -43,10 +43,6 @@ pub fn client_config(
         .context("the client key is not RSA (2048 bits or more), P-256, P-384 or Ed25519")?;
     // Built by hand because rustls' own check cannot parse the version 1 certificates that `openssl x509 -req` makes.
     Ok(builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(CertifiedKey::new(chain, key)))))
-}
-
-fn certificates(pem: &[u8]) -> Vec<CertificateDer<'static>> {
-    CertificateDer::pem_slice_iter(pem).flatten().collect()
 }
 
 #[derive(Debug)]
