@@ -43,7 +43,10 @@ pub fn explain(shared: &Shared, asked: pb::ExplainRequest) -> Result<pb::Explain
     let subject = Subject { target: info.resource().unwrap_or_default(), user_agent: &given.user_agent };
     let (mut sent, mut verdict) =
         (pb::HttpRequest { method: method.to_string(), ..given.clone() }, Verdict::default());
-    if let Some((call, mode)) = Call::of(&info).zip(rules.namespace_deletion.mode_for(subject)) {
+    if let Some((call, mode)) = Call::of(&info).zip(rules.namespace_deletion.mode_for(subject))
+        && !(call == Call::Finalize
+            && Call::keeps_the_contents_finalizer(Encoding::of(&headers), given.body.clone().into()))
+    {
         let held_by = Some(facts.namespace_held_by.clone()).filter(|causes| !causes.is_empty());
         let facts = namespace_deletion::Facts { stale_groups: facts.stale_groups.clone(), held_by };
         verdict = namespace_deletion::decide(call, mode, subject.target.name, &facts);

@@ -209,6 +209,22 @@ fn explain_shows_what_live_traffic_gets_and_sends_nothing() {
 }
 
 #[test]
+fn explain_lets_a_finalize_pass_that_keeps_the_contents_finalizer() {
+    let proxy = StandIn::agreeable().proxy("rules: {namespaceDeletion: {mode: enforce}}");
+    for (kept, refused) in [(json!([]), true), (json!(["kubernetes"]), false)] {
+        let body = base64::Engine::encode(
+            &base64::engine::general_purpose::STANDARD,
+            json!({"spec": {"finalizers": kept}}).to_string(),
+        );
+        let request = json!({"method": "PUT", "url": "/api/v1/namespaces/n/finalize", "body": body});
+        let answer = proxy
+            .grpcurl("Explain", &json!({"request": request, "facts": {"namespaceHeldBy": ["content"]}}))
+            .json();
+        assert_eq!(answer["refusal"].is_object(), refused);
+    }
+}
+
+#[test]
 fn a_slow_tail_loses_decisions_and_is_told_how_many() {
     let upstream = StandIn::agreeable();
     let proxy = upstream.proxy("rules: {uidPrecondition: {mode: disabled}}");
