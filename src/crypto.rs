@@ -10,11 +10,7 @@ use rustls::{CipherSuite, ClientConfig, ConfigBuilder, ServerConfig, WantsVerifi
 
 pub fn provider() -> Arc<CryptoProvider> {
     static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| {
-        #[expect(
-            deprecated,
-            reason = "ring has no post-quantum key exchange, but it needs only a C compiler"
-        )]
-        let mut provider = rustls::crypto::ring::default_provider();
+        let mut provider = rustls::crypto::aws_lc_rs::default_provider();
         // Go's first choice too, and the cheapest per byte.
         provider.cipher_suites.sort_by_key(|suite| suite.suite() != CipherSuite::TLS13_AES_128_GCM_SHA256);
         provider.into()
@@ -42,7 +38,7 @@ pub fn random_token() -> anyhow::Result<String> {
 }
 
 pub fn sha256(bytes: &[u8]) -> String {
-    hex(ring::digest::digest(&ring::digest::SHA256, bytes).as_ref())
+    hex(aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, bytes).as_ref())
 }
 
 /// Whether an Authorization header carries this token. Python writes `bearer` in lower case.

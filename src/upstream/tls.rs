@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::{Context, ensure};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{WebPkiServerVerifier, verify_server_name};
-use rustls::crypto::{WebPkiSupportedAlgorithms, ring, verify_tls12_signature, verify_tls13_signature};
+use rustls::crypto::{WebPkiSupportedAlgorithms, aws_lc_rs, verify_tls12_signature, verify_tls13_signature};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
@@ -39,7 +39,7 @@ pub fn client_config(
     ensure!(!chain.is_empty(), "the client certificate is not PEM");
     let key =
         PrivateKeyDer::from_pem_slice(key).ok().context("the client key is not an unencrypted PEM key")?;
-    let key = ring::sign::any_supported_type(&key)
+    let key = aws_lc_rs::sign::any_supported_type(&key)
         .context("the client key is not RSA (2048 bits or more), P-256, P-384 or Ed25519")?;
     // Built by hand because rustls' own check cannot parse the version 1 certificates that `openssl x509 -req` makes.
     Ok(builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(CertifiedKey::new(chain, key)))))

@@ -43,8 +43,7 @@ pub struct Stream {
 }
 
 pub fn provider() -> Arc<rustls::crypto::CryptoProvider> {
-    #[expect(deprecated, reason = "the proxy's own provider")]
-    rustls::crypto::ring::default_provider().into()
+    rustls::crypto::aws_lc_rs::default_provider().into()
 }
 
 impl Client {
