@@ -10,6 +10,7 @@ mod budget;
 mod cache;
 mod cli;
 mod crypto;
+mod escape;
 mod k8s;
 mod manifest;
 mod policy;

@@ -4,6 +4,7 @@ use std::io::{self, Write};
 
 use serde_json::Value;
 
+use crate::escape::{Syntax, escape};
 use crate::rules::settings::spelled;
 
 spelled!(Format {
@@ -14,28 +15,31 @@ spelled!(Format {
 impl Format {
     pub fn print(self, value: &Value, lines: impl FnOnce(&Value) -> Vec<String>) -> anyhow::Result<()> {
         match self {
-            Self::Json => raw(&format!("{value:#}\n")),
+            Self::Json => print_json(&format!("{value:#}")),
             Self::Text => print_lines(&lines(value)),
         }
     }
 }
 
+/// For what is not a user's text, or must stay byte for byte.
 pub fn raw(text: &str) -> anyhow::Result<()> {
     let mut stdout = io::stdout();
     Ok(stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush())?)
 }
 
+/// Prints a serialized document, and a line break.
+pub fn print_json(json: &str) -> anyhow::Result<()> {
+    raw(&(escape(json, Syntax::Json) + "\n"))
+}
+
 pub fn print_lines(lines: &[String]) -> anyhow::Result<()> {
-    raw(&lines.iter().map(|line| tamed(line.trim_end()) + "\n").collect::<String>())
+    raw(&lines.iter().map(|line| escape(line.trim_end(), Syntax::Line) + "\n").collect::<String>())
 }
 
 /// On stderr. Later lines are indented.
 pub fn note(text: &str) {
-    _ = writeln!(io::stderr(), "kubepawl: {}", text.lines().map(tamed).collect::<Vec<_>>().join("\n  "));
-}
-
-fn tamed(text: &str) -> String {
-    text.chars().map(|c| if c.is_control() { c.escape_default().to_string() } else { c.into() }).collect()
+    let lines: Vec<_> = text.lines().map(|line| escape(line, Syntax::Line)).collect();
+    _ = writeln!(io::stderr(), "kubepawl: {}", lines.join("\n  "));
 }
 
 /// Whether the error is only that our reader, such as `head`, has had enough.

@@ -6,6 +6,7 @@ use anyhow::bail;
 
 use super::flags::{Cluster, choice};
 use super::output::Format;
+use crate::escape::{Syntax, escape};
 use crate::upstream::{Credentials, Upstream};
 use crate::why::{self, Question};
 
@@ -39,7 +40,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     kubectl.extend(args.cluster.context.map(|context| format!("--context={context}")));
     let show = |line: &str| {
         if std::io::stderr().is_terminal() {
-            _ = write!(std::io::stderr(), "\r\x1b[K{line}");
+            _ = write!(std::io::stderr(), "\r\x1b[K{}", escape(line, Syntax::Line));
         }
     };
     let namespace = args.namespace.as_deref().or(upstream.target.namespace.as_deref()).unwrap_or("default");

@@ -5,6 +5,8 @@ use std::fmt::Write;
 use opentelemetry::{KeyValue, SpanId, Value};
 use opentelemetry_sdk::trace::SpanData;
 
+use crate::escape::{Syntax, escape};
+
 pub fn line(span: &SpanData) -> String {
     let took = span.end_time.duration_since(span.start_time).unwrap_or_default();
     let kind = format!("{:?}", span.span_kind).to_lowercase();
@@ -22,7 +24,7 @@ pub fn line(span: &SpanData) -> String {
     for event in span.events.iter() {
         _ = write!(line, " [{}{}]", event.name, pairs(&event.attributes).replace(" kubepawl.", " "));
     }
-    line + "\n"
+    escape(&line, Syntax::Line) + "\n"
 }
 
 fn pairs(attributes: &[KeyValue]) -> String {

@@ -1,6 +1,9 @@
 //! Logs on stderr, written by a thread of their own, so that a full pipe cannot stop the proxy.
 //!
 //! Text from users goes into fields, which are quoted and escaped, and never into a message.
+//!
+//! The queue is not tracing-appender's, which starts its thread before there is a line, wakes it for each one,
+//! and flushes only by shutting down.
 
 use std::io::{self, Write};
 use std::sync::OnceLock;
@@ -13,6 +16,7 @@ use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
+use crate::escape::{Syntax, escape};
 use crate::rules::settings::spelled;
 
 spelled!(Format {
@@ -27,8 +31,9 @@ spelled!(Level {
     Debug = "debug",
 });
 
+/// What the writing thread is sent.
 enum Message {
-    Line(Vec<u8>),
+    Line(String),
     Flushed(SyncSender<()>),
 }
 
@@ -42,7 +47,8 @@ pub fn start(format: Format, level: Level) {
         Level::Info => LevelFilter::INFO,
         Level::Debug => LevelFilter::DEBUG,
     };
-    let lines = tracing_subscriber::fmt::layer().with_target(false).with_writer(|| Queue);
+    let syntax = if format == Format::Json { Syntax::Json } else { Syntax::Line };
+    let lines = tracing_subscriber::fmt::layer().with_target(false).with_writer(move || LineWriter(syntax));
     let lines = match format {
         Format::Text => lines.boxed(),
         Format::Json => lines.json().flatten_event(true).boxed(),
@@ -75,23 +81,27 @@ fn write_out(messages: &Receiver<Message>) {
         }
         for message in [first].into_iter().chain(messages.try_iter()) {
             match message {
-                Message::Line(line) => _ = io::stderr().write_all(&line),
+                Message::Line(line) => _ = io::stderr().write_all(line.as_bytes()),
                 Message::Flushed(done) => _ = done.send(()),
             }
         }
     }
 }
 
-struct Queue;
+/// Escapes and queues a line. The formatter writes each whole, in one call.
+struct LineWriter(Syntax);
 
-impl Write for Queue {
+impl Write for LineWriter {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
         let queue = QUEUE.get_or_init(|| {
             let (queue, messages) = sync_channel(4096);
             std::thread::spawn(move || write_out(&messages));
             queue
         });
-        DROPPED.fetch_add(queue.try_send(Message::Line(line.into())).is_err().into(), Relaxed);
+        let escaped = escape(String::from_utf8_lossy(line).trim_end_matches('\n'), self.0) + "\n";
+        if queue.try_send(Message::Line(escaped)).is_err() {
+            DROPPED.fetch_add(1, Relaxed);
+        }
         Ok(line.len())
     }
 

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use super::{Flags, describe};
 use crate::cli::flags;
 use crate::cli::output::{self, Format, items, text};
+use crate::escape::{Syntax, escape};
 use crate::k8s::yaml;
 use crate::policy::store::Update;
 use crate::policy::{COMMENTED_DEFAULT, Policy, read};
@@ -62,8 +63,8 @@ pub fn load(file: &Path) -> anyhow::Result<Policy> {
 
 pub async fn run(Args { command, flags }: Args) -> anyhow::Result<()> {
     let document = |policy: &Policy, as_yaml: &str| match flags.output {
-        Format::Json => output::raw(&format!("{:#}\n", policy.to_json())),
-        Format::Text => output::raw(as_yaml),
+        Format::Json => output::print_json(&format!("{:#}", policy.to_json())),
+        Format::Text => output::raw(&escape(as_yaml, Syntax::Yaml)),
     };
     match command {
         Command::Get => {

@@ -35,7 +35,7 @@ pub async fn run(Args { rule, outcome, namespace, flags }: Args) -> anyhow::Resu
     output::note("waiting for decisions");
     while let Some(event) = events.try_next().await? {
         match flags.output {
-            Format::Json => output::raw(&format!("{event}\n"))?,
+            Format::Json => output::print_json(&event.to_string())?,
             Format::Text => output::print_lines(&[line(&event)])?,
         }
     }
