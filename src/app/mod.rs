@@ -97,7 +97,7 @@ impl App {
         };
         let (url, tls) = (format!("https://{reached_at}"), identity.acceptor(reached_at.ip())?);
 
-        let tracer = Tracer::from_env(server, !is_service)?;
+        let tracer = Tracer::from_env(server, !is_service);
         let upstream = Arc::new(upstream);
         let shared = Arc::new(Shared {
             policies,

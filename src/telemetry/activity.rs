@@ -16,6 +16,7 @@ use crate::rules::settings::{RuleName, Spelled};
 /// How far a reader may fall behind before it loses decisions.
 const BACKLOG: usize = 1024;
 
+/// Totals since the proxy started.
 #[derive(Clone, Debug, Default)]
 pub struct Counts {
     pub requests: u64,
@@ -32,6 +33,7 @@ pub struct Event {
     pub request: Arc<Request>,
 }
 
+/// What is told of a request along with its decisions.
 pub struct Request {
     pub info: crate::k8s::request::RequestInfo,
     pub user_agent: String,
@@ -40,6 +42,7 @@ pub struct Request {
     pub trace_id: String,
 }
 
+/// The counts, and the stream of decisions.
 pub struct Activity {
     counts: Mutex<Counts>,
     events: broadcast::Sender<Event>,

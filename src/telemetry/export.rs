@@ -1,46 +1,32 @@
 //! Sends spans from a thread of its own. The queue is bounded, so a slow collector costs spans and nothing else.
 
-use std::io::Write;
+use std::io::{self, Write};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
-use anyhow::{Context, bail};
-use hyper_rustls::HttpsConnectorBuilder;
-use opentelemetry::KeyValue;
-use opentelemetry_http::hyper::HyperClient;
-use opentelemetry_otlp::{WithExportConfig, WithHttpConfig, WithTonicConfig};
-use opentelemetry_sdk::Resource;
-use opentelemetry_sdk::trace::SpanExporter;
-use opentelemetry_semantic_conventions::attribute::{SERVICE_NAME, SERVICE_VERSION};
+use opentelemetry_sdk::trace::{SpanData, SpanExporter};
 use parking_lot::Mutex;
-use rustls::pki_types::PrivateKeyDer;
-use rustls::pki_types::pem::PemObject;
 use tokio::sync::Notify;
-use tonic::transport::{Certificate, ClientTlsConfig, Identity};
+use tokio::time::timeout;
 
 use super::console;
-use super::record::Record;
-use super::spans::Spans;
-use super::tracer::Trace;
-use crate::crypto;
-use crate::upstream::target::Server;
+use super::settings::Export;
+use super::spans::{Finished, Spans};
+use super::variables::FOREVER;
 
 /// The longest that exit waits for a collector.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 
-pub enum Finished {
-    Request(Arc<Record>),
-    Command { trace: Trace, started: SystemTime, ended: SystemTime, program: String, exit_code: u8 },
-}
-
+/// What has finished, on its way from the proxy's thread to the exporter's.
 #[derive(Default)]
-struct Shared {
-    waiting: Mutex<Vec<Finished>>,
-    /// In requests, each of which is a span and its children.
+pub struct Queue {
+    waiting: Mutex<Waiting>,
+    /// In spans.
     capacity: usize,
-    batch: usize,
+    /// So many spans are sent without waiting for the delay.
+    wake_at: usize,
     wake: Notify,
     closing: AtomicBool,
     closed: Notify,
@@ -48,205 +34,136 @@ struct Shared {
     dropped: AtomicU64,
 }
 
-pub struct Queue(Arc<Shared>);
-
-fn variable(name: &str) -> Option<String> {
-    std::env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
-}
-
-/// The setting for traces, or else the one for all signals.
-fn otlp(name: &str) -> Option<String> {
-    variable(&format!("OTEL_EXPORTER_OTLP_TRACES_{name}"))
-        .or_else(|| variable(&format!("OTEL_EXPORTER_OTLP_{name}")))
-}
-
-fn number(name: &str, default: usize) -> anyhow::Result<usize> {
-    variable(name).map_or(Ok(default), |text| {
-        text.parse().ok().filter(|n| *n > 0).with_context(|| format!("{name} is not a number above 0"))
-    })
+/// The content of the [`Queue`].
+#[derive(Default)]
+struct Waiting {
+    finished: Vec<Finished>,
+    /// How many spans they will make.
+    spans: usize,
 }
 
 impl Queue {
-    pub(super) fn from_env(upstream: &Server) -> anyhow::Result<Option<Self>> {
-        if variable("OTEL_SDK_DISABLED").is_some_and(|value| value.eq_ignore_ascii_case("true")) {
-            return Ok(None);
-        }
-        let (mut to_console, mut to_collector) = (false, false);
-        for name in variable("OTEL_TRACES_EXPORTER").unwrap_or("otlp".into()).to_lowercase().split(',') {
-            match name.trim() {
-                "console" => to_console = true,
-                "otlp" => to_collector = otlp("ENDPOINT").is_some(),
-                "none" => {}
-                other => bail!("OTEL_TRACES_EXPORTER has {other:?}; kubepawl has otlp, console and none"),
+    /// Starts the thread that empties it.
+    pub(super) fn start(mut settings: Export, spans: Spans) -> io::Result<Arc<Self>> {
+        let wake_at = if settings.delay.is_zero() { 1 } else { settings.batch_size };
+        let queue = Arc::new(Self { capacity: settings.queue_size, wake_at, ..Self::default() });
+        let (ready, started) = std::sync::mpsc::channel();
+        let for_worker = queue.clone();
+        // The runtime is made on its own thread, since tokio forbids dropping one inside another.
+        std::thread::Builder::new().spawn(move || {
+            match tokio::runtime::Builder::new_current_thread().enable_all().build() {
+                Ok(runtime) => runtime.block_on(async {
+                    _ = ready.send(Ok(()));
+                    let exporter = exporter(&mut settings);
+                    Worker { queue: for_worker, settings, spans, exporter, failing: false }.run().await;
+                }),
+                Err(error) => _ = ready.send(Err(error)),
             }
-        }
-        if !to_console && !to_collector {
-            return Ok(None);
-        }
-        let delay = Duration::from_millis(number(
-            "OTEL_BSP_SCHEDULE_DELAY",
-            if to_console { 50 } else { 1000 },
-        )? as u64);
-        let capacity = number("OTEL_BSP_MAX_QUEUE_SIZE", 4096)?;
-        let batch = number("OTEL_BSP_MAX_EXPORT_BATCH_SIZE", 256)?.min(capacity);
-        let shared = Arc::new(Shared { capacity, batch, ..Shared::default() });
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let collector = match to_collector.then(|| (runtime.enter(), collector()).1).transpose() {
-            Ok(collector) => collector,
-            Err(error) => {
-                runtime.shutdown_background();
-                return Err(error.context("the OTEL_EXPORTER_OTLP settings are not usable"));
-            }
-        };
-        let worker = Worker {
-            shared: shared.clone(),
-            spans: Spans::new(upstream.clone()),
-            to_console,
-            collector,
-            failing: false,
-        };
-        std::thread::spawn(move || runtime.block_on(worker.run(delay)));
-        Ok(Some(Self(shared)))
+        })?;
+        started.recv().map_err(io::Error::other)??;
+        Ok(queue)
     }
 
     pub(super) fn push(&self, finished: Finished) {
-        let mut waiting = self.0.waiting.lock();
-        match &finished {
-            Finished::Request(record) if waiting.len() >= self.0.capacity => {
-                self.0.dropped.fetch_add(1 + record.notes.lock().attempts.len() as u64, Relaxed);
-            }
-            _ => {
-                waiting.push(finished);
-                if waiting.len() == self.0.batch {
-                    self.0.wake.notify_one();
-                }
-            }
+        let spans = finished.span_count();
+        let mut waiting = self.waiting.lock();
+        // The command's span is the root of all the others, so there is always room for it.
+        if waiting.spans >= self.capacity && matches!(finished, Finished::Request(_)) {
+            self.dropped.fetch_add(spans as u64, Relaxed);
+            return;
+        }
+        waiting.finished.push(finished);
+        waiting.spans += spans;
+        if waiting.spans >= self.wake_at {
+            self.wake.notify_one();
         }
     }
 
     /// Spans exported, and spans dropped.
     pub fn counts(&self) -> (u64, u64) {
-        (self.0.exported.load(Relaxed), self.0.dropped.load(Relaxed))
+        (self.exported.load(Relaxed), self.dropped.load(Relaxed))
     }
 
+    /// Sends what is left, and ends the thread.
     pub async fn flush(&self) {
-        self.0.closing.store(true, Relaxed);
-        self.0.wake.notify_one();
-        if tokio::time::timeout(FLUSH_TIMEOUT, self.0.closed.notified()).await.is_err() {
+        self.closing.store(true, Relaxed);
+        self.wake.notify_one();
+        if timeout(FLUSH_TIMEOUT, self.closed.notified()).await.is_err() {
             tracing::warn!("the collector did not take the last spans in time");
         }
     }
 }
 
+fn exporter(settings: &mut Export) -> Option<opentelemetry_otlp::SpanExporter> {
+    let Ok(mut exporter) = settings.collector.take()?.exporter() else {
+        tracing::warn!("no spans are sent: check the certificates and the key in OTEL_EXPORTER_OTLP_*");
+        return None;
+    };
+    exporter.set_resource(&settings.resource);
+    Some(exporter)
+}
+
+/// The exporter's thread.
 struct Worker {
-    shared: Arc<Shared>,
+    queue: Arc<Queue>,
+    settings: Export,
     spans: Spans,
-    to_console: bool,
-    collector: Option<opentelemetry_otlp::SpanExporter>,
+    exporter: Option<opentelemetry_otlp::SpanExporter>,
+    /// Whether the last export failed, so that an outage is logged once.
     failing: bool,
 }
 
 impl Worker {
-    async fn run(mut self, delay: Duration) {
+    async fn run(mut self) {
+        // With no delay each span wakes the thread, so it needs no timer.
+        let delay = if self.settings.delay.is_zero() { FOREVER } else { self.settings.delay };
         let mut closing = false;
         while !closing {
-            _ = tokio::time::timeout(delay, self.shared.wake.notified()).await;
-            closing = self.shared.closing.load(Relaxed);
-            let waiting = std::mem::take(&mut *self.shared.waiting.lock());
-            for batch in waiting.chunks(self.shared.batch) {
-                self.export(batch).await;
-            }
+            _ = timeout(delay, self.queue.wake.notified()).await;
+            closing = self.queue.closing.load(Relaxed);
+            self.export_waiting().await;
         }
-        self.shared.closed.notify_one();
+        self.queue.closed.notify_one();
     }
 
-    async fn export(&mut self, batch: &[Finished]) {
-        let mut spans = Vec::with_capacity(batch.len() * 2);
-        batch.iter().for_each(|finished| self.spans.make(finished, &mut spans));
-        let count = spans.len() as u64;
-        for span in spans.iter().filter(|_| self.to_console) {
-            _ = std::io::stderr().write_all(console::line(span).as_bytes());
+    async fn export_waiting(&mut self) {
+        let waiting = std::mem::take(&mut *self.queue.waiting.lock());
+        let size = self.settings.batch_size;
+        let mut made = Vec::new();
+        for finished in waiting.finished {
+            self.spans.make(&finished, &mut made);
+            while made.len() >= size {
+                let rest = made.split_off(size);
+                self.export(std::mem::replace(&mut made, rest)).await;
+            }
         }
-        let failed = match &self.collector {
-            Some(collector) => collector.export(spans).await.is_err(),
-            None => false,
+        if !made.is_empty() {
+            self.export(made).await;
+        }
+    }
+
+    async fn export(&mut self, mut batch: Vec<SpanData>) {
+        for span in &mut batch {
+            self.settings.limits.apply(span);
+            if self.settings.console {
+                _ = io::stderr().write_all(console::line(span).as_bytes());
+            }
+        }
+        let count = batch.len() as u64;
+        let delivered = match &self.exporter {
+            Some(exporter) => {
+                matches!(timeout(self.settings.timeout, exporter.export(batch)).await, Ok(Ok(())))
+            }
+            None => self.settings.console,
         };
         // The error is left out: it can quote the endpoint's credentials, or the collector's echo of a header.
-        if failed && !self.failing {
+        if !delivered && !self.failing {
             tracing::warn!(
                 "the collector cannot be reached or refuses spans; they are dropped until it takes them"
             );
         }
-        self.failing = failed;
-        if failed { &self.shared.dropped } else { &self.shared.exported }.fetch_add(count, Relaxed);
+        self.failing = !delivered;
+        let counter = if delivered { &self.queue.exported } else { &self.queue.dropped };
+        counter.fetch_add(count, Relaxed);
     }
-}
-
-/// The exporter reads the endpoint, headers and compression itself. It leaves the TLS files to us.
-fn collector() -> anyhow::Result<opentelemetry_otlp::SpanExporter> {
-    let file = |name| {
-        otlp(name).map(|path| std::fs::read(&path).with_context(|| format!("cannot read {path}"))).transpose()
-    };
-    let (authority, identity) = (file("CERTIFICATE")?, file("CLIENT_CERTIFICATE")?.zip(file("CLIENT_KEY")?));
-    let endpoint = otlp("ENDPOINT").unwrap_or_default();
-    let builder = opentelemetry_otlp::SpanExporter::builder();
-    let built = match otlp("PROTOCOL").as_deref() {
-        Some("grpc")
-            if endpoint.starts_with("http://")
-                || otlp("INSECURE").is_some_and(|v| v == "true") && !endpoint.contains("://") =>
-        {
-            builder.with_tonic().build()
-        }
-        Some("grpc") => {
-            let tls = ClientTlsConfig::new();
-            let tls = match authority {
-                Some(pem) => tls.ca_certificate(Certificate::from_pem(pem)),
-                None => tls.with_native_roots(),
-            };
-            let tls = identity
-                .into_iter()
-                .fold(tls, |tls, (chain, key)| tls.identity(Identity::from_pem(chain, key)));
-            builder.with_tonic().with_tls_config(tls).build()
-        }
-        None | Some("http/protobuf") => {
-            let mut roots = rustls::RootCertStore::empty();
-            roots.add_parsable_certificates(match authority {
-                Some(pem) => crypto::certificates(&pem),
-                None if endpoint.starts_with("https://") => rustls_native_certs::load_native_certs().certs,
-                None if endpoint.starts_with("http://") => Vec::new(),
-                None => bail!("the endpoint must start with http:// or https://"),
-            });
-            let tls = crypto::client()?.with_root_certificates(roots);
-            let tls = match identity {
-                Some((chain, key)) => {
-                    let key =
-                        PrivateKeyDer::from_pem_slice(&key).ok().context("the client key is not PEM")?;
-                    tls.with_client_auth_cert(crypto::certificates(&chain), key)?
-                }
-                None => tls.with_no_client_auth(),
-            };
-            let connector = HttpsConnectorBuilder::new()
-                .with_tls_config(tls)
-                .https_or_http()
-                .enable_all_versions()
-                .build();
-            let timeout =
-                Duration::from_millis(otlp("TIMEOUT").and_then(|text| text.parse().ok()).unwrap_or(10_000));
-            let client = HyperClient::new(connector, timeout, None);
-            builder
-                .with_http()
-                .with_protocol(opentelemetry_otlp::Protocol::HttpBinary)
-                .with_http_client(client)
-                .build()
-        }
-        Some(other) => bail!("the protocol is {other:?}; kubepawl has grpc and http/protobuf"),
-    };
-    let mut exporter = built.ok().context("check the endpoint, the compression and the certificates")?;
-    let named = variable("OTEL_SERVICE_NAME").is_some()
-        || variable("OTEL_RESOURCE_ATTRIBUTES").is_some_and(|all| all.contains("service.name="));
-    let own = [KeyValue::new(SERVICE_VERSION, env!("CARGO_PKG_VERSION"))]
-        .into_iter()
-        .chain((!named).then(|| KeyValue::new(SERVICE_NAME, "kubepawl")));
-    exporter.set_resource(&Resource::builder().with_attributes(own).build());
-    Ok(exporter)
 }

@@ -21,8 +21,10 @@ use crate::k8s::request::Resource;
 const MAX_RESOURCES: usize = 256;
 const BUCKETS: [f64; 10] = [0.001, 0.005, 0.025, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 60.0];
 
+/// The names and values of one series.
 type Labels<const N: usize> = [(&'static str, Arc<str>); N];
 
+/// The metrics that are counted as requests pass.
 pub struct Metrics {
     requests: Family<Labels<3>, Counter>,
     errors: Family<Labels<2>, Counter>,

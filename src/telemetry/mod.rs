@@ -3,11 +3,16 @@
 pub mod activity;
 mod console;
 mod export;
+mod limits;
 pub mod logs;
 pub mod metrics;
+mod otlp;
 pub mod record;
+mod settings;
 mod spans;
+mod trace;
 pub mod tracer;
+mod variables;
 
 use std::sync::Arc;
 
@@ -16,6 +21,7 @@ use self::metrics::Metrics;
 use self::record::Record;
 use self::tracer::Tracer;
 
+/// Everything that is told of each request.
 pub struct Telemetry {
     pub activity: Activity,
     pub metrics: Option<Metrics>,

@@ -8,7 +8,7 @@ use http::{HeaderMap, HeaderValue, Method, Response, StatusCode, Version};
 use opentelemetry::SpanId;
 use parking_lot::Mutex;
 
-use super::tracer::{self, Trace};
+use super::trace::{Trace, new_span_id};
 use crate::body::Body;
 use crate::k8s::caller::AUDIT_ID;
 use crate::k8s::request::RequestInfo;
@@ -19,6 +19,7 @@ use crate::upstream::{self, Observer};
 /// A paged lookup could otherwise make any number.
 const MAX_ATTEMPTS: usize = 128;
 
+/// One request, from its arrival until its answer ends.
 pub struct Record {
     pub info: RequestInfo,
     pub method: Method,
@@ -31,6 +32,7 @@ pub struct Record {
     pub notes: Mutex<Notes>,
 }
 
+/// What the layers add to a [`Record`] as the request passes them.
 #[derive(Default)]
 pub struct Notes {
     /// `None` if the client left before there was an answer.
@@ -72,7 +74,7 @@ pub fn audit_id(headers: &HeaderMap) -> Option<HeaderValue> {
 impl Observer for Record {
     fn started(&self, request: &Parts, resends: u32, is_lookup: bool, headers: &mut HeaderMap) -> usize {
         let Some(trace) = &self.trace else { return usize::MAX };
-        let span_id = tracer::new_span_id();
+        let span_id = new_span_id();
         trace.propagate(span_id, headers);
         let attempts = &mut self.notes.lock().attempts;
         if !trace.sampled || attempts.len() == MAX_ATTEMPTS {

@@ -10,14 +10,29 @@ use opentelemetry::{InstrumentationScope, KeyValue, SpanId};
 use opentelemetry_sdk::trace::SpanData;
 use opentelemetry_semantic_conventions::attribute as key;
 
-use super::export::Finished;
 use super::record::{Attempt, Notes, Record};
-use super::tracer::Trace;
+use super::trace::Trace;
 use crate::k8s::discovery::Endpoint;
 use crate::k8s::request::RequestInfo;
 use crate::rules::settings::Spelled;
 use crate::upstream::target::Server;
 
+/// Something that has ended, and whose spans are yet to be made.
+pub enum Finished {
+    Request(Arc<Record>),
+    Command { trace: Trace, started: SystemTime, ended: SystemTime, program: String, exit_code: u8 },
+}
+
+impl Finished {
+    pub fn span_count(&self) -> usize {
+        match self {
+            Self::Request(record) => 1 + record.notes.lock().attempts.len(),
+            Self::Command { .. } => 1,
+        }
+    }
+}
+
+/// Makes spans, and holds what all of them have in common.
 pub struct Spans {
     upstream: Server,
     url: String,

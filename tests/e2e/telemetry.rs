@@ -1,6 +1,8 @@
 //! Spans as a collector decodes them, metrics as promtool reads them, and logs.
 
 use std::collections::HashMap;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 
 use bytes::Bytes;
 use http_body_util::BodyExt;
@@ -260,7 +262,119 @@ fn the_standard_variables_turn_spans_on_and_off() {
         assert_eq!(run(name, value).ok().stderr, "");
     }
     assert!(!upstream.seen("/pods").pop().unwrap().headers().contains_key("traceparent"));
-    assert_has(&run("OTEL_TRACES_EXPORTER", "zipkin").fails(), "otlp, console and none");
+}
+
+/// One request under `run`, with variables whose names lack the `OTEL_`.
+fn run_with(upstream: &StandIn, collector: &Collector, variables: &[(&str, &str)]) -> Cmd {
+    let words = format!("run --kubeconfig {} -- kubectl get --raw /api/v1/pods", upstream.plain_kubeconfig());
+    let command = kubepawl(&words).env("OTEL_EXPORTER_OTLP_ENDPOINT", collector.url());
+    variables.iter().fold(command, |command, (name, value)| command.env(&format!("OTEL_{name}"), value))
+}
+
+#[test]
+fn a_bad_setting_is_a_warning_without_credentials_and_spans_still_arrive() {
+    let upstream = StandIn::agreeable();
+    let bad = [
+        ("SDK_DISABLED", "1"),
+        ("TRACES_EXPORTER", "zipkin"),
+        ("TRACES_SAMPLER", "xray"),
+        ("PROPAGATORS", "ottrace"),
+        ("RESOURCE_ATTRIBUTES", "hunter2"),
+        ("BSP_SCHEDULE_DELAY", "-1"),
+        ("BSP_EXPORT_TIMEOUT", "5s"),
+        ("BSP_MAX_QUEUE_SIZE", "0"),
+        ("ATTRIBUTE_COUNT_LIMIT", "many"),
+        ("EXPORTER_OTLP_PROTOCOL", "http/json"),
+        ("EXPORTER_OTLP_COMPRESSION", "zstd"),
+        ("EXPORTER_OTLP_TIMEOUT", "1.5"),
+        ("EXPORTER_OTLP_HEADERS", "Bearer hunter2,a=hunter2%0A"),
+        ("EXPORTER_OTLP_TRACES_ENDPOINT", "ftp://me:hunter2@127.0.0.1"),
+        ("EXPORTER_OTLP_CERTIFICATE", "/dev/zero"),
+        ("EXPORTER_OTLP_CLIENT_KEY", "hunter2"),
+    ];
+    for is_utf8 in [true, false] {
+        let collector = Collector::start(false);
+        let mut command = run_with(&upstream, &collector, &bad);
+        for (name, _) in bad.iter().filter(|_| !is_utf8) {
+            command = command.env(&format!("OTEL_{name}"), OsStr::from_bytes(b"hunter2\xff"));
+        }
+        let log = command.ok().stderr;
+        bad.iter().for_each(|(name, _)| assert_has(&log, &format!("OTEL_{name} is")));
+        assert!(!log.contains("hunter2"), "{log}");
+        collector.find(|span| span.name == "GET /api/v1/pods");
+    }
+}
+
+#[test]
+fn zeros_empty_values_limits_and_batch_sizes_mean_what_the_specification_says() {
+    let upstream = StandIn::agreeable();
+    for protocol in ["GRPC", "http/protobuf"] {
+        let collector = Collector::start(false);
+        let variables = [
+            ("EXPORTER_OTLP_TRACES_PROTOCOL", protocol),
+            ("EXPORTER_OTLP_TIMEOUT", "0"),
+            ("BSP_EXPORT_TIMEOUT", "0"),
+            ("BSP_SCHEDULE_DELAY", "0"),
+            ("BSP_MAX_EXPORT_BATCH_SIZE", "1"),
+            ("EXPORTER_OTLP_TRACES_HEADERS", ""),
+            ("EXPORTER_OTLP_HEADERS", "x-tenant = a%2520b=,"),
+            ("ATTRIBUTE_VALUE_LENGTH_LIMIT", "2"),
+            ("SPAN_ATTRIBUTE_COUNT_LIMIT", "1"),
+            ("SERVICE_NAME", "mine"),
+            ("PROPAGATORS", "none"),
+        ];
+        assert_eq!(run_with(&upstream, &collector, &variables).ok().stderr, "");
+        let attributes = collector.find(|span| span.name == "GET /api/v1/pods").attributes;
+        assert_eq!([&attributes["http.request.method"], &attributes["service.name"]], ["GE", "mine"]);
+        assert!(!attributes.contains_key("url.path"));
+        assert_eq!(collector.payloads().len(), collector.spans().len());
+        assert_eq!(collector.0.seen("")[0].headers()["x-tenant"], "a%20b=");
+        assert!(!upstream.seen("/pods").pop().unwrap().headers().contains_key("traceparent"));
+    }
+}
+
+#[test]
+fn an_export_is_given_up_after_the_processors_timeout() {
+    let (upstream, mute) = (StandIn::agreeable(), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+    let env = [("OTEL_BSP_EXPORT_TIMEOUT", "50"), ("OTEL_EXPORTER_OTLP_TIMEOUT", "0")];
+    let proxy =
+        exporting_to(&format!("http://{}", mute.local_addr().unwrap()), &upstream.plain_kubeconfig(), &env);
+    proxy.client.get("/api/v1/pods").expect(200);
+    until("its spans are dropped", || proxy.metric("spans_dropped_total") == 2.0);
+}
+
+#[test]
+fn a_users_text_is_escaped_wherever_it_is_printed() {
+    let assert_escaped = |shown: &str| {
+        assert!(!shown.contains(['\u{202e}', '\u{9b}', '\u{2028}']) && shown.contains("202e"), "{shown:?}");
+    };
+    let (name, encoded) = ("a\u{202e}\u{9b}\u{2028}", "a%E2%80%AE%C2%9B%E2%80%A8");
+    let roles = "/apis/rbac.authorization.k8s.io/v1/clusterroles";
+    for format in ["text", "json"] {
+        let (flags, console) = (format!("--log-format {format}"), [("OTEL_TRACES_EXPORTER", "console")]);
+        let policy = json!({"rules": {"deleteBudget": {"limits": [{"name": "l", "max": 9, "except": [{"userAgents": ["\u{202e}"]}]}]}}});
+        let proxy = Proxy::start(&cluster().file("root.kubeconfig"), &policy.to_string(), &flags, &console);
+        let tail = proxy.admin(&format!("tail -o {format}")).spawn();
+        until("tail listens", || tail.stderr().contains("waiting"));
+        let role = format!("{name}{format}");
+        proxy.client.create(roles, &json!({"metadata": {"name": role, "finalizers": ["a.test/hold"]}}));
+        proxy.client.delete(&format!("{roles}/{encoded}{format}")).expect(200);
+        until("tail shows it", || tail.stdout().ends_with('\n'));
+        assert_escaped(&tail.stdout());
+        assert_escaped(&proxy.logged("span server \"DELETE"));
+        let line = eventually("it is logged", || {
+            let log = proxy.process.stderr();
+            log.lines().find(|line| line.contains("INFO") && line.contains("decision")).map(String::from)
+        });
+        assert_escaped(&line);
+        if format == "json" {
+            assert_has(serde_json::from_str::<Value>(&line).unwrap()["object"].as_str().unwrap(), name);
+        }
+        assert_escaped(&proxy.admin(&format!("policy get -o {format}")).ok().stdout);
+        assert_escaped(
+            &cluster().tool(&format!("kubepawl why -o {format} clusterrole")).arg(role).ok().stdout,
+        );
+    }
 }
 
 #[test]
