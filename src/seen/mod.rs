@@ -244,7 +244,13 @@ mod tests {
     use crate::rules::settings::Rules;
 
     fn show(seen: &Seen, caller: u128, shown: Shown, name: &str) {
-        let sighting = Sighting { namespace: b"", name: name.as_bytes(), uid: b"a", deleted: false };
+        let sighting = Sighting {
+            namespace: b"",
+            name: name.as_bytes(),
+            uid: b"a",
+            resource_version: b"",
+            deleted: false,
+        };
         seen.record(ScopeId(caller), shown, sighting, &Rules::default().uid_precondition.settings);
     }
 

@@ -4,8 +4,10 @@ use super::place::{Collector, Place, gather};
 use super::{Lost, Sink};
 
 const MAX_DEPTH: usize = 10_000;
-const BREAK: u8 = 0xff;
+/// The head that ends a container of no stated length.
+const BREAK: (u8, Option<u64>) = (7, None);
 
+/// A map or an array that the scanner is inside.
 struct Open {
     /// `None` is a container that is being skipped.
     place: Option<Place>,
@@ -15,6 +17,7 @@ struct Open {
     length: Option<u64>,
 }
 
+/// A position in a CBOR answer.
 #[derive(Default)]
 pub struct Scanner {
     open: Vec<Open>,
@@ -79,10 +82,16 @@ impl Scanner {
         sink: Sink<'_>,
     ) -> Result<(), Lost> {
         let major = initial >> 5;
+        let is_tag = major == 6 && argument.is_some();
+        if is_tag {
+            return Ok(());
+        }
+        // An answer, or an event, is a map.
+        if self.open.is_empty() && major != 5 {
+            return Err(Lost);
+        }
         match (major, argument) {
-            (6, Some(_)) => Ok(()),
-            _ if self.open.is_empty() && major != 5 => Err(Lost),
-            _ if initial == BREAK => {
+            BREAK => {
                 let open = self.open.pop().filter(|open| open.length.is_none()).ok_or(Lost)?;
                 open.place.map_or(Ok(()), |place| found.leave(place, sink))?;
                 self.end_item(found, sink)

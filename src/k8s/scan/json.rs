@@ -4,6 +4,7 @@ use super::place::{Collector, Place, gather};
 use super::skip::Skip;
 use super::{Lost, Sink};
 
+/// What the next bytes are.
 #[derive(Clone, Copy, Default)]
 enum State {
     /// Between tokens.
@@ -16,6 +17,7 @@ enum State {
     Skipping(Skip),
 }
 
+/// What a string is to the scanner.
 #[derive(Clone, Copy, PartialEq)]
 enum Role {
     Key,
@@ -23,6 +25,7 @@ enum Role {
     Ignored,
 }
 
+/// A position in a JSON answer.
 #[derive(Default)]
 pub struct Scanner {
     state: State,
@@ -50,12 +53,19 @@ impl Scanner {
     }
 
     fn token(&mut self, byte: u8, found: &mut Collector, sink: Sink<'_>) -> Result<(), Lost> {
+        if matches!(byte, b' ' | b'\n' | b'\r' | b'\t') {
+            return Ok(());
+        }
         let parent = self.open.last().copied();
+        if parent.is_none() && byte != b'{' {
+            return Err(Lost);
+        }
         let wants_key = parent.is_some_and(|place| place.element().is_none()) && self.after_key.is_none();
         let place = parent.map_or(Some(found.root()), |place| place.element().or(self.after_key.flatten()));
+        if wants_key && !matches!(byte, b'"' | b',' | b'}' | b']') {
+            return Err(Lost);
+        }
         match byte {
-            b' ' | b'\n' | b'\r' | b'\t' => {}
-            _ if parent.is_none() && byte != b'{' => return Err(Lost),
             b',' => self.after_key = None,
             b'}' | b']' => {
                 let closed = self.open.pop().filter(|place| place.element().is_some() == (byte == b']'));
@@ -66,7 +76,6 @@ impl Scanner {
                 let value = place.filter(|place| place.is_text()).map_or(Role::Ignored, Role::Value);
                 self.state = State::Text { role: if wants_key { Role::Key } else { value }, escaped: false };
             }
-            _ if wants_key => return Err(Lost),
             b'{' | b'[' => match place {
                 Some(place) if !place.is_text() && place.element().is_some() == (byte == b'[') => {
                     self.open.push(place);

@@ -22,27 +22,32 @@ pub struct Shape {
     pub table: bool,
 }
 
+/// One object that an answer shows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Sighting<'a> {
     pub namespace: &'a [u8],
     pub name: &'a [u8],
     pub uid: &'a [u8],
+    pub resource_version: &'a [u8],
     /// A watch said that the object is gone.
     pub deleted: bool,
 }
 
+/// Where a scanner reports what it finds.
 pub type Sink<'a> = &'a mut dyn FnMut(Sighting<'_>);
 
 /// The input is not what its headers said, and the scanner cannot follow it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Lost;
 
+/// The scanner for an answer's encoding.
 enum Syntax {
     Json(json::Scanner),
     Cbor(cbor::Scanner),
     Protobuf(protobuf::Scanner),
 }
 
+/// Reads one answer, a chunk at a time.
 pub struct Scanner {
     gzip: Option<Box<gzip::Inflater>>,
     syntax: Syntax,

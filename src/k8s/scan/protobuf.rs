@@ -4,6 +4,7 @@ use super::place::{Collector, Place, gather};
 use super::{Lost, Shape, Sink};
 use crate::k8s::encoding::PROTOBUF_MAGIC;
 
+/// A message that the scanner is inside.
 #[derive(Clone, Copy, PartialEq)]
 enum Message {
     /// What follows the magic bytes.
@@ -13,6 +14,7 @@ enum Message {
     At(Place),
 }
 
+/// What the next bytes are.
 #[derive(Clone, Copy)]
 enum State {
     /// The four bytes of a watch frame's length.
@@ -29,6 +31,7 @@ enum State {
     },
 }
 
+/// A position in a protobuf answer.
 pub struct Scanner {
     state: State,
     /// Each open message, and the offset where it ends.
@@ -82,8 +85,9 @@ impl Scanner {
         let limit = self.open.last().map_or(u64::MAX, |(_, end)| *end);
         let after = |length| self.offset.checked_add(length).filter(|end| *end <= limit).ok_or(Lost);
         self.state = match self.state {
+            // No field has the number 0.
+            State::Key if number < 8 => return Err(Lost),
             State::Key => match number & 7 {
-                _ if number < 8 => return Err(Lost),
                 0 => State::Varint,
                 1 => State::Bytes { until: after(8)?, keep: None },
                 2 => State::Length { field: number >> 3 },
@@ -119,6 +123,7 @@ impl Scanner {
             (At(Place::Metadata), 1) => At(Place::Name),
             (At(Place::Metadata), 3) => At(Place::Namespace),
             (At(Place::Metadata), 5) => At(Place::Uid),
+            (At(Place::Metadata), 6) => At(Place::ResourceVersion),
             (At(Place::Event), 1) => At(Place::EventType),
             (At(Place::Event), 2) => Extension,
             (Extension, 1) => Envelope,
@@ -129,10 +134,11 @@ impl Scanner {
     /// Closes the messages that end here.
     fn next_field(&mut self, found: &mut Collector, sink: Sink<'_>) -> Result<(), Lost> {
         while let Some((message, end)) = self.open.pop_if(|(_, end)| *end <= self.offset) {
-            match message {
-                _ if end < self.offset => return Err(Lost),
-                Message::At(place) => found.leave(place, sink)?,
-                Message::Envelope | Message::Extension => {}
+            if end < self.offset {
+                return Err(Lost);
+            }
+            if let Message::At(place) = message {
+                found.leave(place, sink)?;
             }
         }
         self.state = if self.open.is_empty() { State::Frame } else { State::Key };

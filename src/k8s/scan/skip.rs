@@ -2,6 +2,7 @@
 
 use wide::u8x16;
 
+/// A position inside a value that is being skipped.
 #[derive(Clone, Copy, Debug)]
 pub struct Skip {
     depth: u64,
