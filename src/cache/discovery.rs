@@ -25,6 +25,7 @@ const FILL_TIMEOUT: Duration = Duration::from_secs(70);
 /// Ends with the answer, or with none if that was too large to hold.
 pub type Flight = watch::Receiver<Option<Result<Answer, Error>>>;
 
+/// A discovery request, with the settings in force for it.
 pub struct Query {
     pub request: Parts,
     pub endpoint: Endpoint,
@@ -32,11 +33,13 @@ pub struct Query {
     pub observer: Option<Arc<dyn Observer>>,
 }
 
+/// An answer, held whole if it fits.
 enum Fetched {
     Whole(Answer),
     Stream(Response<Body>),
 }
 
+/// How a query is to be answered.
 enum Plan {
     Serve(Answer),
     Join(Flight),
@@ -44,6 +47,7 @@ enum Plan {
     Fetch(Option<Answer>, Fill),
 }
 
+/// Where the result of a fetch goes.
 struct Fill {
     /// The cache's generation. `None` if the answer is not to be stored.
     generation: Option<u64>,
@@ -51,7 +55,10 @@ struct Fill {
 }
 
 /// Room in the store for an answer that is still arriving.
-struct Room<'a>(&'a Cache, usize);
+struct Room<'a> {
+    cache: &'a Cache,
+    size: usize,
+}
 
 impl Cache {
     pub async fn get(self: &Arc<Self>, query: Query) -> Result<(Response<Body>, Outcome), Error> {
@@ -133,7 +140,7 @@ impl Cache {
         if let Some(stale) = stale.filter(|_| head.status == StatusCode::NOT_MODIFIED) {
             return Ok((Fetched::Whole(stale), Outcome::Revalidated));
         }
-        let mut room = Room(self, 0);
+        let mut room = Room { cache: self, size: 0 };
         let body = body
             .buffer(|size| room.grow_to(size, query.max_bytes()))
             .await
@@ -150,19 +157,21 @@ impl State {
     fn plan(&mut self, query: &Query) -> Plan {
         let key = query.key();
         let is_fresh = |stored: Instant| stored.elapsed() < query.settings.ttl.0;
-        let bypass = !query.settings.enabled || self.bypass_until.is_some_and(|until| Instant::now() < until);
+        let bypass = !query.settings.enabled || self.is_bypassed();
         let revalidate = query.asks_to_revalidate();
         let accepted = self.store.get(query.accepted_key()).is_some_and(|entry| is_fresh(entry.stored));
         let entry = self.store.get(key);
-        match &entry {
-            _ if revalidate => {}
-            Some(entry) if entry.class == Class::Immutable && accepted => {
+        if let Some(entry) = entry.as_ref().filter(|_| !revalidate) {
+            let never_changes = entry.class == Class::Immutable && accepted;
+            if never_changes || !bypass && is_fresh(entry.stored) {
                 return Plan::Serve(entry.answer.clone());
             }
-            _ if bypass => {}
-            Some(entry) if is_fresh(entry.stored) => return Plan::Serve(entry.answer.clone()),
-            _ if let Some(flight) = self.flights.get(&key) => return Plan::Join(flight.clone()),
-            _ => {}
+        }
+        if !revalidate
+            && !bypass
+            && let Some(flight) = self.flights.get(&key)
+        {
+            return Plan::Join(flight.clone());
         }
         let stale = entry.map(|entry| entry.answer.clone());
         let (waiters, flight) = watch::channel(None);
@@ -237,10 +246,11 @@ fn has(headers: &HeaderMap, name: HeaderName, directive: &str) -> bool {
 
 impl Room<'_> {
     fn grow_to(&mut self, size: usize, max_bytes: usize) -> bool {
-        let store = &mut self.0.state.lock().store;
-        let reserved = store.reserved - self.1 + size;
+        let store = &mut self.cache.state.lock().store;
+        let reserved = store.reserved - self.size + size;
         if reserved <= max_bytes {
-            (store.reserved, self.1) = (reserved, size);
+            store.reserved = reserved;
+            self.size = size;
             store.shrink_to(max_bytes);
         }
         reserved <= max_bytes
@@ -249,6 +259,6 @@ impl Room<'_> {
 
 impl Drop for Room<'_> {
     fn drop(&mut self) {
-        self.0.state.lock().store.reserved -= self.1;
+        self.cache.state.lock().store.reserved -= self.size;
     }
 }

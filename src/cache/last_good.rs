@@ -18,9 +18,11 @@ use crate::k8s::discovery::Endpoint;
 impl Cache {
     /// Learns from a good answer, and returns a better one for a failing answer if it has one.
     pub(super) fn last_good(&self, query: &Query, answer: &Answer) -> Option<Answer> {
+        if query.settings.last_known_good.0.is_zero() {
+            return None;
+        }
         let key = || digest([b"last good".as_slice(), &query.key().to_le_bytes()]);
         match query.endpoint {
-            _ if query.settings.last_known_good.0.is_zero() => None,
             Endpoint::Groups if answer.status == StatusCode::OK => self.mend_aggregated(query, answer),
             Endpoint::GroupVersion if answer.status == StatusCode::OK => {
                 self.keep(key(), answer.clone(), query);

@@ -4,16 +4,18 @@ mod discovery;
 mod last_good;
 pub mod probe;
 mod reply;
+mod shown;
 mod store;
 mod watch;
 
-use std::collections::HashMap;
-use std::sync::Arc;
+use std::collections::{HashMap, HashSet};
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
 pub use self::discovery::Query;
+pub use self::shown::ChangeDetector;
 use self::store::{Class, Store};
 use crate::k8s::request::Resource;
 use crate::policy::DiscoverySettings;
@@ -35,6 +37,7 @@ spelled!(Outcome {
     ProbeHit = "probe_hit",
 });
 
+/// All that changes, under one lock.
 #[derive(Default)]
 struct State {
     store: Store,
@@ -43,13 +46,19 @@ struct State {
     /// Goes up when the cache is emptied, so that a fetch from before is not stored.
     generation: u64,
     bypass_until: Option<Instant>,
+    /// Digests of the versions of CRDs and APIServices that callers have been shown.
+    shown_versions: HashSet<u128>,
+    /// The cache is bypassed while any of these lives.
+    bypass_holders: Vec<Weak<dyn Send + Sync>>,
 }
 
+/// Answers that are kept, and the upstream that fills them.
 pub struct Cache {
     upstream: Arc<Upstream>,
     state: Mutex<State>,
 }
 
+/// What the cache holds.
 #[derive(Clone, Copy, Debug)]
 pub struct Stats {
     pub entries: usize,
@@ -83,6 +92,15 @@ impl Cache {
             || target.is("apiregistration.k8s.io", "apiservices")
     }
 
+    /// Bypasses the cache for as long as `holder` lives.
+    pub fn bypass_during(&self, holder: Weak<dyn Send + Sync>) {
+        self.discovery_changed();
+        let holders = &mut self.state.lock().bypass_holders;
+        holders.retain(|holder| holder.strong_count() > 0);
+        holders.push(holder);
+    }
+
+    /// Drops the documents, and stores none until the apiserver's own have caught up.
     pub fn discovery_changed(&self) {
         let mut state = self.state.lock();
         state.drop_all(|class| class == Class::Document);
@@ -91,6 +109,16 @@ impl Cache {
 }
 
 impl State {
+    fn is_bypassed(&mut self) -> bool {
+        let now = Instant::now();
+        let held = self.bypass_holders.len();
+        self.bypass_holders.retain(|holder| holder.strong_count() > 0);
+        if self.bypass_holders.len() < held {
+            self.bypass_until = Some(now + BYPASS);
+        }
+        held > 0 || self.bypass_until.is_some_and(|until| now < until)
+    }
+
     fn drop_all(&mut self, which: impl Fn(Class) -> bool) {
         self.store.remove_all(which);
         self.flights.clear();

@@ -11,16 +11,22 @@ use crate::k8s::caller::{Caller, KUBECTL_COMMAND, KUBECTL_SESSION, digest};
 
 /// One run of `kubectl apply`.
 #[derive(Clone, Copy)]
-pub struct Command(Caller);
+pub struct Command {
+    caller: Caller,
+}
 
 impl Command {
     pub fn of(headers: &HeaderMap) -> Option<Self> {
         let is_apply = headers.get(KUBECTL_COMMAND).is_some_and(|name| name == "kubectl apply");
-        (is_apply && headers.contains_key(KUBECTL_SESSION)).then(|| Self(Caller::of(headers)))
+        (is_apply && headers.contains_key(KUBECTL_SESSION)).then(|| Self { caller: Caller::of(headers) })
     }
 
     fn key(self, namespace: Option<&str>) -> u128 {
-        digest([b"probe".as_slice(), &self.0.0.to_le_bytes()].into_iter().chain(namespace.map(str::as_bytes)))
+        digest(
+            [b"probe".as_slice(), &self.caller.0.to_le_bytes()]
+                .into_iter()
+                .chain(namespace.map(str::as_bytes)),
+        )
     }
 }
 

@@ -11,6 +11,7 @@ use crate::k8s::caller::digest;
 /// What an entry costs beyond its headers and body: its slots in three tables, and its header map.
 const OVERHEAD: usize = 1024;
 
+/// A whole response.
 #[derive(Clone, Debug, Default)]
 pub struct Answer {
     pub status: StatusCode,
@@ -18,6 +19,7 @@ pub struct Answer {
     pub body: Bytes,
 }
 
+/// What an entry is, which decides what outdates it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Class {
     Document,
@@ -29,6 +31,7 @@ pub enum Class {
     Probe,
 }
 
+/// An answer in the store.
 pub struct Entry {
     pub answer: Answer,
     pub class: Class,
@@ -39,6 +42,7 @@ pub struct Entry {
     used: u64,
 }
 
+/// Entries by key, and in order of use.
 #[derive(Default)]
 pub struct Store {
     entries: HashMap<u128, Entry>,

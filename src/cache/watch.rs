@@ -1,13 +1,12 @@
 //! Watches CRD and APIService metadata, to see the writes that go around the proxy.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use http::{HeaderMap, StatusCode};
 use http_body_util::BodyExt;
 
 use super::Cache;
-use super::store::Class;
 use crate::body::Body;
 use crate::k8s::object::{ACCEPT_METADATA, ACCEPT_METADATA_LIST, Object};
 use crate::k8s::query::escape;
@@ -25,12 +24,14 @@ impl Cache {
 
     async fn follow(&self, path: &str) {
         let mut missed_some = false;
+        let mut refused_since = None;
         loop {
-            let pause = match self.watch(path, missed_some).await {
-                // Without the right to watch, the ttl bounds staleness. That is normal, and not worth a warning.
-                Err(Failure::Status(status)) if status.is_client_error() => Duration::from_secs(300),
-                Err(_) => Duration::from_secs(2),
-                Ok(()) => Duration::from_millis(500),
+            let result = self.watch(path, missed_some).await;
+            let pause = if result.as_ref().is_err_and(is_refusal) {
+                pause_after_refusals(refused_since.get_or_insert_with(Instant::now).elapsed())
+            } else {
+                refused_since = None;
+                if result.is_ok() { Duration::from_millis(500) } else { Duration::from_secs(2) }
             };
             tracing::debug!(path, ?pause, "not watching for discovery changes");
             missed_some = true;
@@ -53,7 +54,7 @@ impl Cache {
             return Err(Failure::Status(response.status()));
         }
         if missed_some {
-            self.state.lock().drop_all(|class| class == Class::Document);
+            self.discovery_changed();
         }
         // No bookmarks were asked for, so any bytes at all are news.
         let mut events = response.into_body();
@@ -64,4 +65,15 @@ impl Cache {
         }
         Ok(())
     }
+}
+
+/// Without the right to watch, the ttl bounds staleness. That is normal, and not worth a warning.
+fn is_refusal(failure: &Failure) -> bool {
+    matches!(failure, Failure::Status(status) if status.is_client_error() && *status != StatusCode::TOO_MANY_REQUESTS)
+}
+
+/// An apiserver that is starting refuses everyone until it has loaded its roles, so a refusal is believed only
+/// as far as it has lasted.
+fn pause_after_refusals(lasted: Duration) -> Duration {
+    (lasted / 2).clamp(Duration::from_secs(1), Duration::from_secs(300))
 }

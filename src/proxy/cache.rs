@@ -1,15 +1,20 @@
-//! Answers discovery and namespace probes from the cache, and tells it of the writes that outdate them.
+//! Answers discovery and namespace probes from the cache, and tells it of what outdates them.
 
-use http::header::{IF_MATCH, IF_RANGE, IF_UNMODIFIED_SINCE, RANGE, UPGRADE};
+use std::sync::Arc;
+
+use http::header::{ACCEPT, IF_MATCH, IF_RANGE, IF_UNMODIFIED_SINCE, RANGE, UPGRADE};
 use http::{Method, Request, StatusCode};
 
 use super::exchange::{Exchange, Handler, Reply, buffer_answer};
 use crate::body::Body;
 use crate::cache::probe::Command;
-use crate::cache::{Cache, Outcome, Query};
+use crate::cache::{Cache, ChangeDetector, Outcome, Query};
 use crate::k8s::discovery::Endpoint;
 use crate::k8s::request::Verb;
+use crate::k8s::scan::Shape;
+use crate::telemetry::record::Record;
 
+/// The cache, in front of the handler that it wraps.
 pub struct Cached<H>(pub H);
 
 impl<H: Handler> Handler for Cached<H> {
@@ -21,9 +26,12 @@ impl<H: Handler> Handler for Cached<H> {
                 None => self.0.handle(cx, request).await,
             };
         };
+        if Cache::is_changed_by(&target) && !cx.info().verb.is_write() {
+            return Box::pin(read_definitions(&self.0, cx, request)).await;
+        }
         let outdates =
             cx.info().verb.is_write() && (Cache::is_changed_by(&target) || target.is("", "namespaces"));
-        let _written = outdates.then(|| Written::new(cx));
+        let _guard = outdates.then(|| WriteGuard::new(cx));
         match Command::of(request.headers()).filter(|_| settings.namespace_probe.enabled) {
             Some(command) => Box::pin(self.apply(cx, command, request)).await,
             None => self.0.handle(cx, request).await,
@@ -77,23 +85,52 @@ impl<H: Handler> Cached<H> {
     }
 }
 
-/// Tells the cache before a write and after it, even if the writer hangs up in between.
-struct Written<'a>(&'a Exchange);
+/// A read of CRDs or APIServices, whose answer may show that discovery has changed.
+async fn read_definitions(next: &impl Handler, cx: &Exchange, request: Request<Body>) -> Reply {
+    let (cache, verb) = (&cx.shared.cache, cx.info().verb);
+    let table = request
+        .headers()
+        .get_all(ACCEPT)
+        .iter()
+        .flat_map(|value| value.to_str())
+        .any(|accept| accept.contains("as=Table"));
+    let shape = Shape { list: verb == Verb::List, watch: verb == Verb::Watch, table };
+    let response = next.handle(cx, request).await?;
+    if response.status() == StatusCode::SWITCHING_PROTOCOLS {
+        // A watch over WebSocket is spliced unread. Its record lives as long as its tunnel.
+        cache.bypass_during(Arc::<Record>::downgrade(&cx.record));
+    }
+    if !response.status().is_success() {
+        return Ok(response);
+    }
+    let detector = ChangeDetector::new(cache.clone(), shape, response.headers());
+    Ok(response.map(|body| body.tapped(detector)))
+}
 
-impl<'a> Written<'a> {
+/// Tells the cache before a write and after it, even if the writer hangs up in between.
+struct WriteGuard<'a> {
+    cx: &'a Exchange,
+}
+
+impl<'a> WriteGuard<'a> {
     fn new(cx: &'a Exchange) -> Self {
-        drop(Self(cx));
-        Self(cx)
+        let guard = Self { cx };
+        guard.tell_cache();
+        guard
+    }
+
+    fn tell_cache(&self) {
+        let cache = &self.cx.shared.cache;
+        if Cache::is_changed_by(&self.cx.subject().target) {
+            cache.discovery_changed();
+        } else {
+            cache.namespace_written();
+        }
     }
 }
 
-impl Drop for Written<'_> {
+impl Drop for WriteGuard<'_> {
     fn drop(&mut self) {
-        let cache = &self.0.shared.cache;
-        if Cache::is_changed_by(&self.0.subject().target) {
-            cache.discovery_changed()
-        } else {
-            cache.namespace_written()
-        }
+        self.tell_cache();
     }
 }

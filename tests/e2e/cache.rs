@@ -178,7 +178,10 @@ fn a_client_that_hangs_up_mid_fill_does_not_fail_those_waiting_with_it() {
     let held = gate.clone();
     let upstream = StandIn::start(move |_| {
         let held = held.clone();
-        streamed(stream::once(async move { (held.acquire().await.is_ok(), Ok(Bytes::from("whole"))).1 }))
+        streamed(stream::once(async move {
+            _ = held.acquire().await;
+            Ok(Bytes::from("whole"))
+        }))
     });
     let proxy = upstream.proxy("");
     proxy.client.call("GET", "/apis").abandon(Duration::from_secs(1));
@@ -289,4 +292,93 @@ fn a_crd_is_never_hidden() {
         });
     }
     assert_eq!(unentitled.process.stderr().lines().count(), 1);
+}
+
+const TABLE: &str = "application/json;as=Table;g=meta.k8s.io;v=v1";
+
+/// Whether discovery is cached now.
+fn discovery_is_a_hit(proxy: &Proxy) -> bool {
+    let hits = || proxy.metric("cache_requests_total{outcome=\"hit\"}");
+    let before = hits();
+    proxy.client.with("accept", AGGREGATED).get("/apis").expect(200);
+    hits() > before
+}
+
+#[test]
+fn a_crd_that_any_answer_has_shown_is_in_the_next_discovery() {
+    let own = Cluster::start(&[], "--feature-gates=CBORServingAndStorage=true");
+    let shows =
+        |client: &Client| client.with("accept", AGGREGATED).get("/apis").text().contains("shown.test");
+    let (protobuf, one) = ("application/vnd.kubernetes.protobuf", "/things.shown.test");
+    let reads = [
+        (one, "application/json"),
+        (one, "application/yaml"),
+        (one, TABLE),
+        ("/things.shown.test/status", protobuf),
+        ("", "application/cbor"),
+        ("?includeObject=None", TABLE),
+        ("?watch=true", "application/json"),
+        ("?watch=true", protobuf),
+        ("?watch=true", TABLE),
+    ];
+    // These have no credentials to watch with, so only the answer can tell them.
+    let proxies = reads.map(|_| own.passthrough(LONG));
+    proxies.iter().for_each(|proxy| assert!(!shows(&proxy.client)));
+    own.direct.create(CRDS, &crd("shown.test"));
+    until("the apiserver shows it", || shows(&own.direct));
+    for (proxy, (rest, accept)) in proxies.iter().zip(reads) {
+        assert!(!shows(&proxy.client));
+        let mut answer = proxy.client.with("accept", accept).call("GET", &format!("{CRDS}{rest}")).stream();
+        answer.skip_past("things.shown.test");
+        assert!(shows(&proxy.client), "{rest} as {accept}");
+    }
+
+    // A controller that reads the same CRDs again, in any form, leaves the cache alone.
+    let proxy = &proxies[0];
+    proxy.client.get(CRDS).expect(200);
+    until("discovery is cached again", || discovery_is_a_hit(proxy));
+    for accept in ["application/json", protobuf, "application/cbor", TABLE] {
+        let client = proxy.client.with("accept", accept).with("accept-encoding", "gzip");
+        client.get(&format!("{CRDS}{one}")).expect(200);
+        client.get(CRDS).expect(200);
+        // The apiserver sends a bookmark shortly before a watch's timeout.
+        client.get(&format!("{CRDS}?watch=true&allowWatchBookmarks=true&timeoutSeconds=4")).expect(200);
+        assert!(discovery_is_a_hit(proxy), "{accept}");
+    }
+
+    let upgrade = "connection: Upgrade\r\nupgrade: websocket\r\norigin: https://proxy\r\nsec-websocket-version: 13\r\n\
+                   sec-websocket-key: AAAAAAAAAAAAAAAAAAAAAA==\r\n\r\n";
+    let mut socket = proxy.client.socket(&format!("GET {CRDS}?watch=true"), upgrade);
+    let mut status = [0; 12];
+    std::io::Read::read_exact(&mut socket, &mut status).unwrap();
+    assert_eq!(&status, b"HTTP/1.1 101");
+    assert!(!discovery_is_a_hit(proxy) && !discovery_is_a_hit(proxy));
+    drop(socket);
+    until("discovery is cached after the WebSocket", || discovery_is_a_hit(proxy));
+}
+
+#[test]
+fn an_api_service_that_an_answer_has_shown_empties_the_cache() {
+    let proxy = cluster().passthrough(LONG);
+    until("discovery is cached", || discovery_is_a_hit(&proxy));
+    proxy.client.get("/apis/apiregistration.k8s.io/v1/apiservices/v1.apps").expect(200);
+    assert!(!discovery_is_a_hit(&proxy));
+}
+
+#[test]
+fn the_crd_watch_outlasts_the_refusals_of_an_apiserver_that_is_starting() {
+    let refusals = parking_lot::Mutex::new(vec![429, 403, 401]);
+    let upstream = StandIn::start(move |request| {
+        if request.uri().path() == CRDS
+            && let Some(code) = refusals.lock().pop()
+        {
+            return full(code, "{}");
+        }
+        let is_watch = request.uri().query().is_some_and(|query| query.contains("watch"));
+        if is_watch { streamed(stream::pending()) } else { full(200, "{}") }
+    });
+    let _proxy = Proxy::start(&upstream.plain_kubeconfig(), LONG, "", &[]);
+    until("it watches", || {
+        upstream.seen(CRDS).iter().any(|request| request.uri().to_string().contains("watch"))
+    });
 }
