@@ -8,12 +8,14 @@ mod output;
 mod run;
 mod serve;
 mod sidecar;
+mod signals;
 mod why;
 
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
+use self::signals::Ending;
 use crate::telemetry::logs;
 
 /// A transparent proxy for the Kubernetes apiserver that makes deletes safe
@@ -57,6 +59,8 @@ enum Command {
 }
 
 /// Runs the command that the process's arguments name, and returns its exit code.
+///
+/// It does not return if `run`'s child died of a signal: the process then dies of the same one.
 pub fn main() -> ExitCode {
     let command = Cli::parse().command;
     // One thread: a second costs half as much CPU again for each request, and a proxy is seldom short of one core.
@@ -67,15 +71,16 @@ pub fn main() -> ExitCode {
         result
     });
     logs::flush();
-    result.unwrap_or_else(|error| {
+    let ending = result.unwrap_or_else(|error| {
         if !output::is_closed(&error) {
             output::note(&format!("{error:#}"));
         }
-        ExitCode::FAILURE
-    })
+        Ending::Code(1)
+    });
+    ending.end_process()
 }
 
-async fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
+async fn dispatch(command: Command) -> anyhow::Result<Ending> {
     match command {
         Command::Run(args) => return run::run(args).await,
         Command::Serve(flags) => serve::run(flags).await,
@@ -94,7 +99,7 @@ async fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
             output::raw(&String::from_utf8_lossy(&script))
         }
     }
-    .map(|()| ExitCode::SUCCESS)
+    .map(|()| Ending::Code(0))
 }
 
 #[cfg(test)]

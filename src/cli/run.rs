@@ -3,16 +3,12 @@
 use std::env;
 use std::ffi::OsString;
 use std::io::ErrorKind;
-use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
-use std::process::{ExitCode, ExitStatus};
 
-use futures_util::{StreamExt, stream};
-use rustix::process::{Pid, Signal, kill_process};
-use tokio::process::{Child, Command};
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::process::Command;
 
 use super::flags::Proxy;
+use super::signals::{Ending, Signals};
 use super::{kubectl_cache, output};
 use crate::app::state_dir::StateDir;
 use crate::app::{App, Lifetime};
@@ -29,11 +25,11 @@ pub struct Args {
     command: Vec<OsString>,
 }
 
-pub async fn run(Args { proxy, mut command }: Args) -> anyhow::Result<ExitCode> {
+pub async fn run(Args { proxy, mut command }: Args) -> anyhow::Result<Ending> {
     let upstream = proxy.upstream()?;
     // Before the signals are ours, so that Ctrl-C still ends a login.
     upstream.log_in().await?;
-    let mut signals = signals()?;
+    let mut signals = Signals::catch()?;
     let state_dir = match &proxy.serving.state_dir {
         Some(dir) => StateDir::lock(dir)?.map_or_else(|| StateDir::temporary(dir), Ok)?,
         None => StateDir::temporary(
@@ -52,25 +48,38 @@ pub async fn run(Args { proxy, mut command }: Args) -> anyhow::Result<ExitCode> 
         command.push(env::var_os("SHELL").unwrap_or("/bin/sh".into()));
     }
     let program = Path::new(&command[0]);
-    let code = match child(&app, &kubeconfig, &command).spawn() {
-        Ok(child) => wait(child, &mut signals)
-            .await
-            .map_or(1, |status| status.code().or(status.signal().map(|n| 128 + n)).unwrap_or(1) as u8),
-        Err(error) => {
-            output::note(&format!("cannot run {}: {error}", program.display()));
-            if error.kind() == ErrorKind::NotFound { 127 } else { 126 }
-        }
+    let mut ending = match signals.take_interrupt() {
+        // It came while the proxy was starting, so a child would never hear of it.
+        Some(signal) => Ending::Signal(signal),
+        None => run_to_end(child(&app, &kubeconfig, &command), &mut signals).await,
     };
     _ = std::fs::remove_file(kubeconfig);
     let shared = app.shared.clone();
     if let Some(tracer) = &shared.telemetry.tracer {
-        tracer.command_finished(program.file_name().unwrap_or_default().to_string_lossy().into(), code);
+        tracer.command_finished(
+            program.file_name().unwrap_or_default().to_string_lossy().into(),
+            ending.code(),
+        );
     }
-    app.drain().await;
+    tokio::select! {
+        () = app.drain() => {}
+        signal = signals.interrupt() => ending = Ending::Signal(signal),
+    }
     if observing {
         output::note(&summary(&shared.telemetry.activity.counts()));
     }
-    Ok(code.into())
+    Ok(signals.take_interrupt().map_or(ending, Ending::Signal))
+}
+
+/// A command that cannot be started ends with the code that a shell would give.
+async fn run_to_end(mut command: Command, signals: &mut Signals) -> Ending {
+    match command.spawn() {
+        Ok(child) => signals.relay_to(child).await.unwrap_or(Ending::Code(1)),
+        Err(error) => {
+            output::note(&format!("cannot run {}: {error}", command.as_std().get_program().display()));
+            Ending::Code(if error.kind() == ErrorKind::NotFound { 127 } else { 126 })
+        }
+    }
 }
 
 fn child(app: &App, kubeconfig: &Path, command: &[OsString]) -> Command {
@@ -96,37 +105,6 @@ fn child(app: &App, kubeconfig: &Path, command: &[OsString]) -> Command {
         }
     }
     child
-}
-
-fn signals() -> std::io::Result<impl stream::Stream<Item = Signal> + Unpin> {
-    let each =
-        [Signal::TERM, Signal::INT, Signal::HUP, Signal::QUIT, Signal::USR1, Signal::USR2].map(|kind| {
-            let mut received = signal(SignalKind::from_raw(kind.as_raw()))?;
-            Ok(stream::poll_fn(move |cx| received.poll_recv(cx).map(|got| got.map(|()| kind))))
-        });
-    Ok(stream::select_all(each.into_iter().collect::<std::io::Result<Vec<_>>>()?))
-}
-
-async fn wait(
-    mut child: Child,
-    signals: &mut (impl stream::Stream<Item = Signal> + Unpin),
-) -> std::io::Result<ExitStatus> {
-    loop {
-        tokio::select! {
-            status = child.wait() => return status,
-            Some(signal) = signals.next() => {
-                // The terminal sends these to the child as well, and to many programs a second Ctrl-C means "abort".
-                let already_has_it = [Signal::INT, Signal::QUIT].contains(&signal) && is_in_the_foreground();
-                if let Some(pid) = child.id().and_then(|id| Pid::from_raw(id.cast_signed())).filter(|_| !already_has_it) {
-                    _ = kill_process(pid, signal);
-                }
-            }
-        }
-    }
-}
-
-fn is_in_the_foreground() -> bool {
-    std::fs::File::open("/dev/tty").is_ok_and(crate::upstream::is_foreground_of)
 }
 
 fn summary(counts: &Counts) -> String {

@@ -21,7 +21,6 @@ use http::uri::PathAndQuery;
 use http::{HeaderMap, Method, Request, Response, StatusCode, Uri};
 
 pub use self::error::Error;
-pub use self::exec::is_foreground_of;
 use self::kubeconfig::Source;
 pub use self::pool::Lane;
 use self::pool::{Lease, Pool};

@@ -17,6 +17,7 @@ mod node;
 mod project;
 mod run;
 mod seen;
+mod signals;
 mod stuck;
 mod support;
 mod telemetry;

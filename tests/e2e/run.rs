@@ -20,7 +20,7 @@ fn the_child_has_the_streams_and_its_exit_code_is_returned() {
     let ran = run(&upstream, "cat; exit 7").stdin("in").env("TMPDIR", temp.path("")).run();
     assert_eq!((ran.code, &*ran.stdout, &*ran.stderr), (7, "in", ""));
     assert_eq!(names_in(&temp.path("")), [""; 0]);
-    assert_eq!(run(&upstream, "kill -9 $$").run().code, 137);
+    assert_eq!(run(&upstream, "kill -9 $$").run().signal, Some(9));
     assert_eq!(
         kubepawl(&format!("run --kubeconfig {} -- no-such-program", upstream.plain_kubeconfig())).run().code,
         127

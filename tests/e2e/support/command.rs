@@ -1,7 +1,7 @@
 //! Programs, run with no settings but the test's own.
 
 use std::fs::File;
-use std::os::unix::process::CommandExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command, Stdio};
 
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
@@ -16,6 +16,8 @@ pub struct Cmd {
 #[derive(Debug)]
 pub struct Ran {
     pub code: i32,
+    /// What it died of, if it did not exit.
+    pub signal: Option<i32>,
     pub stdout: String,
     pub stderr: String,
 }
@@ -115,7 +117,12 @@ impl Running {
     #[track_caller]
     pub fn wait(&mut self) -> Ran {
         let status = eventually("the program ends", || self.child.try_wait().unwrap());
-        Ran { code: status.code().unwrap_or(-1), stdout: self.stdout(), stderr: self.stderr() }
+        Ran {
+            code: status.code().unwrap_or(-1),
+            signal: status.signal(),
+            stdout: self.stdout(),
+            stderr: self.stderr(),
+        }
     }
 
     /// A field of `/proc/PID/status`, such as `VmRSS`.
