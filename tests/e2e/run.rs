@@ -4,10 +4,12 @@ use std::os::unix::fs::PermissionsExt;
 
 use rustix::process::Signal;
 
+use crate::signals::DEFAULT_SIGNALS;
 use crate::support::*;
 
 fn run(upstream: &StandIn, script: &str) -> Cmd {
-    kubepawl(&format!("run --kubeconfig {} -- sh -c", upstream.plain_kubeconfig())).arg(script)
+    tool(&format!("{DEFAULT_SIGNALS} kubepawl run --kubeconfig {} -- sh -c", upstream.plain_kubeconfig()))
+        .arg(script)
 }
 
 fn names_in(dir: &str) -> Vec<String> {

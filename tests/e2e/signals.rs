@@ -4,6 +4,9 @@ use rustix::process::Signal;
 
 use crate::support::*;
 
+/// The tests themselves may have been started with signals ignored, as a background job is.
+pub const DEFAULT_SIGNALS: &str = "env --default-signal";
+
 /// The words that put a command under `run`.
 fn run_words(upstream: &StandIn) -> String {
     format!("kubepawl run --kubeconfig {} --", upstream.plain_kubeconfig())
@@ -12,7 +15,8 @@ fn run_words(upstream: &StandIn) -> String {
 #[test]
 fn run_cleans_up_and_then_dies_of_its_childs_signal_without_a_core() {
     let (upstream, temp) = (StandIn::agreeable(), Scratch::new());
-    let allow_cores = format!("bash -c 'cd {}; ulimit -c hard; exec \"$@\"' -", temp.path(""));
+    let allow_cores =
+        format!("{DEFAULT_SIGNALS} bash -c 'cd {}; ulimit -c hard; exec \"$@\"' -", temp.path(""));
     for signal in ["INT", "TERM", "HUP", "QUIT", "KILL", "PIPE", "SEGV", "ABRT", "USR1", "IO", "40"] {
         let [direct, proxied] = [String::new(), run_words(&upstream)].map(|run| {
             let command = tool(&format!("{allow_cores} {run} sh -c 'ulimit -c 0; kill -{signal} $$'"));
@@ -41,8 +45,9 @@ fn a_signal_cuts_the_drain_short_and_ends_run() {
             "kubectl get --raw /slow & until [ -e {} ]; do sleep 0.05; done; echo $KUBECONFIG",
             files.path("go")
         );
-        let mut running =
-            tool(&format!("{} sh -c '{script}'", run_words(&upstream))).env("TMPDIR", temp.path("")).spawn();
+        let mut running = tool(&format!("{DEFAULT_SIGNALS} {} sh -c '{script}'", run_words(&upstream)))
+            .env("TMPDIR", temp.path(""))
+            .spawn();
         until("a request is open", || !upstream.seen("/slow").is_empty());
         files.write("go", "");
         until("the drain begins", || {
@@ -61,7 +66,7 @@ fn a_signal_cuts_the_drain_short_and_ends_run() {
 
 /// Types into an interactive bash. Each step is some keys, and the text to wait for after them.
 fn at_a_terminal(steps: &[(&str, &str)]) -> String {
-    let command = tool("python").arg(repository("tests/clients/terminal.py"));
+    let command = tool(&format!("{DEFAULT_SIGNALS} python")).arg(repository("tests/clients/terminal.py"));
     command.stdin(json!(steps)).ok().stderr
 }
 
