@@ -54,7 +54,7 @@ pub struct Proxy {
     #[command(flatten)]
     cluster: Cluster,
     /// proxy: callers present a generated token, and get your credentials. client: their own pass through
-    #[arg(long, env = "KUBEPAWL_CREDENTIALS", default_value = "proxy", ignore_case = true, value_parser = choice::<Credentials>())]
+    #[arg(long, env = "KUBEPAWL_CREDENTIALS", default_value = "proxy", ignore_case = true, value_enum)]
     credentials: Credentials,
     #[command(flatten)]
     pub serving: Serving,

@@ -5,8 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
-use http::Uri;
-use hyper_rustls::HttpsConnectorBuilder;
+use http::header::{HOST, PROXY_AUTHORIZATION};
+use http::uri::PathAndQuery;
+use http::{Request, Uri};
+use hyper_rustls::{FixedServerNameResolver, HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::client::legacy::connect::proxy::{SocksV5, Tunnel};
 use hyper_util::client::proxy::matcher::{Intercept, Matcher};
@@ -18,20 +20,24 @@ use tower::ServiceExt;
 
 use super::target::{ClientCertificate, Server, Target, User};
 use super::tls;
+use crate::body::Body;
 use crate::read_ahead::ReadAhead;
 
+/// A connection of any kind.
 pub trait Io: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Io for T {}
 
+/// The way to one server, as one TLS client.
 pub struct Dialer {
     /// What it was made from, less the user.
     target: Target,
-    certificate: Option<ClientCertificate>,
+    pub certificate: Option<ClientCertificate>,
     address: Uri,
     proxy: Option<Intercept>,
     tls: Option<Tls>,
 }
 
+/// The TLS settings, ready for each kind of connection.
 struct Tls {
     name: ServerName<'static>,
     any_version: TlsConnector,
@@ -76,6 +82,29 @@ impl Dialer {
         self.target == without_user(target) && self.certificate.as_ref() == certificate
     }
 
+    /// Gives a request the form of address that a connection from this dialer needs.
+    pub fn address(
+        &self,
+        request: &mut Request<Body>,
+        path: PathAndQuery,
+        is_http2: bool,
+    ) -> Result<(), http::Error> {
+        let server = &self.target.server;
+        let relay = self.proxy.as_ref().filter(|proxy| !server.is_tls() && !is_socks(proxy));
+        let mut uri = Uri::builder().path_and_query(path);
+        if is_http2 || relay.is_some() {
+            uri = uri.scheme(server.scheme.clone()).authority(server.authority.clone());
+        }
+        if !is_http2 {
+            request.headers_mut().insert(HOST, server.authority.as_str().try_into()?);
+        }
+        if let Some(authorization) = relay.and_then(Intercept::basic_auth) {
+            request.headers_mut().insert(PROXY_AUTHORIZATION, authorization.clone());
+        }
+        *request.uri_mut() = uri.build()?;
+        Ok(())
+    }
+
     /// Returns the connection, and whether it speaks HTTP/2. `own` is where this proxy listens.
     pub async fn dial(
         &self,
@@ -85,8 +114,8 @@ impl Dialer {
         let stream = self.connect(own).await?;
         let Some(tls) = &self.tls else { return Ok((stream, false)) };
         let connector = if offer_http2 { &tls.any_version } else { &tls.http1_only };
-        let stream =
-            connector.connect(tls.name.clone(), ReadAhead::new(stream)).await.context("TLS failed")?;
+        let stream = connector.connect(tls.name.clone(), ReadAhead::new(stream)).await;
+        let stream = stream.map_err(|error| tls::explain(error.into())).context("TLS failed")?;
         let http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
         Ok((Box::new(stream), http2))
     }
@@ -114,30 +143,50 @@ impl Dialer {
             return Ok(Box::new(stream));
         };
         let via = || format!("the proxy {} failed", proxy.uri());
-        if proxy.uri().scheme_str().is_some_and(|scheme| scheme.starts_with("socks5")) {
+        if is_socks(proxy) {
             let mut socks = SocksV5::new(proxy.uri().clone(), tcp);
             if let Some((user, password)) = proxy.raw_auth() {
                 socks = socks.with_auth(user.into(), password.into());
             }
             return Ok(Box::new(socks.oneshot(address).await.with_context(via)?.into_inner()));
         }
-        let roots = match proxy.uri().scheme_str() {
-            Some("https") => tls::client_config(&Target { ca: None, ..self.target.clone() }, None)?,
-            _ => crate::crypto::client()?
-                .with_root_certificates(rustls::RootCertStore::empty())
-                .with_no_client_auth(),
-        };
-        let connector = HttpsConnectorBuilder::new()
-            .with_tls_config(roots)
-            .https_or_http()
-            .enable_http1()
-            .wrap_connector(tcp);
+        let connector = self.connector_for(proxy, tcp)?;
+        // Go asks a proxy to relay plain HTTP, and many proxies allow CONNECT only to TLS ports.
+        if self.tls.is_none() {
+            let stream = connector.oneshot(proxy.uri().clone()).await.map_err(anyhow::Error::from_boxed);
+            return Ok(Box::new(TokioIo::new(stream.map_err(tls::explain).with_context(via)?)));
+        }
         let mut tunnel = Tunnel::new(proxy.uri().clone(), connector);
         if let Some(authorization) = proxy.basic_auth() {
             tunnel = tunnel.with_auth(authorization.clone());
         }
-        Ok(Box::new(TokioIo::new(tunnel.oneshot(address).await.with_context(via)?)))
+        let stream = tunnel.oneshot(address).await.map_err(|error| tls::explain(error.into()));
+        Ok(Box::new(TokioIo::new(stream.with_context(via)?)))
     }
+
+    /// Go meets an `https://` proxy with the cluster's own TLS settings, `tls-server-name` included.
+    fn connector_for(
+        &self,
+        proxy: &Intercept,
+        tcp: HttpConnector,
+    ) -> anyhow::Result<HttpsConnector<HttpConnector>> {
+        let config = match proxy.uri().scheme_str() {
+            Some("https") => tls::client_config(&self.target, self.certificate.as_ref())?,
+            _ => crate::crypto::client()?
+                .with_root_certificates(rustls::RootCertStore::empty())
+                .with_no_client_auth(),
+        };
+        let mut builder = HttpsConnectorBuilder::new().with_tls_config(config).https_or_http();
+        if let Some(name) = &self.target.tls_server_name {
+            builder =
+                builder.with_server_name_resolver(FixedServerNameResolver::new(name.clone().try_into()?));
+        }
+        Ok(builder.enable_http1().wrap_connector(tcp))
+    }
+}
+
+fn is_socks(proxy: &Intercept) -> bool {
+    proxy.uri().scheme_str().is_some_and(|scheme| scheme.starts_with("socks5"))
 }
 
 /// `proxy-url`, or else what Go makes of the environment, which never sends loopback through a proxy.

@@ -4,33 +4,41 @@ mod dial;
 mod error;
 mod exec;
 pub mod kubeconfig;
+mod kuberc;
 pub mod lookup;
+mod oidc;
+mod paths;
 mod pool;
 mod session;
 pub mod target;
 mod tls;
 
+use std::mem::take;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use http::header::{AUTHORIZATION, HOST};
+use http::header::{AUTHORIZATION, LOCATION};
 use http::request::Parts;
 use http::uri::PathAndQuery;
-use http::{HeaderMap, Method, Request, Response, StatusCode, Uri};
+use http::{HeaderMap, Method, Request, Response, StatusCode};
 
 pub use self::error::Error;
 use self::kubeconfig::Source;
 pub use self::pool::Lane;
-use self::pool::{Lease, Pool};
+use self::pool::Pool;
 pub use self::session::Credentials;
 use self::session::{Session, Sessions};
 use self::target::Target;
 use crate::body::Body;
+use crate::crypto::is_bearer;
 
 /// GOAWAY is routine: each 401 of any caller drains a shared connection.
 const MAX_ATTEMPTS: u32 = 30;
+
+/// Stands for no credentials, and is never sent on. kubectl asks for a password if a TLS server's user has none.
+pub const ANONYMOUS_TOKEN: &str = "kubepawl-anonymous";
 
 /// Is told of each attempt, to trace it.
 pub trait Observer: Send + Sync {
@@ -40,6 +48,7 @@ pub trait Observer: Send + Sync {
     fn ended(&self, attempt: usize, result: Result<&Response<Body>, &Error>);
 }
 
+/// What kind of request is being sent, and who is told of it.
 #[derive(Clone, Copy, Default)]
 pub struct Call<'a> {
     pub lane: Lane,
@@ -47,6 +56,16 @@ pub struct Call<'a> {
     pub observer: Option<&'a dyn Observer>,
 }
 
+/// A [`Call`], and what the kubeconfig adds to it.
+#[derive(Clone, Copy)]
+struct Route<'a> {
+    call: Call<'a>,
+    /// What the request's path goes under.
+    prefix: &'a str,
+    impersonates: bool,
+}
+
+/// The one way to the apiserver.
 pub struct Upstream {
     /// As it was at start. Its server never changes.
     pub target: Target,
@@ -87,27 +106,38 @@ impl Upstream {
     /// Sends a request, and again only if it provably had no effect. A streamed body is sent once.
     pub async fn send(&self, request: &Parts, body: Body, call: Call<'_>) -> Result<Response<Body>, Error> {
         let spare = body.as_full().cloned();
-        let mut body = body;
+        let response = self.send_by(self.route(call), request, body).await?;
+        Ok(response)
+    }
+
+    fn route<'a>(&'a self, call: Call<'a>) -> Route<'a> {
+        Route { call, prefix: &self.target.server.prefix, impersonates: true }
+    }
+
+    async fn send_by(
+        &self,
+        route: Route<'_>,
+        request: &Parts,
+        mut body: Body,
+    ) -> Result<Response<Body>, Error> {
+        let spare = body.as_full().cloned();
         let mut session = self.session().await?;
-        let (mut renewed, mut repeated) = (false, false);
+        let mut may_renew = self.credentials == Credentials::Proxy;
+        // For a read that meets a connection which has just died.
+        let mut may_repeat = request.method == Method::GET && route.call.lane != Lane::Upgrade;
         let mut resends = 0;
         loop {
-            let result = self.attempt(&session, request, body, call, resends).await;
-            let again = match result.as_ref().map(Response::status) {
-                _ if spare.is_none() || resends + 1 == MAX_ATTEMPTS => false,
-                Ok(StatusCode::UNAUTHORIZED) if self.credentials == Credentials::Proxy && !renewed => {
-                    let next =
-                        self.sessions.renew(Some(session.clone())).await.map_err(Error::Credentials)?;
-                    renewed = true;
-                    !std::mem::replace(&mut session, next).proves_the_same_as(&session)
-                }
-                Err(Error::Unprocessed(_)) => true,
-                // A read that met a connection which had just died.
-                Err(Error::Broken(_)) if request.method == Method::GET && call.lane != Lane::Upgrade => {
-                    !std::mem::replace(&mut repeated, true)
-                }
-                _ => false,
-            };
+            let result = self.attempt(&session, route, request, body, resends).await;
+            let again = spare.is_some()
+                && resends + 1 < MAX_ATTEMPTS
+                && match result.as_ref().map(Response::status) {
+                    Ok(StatusCode::UNAUTHORIZED) => {
+                        take(&mut may_renew) && self.replace(&mut session).await?
+                    }
+                    Err(Error::Unprocessed(_)) => true,
+                    Err(Error::Broken(_)) => take(&mut may_repeat),
+                    _ => false,
+                };
             if !again {
                 self.log_change(result.as_ref().err());
                 return result;
@@ -117,24 +147,34 @@ impl Upstream {
         }
     }
 
+    /// Renews a session that got a 401, and says whether that gave other credentials.
+    async fn replace(&self, session: &mut Arc<Session>) -> Result<bool, Error> {
+        let rejected = session.clone();
+        *session = self.sessions.renew(Some(rejected.clone())).await.map_err(Error::Credentials)?;
+        Ok(!session.proves_the_same_as(&rejected))
+    }
+
     async fn attempt(
         &self,
         session: &Session,
+        route: Route<'_>,
         parts: &Parts,
         body: Body,
-        call: Call<'_>,
         resends: u32,
     ) -> Result<Response<Body>, Error> {
+        let call = route.call;
         let mut request = Request::new(body);
         *request.method_mut() = parts.method.clone();
         *request.headers_mut() = parts.headers.clone();
         let headers = request.headers_mut();
         if let Some(authorization) = &session.authorization {
             headers.insert(AUTHORIZATION, authorization.clone());
+        } else if headers.get(AUTHORIZATION).is_some_and(|given| is_bearer(given.as_bytes(), ANONYMOUS_TOKEN))
+        {
+            headers.remove(AUTHORIZATION);
         }
-        // As in kubectl, `--as` replaces the kubeconfig's impersonation.
-        if !session.impersonation.is_empty() && !headers.contains_key("impersonate-user") {
-            headers.extend(session.impersonation.clone());
+        if route.impersonates && self.credentials == Credentials::Proxy {
+            impersonate(headers, &self.target.user.impersonation, session.impersonation());
         }
         let attempt = call
             .observer
@@ -144,7 +184,8 @@ impl Upstream {
                 Some(lease) => lease,
                 None => Box::pin(self.pool.open(call.lane, &session.dialer)).await?,
             };
-            self.address(&mut request, &parts.uri, &lease)
+            under_prefix(route.prefix, parts)
+                .and_then(|path| session.dialer.address(&mut request, path, lease.is_http2()))
                 .map_err(|error| Error::Unreachable(error.to_string()))?;
             let response = lease.send(request).await?;
             Ok(response.map(|body| Body::Incoming(body).tapped(lease)))
@@ -154,23 +195,6 @@ impl Upstream {
         result
     }
 
-    /// The raw path and query go under the server's prefix, untouched.
-    fn address(&self, request: &mut Request<Body>, asked: &Uri, lease: &Lease) -> Result<(), http::Error> {
-        let server = &self.target.server;
-        let mut path = asked.path_and_query().cloned().unwrap_or(PathAndQuery::from_static("/"));
-        if !server.prefix.is_empty() {
-            path = format!("{}{path}", server.prefix).try_into()?;
-        }
-        let mut uri = Uri::builder().path_and_query(path);
-        if lease.is_http2() {
-            uri = uri.scheme(server.scheme.clone()).authority(server.authority.clone());
-        } else {
-            request.headers_mut().insert(HOST, server.authority.as_str().try_into()?);
-        }
-        *request.uri_mut() = uri.build()?;
-        Ok(())
-    }
-
     /// One line when the apiserver goes and one when it is back, however many requests there are.
     fn log_change(&self, error: Option<&Error>) {
         match (self.failing.swap(error.is_some(), Relaxed), error) {
@@ -178,5 +202,24 @@ impl Upstream {
             (true, None) => tracing::info!("the apiserver is back"),
             _ => {}
         }
+    }
+}
+
+/// The raw path and query go under the prefix, untouched.
+fn under_prefix(prefix: &str, request: &Parts) -> Result<PathAndQuery, http::Error> {
+    let path = request.uri.path_and_query().cloned().unwrap_or(PathAndQuery::from_static("/"));
+    Ok(if prefix.is_empty() { path } else { format!("{prefix}{path}").try_into()? })
+}
+
+/// Adds the kubeconfig's impersonation, unless the caller has chosen its own.
+///
+/// The generated kubeconfig holds the impersonation as it was `at_start`, so that kubectl merges `--as` and
+/// its kin with it as it always does. A caller that only repeats it has chosen nothing.
+fn impersonate(headers: &mut HeaderMap, at_start: &HeaderMap, current: &HeaderMap) {
+    if !at_start.is_empty() && at_start.keys().all(|name| headers.get_all(name) == at_start.get_all(name)) {
+        at_start.keys().for_each(|name| _ = headers.remove(name));
+    }
+    if !current.is_empty() && !headers.contains_key("impersonate-user") {
+        current.iter().for_each(|(name, value)| _ = headers.append(name, value.clone()));
     }
 }

@@ -4,11 +4,19 @@ use std::fmt;
 use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use http::uri::{Authority, Scheme};
-use http::{HeaderMap, HeaderName, HeaderValue, Uri};
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use http::{HeaderMap, Uri};
+use jiff::Timestamp;
+use percent_encoding::percent_decode_str;
 use serde_json::{Map, Value};
 
+use super::exec::Plugin;
+use super::oidc::Provider;
+use super::paths::clean;
+
+/// One context of a kubeconfig, with its files read.
 #[derive(Clone, PartialEq)]
 pub struct Target {
     pub server: Server,
@@ -19,21 +27,46 @@ pub struct Target {
     pub insecure: bool,
     pub tls_server_name: Option<String>,
     pub proxy_url: Option<String>,
+    pub disable_compression: bool,
     pub extensions: Value,
     pub user: User,
     /// Every file that was read to make this.
     pub files: Vec<PathBuf>,
 }
 
+/// The credentials that kubectl would use.
 #[derive(Clone, Default, PartialEq)]
 pub struct User {
     pub token: Option<String>,
-    /// Base64 of `user:password`.
-    pub basic: Option<String>,
+    pub basic: Option<Basic>,
     pub certificate: Option<ClientCertificate>,
-    pub exec: Option<Value>,
+    /// `None` also where another credential wins over it.
+    pub login: Option<Login>,
+    /// The `Impersonate-` headers.
+    pub impersonation: HeaderMap,
     /// The kubeconfig's own entry, with its paths made absolute.
     pub entry: Map<String, Value>,
+}
+
+/// A name and a password.
+#[derive(Clone, PartialEq)]
+pub struct Basic {
+    pub name: String,
+    pub password: String,
+}
+
+/// A way to get a [`Credential`].
+#[derive(Clone, PartialEq)]
+pub enum Login {
+    Plugin(Plugin),
+    Oidc(Provider),
+}
+
+/// What a [`Login`] gives.
+pub struct Credential {
+    pub token: Option<String>,
+    pub certificate: Option<ClientCertificate>,
+    pub expires: Option<Timestamp>,
 }
 
 /// Both in PEM.
@@ -43,6 +76,7 @@ pub struct ClientCertificate {
     pub key: Vec<u8>,
 }
 
+/// A server's URL, less any user in it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Server {
     pub scheme: Scheme,
@@ -61,6 +95,7 @@ impl Target {
             insecure: false,
             tls_server_name: None,
             proxy_url: None,
+            disable_compression: false,
             extensions: Value::Null,
             user: User::default(),
             files: Vec::new(),
@@ -85,47 +120,53 @@ impl Target {
 }
 
 impl User {
-    /// The headers for `as`, `as-uid`, `as-groups` and `as-user-extra`.
-    pub fn impersonation(&self) -> anyhow::Result<HeaderMap> {
-        let field = |key: &str| self.entry.get(key).unwrap_or(&Value::Null);
-        let plain = [("as", "user"), ("as-uid", "uid"), ("as-groups", "group")]
-            .map(|(key, name)| (name.to_owned(), field(key)));
-        let extras = field("as-user-extra").as_object().into_iter().flatten();
-        let extras = extras
-            .map(|(key, values)| (format!("extra-{}", utf8_percent_encode(key, NON_ALPHANUMERIC)), values));
-        let mut headers = HeaderMap::new();
-        for (name, values) in plain.into_iter().chain(extras) {
-            let values = values.as_array().map_or(std::slice::from_ref(values), Vec::as_slice);
-            for value in values.iter().filter(|value| !value.is_null() && **value != "") {
-                let value = value.as_str().and_then(|text| HeaderValue::from_bytes(text.as_bytes()).ok());
-                let value =
-                    value.with_context(|| format!("the {name} to impersonate must be one line of text"))?;
-                headers.append(HeaderName::try_from(format!("impersonate-{name}"))?, value);
-            }
-        }
-        Ok(headers)
+    /// The fields of an entry that say whom to impersonate.
+    pub const IMPERSONATION_KEYS: [&str; 4] = ["as", "as-uid", "as-groups", "as-user-extra"];
+}
+
+impl Basic {
+    /// The `name:password@` of a URL.
+    pub fn in_url(url: &str) -> Option<Self> {
+        let uri: Uri = url.parse().ok()?;
+        let (user, _) = uri.authority()?.as_str().rsplit_once('@')?;
+        let (name, password) = user.split_once(':').unwrap_or((user, ""));
+        let decode = |text| percent_decode_str(text).decode_utf8_lossy().into();
+        Some(Self { name: decode(name), password: decode(password) })
+    }
+
+    /// The value of Authorization.
+    pub fn header(&self) -> String {
+        format!("Basic {}", STANDARD.encode(format!("{}:{}", self.name, self.password)))
+    }
+}
+
+impl Credential {
+    pub fn has_expired(&self) -> bool {
+        self.expires.is_some_and(|time| time <= Timestamp::now())
     }
 }
 
 impl Server {
+    /// As in kubectl, a bare `host:port` is `http://`, whatever TLS settings stand beside it.
     pub fn parse(url: &str) -> anyhow::Result<Self> {
-        let url = if url.contains("://") { url.trim().to_owned() } else { format!("https://{}", url.trim()) };
+        let has_scheme = url.contains("://");
+        let url = if has_scheme { url.to_owned() } else { format!("http://{url}") };
         let uri: Uri = url.parse().context("the server is not a URL")?;
+        ensure!(has_scheme || uri.path() == "/", "a server with a path must start with https:// or http://");
         let scheme = uri.scheme().cloned().context("the server is not a URL")?;
         ensure!(
             scheme == Scheme::HTTPS || scheme == Scheme::HTTP,
             "the server must be an https:// or http:// URL"
         );
         let authority = uri.authority().filter(|a| !a.host().is_empty()).context("the server has no host")?;
-        ensure!(
-            !authority.as_str().contains('@'),
-            "the server's URL has a user in it; give that under `users`"
-        );
+        let authority: Authority =
+            authority.as_str().rsplit('@').next().unwrap_or("").trim_end_matches(':').parse()?;
         ensure!(
             authority.port().is_some() || authority.as_str() == authority.host(),
             "the server's port is not valid"
         );
-        Ok(Self { scheme, authority: authority.clone(), prefix: uri.path().trim_end_matches('/').into() })
+        let prefix = clean(uri.path().as_ref()).to_string_lossy().trim_end_matches('/').into();
+        Ok(Self { scheme, authority, prefix })
     }
 
     pub fn is_tls(&self) -> bool {

@@ -8,6 +8,7 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 
 use crate::support::*;
 
+const EXEC_V1: &str = "client.authentication.k8s.io/v1";
 const PROBE: &str = "/api/v1/nodes/probe";
 
 fn through(kubeconfig: &str, env: &[(&str, &str)]) -> Reply {
@@ -34,7 +35,7 @@ fn a_list_is_merged_and_relative_paths_start_at_their_own_file() {
     .join(":");
     let proxy = Proxy::start(&list, "", "", &[]);
     proxy.client.get(PROBE).expect(200);
-    let sent = ["authorization", "impersonate-user", "impersonate-group", "impersonate-extra-x%2eio%2fk"]
+    let sent = ["authorization", "impersonate-user", "impersonate-group", "impersonate-extra-x.io%2fk"]
         .map(|name| last_header(&upstream, name).join(","));
     assert_eq!(sent, ["Bearer from-file", "carol", "a,b", "v"]);
     let context = proxy.tool("kubectl config view --minify -o json").json()["contexts"][0].take();
@@ -174,7 +175,7 @@ fn a_rotated_client_certificate_is_picked_up() {
 fn plugin(upstream: &StandIn, script: &str) -> String {
     let file = upstream.files.write("plugin", format!("cd \"$(dirname \"$0\")\"\n{script}"));
     std::fs::set_permissions(&file, std::fs::Permissions::from_mode(0o755)).unwrap();
-    let exec = json!({"apiVersion": "client.authentication.k8s.io/v1", "command": "sh", "args": [file], "env": [{"name": "WHO", "value": "me"}]});
+    let exec = json!({"apiVersion": EXEC_V1, "interactiveMode": "IfAvailable", "command": "sh", "args": [file], "env": [{"name": "WHO", "value": "me"}]});
     upstream.kubeconfig(json!({}), json!({"exec": exec}))
 }
 
@@ -184,15 +185,12 @@ fn a_plugin_runs_once_per_expiry_and_again_after_a_401() {
     let (upstream, valid) = (strict_upstream(&files), files.write("valid", "one"));
     upstream.files.write("expiry", "2999-01-01T00:00:00Z");
     let script = format!(
-        r#"echo "$WHO $KUBERNETES_EXEC_INFO" >>runs; echo "{{\"status\":{{\"token\":\"$(cat {valid})\",\"expirationTimestamp\":\"$(cat expiry)\"}}}}""#
+        r#"echo "$WHO $KUBERNETES_EXEC_INFO" >>runs; echo "{{\"apiVersion\":\"{EXEC_V1}\",\"status\":{{\"token\":\"$(cat {valid})\",\"expirationTimestamp\":\"$(cat expiry)\"}}}}""#
     );
     let proxy = Proxy::start(&plugin(&upstream, &script), "", "", &[]);
     let runs_after_a_burst = || {
-        (
-            concurrently(20, |_| proxy.client.get(PROBE).expect(200)),
-            upstream.files.read("runs").lines().count(),
-        )
-            .1
+        concurrently(20, |_| proxy.client.get(PROBE).expect(200));
+        upstream.files.read("runs").lines().count()
     };
     assert_eq!((runs_after_a_burst(), runs_after_a_burst()), (1, 1));
     assert_has(
@@ -212,14 +210,13 @@ fn a_plugin_runs_once_per_expiry_and_again_after_a_401() {
 fn a_plugin_can_give_a_client_certificate_and_be_told_of_the_cluster() {
     let files = Scratch::new();
     let pem = |name| std::fs::read_to_string(cluster().file(name)).unwrap();
-    let credential =
-        json!({"status": {"clientCertificateData": pem("admin.crt"), "clientKeyData": pem("admin.key")}});
+    let credential = json!({"apiVersion": EXEC_V1, "status": {"clientCertificateData": pem("admin.crt"), "clientKeyData": pem("admin.key")}});
     let script = format!(
         "echo $KUBERNETES_EXEC_INFO >{}; cat {}",
         files.path("info"),
         files.write("credential", credential.to_string())
     );
-    let exec = json!({"command": "sh", "args": ["-c", script], "provideClusterInfo": true});
+    let exec = json!({"apiVersion": EXEC_V1, "interactiveMode": "Never", "command": "sh", "args": ["-c", script], "provideClusterInfo": true});
     let kubeconfig = pem("root.kubeconfig").replace("token: root-token", &format!("exec: {exec}"));
     through(&files.write("kubeconfig", kubeconfig), &[]).expect(404);
     assert_has(&files.read("info"), &cluster().direct.url);
@@ -228,8 +225,12 @@ fn a_plugin_can_give_a_client_certificate_and_be_told_of_the_cluster() {
 #[test]
 fn a_plugin_can_prompt_on_the_terminal() {
     let upstream = StandIn::agreeable();
-    let kubeconfig =
-        plugin(&upstream, r#"echo Password: >&2; read -r word; echo "{\"status\":{\"token\":\"$word\"}}""#);
+    let kubeconfig = plugin(
+        &upstream,
+        &format!(
+            r#"echo Password: >&2; read -r word; printf "apiVersion: {EXEC_V1}\nstatus: {{token: $word}}""#
+        ),
+    );
     let command = format!("kubepawl run --kubeconfig {kubeconfig} -- kubectl get --raw {PROBE}");
     assert_has(&tool("script -qec").arg(command).arg("/dev/null").stdin("typed\n").ok().stdout, "Password:");
     assert_eq!(last_header(&upstream, "authorization"), ["Bearer typed"]);
@@ -273,15 +274,19 @@ fn a_bad_kubeconfig_or_flag_is_one_clear_message() {
     let serve = |flags: &str| kubepawl(&format!("serve {flags}")).fails();
     for (cluster, user, expected) in [
         (json!({"server": null}), json!({}), "has no server"),
-        (json!({"server": "https://me:secret@host"}), json!({}), "has a user in it"),
+        (json!({"server": "https://me:secret@host:port"}), json!({}), "port is not valid"),
         (json!({"server": "ftp://host"}), json!({}), "https://"),
         (json!({"certificate-authority": "nowhere.crt"}), json!({}), "nowhere.crt"),
         (json!({"certificate-authority-data": "secret!"}), json!({}), "is not base64"),
-        (json!({"certificate-authority-data": "AAAA"}), json!({}), "no valid PEM"),
+        (
+            json!({"certificate-authority": null, "certificate-authority-data": "AAAA"}),
+            json!({}),
+            "no valid PEM",
+        ),
         (json!({"proxy-url": "gopher://me:secret@host"}), json!({}), "proxy-url"),
         (json!({}), json!({"token": ["secret"]}), "must be text"),
         (json!({}), json!({"token": "a\nsecret"}), "a header cannot carry"),
-        (json!({}), json!({"client-key-data": "AAAA"}), "needs both"),
+        (json!({}), json!({"client-certificate-data": "AAAA"}), "needs both"),
     ] {
         let message = serve(&format!("--kubeconfig {}", upstream.kubeconfig(cluster, user)));
         assert!(

@@ -1,0 +1,144 @@
+//! One kubeconfig file. kubectl refuses a file for a flaw in any entry, used or not, and so does this.
+
+use std::collections::HashSet;
+use std::path::Path;
+
+use anyhow::{Context, bail, ensure};
+use base64::Engine;
+use base64::engine::{GeneralPurpose, GeneralPurposeConfig};
+use serde_json::Value;
+
+use self::Shape::{Any, Base64, Bool, Fields, List, Map, Named, Text};
+use crate::k8s::yaml;
+
+/// What a value must be for Go to decode it. Null and unknown fields always pass.
+///
+/// serde's derive would do, but its errors quote the value, and that may be a token.
+enum Shape {
+    Any,
+    Text,
+    Bool,
+    Base64,
+    List(&'static Shape),
+    Map(&'static Shape),
+    Fields(&'static [(&'static str, Shape)]),
+    /// A list of `{name: NAME, KEY: value}`, in which no name comes twice.
+    Named(&'static str, &'static Shape),
+}
+
+const EXTENSIONS: (&str, Shape) = ("extensions", Named("extension", &Any));
+
+const CLUSTER: Shape = Fields(&[
+    ("server", Text),
+    ("tls-server-name", Text),
+    ("insecure-skip-tls-verify", Bool),
+    ("certificate-authority", Text),
+    ("certificate-authority-data", Base64),
+    ("proxy-url", Text),
+    ("disable-compression", Bool),
+    EXTENSIONS,
+]);
+
+const EXEC: Shape = Fields(&[
+    ("command", Text),
+    ("args", List(&Text)),
+    ("env", List(&Fields(&[("name", Text), ("value", Text)]))),
+    ("apiVersion", Text),
+    ("installHint", Text),
+    ("provideClusterInfo", Bool),
+    ("interactiveMode", Text),
+]);
+
+const USER: Shape = Fields(&[
+    ("client-certificate", Text),
+    ("client-certificate-data", Base64),
+    ("client-key", Text),
+    ("client-key-data", Base64),
+    ("token", Text),
+    ("tokenFile", Text),
+    ("as", Text),
+    ("as-uid", Text),
+    ("as-groups", List(&Text)),
+    ("as-user-extra", Map(&List(&Text))),
+    ("username", Text),
+    ("password", Text),
+    ("auth-provider", Fields(&[("name", Text), ("config", Map(&Text))])),
+    ("exec", EXEC),
+    EXTENSIONS,
+]);
+
+const CONTEXT: Shape = Fields(&[("cluster", Text), ("user", Text), ("namespace", Text), EXTENSIONS]);
+
+const CONFIG: Shape = Fields(&[
+    ("apiVersion", Text),
+    ("kind", Text),
+    ("preferences", Fields(&[("colors", Bool), EXTENSIONS])),
+    ("clusters", Named("cluster", &CLUSTER)),
+    ("users", Named("user", &USER)),
+    ("contexts", Named("context", &CONTEXT)),
+    ("current-context", Text),
+    EXTENSIONS,
+]);
+
+/// The file's content. As in kubectl, YAML documents after the first do not count.
+pub fn read(file: &Path) -> anyhow::Result<Value> {
+    let read = || {
+        let documents = yaml::parse(&yaml::decode(&std::fs::read(file)?)?)?;
+        let document = documents.first().map_or(Value::Null, yaml::Node::to_json);
+        ensure!(document.is_object() || document.is_null(), "it does not hold keys and values");
+        check(&document, &CONFIG, "")?;
+        ensure!(matches!(text(&document["kind"]), "" | "Config"), "its kind is not Config");
+        ensure!(matches!(text(&document["apiVersion"]), "" | "v1"), "its apiVersion is not v1");
+        Ok(document)
+    };
+    read().with_context(|| format!("cannot read the kubeconfig {}", file.display()))
+}
+
+/// A text field. To Go, an absent one is empty.
+pub fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or("")
+}
+
+/// The items of a list field.
+pub fn items(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// Base64 as Go reads it: line breaks and stray bits at the end are ignored, and spaces are not.
+pub fn decode_base64(text: &str) -> Option<Vec<u8>> {
+    let config = GeneralPurposeConfig::new().with_decode_allow_trailing_bits(true);
+    GeneralPurpose::new(&base64::alphabet::STANDARD, config).decode(text.replace(['\r', '\n'], "")).ok()
+}
+
+fn check(value: &Value, shape: &Shape, place: &str) -> anyhow::Result<()> {
+    let inside = |key: &str| if place.is_empty() { key.to_owned() } else { format!("{place}.{key}") };
+    match (shape, value) {
+        (Any, _) | (_, Value::Null) | (Text, Value::String(_)) | (Bool, Value::Bool(_)) => {}
+        (Base64, Value::String(data)) => ensure!(decode_base64(data).is_some(), "{place} is not base64"),
+        (List(shape), Value::Array(items)) => {
+            for (index, item) in items.iter().enumerate() {
+                check(item, shape, &format!("{place}[{index}]"))?;
+            }
+        }
+        (Map(shape), Value::Object(entries)) => {
+            entries.iter().try_for_each(|(key, entry)| check(entry, shape, &inside(key)))?;
+        }
+        (Fields(fields), Value::Object(_)) => {
+            fields.iter().try_for_each(|(key, shape)| check(&value[key], shape, &inside(key)))?;
+        }
+        (Named(key, shape), Value::Array(items)) => {
+            let mut names = HashSet::new();
+            for (index, item) in items.iter().enumerate() {
+                check(item, &Fields(&[("name", Text)]), &format!("{place}[{index}]"))?;
+                check(&item[key], shape, &format!("{place}[{index}].{key}"))?;
+                let name = text(&item["name"]);
+                ensure!(names.insert(name), "{place} has the name {name:?} twice; rename or remove one");
+            }
+        }
+        (Text | Base64, _) => bail!("{place} must be text; put it in quotes"),
+        (Bool, _) => bail!("{place} must be true or false, without quotes"),
+        (List(_) | Named(..), _) => bail!("{place} must be a list"),
+        (Map(_) | Fields(_), _) => bail!("{place} must hold keys and values"),
+    }
+    Ok(())
+}
