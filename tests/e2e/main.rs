@@ -4,11 +4,13 @@
 mod admin;
 mod budget;
 mod cache;
+mod certificates;
 mod clients;
 mod controllers;
 mod deletes;
 mod differential;
 mod faults;
+mod identities;
 mod jobs;
 mod kubeconfigs;
 mod limits;

@@ -1,5 +1,6 @@
 //! Tests are plain functions. What must be asynchronous runs on one shared runtime.
 
+mod both_ways;
 mod client;
 mod cluster;
 mod command;
@@ -12,6 +13,7 @@ use std::time::{Duration, Instant};
 
 pub use serde_json::{Value, json};
 
+pub use self::both_ways::{Expect, assert_no_row_departs, both_ways};
 pub use self::client::{Client, Reply, Stream};
 pub use self::cluster::{Cluster, Namespace, cluster, pod};
 pub use self::command::{Cmd, Running, kubepawl, tool};

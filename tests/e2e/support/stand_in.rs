@@ -13,6 +13,7 @@ use parking_lot::Mutex;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
 
 use super::{Proxy, RUNTIME, Scratch, Value, json};
 
@@ -79,14 +80,16 @@ impl StandIn {
         protocols: &[&str],
         answer: impl Fn(&Seen) -> Answer + Send + Sync + 'static,
     ) -> Self {
-        let chain = vec![CertificateDer::from_pem_slice(pki.certificate.as_bytes()).unwrap()];
+        let chain = CertificateDer::pem_slice_iter(pki.certificate.as_bytes()).flatten().collect();
+        let key = PrivateKeyDer::from_pem_slice(pki.key.as_bytes()).unwrap();
+        // Unchecked, so that it can serve certificates that rustls itself would refuse.
+        let pair =
+            CertifiedKey::new(chain, super::client::provider().key_provider.load_private_key(key).unwrap());
         let config = rustls::ServerConfig::builder_with_provider(super::client::provider())
             .with_safe_default_protocol_versions()
             .unwrap();
-        let mut config = config
-            .with_no_client_auth()
-            .with_single_cert(chain, PrivateKeyDer::from_pem_slice(pki.key.as_bytes()).unwrap())
-            .unwrap();
+        let mut config =
+            config.with_no_client_auth().with_cert_resolver(Arc::new(SingleCertAndKey::from(pair)));
         config.alpn_protocols = protocols.iter().map(|name| name.as_bytes().into()).collect();
         let tls = (!protocols.is_empty()).then(|| tokio_rustls::TlsAcceptor::from(Arc::new(config)));
         let listener = RUNTIME.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
