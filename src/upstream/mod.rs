@@ -9,6 +9,7 @@ pub mod lookup;
 mod oidc;
 mod paths;
 mod pool;
+mod redirect;
 mod session;
 pub mod target;
 mod tls;
@@ -107,6 +108,9 @@ impl Upstream {
     pub async fn send(&self, request: &Parts, body: Body, call: Call<'_>) -> Result<Response<Body>, Error> {
         let spare = body.as_full().cloned();
         let response = self.send_by(self.route(call), request, body).await?;
+        if response.headers().contains_key(LOCATION) {
+            return Box::pin(self.redirect(request, spare, call, response)).await;
+        }
         Ok(response)
     }
 

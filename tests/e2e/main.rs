@@ -17,6 +17,7 @@ mod limits;
 mod manifests;
 mod node;
 mod project;
+mod redirects;
 mod run;
 mod seen;
 mod signals;
