@@ -12,6 +12,7 @@ mod learn;
 mod namespaces;
 mod observe;
 mod rescue;
+mod token_review;
 mod upgrade;
 
 use std::sync::Arc;
@@ -53,6 +54,7 @@ pub fn stack(shared: Arc<Shared>) -> Proxy<impl Handler> {
         .layer_fn(rescue::Rescue)
         // Nothing below, the cache least of all, is reached without the token.
         .layer_fn(authenticate::Authenticate)
+        .layer_fn(token_review::ReviewOwnToken)
         .layer_fn(upgrade::Upgrade)
         // Above the rules, so that it learns what callers are shown and not what lookups find.
         .layer_fn(learn::Learn)

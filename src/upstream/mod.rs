@@ -13,6 +13,7 @@ mod redirect;
 mod session;
 pub mod target;
 mod tls;
+mod whoami;
 
 use std::mem::take;
 use std::net::SocketAddr;

@@ -24,4 +24,5 @@ mod signals;
 mod stuck;
 mod support;
 mod telemetry;
+mod token_reviews;
 mod transparency;
