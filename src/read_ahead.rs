@@ -1,4 +1,6 @@
 //! Larger reads under TLS. rustls asks for 4 KiB at a time, which is a system call for each page of a list.
+//!
+//! tokio's `BufReader` would keep its 128 KiB for as long as a connection lives, and most are idle watches.
 
 use std::cell::RefCell;
 use std::io::{self, IoSlice};
@@ -14,6 +16,7 @@ thread_local! {
     static SPARE: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
 }
 
+/// A stream whose reads are buffered. Writes pass straight through.
 pub struct ReadAhead<T> {
     inner: T,
     buffer: Vec<u8>,

@@ -33,6 +33,7 @@ const PRESUMED_STREAMS: usize = 99;
 const MAX_IDLE_HTTP1: usize = 32;
 const MAX_HEADER_BYTES: u32 = 1 << 20;
 
+/// Which connections a request may share.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Lane {
     #[default]
@@ -42,6 +43,7 @@ pub enum Lane {
     Upgrade,
 }
 
+/// An HTTP/2 connection, and the count of its streams.
 pub struct Multiplexed {
     sender: http2::SendRequest<Body>,
     dialer: Arc<Dialer>,
@@ -50,19 +52,22 @@ pub struct Multiplexed {
     retired: AtomicBool,
 }
 
+/// HTTP/1.1 connections between requests.
 type Idle = Arc<Mutex<Vec<(http1::SendRequest<Body>, Arc<Dialer>)>>>;
 
+/// The HTTP/2 connections of one lane.
 #[derive(Default)]
-struct Shared {
+struct LaneConnections {
     connections: Mutex<Vec<Arc<Multiplexed>>>,
     /// Held while dialling, with the last failure and when it came, for those who waited on it.
     dialling: tokio::sync::Mutex<Option<(Instant, Error)>>,
 }
 
+/// Every connection to one server.
 #[derive(Default)]
 pub struct Pool {
-    short: Shared,
-    long_running: Shared,
+    short: LaneConnections,
+    long_running: LaneConnections,
     idle: Idle,
     /// The server has chosen HTTP/1.1, so there is no connection to wait for and share.
     http1: AtomicBool,
@@ -81,7 +86,7 @@ impl Pool {
         self.open.load(Relaxed)
     }
 
-    fn shared(&self, lane: Lane) -> &Shared {
+    fn connections_of(&self, lane: Lane) -> &LaneConnections {
         if lane == Lane::Short { &self.short } else { &self.long_running }
     }
 
@@ -90,7 +95,7 @@ impl Pool {
         if lane == Lane::Upgrade {
             return None;
         }
-        let mut connections = self.shared(lane).connections.lock();
+        let mut connections = self.connections_of(lane).connections.lock();
         connections
             .retain(|c| !c.retired.load(Relaxed) && !c.sender.is_closed() && Arc::ptr_eq(&c.dialer, dialer));
         if let Some(free) =
@@ -110,7 +115,7 @@ impl Pool {
             return self.connect(lane, dialer).await;
         }
         let asked = Instant::now();
-        let mut failure = self.shared(lane).dialling.lock().await;
+        let mut failure = self.connections_of(lane).dialling.lock().await;
         if let Some((_, error)) = failure.as_ref().filter(|(at, _)| *at > asked) {
             return Err(error.clone());
         }
@@ -183,7 +188,7 @@ impl Pool {
             limit.store(connection.current_max_send_streams(), Relaxed);
             Pin::new(&mut connection).poll(cx)
         }));
-        self.shared(lane).connections.lock().push(shared.clone());
+        self.connections_of(lane).connections.lock().push(shared.clone());
         Ok(Lease::Stream(shared))
     }
 }
@@ -222,5 +227,130 @@ impl Drop for Lease {
                 }
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::convert::Infallible;
+
+    use futures_util::future::join_all;
+    use hyper_util::server::conn::auto;
+    use rustls::pki_types::PrivateKeyDer;
+    use tokio::net::TcpListener;
+
+    use super::*;
+    use crate::upstream::target::{Server, Target};
+
+    const STREAMS: usize = 3;
+
+    fn dialer(address: SocketAddr) -> Arc<Dialer> {
+        let target = Target::new(Server::parse(&format!("https://{address}")).unwrap(), "c".into());
+        Dialer::new(&Target { insecure: true, ..target }, None).unwrap().into()
+    }
+
+    /// A server on loopback that speaks this protocol, and allows [`STREAMS`] on a connection.
+    async fn server(protocol: &str) -> SocketAddr {
+        let pair = rcgen::generate_simple_self_signed([]).unwrap();
+        let key = PrivateKeyDer::try_from(pair.signing_key.serialize_der()).unwrap();
+        let config = crate::crypto::server().unwrap().with_no_client_auth();
+        let mut config = config.with_single_cert(vec![pair.cert.der().clone()], key).unwrap();
+        config.alpn_protocols = vec![protocol.into()];
+        let tls = tokio_rustls::TlsAcceptor::from(Arc::new(config));
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let address = listener.local_addr().unwrap();
+        tokio::spawn(async move {
+            while let Ok((tcp, _)) = listener.accept().await {
+                let handshake = tls.accept(tcp);
+                tokio::spawn(async move {
+                    let answer = |_| async { Ok::<_, Infallible>(Response::new(Body::empty())) };
+                    let mut http = auto::Builder::new(TokioExecutor::new());
+                    http.http2().max_concurrent_streams(STREAMS as u32);
+                    http.serve_connection(TokioIo::new(handshake.await?), hyper::service::service_fn(answer))
+                        .await
+                });
+            }
+        });
+        address
+    }
+
+    async fn get(lease: &mut Lease, dialer: &Dialer) -> Result<Response<Incoming>, Error> {
+        let mut request = Request::new(Body::empty());
+        dialer.address(&mut request, "/".try_into().unwrap(), lease.is_http2()).unwrap();
+        lease.send(request).await
+    }
+
+    async fn until(mut holds: impl FnMut() -> bool) {
+        let wait = async {
+            while !holds() {
+                tokio::time::sleep(Duration::from_millis(2)).await;
+            }
+        };
+        tokio::time::timeout(Duration::from_secs(90), wait).await.unwrap();
+    }
+
+    #[tokio::test]
+    async fn requests_that_arrive_together_share_one_dial() {
+        let (pool, dialer) = (Pool::default(), dialer(server("h2").await));
+        let leases = join_all((0..STREAMS).map(|_| pool.open(Lane::Short, &dialer))).await;
+        assert!(leases.iter().all(Result::is_ok));
+        assert_eq!(pool.open_connections(), 1);
+    }
+
+    #[tokio::test]
+    async fn a_full_connection_gets_a_sibling_and_a_dropped_lease_frees_its_stream() {
+        let (pool, dialer) = (Pool::default(), dialer(server("h2").await));
+        let mut leases = vec![pool.open(Lane::Short, &dialer).await.unwrap()];
+        // The server's settings come with the first answer, and the pool reads them at the next request.
+        for _ in 0..2 {
+            get(&mut leases[0], &dialer).await.unwrap();
+        }
+        until(|| pool.short.connections.lock()[0].limit.load(Relaxed) == STREAMS).await;
+        leases.extend(std::iter::from_fn(|| pool.reuse(Lane::Short, &dialer)));
+        assert_eq!(leases.len(), STREAMS);
+        leases.pop();
+        leases.push(pool.reuse(Lane::Short, &dialer).unwrap());
+        leases.push(pool.open(Lane::Short, &dialer).await.unwrap());
+        assert_eq!(pool.open_connections(), 2);
+    }
+
+    #[tokio::test]
+    async fn lanes_share_no_connection() {
+        let (pool, dialer) = (Pool::default(), dialer(server("h2").await));
+        pool.open(Lane::Short, &dialer).await.unwrap();
+        assert!(pool.reuse(Lane::Short, &dialer).is_some());
+        assert!(
+            pool.reuse(Lane::LongRunning, &dialer).is_none() && pool.reuse(Lane::Upgrade, &dialer).is_none()
+        );
+    }
+
+    #[tokio::test]
+    async fn new_tls_settings_close_an_old_connection_once_its_requests_end() {
+        let (pool, address) = (Pool::default(), server("h2").await);
+        let (old, new) = (dialer(address), dialer(address));
+        let mut lease = pool.open(Lane::Short, &old).await.unwrap();
+        assert!(pool.reuse(Lane::Short, &new).is_none());
+        get(&mut lease, &old).await.unwrap();
+        drop(lease);
+        until(|| pool.open_connections() == 0).await;
+    }
+
+    #[tokio::test]
+    async fn an_http1_connection_serves_one_request_at_a_time() {
+        let (pool, dialer) = (Pool::default(), dialer(server("http/1.1").await));
+        let mut lease = pool.open(Lane::Short, &dialer).await.unwrap();
+        get(&mut lease, &dialer).await.unwrap();
+        assert!(!lease.is_http2() && pool.reuse(Lane::Short, &dialer).is_none());
+        drop(lease);
+        until(|| pool.reuse(Lane::Short, &dialer).is_some()).await;
+        assert_eq!(pool.open_connections(), 1);
+    }
+
+    #[tokio::test]
+    async fn a_loop_back_to_the_proxy_is_provably_unsent() {
+        let (pool, address) = (Pool::default(), server("h2").await);
+        pool.own_address.set(address).unwrap();
+        let error = pool.open(Lane::Short, &dialer(address)).await.err().unwrap();
+        assert!(matches!(error, Error::Unreachable(_)) && !error.may_have_been_applied());
     }
 }
