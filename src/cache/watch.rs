@@ -43,8 +43,10 @@ impl Cache {
         let lookup = Lookup::new(&self.upstream, &HeaderMap::new());
         let (list, _) = lookup.json::<Object>(&format!("{path}?limit=1"), ACCEPT_METADATA_LIST).await?;
         let url = format!("{path}?watch=true&resourceVersion={}", escape(&list.metadata.resource_version));
-        let (request, call) =
-            (lookup.request(&url, ACCEPT_METADATA)?, Call { lane: Lane::LongRunning, ..Call::default() });
+        let (request, call) = (
+            lookup.request(&url, ACCEPT_METADATA)?,
+            Call { lane: Lane::LongRunning, is_lookup: true, observer: None },
+        );
         let response = self
             .upstream
             .send(&request, Body::empty(), call)
