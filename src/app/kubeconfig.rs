@@ -1,6 +1,6 @@
 //! The kubeconfig that sends clients through the proxy, in the one form that every client accepts.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::ensure;
 use base64::Engine;
@@ -42,11 +42,19 @@ fn user_with_token(target: &Target, token: &str) -> Value {
     user
 }
 
+/// Go's clients send an `http://` server no token, and others do. Only Go's prefer `tokenFile` to `token`, so
+/// a placeholder in that file lets each do through the proxy what it does directly.
+fn user_for_plain_server(target: &Target, dir: &Path) -> anyhow::Result<Value> {
+    let file = dir.join("anonymous-token");
+    write_atomically(&file, ANONYMOUS_TOKEN.as_bytes(), 0o600)?;
+    let token = target.user.entry.get("token").and_then(Value::as_str);
+    let mut user = user_with_token(target, token.unwrap_or(ANONYMOUS_TOKEN));
+    user["tokenFile"] = std::path::absolute(file)?.to_string_lossy().into();
+    Ok(user)
+}
+
 /// The upstream's own user, for clients that bring their credentials themselves.
 fn user_passed_through(target: &Target) -> Value {
-    if !target.server.is_tls() && target.user.basic.is_none() {
-        return user_with_token(target, ANONYMOUS_TOKEN);
-    }
     let entry = target.user.entry.clone().into_iter();
     let mut user: Value = entry.filter(|(key, _)| !key.starts_with("client-")).collect();
     // The client would describe the proxy to the plugin, and a kubeconfig's `env` cannot override that.
@@ -69,7 +77,8 @@ impl App {
         let (target, dir) = (&self.shared.upstream.target, self.state_dir.path());
         let user = match &self.shared.token {
             Some(token) => user_with_token(target, token),
-            None => user_passed_through(target),
+            None if target.server.is_tls() || target.user.basic.is_some() => user_passed_through(target),
+            None => user_for_plain_server(target, dir)?,
         };
         let mut cluster = json!({
             "server": self.url,

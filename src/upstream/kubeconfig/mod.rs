@@ -95,7 +95,7 @@ fn from_files(files: &[PathBuf], context: Option<&str>) -> anyhow::Result<Target
     // Go's HTTP client sets this before any other credential can be.
     if let Some(basic) = cluster.text("server").and_then(Basic::in_url) {
         let user = &mut target.user;
-        user.entry.retain(|key, _| !matches!(key.as_str(), "token" | "tokenFile"));
+        user.entry.retain(|key, _| !matches!(key.as_str(), "token" | "tokenFile" | "exec" | "auth-provider"));
         user.entry.insert("username".into(), basic.name.as_str().into());
         user.entry.insert("password".into(), basic.password.as_str().into());
         (user.basic, user.token, user.login) = (Some(basic), None, None);

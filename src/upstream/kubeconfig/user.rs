@@ -36,7 +36,6 @@ pub fn read(entry: &Entry<'_>, target: &mut Target) -> anyhow::Result<User> {
     };
     // kubectl sends an `http://` server no credentials, but it does impersonate.
     if !target.server.is_tls() {
-        user.entry.retain(|key, _| User::IMPERSONATION_KEYS.contains(&key.as_str()));
         return Ok(user);
     }
     user.certificate = certificate;
