@@ -3,7 +3,7 @@
 use std::fs::{self, File, Permissions};
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
 use serde::Serialize;
@@ -47,8 +47,29 @@ pub enum Stored<T> {
     Damaged(String),
 }
 
+/// A file that a later release wrote.
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "{} has format version {found} and this kubepawl reads version {known}; \
+     upgrade kubepawl or use another --state-dir",
+    path.display()
+)]
+pub struct LaterVersion {
+    pub path: PathBuf,
+    pub found: u64,
+    pub known: u64,
+}
+
 /// Reads what [`store`] wrote. A file from a later release is an error, and stays where it is.
 pub fn load<T: DeserializeOwned>(path: &Path) -> anyhow::Result<Stored<T>> {
+    match inspect(path)? {
+        Stored::Damaged(problem) => set_aside(path, &problem).map(Stored::Damaged),
+        other => Ok(other),
+    }
+}
+
+/// Like [`load`], but a damaged file stays where it is, and the text only says what is wrong with it.
+pub fn inspect<T: DeserializeOwned>(path: &Path) -> anyhow::Result<Stored<T>> {
     let bytes = match fs::read(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Stored::Missing),
         other => other.with_context(|| format!("cannot read {}", path.display()))?,
@@ -61,25 +82,32 @@ pub fn load<T: DeserializeOwned>(path: &Path) -> anyhow::Result<Stored<T>> {
                 Ok(content) => return Ok(Stored::Found(content)),
                 Err(_) => "a field is missing or invalid".to_owned(),
             },
-            Some(later) if later > VERSION => bail!(
-                "{} has format version {later} and this kubepawl reads version {VERSION}; \
-                 upgrade kubepawl or use another --state-dir",
-                path.display()
-            ),
+            Some(found) if found > VERSION => {
+                bail!(LaterVersion { path: path.into(), found, known: VERSION })
+            }
             _ => "it has no format version".to_owned(),
         },
     };
-    set_aside(path, &problem).map(Stored::Damaged)
+    Ok(Stored::Damaged(problem))
 }
 
 /// Renames a damaged file to a name that no other has, logs it, and returns the report.
 pub fn set_aside(path: &Path, problem: &str) -> anyhow::Result<String> {
-    let mut names = (1..).map(|n| path.with_added_extension(format!("damaged-{n}")));
-    let aside = names.find(|name| !name.exists()).context("no free name")?;
+    let aside = name_aside(path);
     fs::rename(path, &aside).with_context(|| format!("cannot set {} aside", path.display()))?;
-    let report = format!("{} is damaged ({problem}) and was moved to {}", path.display(), aside.display());
+    let report = damage_report(path, problem, &aside);
     tracing::warn!(report, "stored state was set aside");
     Ok(report)
+}
+
+/// The first `NAME.damaged-N` that is free.
+pub fn name_aside(path: &Path) -> PathBuf {
+    let mut names = (1..).map(|n| path.with_added_extension(format!("damaged-{n}")));
+    names.find(|name| !name.exists()).unwrap_or_default()
+}
+
+pub fn damage_report(path: &Path, problem: &str, aside: &Path) -> String {
+    format!("{} is damaged ({problem}) and was moved to {}", path.display(), aside.display())
 }
 
 #[cfg(test)]

@@ -1,0 +1,161 @@
+//! Creates and opens the database, and replaces one that is damaged.
+//!
+//! A database appears under its name only when it is whole, and a replacement already holds the record of
+//! the damage. So an empty file is always damage, and no kill can make lost state look like a first start.
+
+use std::fs::{self, DirBuilder, File, TryLockError};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use anyhow::{bail, ensure};
+use rusqlite::config::DbConfig;
+use rusqlite::{Connection, OpenFlags, ffi};
+
+use super::error::{self, Damaged};
+use super::schema;
+use crate::state;
+
+/// An open database.
+pub struct Database {
+    pub connection: Connection,
+    inode: u64,
+}
+
+impl Database {
+    pub fn open(path: &Path, deadline: Instant) -> anyhow::Result<Self> {
+        let _turn = take_turn(path, deadline)?;
+        if !path.try_exists()? {
+            install(path, None)?;
+        }
+        Self::connect(path, deadline).or_else(|error| {
+            let Some(problem) = error::damage(&error) else { return Err(error) };
+            install(path, Some(problem))?;
+            Self::connect(path, deadline)
+        })
+    }
+
+    /// For damage that shows while it is in use. Another process may have replaced it already.
+    pub fn replace(self, path: &Path, problem: &str, deadline: Instant) -> anyhow::Result<Self> {
+        let _turn = take_turn(path, deadline)?;
+        let is_current = self.is_at(path);
+        drop(self);
+        if is_current {
+            install(path, Some(problem))?;
+        }
+        Self::connect(path, deadline)
+    }
+
+    /// False once the file has been replaced, removed or emptied.
+    pub fn is_at(&self, path: &Path) -> bool {
+        fs::metadata(path).is_ok_and(|found| found.ino() == self.inode && found.len() > 0)
+    }
+
+    fn connect(path: &Path, deadline: Instant) -> anyhow::Result<Self> {
+        let found = fs::metadata(path)?;
+        // SQLite would take either for a new database, and delete its log.
+        ensure!(found.len() > 1, Damaged("it is empty"));
+        let mut connection = open_existing(path)?;
+        // Closing must not write to a file that is damaged, or a later release's.
+        connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
+        connection.busy_timeout(deadline.saturating_duration_since(Instant::now()))?;
+        connection.set_prepared_statement_cache_capacity(64);
+        schema::upgrade(&mut connection, path)?;
+        let check: String = connection.query_row("PRAGMA quick_check(1)", [], |row| row.get(0))?;
+        ensure!(check == "ok", Damaged("it is cut short or garbled"));
+        // A sidecar has no directory for temporary files.
+        connection.execute_batch(
+            "PRAGMA synchronous = NORMAL; PRAGMA temp_store = MEMORY; PRAGMA journal_size_limit = 4194304",
+        )?;
+        Ok(Self { connection, inode: found.ino() })
+    }
+}
+
+/// Makes a directory, and those above it, that only their owner can enter.
+pub fn create_private_dir(dir: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(dir)
+}
+
+/// Opens a file that only its owner can read, and creates it if need be.
+pub fn create_private(path: &Path) -> io::Result<File> {
+    File::options().write(true).create(true).truncate(false).mode(0o600).open(path)
+}
+
+fn open_existing(path: &Path) -> anyhow::Result<Connection> {
+    // SQLite would read a relative path that starts with `file:` as a URI.
+    let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+    Ok(Connection::open_with_flags(std::path::absolute(path)?, flags)?)
+}
+
+/// One process at a time opens or replaces the database, for as long as it keeps the result.
+fn take_turn(path: &Path, deadline: Instant) -> anyhow::Result<File> {
+    create_private_dir(parent(path))?;
+    let lock = create_private(&beside(path, "-lock"))?;
+    loop {
+        match lock.try_lock() {
+            Ok(()) => return Ok(lock),
+            Err(TryLockError::Error(error)) => bail!(error),
+            Err(TryLockError::WouldBlock) => {
+                let busy = rusqlite::Error::SqliteFailure(ffi::Error::new(ffi::SQLITE_BUSY), None);
+                ensure!(Instant::now() < deadline, busy);
+                std::thread::sleep(Duration::from_millis(2));
+            }
+        }
+    }
+}
+
+/// Puts a new database at `path`. With a `problem`, the one that is there is kept under another name.
+fn install(path: &Path, problem: Option<&str>) -> anyhow::Result<()> {
+    let (new, aside) = (beside(path, "-new"), state::name_aside(path));
+    let report = problem.map(|problem| state::damage_report(path, problem, &aside));
+    build(&new, report.as_deref())?;
+    let log = beside(path, "-wal");
+    if report.is_some() {
+        fs::hard_link(path, &aside).or_else(|_| fs::copy(path, &aside).map(drop))?;
+        unless_missing(fs::rename(&log, beside(&aside, "-wal")))?;
+    }
+    // The old log must never be replayed into the new database.
+    unless_missing(fs::remove_file(&log))?;
+    unless_missing(fs::remove_file(beside(path, "-shm")))?;
+    fs::rename(new, path)?;
+    File::open(parent(path))?.sync_all()?;
+    if let Some(report) = report {
+        tracing::warn!(
+            report,
+            "stored state was set aside; every limit with a latch is shut until it is reset"
+        );
+    }
+    Ok(())
+}
+
+fn build(path: &Path, damage: Option<&str>) -> anyhow::Result<()> {
+    for leftover in ["", "-wal", "-shm"] {
+        unless_missing(fs::remove_file(beside(path, leftover)))?;
+    }
+    // SQLite gives the log the mode of the database.
+    let file = create_private(path)?;
+    let db = open_existing(path)?;
+    db.execute_batch("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF")?;
+    schema::create(&db)?;
+    if let Some(report) = damage {
+        db.execute("INSERT INTO damage (report) VALUES (?)", [report])?;
+    }
+    db.execute_batch("PRAGMA journal_mode = WAL")?;
+    db.close().map_err(|(_, error)| error)?;
+    Ok(file.sync_all()?)
+}
+
+fn beside(path: &Path, suffix: &str) -> PathBuf {
+    let mut name = path.as_os_str().to_owned();
+    name.push(suffix);
+    name.into()
+}
+
+fn parent(path: &Path) -> &Path {
+    path.parent().unwrap_or(Path::new("."))
+}
+
+fn unless_missing(result: io::Result<()>) -> io::Result<()> {
+    result.or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })
+}

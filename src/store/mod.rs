@@ -1,0 +1,99 @@
+//! The database that all of a user's proxies share.
+//!
+//! One thread owns the connection and runs jobs in the order given, so requests never wait on the disk
+//! themselves. Neither the thread nor the file exists before the first job.
+
+mod error;
+mod file;
+pub mod presence;
+mod schema;
+mod worker;
+
+use std::path::{Path, PathBuf};
+use std::sync::{OnceLock, mpsc};
+use std::time::{Duration, Instant};
+
+use rusqlite::{Connection, Transaction, TransactionBehavior};
+use tokio::sync::oneshot;
+
+pub use self::error::Error;
+pub use self::file::{create_private, create_private_dir};
+use self::worker::{Task, Worker};
+
+const FILE: &str = "state.db";
+/// How long a job waits for other processes, from when it was given.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+/// Work on the database. It runs again if the database turns out to be damaged and is replaced.
+pub trait Job<T>: FnMut(&mut Connection) -> anyhow::Result<T> + Send + 'static {}
+
+impl<T, F: FnMut(&mut Connection) -> anyhow::Result<T> + Send + 'static> Job<T> for F {}
+
+/// A handle on the database in one directory.
+pub struct Store {
+    /// `None` for a user with no home, which matters only once something is to be stored.
+    dir: Option<PathBuf>,
+    tasks: OnceLock<Result<mpsc::Sender<Task>, Error>>,
+}
+
+impl Store {
+    /// Touches nothing.
+    pub fn new(dir: Option<PathBuf>) -> Self {
+        Self { dir, tasks: OnceLock::new() }
+    }
+
+    pub fn dir(&self) -> Result<&Path, Error> {
+        self.dir.as_deref().ok_or_else(Error::no_home)
+    }
+
+    pub fn exists(&self) -> bool {
+        self.dir().is_ok_and(|dir| dir.join(FILE).exists())
+    }
+
+    /// Queues the job at once: it runs whether or not its result is awaited.
+    pub fn run<T: Send + 'static, J: Job<T>>(
+        &self,
+        mut job: J,
+    ) -> impl Future<Output = Result<T, Error>> + use<T, J> {
+        self.queue(move |worker, deadline| worker.run(&mut job, deadline))
+    }
+
+    /// Like [`Self::run`], but a job that fails is kept, and tried again until it succeeds.
+    pub fn insist<J: Job<()>>(&self, mut job: J) -> impl Future<Output = Result<(), Error>> + use<J> {
+        self.queue(move |worker, deadline| {
+            worker.run(&mut job, deadline).inspect_err(|_| worker.try_later(Box::new(job)))
+        })
+    }
+
+    fn queue<T, F>(&self, work: F) -> impl Future<Output = Result<T, Error>> + use<T, F>
+    where
+        T: Send + 'static,
+        F: FnOnce(&mut Worker, Instant) -> Result<T, Error> + Send + 'static,
+    {
+        let (sender, result) = oneshot::channel();
+        let deadline = Instant::now() + PATIENCE;
+        let task: Task = Box::new(move |worker| _ = sender.send(work(worker, deadline)));
+        let tasks = self.tasks.get_or_init(|| Worker::start(self.dir()?.join(FILE)));
+        let queued = tasks.clone().and_then(|tasks| tasks.send(task).map_err(|_| Error::stopped()));
+        async move {
+            queued?;
+            result.await.map_err(|_| Error::stopped())?
+        }
+    }
+}
+
+/// Takes the write lock at once. A reader that asked for it later could fail without waiting.
+pub fn begin(db: &mut Connection) -> rusqlite::Result<Transaction<'_>> {
+    db.transaction_with_behavior(TransactionBehavior::Immediate)
+}
+
+/// What `work` commits survives a loss of power. Other commits survive only the death of the process.
+pub fn durably<T>(
+    db: &mut Connection,
+    work: impl FnOnce(&mut Connection) -> anyhow::Result<T>,
+) -> anyhow::Result<T> {
+    db.pragma_update(None, "synchronous", "FULL")?;
+    let result = work(db);
+    db.pragma_update(None, "synchronous", "NORMAL")?;
+    result
+}

@@ -1,0 +1,44 @@
+//! The tables, and the steps from each released version of them to the next.
+
+use std::path::Path;
+
+use anyhow::{bail, ensure};
+use rusqlite::Connection;
+
+use super::error::Damaged;
+use crate::state::LaterVersion;
+
+/// A database's `user_version` is how many of these it has had. Never edit one that was released.
+const MIGRATIONS: &[&str] = &[include_str!("migrations/1.sql")];
+
+/// Fills a new database.
+pub fn create(db: &Connection) -> anyhow::Result<()> {
+    apply(db, 0)
+}
+
+/// Brings an existing database up to date. One from a later release is an error, and is not touched.
+pub fn upgrade(db: &mut Connection, path: &Path) -> anyhow::Result<()> {
+    if version(db, path)? < MIGRATIONS.len() {
+        let transaction = super::begin(db)?;
+        apply(&transaction, version(&transaction, path)?)?;
+        transaction.commit()?;
+    }
+    Ok(())
+}
+
+fn version(db: &Connection, path: &Path) -> anyhow::Result<usize> {
+    let found: i64 = db.pragma_query_value(None, "user_version", |row| row.get(0))?;
+    ensure!(found > 0, Damaged("it has no format version"));
+    let (found, known) = (found as u64, MIGRATIONS.len() as u64);
+    if found > known {
+        bail!(LaterVersion { path: path.into(), found, known });
+    }
+    Ok(found as usize)
+}
+
+fn apply(db: &Connection, from: usize) -> anyhow::Result<()> {
+    for migration in &MIGRATIONS[from..] {
+        db.execute_batch(migration)?;
+    }
+    Ok(db.pragma_update(None, "user_version", MIGRATIONS.len() as i64)?)
+}
