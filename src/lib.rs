@@ -20,6 +20,7 @@ mod rules;
 mod seen;
 mod server;
 mod state;
+mod store;
 mod telemetry;
 mod upstream;
 mod why;

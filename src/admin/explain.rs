@@ -22,7 +22,7 @@ use crate::rules::scope::Subject;
 use crate::rules::settings::RuleName;
 use crate::rules::uid_precondition::{Source, Uid};
 
-pub fn explain(shared: &Shared, asked: pb::ExplainRequest) -> Result<pb::ExplainResponse, Invalid> {
+pub async fn explain(shared: &Shared, asked: pb::ExplainRequest) -> Result<pb::ExplainResponse, Invalid> {
     let invalid = |field: &str, message: &str| Invalid::at(&format!("request.{field}"), None, message);
     let (given, facts) = (asked.request.unwrap_or_default(), asked.facts.unwrap_or_default());
     let method: Method = given
@@ -88,10 +88,13 @@ pub fn explain(shared: &Shared, asked: pb::ExplainRequest) -> Result<pb::Explain
             sent.body = body.to_vec();
         }
         let counts = verdict.refusal.is_none() && !delete.is_ok_and(|delete| delete.is_dry_run());
-        let mut limits = rules.delete_budget.settings.limits_for(subject).into_iter();
+        let limits: Vec<_> = rules.delete_budget.settings.limits_for(subject).into_iter().cloned().collect();
+        let standings = shared.budget.states(&limits).await.unwrap_or_default();
         if let Some(mode) = rules.delete_budget.mode_for(subject).filter(|_| counts)
-            && let Some(status) =
-                limits.find_map(|limit| delete_budget::check(limit, shared.budget.standing(limit), 1))
+            && let Some(status) = limits
+                .iter()
+                .zip(standings)
+                .find_map(|(limit, standing)| delete_budget::check(limit, standing, 1))
         {
             verdict.report(RuleName::DeleteBudget, mode, Finding::Refuse(status));
         }

@@ -150,7 +150,7 @@ impl AdminService for Admin {
     }
 
     async fn explain(&self, request: Request<pb::ExplainRequest>) -> Reply<pb::ExplainResponse> {
-        Ok(explain::explain(&self.shared, request.into_inner())?.into())
+        Ok(explain::explain(&self.shared, request.into_inner()).await?.into())
     }
 
     async fn watch_decisions(
@@ -181,8 +181,8 @@ impl AdminService for Admin {
 
     async fn get_status(&self, _: Request<pb::GetStatusRequest>) -> Reply<pb::GetStatusResponse> {
         let status = status::of(&self.shared).await;
-        let (start_time, url, damaged_files) =
-            (Some(wire::timestamp(self.started)), self.url.clone(), self.damaged.clone());
+        let (start_time, url) = (Some(wire::timestamp(self.started)), self.url.clone());
+        let damaged_files = [&self.damaged[..], &status.damaged_files].concat();
         Ok(pb::GetStatusResponse { start_time, url, damaged_files, ..status }.into())
     }
 
@@ -200,7 +200,12 @@ impl AdminService for Admin {
             return Err(Status::not_found(format!("the policy has no limit {name:?}; it has {names:?}")));
         }
         tracing::info!(limit = name, "budget reset over the API");
-        let was_latched = self.blocking(move |shared| Ok(shared.budget.reset(&name)?)).await?;
+        let was_latched = self
+            .shared
+            .budget
+            .reset(&name)
+            .await
+            .map_err(|error| Status::internal(format!("{name} was not reset: {error}")))?;
         Ok(pb::ResetBudgetResponse { was_latched }.into())
     }
 }

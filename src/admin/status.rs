@@ -1,5 +1,6 @@
 //! `GetStatus`.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use http::HeaderMap;
@@ -17,8 +18,10 @@ pub async fn of(shared: &Shared) -> pb::GetStatusResponse {
     let (counts, snapshot, seen) =
         (shared.telemetry.activity.counts(), shared.policies.current(), shared.seen.stats());
     let mut rules = snapshot.policy.rules.clone();
-    let limits = rules.delete_budget.settings.limits.iter().map(|limit| {
-        let standing = shared.budget.standing(limit);
+    let limits = &snapshot.policy.rules.delete_budget.settings.limits;
+    let standings = shared.budget.states(limits).await;
+    let damage: BTreeSet<_> = limits.iter().filter_map(|limit| shared.budget.damage(&limit.name)).collect();
+    let limits = limits.iter().zip(standings.unwrap_or_default()).map(|(limit, standing)| {
         let (name, per) = (limit.name.clone(), wire::duration(limit.per));
         pb::LimitStatus {
             name,
@@ -64,6 +67,7 @@ pub async fn of(shared: &Shared) -> pb::GetStatusResponse {
             hit_rate,
         }),
         limits,
+        damaged_files: damage.into_iter().collect(),
         remembered_uids: seen.entries as u64,
         unreadable_answers: seen.lost,
         spans_dropped: shared.telemetry.tracer.as_ref().map_or(0, |tracer| tracer.queue().counts().1),

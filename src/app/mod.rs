@@ -1,5 +1,6 @@
 //! Wiring, start-up and drain.
 
+pub mod budget_location;
 mod kubeconfig;
 pub mod state_dir;
 
@@ -12,11 +13,11 @@ use anyhow::{Context, ensure};
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 
+use self::budget_location::BudgetLocation;
 pub use self::kubeconfig::can_be_written;
 use self::state_dir::StateDir;
 use crate::admin::endpoint::Endpoint;
 use crate::admin::server::{self as admin, Admin};
-use crate::budget::Budget;
 use crate::cache::Cache;
 use crate::policy::store::PolicyStore;
 use crate::proxy::{self, Shared};
@@ -43,6 +44,8 @@ pub struct Settings {
     pub lifetime: Lifetime,
     /// Without it, loopback, on the last port or else any.
     pub listen: Option<String>,
+    /// `--state-dir`, even if another proxy holds it. Without it, the store is the user's own.
+    pub store_dir: Option<PathBuf>,
     pub policy: Option<PathBuf>,
     pub mode: Option<Mode>,
     pub admin: admin::Settings,
@@ -65,10 +68,16 @@ impl App {
     pub async fn start(settings: Settings, upstream: Upstream, state_dir: StateDir) -> anyhow::Result<Self> {
         let (dir, is_service) = (state_dir.path(), settings.lifetime == Lifetime::Service);
         let policies = Arc::new(PolicyStore::open(settings.policy.as_deref(), settings.mode, dir)?);
-        let budget = Budget::open(dir, &policies.current().policy.rules.delete_budget.settings.limits)?;
+        let budget = BudgetLocation::new(settings.store_dir.as_deref(), &upstream.target).budget();
+        // Any other failure has been logged, may pass, and until then stops only the deletes that count.
+        if let Err(error) =
+            budget.remember(&policies.current().policy.rules.delete_budget.settings.limits).await
+            && error.needs_upgrade
+        {
+            return Err(error.into());
+        }
         let (stored, damaged) = if is_service { Identity::load(dir)? } else { (Identity::generate()?, None) };
-        let damaged =
-            [damaged, policies.health().damaged, budget.damaged.clone()].into_iter().flatten().collect();
+        let damaged = [damaged, policies.health().damaged].into_iter().flatten().collect();
 
         let socket = listen(settings.listen.as_deref(), stored.port, &upstream, settings.lifetime).await?;
         let address = socket.local_addr()?;
@@ -121,6 +130,7 @@ impl App {
         background.spawn(listener::serve(socket, tls, proxy::stack(shared.clone()).into()));
         background.spawn(shared.policies.clone().run());
         background.spawn(tidy(shared.clone()));
+        background.spawn(remember_limits(shared.clone()));
         metrics.into_iter().for_each(|socket| _ = background.spawn(probes::serve(socket, shared.clone())));
         if is_service && shared.token.is_some() {
             background.spawn(shared.cache.clone().follow_changes());
@@ -190,6 +200,17 @@ async fn listen(
         }
     }
     TcpListener::bind(("127.0.0.1", 0)).await.context("cannot listen on loopback")
+}
+
+/// Tells the store of each new policy's limits. The budget logs a failure.
+async fn remember_limits(shared: Arc<Shared>) {
+    let mut policies = shared.policies.subscribe();
+    while policies.changed().await.is_ok() {
+        _ = shared
+            .budget
+            .remember(&shared.policies.current().policy.rules.delete_budget.settings.limits)
+            .await;
+    }
 }
 
 /// Gives back the memory that time, or a new policy, has made spare.

@@ -19,16 +19,19 @@ pub struct StateDir {
     temporary: bool,
 }
 
+/// Holds the store, and the state directories that are not named by a flag.
+pub fn users_own() -> Option<PathBuf> {
+    let xdg = env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|dir| dir.is_absolute());
+    Some(xdg.or_else(|| Some(env::home_dir()?.join(".local/state")))?.join("kubepawl"))
+}
+
 /// One per context. Two kubeconfigs often use one context name for different clusters, so the server counts too.
 pub fn default_for(target: &Target) -> anyhow::Result<PathBuf> {
-    let xdg = env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|dir| dir.is_absolute());
-    let base = xdg
-        .or_else(|| Some(env::home_dir()?.join(".local/state")))
-        .context("there is no home directory; pass --state-dir")?;
+    let base = users_own().context("there is no home directory; pass --state-dir")?;
     let name: String =
         target.context.chars().take(24).map(|c| if c.is_ascii_alphanumeric() { c } else { '-' }).collect();
     let hash = sha256(format!("{}\n{}", target.context, target.server).as_bytes());
-    Ok(base.join("kubepawl").join(format!("{name}-{}", &hash[..8])))
+    Ok(base.join(format!("{name}-{}", &hash[..8])))
 }
 
 impl StateDir {

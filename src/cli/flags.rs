@@ -119,7 +119,7 @@ impl Serving {
             token_file: self.admin_token_file,
             tls: self.admin_tls_cert_file.zip(self.admin_tls_key_file),
         };
-        let Self { listen, policy, mode, metrics_listen, max_remembered, .. } = self;
-        Settings { lifetime, listen, policy, mode, admin, metrics_listen, max_remembered }
+        let Self { state_dir: store_dir, listen, policy, mode, metrics_listen, max_remembered, .. } = self;
+        Settings { lifetime, listen, store_dir, policy, mode, admin, metrics_listen, max_remembered }
     }
 }

@@ -37,7 +37,7 @@ pub async fn run(Args { mut serving, publish_dir, service_account_dir }: Args) -
         Source::InCluster { service_account: service_account_dir.clone() },
         Credentials::Client,
     )?;
-    let dir = serving.state_dir.clone().unwrap_or(STATE_DIR.into());
+    let dir = serving.state_dir.get_or_insert(STATE_DIR.into()).clone();
     let service = Service::start(serving, upstream, &dir).await?;
     // With no await since the start, the startup probe cannot have been answered before this is done.
     let own_ca = service.app.identity.ca_certificate.clone();

@@ -4,13 +4,14 @@ use http::{Request, StatusCode};
 
 use super::exchange::{Exchange, Handler, Reply};
 use crate::body::Body;
-use crate::budget::Object;
 use crate::k8s::delete::Delete;
 use crate::k8s::object::{self, ACCEPT_METADATA_LIST, Metadata};
 use crate::k8s::query;
 use crate::k8s::request::{Removal, Resource};
+use crate::k8s::status::Status;
 use crate::rules::decision::{Finding, Verdict};
 use crate::rules::delete_budget;
+use crate::rules::limit::Claim;
 use crate::rules::scope::Subject;
 use crate::rules::settings::{Limit, Mode, RuleName};
 use crate::upstream::lookup::Failure;
@@ -70,30 +71,35 @@ impl<H: Handler> Spend<H> {
             let counted = members.iter().filter_map(|Metadata { name, namespace, uid, .. }| {
                 let member = Subject { target: Resource { name, namespace, ..subject.target }, ..subject };
                 (cx.policy().rules.delete_budget.scope.contains(member) && limit.scope.contains(member))
-                    .then(|| Object::new(&member.target, Some(uid.as_str()).filter(|uid| !uid.is_empty())))
+                    .then(|| Some(uid.to_string()).filter(|uid| !uid.is_empty()))
             });
             counted.collect::<Vec<_>>()
         };
-        let claims = limits
-            .iter()
-            .map(|limit| (*limit, counted_by(limit)))
-            .filter(|(_, objects)| refusal.is_none() && !objects.is_empty());
-        let mut claims: Vec<_> = claims.collect();
+        let claims = limits.iter().map(|limit| Claim { limit: (*limit).clone(), uids: counted_by(limit) });
+        let deleted: Vec<_> = claims.filter(|claim| refusal.is_none() && !claim.uids.is_empty()).collect();
+        let mut claims = deleted.clone();
         // Controllers delete what is not there all the time, and that must not fill a window or shut a latch.
-        let mut afterwards = Vec::new();
         if head.extensions.get::<Missing>().is_some() {
-            afterwards.extend(claims.iter_mut().map(|(limit, objects)| (*limit, std::mem::take(objects))));
+            claims.iter_mut().for_each(|claim| claim.uids.clear());
         }
-        let (reservation, over) = budget.reserve(&claims, mode == Mode::Enforce);
-        if let Some(status) = refusal.or(over) {
-            // Before the refusal goes out, so that a latch which a caller has met survives a crash.
-            let shared = cx.shared.clone();
-            if let Ok(Err(error)) = tokio::task::spawn_blocking(move || shared.budget.save()).await {
-                tracing::error!(
-                    error = format!("{error:#}"),
-                    "a latch was not stored, and will open at a restart"
-                );
+        let (standings, reservation) =
+            budget.reserve(&claims, mode != Mode::Enforce).await.unwrap_or_else(|error| {
+                refusal = Some(Status::new(StatusCode::FORBIDDEN, format!("the delete budget {error}")));
+                (Vec::new(), None)
+            });
+        for (Claim { limit, .. }, mut standing) in claims.iter().zip(standings) {
+            standing.used += standing.in_flight;
+            let Some(mut status) = delete_budget::check(limit, standing, standing.wanted) else { continue };
+            if let Some(report) = budget.damage(&limit.name).filter(|_| standing.latched) {
+                status.message = format!("{report}, so {}", status.message);
             }
+            if mode == Mode::Enforce && !standing.latched {
+                _ = budget.latch(limit).await;
+            }
+            // A limit that stays shut says more than one that asks for a retry.
+            refusal = refusal.filter(|first| first.retry_after.is_none()).or(Some(status));
+        }
+        if let Some(status) = refusal {
             cx.abide_by(Verdict::of(RuleName::DeleteBudget, mode, Finding::Refuse(status)))?;
         }
         let reply = self.0.handle(cx, Request::from_parts(head, body)).await;
@@ -103,10 +109,8 @@ impl<H: Handler> Spend<H> {
             Ok(status) => status.is_client_error(),
             Err(status) => status.code == StatusCode::SERVICE_UNAVAILABLE,
         };
-        if deleted_nothing {
-            budget.refund(reservation);
-        } else {
-            budget.reserve(&afterwards, false);
+        if let Some(reservation) = reservation {
+            _ = budget.settle(reservation, if deleted_nothing { &[] } else { &deleted }).await;
         }
         reply
     }

@@ -1,20 +1,9 @@
 //! `deleteBudget`: a runaway controller is stopped after so many deletes.
 
-use std::time::Duration;
-
 use http::StatusCode;
 
-use super::settings::Limit;
+use super::limit::{Limit, Standing};
 use crate::k8s::status::Status;
-
-/// Where a limit stands.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Standing {
-    pub used: usize,
-    pub latched: bool,
-    /// Until the oldest delete leaves the window.
-    pub frees_in: Duration,
-}
 
 /// The refusal for a request that would delete `wanted` objects more, if it does not fit.
 pub fn check(limit: &Limit, standing: Standing, wanted: usize) -> Option<Status> {

@@ -6,6 +6,7 @@ mod delete_options;
 pub mod deletes;
 pub mod grace_period;
 pub mod job_deadline;
+pub mod limit;
 pub mod namespace_deletion;
 pub mod scope;
 pub mod settings;

@@ -3,6 +3,7 @@
 use schemars::JsonSchema;
 use serde::Serialize;
 
+pub use super::limit::Limit;
 use super::scope::{Scope, Subject};
 use super::units::Period;
 
@@ -121,21 +122,6 @@ pub struct UidPrecondition {
 pub struct DeleteBudget {
     /// A delete must fit every limit that matches it.
     pub limits: Vec<Limit>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Limit {
-    /// Names the limit in refusals, metrics and `budget reset`.
-    pub name: String,
-    #[serde(flatten)]
-    pub scope: Scope,
-    /// Objects per window. 0 protects what the limit matches.
-    pub max: u32,
-    /// The length of the sliding window.
-    pub per: Period,
-    /// Once exceeded, stay shut until `kubepawl budget reset`.
-    pub latch: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]

@@ -23,8 +23,9 @@ pub async fn serve(listener: TcpListener, shared: Arc<Shared>) {
     let places = Arc::new(Semaphore::new(16));
     while let Ok(permit) = places.clone().acquire_owned().await {
         let ((stream, _), shared) = (accept(&listener).await, shared.clone());
-        let service = service_fn(move |request| {
-            std::future::ready(Ok::<_, Infallible>(answer(request.uri().path(), &shared)))
+        let service = service_fn(move |request: http::Request<_>| {
+            let shared = shared.clone();
+            async move { Ok::<_, Infallible>(answer(request.uri().path(), &shared).await) }
         });
         let connection =
             http1::Builder::new().keep_alive(false).serve_connection(TokioIo::new(stream), service);
@@ -33,13 +34,13 @@ pub async fn serve(listener: TcpListener, shared: Arc<Shared>) {
 }
 
 /// Readiness leaves the apiserver out: a sidecar that waited for it would keep its app from starting.
-fn answer(path: &str, shared: &Shared) -> Response<Body> {
+async fn answer(path: &str, shared: &Shared) -> Response<Body> {
     let (status, text) = match (path, &shared.telemetry.metrics) {
         ("/readyz", _) if shared.draining.is_cancelled() => {
             (StatusCode::SERVICE_UNAVAILABLE, "shutting down\n".into())
         }
         ("/healthz" | "/readyz", _) => (StatusCode::OK, "ok\n".into()),
-        ("/metrics", Some(metrics)) if let Ok(text) = metrics.render(readings(shared)) => {
+        ("/metrics", Some(metrics)) if let Ok(text) = metrics.render(readings(shared).await) => {
             (StatusCode::OK, text)
         }
         _ => (StatusCode::NOT_FOUND, "try /metrics, /healthz or /readyz\n".into()),
@@ -52,7 +53,7 @@ fn answer(path: &str, shared: &Shared) -> Response<Body> {
     response
 }
 
-fn readings(shared: &Shared) -> Vec<Reading> {
+async fn readings(shared: &Shared) -> Vec<Reading> {
     let (counts, cache, seen) =
         (shared.telemetry.activity.counts(), shared.cache.stats(), shared.seen.stats());
     let (policy, health) = (shared.policies.current(), shared.policies.health());
@@ -65,7 +66,8 @@ fn readings(shared: &Shared) -> Vec<Reading> {
         samples: values.into_iter().map(|(text, value)| (vec![(label, text.to_owned())], value)).collect(),
     };
     let limits = &policy.policy.rules.delete_budget.settings.limits;
-    let standings: Vec<_> = limits.iter().map(|limit| (limit, shared.budget.standing(limit))).collect();
+    let standings: Vec<_> =
+        limits.iter().zip(shared.budget.states(limits).await.unwrap_or_default()).collect();
     let decisions = counts.decisions.iter().map(|((rule, outcome), count)| {
         (vec![("rule", rule.as_str().into()), ("outcome", outcome.as_str().into())], *count)
     });

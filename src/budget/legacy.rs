@@ -1,0 +1,51 @@
+//! Moves the latches of release 0.1's `budget.json` into the store.
+
+use std::fs;
+use std::path::Path;
+
+use anyhow::Context;
+use rusqlite::Connection;
+use serde::Deserialize;
+
+use super::limits;
+use crate::state::{self, Stored};
+use crate::store;
+
+pub const FILE: &str = "budget.json";
+
+/// The content of `budget.json`.
+#[derive(Deserialize)]
+struct Latches {
+    latched: Vec<String>,
+}
+
+/// The file is renamed only after the commit, so a kill in between merely repeats this.
+pub fn import(db: &mut Connection, cluster: &str, file: &Path) -> anyhow::Result<()> {
+    if !file.try_exists()? {
+        return Ok(());
+    }
+    store::durably(db, |db| {
+        let transaction = store::begin(db)?;
+        let new_name = match state::inspect::<Latches>(file)? {
+            Stored::Missing => return Ok(()),
+            Stored::Found(Latches { latched }) => {
+                for name in latched {
+                    limits::shut(&transaction, &limits::find_or_add(&transaction, cluster, &name)?)?;
+                }
+                file.with_added_extension("migrated")
+            }
+            Stored::Damaged(problem) => {
+                let aside = state::name_aside(file);
+                let report = state::damage_report(file, &problem, &aside);
+                limits::shut_all(&transaction, cluster, &report)?;
+                tracing::warn!(report, "stored state was set aside");
+                aside
+            }
+        };
+        transaction.commit()?;
+        // Another process may have got there first.
+        let renamed =
+            fs::rename(file, new_name).or_else(|error| if file.exists() { Err(error) } else { Ok(()) });
+        renamed.with_context(|| format!("cannot rename {}", file.display()))
+    })
+}
