@@ -31,6 +31,8 @@ use crate::upstream::{Credentials, Upstream};
 
 /// The longest that shutdown waits for requests and tunnels.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(10);
+/// mimalloc returns freed memory only while it is being used, which an idle proxy does not do.
+const RETURN_MEMORY: Duration = Duration::from_secs(3);
 const SWEEP: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -217,8 +219,10 @@ async fn remember_limits(shared: Arc<Shared>) {
 async fn tidy(shared: Arc<Shared>) {
     let mut policies = shared.policies.subscribe();
     let mut sweeps = tokio::time::interval(SWEEP);
+    let mut returns = tokio::time::interval(RETURN_MEMORY);
     loop {
         tokio::select! {
+            _ = returns.tick() => mimalloc::collect(true),
             _ = policies.changed() => shared.cache.apply(&shared.policies.current().policy.cache.discovery),
             _ = sweeps.tick() => shared.seen.sweep(),
         }

@@ -69,6 +69,11 @@ impl Delete {
         self.options()["preconditions"]["uid"].as_str()
     }
 
+    /// Whether this is the delete of a corrupt object, which may have no preconditions.
+    pub fn ignores_read_errors(&self) -> bool {
+        self.options()[UNSAFE] == true
+    }
+
     pub fn is_dry_run(&self) -> bool {
         // An eviction is a create, and a create does read its query.
         self.options()[DRY_RUN].get(0).is_some()
@@ -149,7 +154,8 @@ impl Delete {
 
 /// The body that means what the query means. The apiserver reads the query only if there is no body.
 fn from_query(query: &str) -> Result<Value, Unreadable> {
-    let mut body = json!({"kind": "DeleteOptions", "apiVersion": "meta.k8s.io/v1"});
+    // Up to 1.25, a collection delete fails with `meta.k8s.io/v1`.
+    let mut body = json!({"kind": "DeleteOptions", "apiVersion": "v1"});
     if let Some(seconds) = query::first(query, GRACE) {
         body[GRACE] =
             seconds.parse::<i64>().map_err(|_| Unreadable(format!("{GRACE} is not an integer")))?.into();

@@ -38,6 +38,7 @@ pub fn is_apply(headers: &HeaderMap) -> bool {
 }
 
 fn media_type(headers: &HeaderMap) -> Option<&str> {
-    let value = headers.get(CONTENT_TYPE).map_or(Some(""), |value| value.to_str().ok())?;
-    value.split(';').next().map(str::trim)
+    let value = headers.get(CONTENT_TYPE).map_or(&[][..], |value| value.as_bytes());
+    // A parameter need not be text.
+    str::from_utf8(value.split(|byte| *byte == b';').next()?).ok().map(str::trim)
 }

@@ -92,17 +92,30 @@ pub struct RequestInfo {
 }
 
 impl RequestInfo {
+    /// The apiserver's reading, unless only a gateway that tidied the path would make a delete of it.
     pub fn new(method: &Method, uri: &Uri) -> Self {
         let path = percent_decode_str(uri.path()).decode_utf8_lossy().into_owned();
-        let flag = |key| query::first(uri.query().unwrap_or(""), key).is_some_and(|v| query::is_true(&v));
-        let split = query::has_valid_escapes(uri.path()).then(|| split(&path)).flatten();
-        let Some((resource, legacy_watch)) = split else {
+        let query = uri.query().unwrap_or("");
+        let literal = Self::read(method, path, query);
+        if !matches!(*method, Method::DELETE | Method::POST) {
+            return literal;
+        }
+        // Only custom resources, whose groups have a dot, are served under a path with empty segments.
+        let is_custom = literal.resource().is_some_and(|target| target.group.contains('.'));
+        if literal.removal().is_some() && (is_custom || literal.is_ambiguous()) {
+            return literal;
+        }
+        let tidied = tidy(&literal.path).map(|path| Self::read(method, path, query));
+        tidied.filter(|tidied| tidied.removal().is_some()).unwrap_or(literal)
+    }
+
+    fn read(method: &Method, path: String, query: &str) -> Self {
+        let flag = |key| query::first(query, key).is_some_and(|value| query::is_true(&value));
+        let Some((resource, verb_in_path)) = split(&path) else {
             let verb = if matches!(*method, Method::GET | Method::HEAD) { Verb::Get } else { Verb::Other };
             return Self { verb, long_running: false, path, parts: None };
         };
-        let verb = match (method, resource.name.is_empty()) {
-            (&Method::GET, _) if legacy_watch => Verb::Watch,
-            _ if legacy_watch => Verb::Other,
+        let verb = verb_in_path.unwrap_or_else(|| match (method, resource.name.is_empty()) {
             (&Method::GET | &Method::HEAD, true) if flag("watch") => Verb::Watch,
             (&Method::GET | &Method::HEAD, true) => Verb::List,
             (&Method::GET | &Method::HEAD, false) => Verb::Get,
@@ -112,7 +125,7 @@ impl RequestInfo {
             (&Method::DELETE, true) => Verb::DeleteCollection,
             (&Method::DELETE, false) => Verb::Delete,
             _ => Verb::Other,
-        };
+        });
         let long_running = verb == Verb::Watch
             || resource.subresource == "log" && flag("follow")
             || matches!(resource.subresource, "exec" | "attach" | "portforward" | "proxy");
@@ -125,6 +138,25 @@ impl RequestInfo {
             }
         });
         Self { verb, long_running, path, parts: Some(parts) }
+    }
+
+    /// Whether it removes one thing as it stands, and perhaps another once its `.` and `..` are resolved.
+    pub fn is_ambiguous(&self) -> bool {
+        self.removal().is_some() && self.path.split('/').any(|segment| matches!(segment, "." | ".."))
+    }
+
+    /// Whether it deletes a collection where its URL has a place for a name, as in `configmaps/`.
+    pub fn has_empty_name(&self) -> bool {
+        let after_resource =
+            self.parts.as_ref().map_or("", |[_, _, _, resource, ..]| &self.path[resource.end..]);
+        self.removal() == Some(Removal::Collection) && !after_resource.is_empty()
+    }
+
+    /// Whether it is a DELETE whose effect cannot be told. What a `proxy` subresource passes on is not the cluster's.
+    pub fn is_unknown_delete(&self, method: &Method) -> bool {
+        method == Method::DELETE
+            && self.removal().is_none()
+            && self.resource().is_none_or(|target| target.subresource != "proxy")
     }
 
     /// The decoded path.
@@ -151,31 +183,48 @@ impl RequestInfo {
     }
 }
 
-/// Splits a decoded path, and says whether it is in the old `/watch/` form.
-fn split(path: &str) -> Option<(Resource<'_>, bool)> {
-    // The apiserver's router ignores slashes at the end, so `configmaps/` is the collection.
-    let mut segments = path.strip_prefix('/')?.trim_end_matches('/').split('/');
-    // `//` and dot segments reach no handler. Cleaning them up would turn a 404 into a delete.
-    let mut routable = true;
-    let mut next =
-        || segments.next().inspect(|segment| routable &= !matches!(*segment, "" | "." | "..")).unwrap_or("");
-    let group = match next() {
+/// Splits a decoded path as the apiserver's RequestInfo does. The old `/watch/` and `/proxy/` forms name a verb.
+fn split(path: &str) -> Option<(Resource<'_>, Option<Verb>)> {
+    // Slashes at either end are ignored, so `configmaps/` is the collection. Empty segments elsewhere count.
+    let mut segments = path.trim_matches('/').split('/');
+    let group = match segments.next()? {
         "api" => "",
-        "apis" => next(),
+        "apis" => segments.next()?,
         _ => return None,
     };
-    let version = next();
-    let mut resource = next();
-    let legacy_watch = resource == "watch";
-    if legacy_watch {
-        resource = next();
+    let version = segments.next()?;
+    let mut resource = segments.next()?;
+    let verb = match resource {
+        "watch" => Some(Verb::Watch),
+        "proxy" => Some(Verb::Other),
+        _ => None,
+    };
+    if verb.is_some() {
+        resource = segments.next()?;
     }
-    let (mut namespace, mut name, mut subresource) = ("", next(), next());
-    if resource == "namespaces" && !matches!(subresource, "" | "status" | "finalize") {
-        (namespace, resource, name, subresource) = (name, subresource, next(), next());
+    let (mut namespace, mut name, mut subresource) = (None, segments.next(), segments.next());
+    if resource == "namespaces"
+        && let Some(inner) = subresource.filter(|inner| !matches!(*inner, "status" | "finalize"))
+    {
+        (namespace, resource, name, subresource) = (name, inner, segments.next(), segments.next());
     }
-    (routable && !resource.is_empty())
-        .then_some((Resource { group, version, namespace, resource, name, subresource }, legacy_watch))
+    let [namespace, name, subresource] = [namespace, name, subresource].map(Option::unwrap_or_default);
+    (!resource.is_empty())
+        .then_some((Resource { group, version, namespace, resource, name, subresource }, verb))
+}
+
+/// The path with `//`, `.` and `..` resolved, as many gateways do, if that changes it.
+fn tidy(path: &str) -> Option<String> {
+    let mut kept = Vec::new();
+    for segment in path.split('/') {
+        match segment {
+            "" | "." => {}
+            ".." => _ = kept.pop(),
+            _ => kept.push(segment),
+        }
+    }
+    let end = if path.ends_with('/') { "/" } else { "" };
+    Some(format!("/{}{end}", kept.join("/"))).filter(|tidied| tidied != path)
 }
 
 #[cfg(test)]
@@ -201,6 +250,11 @@ pub mod tests {
             ("PUT /api/v1/namespaces/n/finalize", "update |v1||namespaces|n|finalize"),
             ("DELETE /api/v1/namespaces/n/pods%2Fp", "delete |v1|n|pods|p|"),
             ("DELETE /api/v1/namespaces/n/configmaps/", "deletecollection |v1|n|configmaps||"),
+            ("DELETE /apis/a.io/v1/namespaces//things/a", "delete a.io|v1||things|a|"),
+            ("DELETE /apis/a.io/v1/things/a//x", "delete a.io|v1||things|a|"),
+            ("DELETE /apis/a.io/v1/things///x", "deletecollection a.io|v1||things||"),
+            ("DELETE /api/v1/namespaces/n//pods/x/../p", "delete |v1|n|pods|p|"),
+            ("DELETE /api/v1/namespaces//prod", "delete |v1||namespaces|prod|"),
             ("GET /api/v1/nodes/a/proxy//x/../y", "get |v1||nodes|a|proxy"),
         ] {
             let info = info(line);
@@ -218,9 +272,9 @@ pub mod tests {
             ("POST /api/v1/namespaces/n/pods/p/eviction", Some(Removal::Eviction)),
             ("DELETE /api/v1/namespaces/n/pods/p/proxy/x", None),
             ("DELETE /api/v1/namespaces/n/status", None),
-            ("DELETE /api/v1/namespaces/n//pods/p", None),
-            ("DELETE /api/v1/namespaces/n/pods/../pods/p", None),
-            ("DELETE /api/v1/namespaces/n/pods/%zz", None),
+            ("DELETE /api/v1/namespaces/n//pods/p", Some(Removal::Object)),
+            ("DELETE /api/v1/namespaces/n/pods/../pods/p", Some(Removal::Object)),
+            ("DELETE /api/v1/proxy/nodes/n", None),
             ("DELETE /api/v1/watch/namespaces/n/pods/p", None),
             ("DELETE /apis/apps/v1", None),
             ("DELETE /healthz/a/b/c", None),

@@ -46,7 +46,7 @@ impl Status {
 
 fn reason(code: StatusCode) -> &'static str {
     match code.as_u16() {
-        400 | 431 => "BadRequest",
+        400 | 414 | 431 => "BadRequest",
         401 => "Unauthorized",
         403 => "Forbidden",
         408 | 504 => "Timeout",

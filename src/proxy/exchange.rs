@@ -1,10 +1,8 @@
 //! What the layers share about one request, and the shape of a layer.
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use bytes::Bytes;
-use http::{HeaderMap, Request, Response, StatusCode};
+use http::{HeaderMap, Request, Response};
 
 use super::{Client, Shared};
 use crate::body::Body;
@@ -18,8 +16,6 @@ use crate::rules::scope::Subject;
 use crate::telemetry::record::Record;
 use crate::upstream::lookup::Lookup;
 use crate::upstream::{self, Observer};
-
-const BODY_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub type Reply = Result<Response<Body>, Status>;
 
@@ -74,36 +70,10 @@ impl Exchange {
     }
 }
 
-/// Reads a request's body into memory, unless it is larger than the apiserver accepts.
-pub async fn buffer(request: &mut Request<Body>) -> Result<Option<Bytes>, Status> {
-    if let Some(bytes) = request.body().as_full() {
-        return Ok(Some(bytes.clone()));
-    }
-    let body = std::mem::replace(request.body_mut(), Body::empty());
-    *request.body_mut() = Box::pin(tokio::time::timeout(BODY_TIMEOUT, body.buffer(|size| size <= MAX_BYTES)))
-        .await
-        .map_err(|_| {
-            Status::new(
-                StatusCode::REQUEST_TIMEOUT,
-                format!("the request's body took over {BODY_TIMEOUT:?} to arrive"),
-            )
-        })?
-        .map_err(|error| {
-            Status::new(StatusCode::BAD_REQUEST, format!("the request's body broke off: {error}"))
-        })?;
-    Ok(request.body().as_full().cloned())
-}
-
 /// Reads an answer's body into memory, if it is no larger than an object can be.
 pub async fn buffer_answer(cx: &Exchange, response: Response<Body>) -> Reply {
     let (head, body) = response.into_parts();
     let body = body.buffer(|size| size <= MAX_BYTES).await;
     body.map(|body| Response::from_parts(head, body))
         .map_err(|error| cx.upstream_failed(&upstream::Error::Broken(error.to_string())))
-}
-
-/// Puts a rewritten body in a request.
-pub fn replace_body(request: &mut Request<Body>, body: Bytes) {
-    request.headers_mut().insert(http::header::CONTENT_LENGTH, body.len().into());
-    *request.body_mut() = Body::Full(body);
 }

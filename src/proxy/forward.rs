@@ -1,10 +1,15 @@
 //! The end of the stack: the request goes to the apiserver.
 
+use std::time::Duration;
+
 use http::Request;
 
-use super::exchange::{Exchange, Handler, Reply, buffer};
+use super::exchange::{Exchange, Handler, Reply};
+use super::upload::{self, Buffered, Stall, try_buffer};
 use crate::body::Body;
-use crate::upstream::{Call, Lane};
+use crate::k8s::body::MAX_BYTES;
+use crate::k8s::status::Status;
+use crate::upstream::{Call, Error, Lane};
 
 pub struct Forward;
 
@@ -12,12 +17,20 @@ impl Handler for Forward {
     async fn handle(&self, cx: &Exchange, mut request: Request<Body>) -> Reply {
         let usual = if cx.info().long_running { Lane::LongRunning } else { Lane::Short };
         let lane = request.extensions().get().copied().unwrap_or(usual);
-        // Only a body that is in memory can be sent again after a GOAWAY.
-        if lane == Lane::Short {
-            buffer(&mut request).await?;
+        let mut stall = None;
+        if lane == Lane::Short && !matches!(try_buffer(&mut request, MAX_BYTES).await?, Buffered::Whole(_)) {
+            stall = Some(Box::pin(upload::stream(&mut request)).await?);
         }
         let (head, body) = request.into_parts();
         let call = Call { lane, is_lookup: false, observer: cx.observer() };
-        cx.shared.upstream.send(&head, body, call).await.map_err(|error| cx.upstream_failed(&error))
+        let answer = cx.shared.upstream.send(&head, body, call).await;
+        if let Some(status) = stall.as_ref().and_then(Stall::status) {
+            return Err(status);
+        }
+        answer.map_err(|error| {
+            // A streamed body is gone, so it is for the client to send it again.
+            let resend = stall.is_some() && matches!(error, Error::Unprocessed(_));
+            Status { retry_after: resend.then_some(Duration::ZERO), ..cx.upstream_failed(&error) }
+        })
     }
 }

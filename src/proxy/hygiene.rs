@@ -6,9 +6,10 @@ use http::{HeaderValue, Request, Response, StatusCode};
 use serde_json::Value;
 
 use super::budget::Missing;
-use super::exchange::{Exchange, Handler, Reply, buffer, buffer_answer, replace_body};
+use super::exchange::{Exchange, Handler, Reply, buffer_answer};
+use super::upload::{buffer_up_to, replace_body};
 use crate::body::{Body, inflate};
-use crate::k8s::body::MAX_BYTES;
+use crate::k8s::body::{MAX_BYTES, cheap_size};
 use crate::k8s::caller::{Caller, KUBECTL_COMMAND, header_text};
 use crate::k8s::delete::Delete;
 use crate::k8s::encoding::Encoding;
@@ -38,13 +39,12 @@ impl<H: Handler> Handler for Hygiene<H> {
 
 impl<H: Handler> Hygiene<H> {
     async fn remove(&self, cx: &Exchange, removal: Removal, mut request: Request<Body>) -> Reply {
+        let limit = cheap_size(Encoding::of(request.headers()));
         let too_large = || {
-            Status::new(
-                StatusCode::PAYLOAD_TOO_LARGE,
-                format!("a delete's body may be at most {MAX_BYTES} bytes"),
-            )
+            let message = format!("in this encoding, a delete's body may be at most {} KiB", limit >> 10);
+            Status::new(StatusCode::PAYLOAD_TOO_LARGE, message)
         };
-        let body = buffer(&mut request).await?.ok_or_else(too_large)?;
+        let body = buffer_up_to(&mut request, limit).await?.ok_or_else(too_large)?;
         let (head, _) = request.into_parts();
         let rules = Context {
             rules: &cx.policy().rules,

@@ -3,7 +3,8 @@
 use http::{HeaderMap, Request, Uri};
 use serde_json::Value;
 
-use super::exchange::{Exchange, Handler, Reply, buffer, replace_body};
+use super::exchange::{Exchange, Handler, Reply};
+use super::upload::{buffer, replace_body};
 use crate::body::Body;
 use crate::k8s::encoding::Encoding;
 use crate::k8s::job::{Job, JobKind};

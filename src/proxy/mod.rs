@@ -9,11 +9,13 @@ mod forward;
 mod hygiene;
 mod jobs;
 mod learn;
+mod malformed;
 mod namespaces;
 mod observe;
 mod rescue;
 mod token_review;
 mod upgrade;
+mod upload;
 
 use std::sync::Arc;
 
@@ -23,6 +25,7 @@ use tower::ServiceBuilder;
 
 pub use self::classify::{Client, Proxy};
 pub use self::exchange::Handler;
+pub use self::malformed::{MAX_URL_BYTES, URL_TOO_LONG};
 use crate::budget::Budget;
 use crate::cache::Cache;
 use crate::policy::store::PolicyStore;
@@ -52,6 +55,7 @@ pub fn stack(shared: Arc<Shared>) -> Proxy<impl Handler> {
         .layer_fn(observe::Observe)
         // Below this a layer fails with a Status. Above it there are only responses.
         .layer_fn(rescue::Rescue)
+        .layer_fn(malformed::RefuseMalformed)
         // Nothing below, the cache least of all, is reached without the token.
         .layer_fn(authenticate::Authenticate)
         .layer_fn(token_review::ReviewOwnToken)

@@ -5,7 +5,8 @@ use http::Request;
 use serde_json::Value;
 use tokio::time::timeout;
 
-use super::exchange::{Exchange, Handler, Reply, buffer};
+use super::exchange::{Exchange, Handler, Reply};
+use super::upload::buffer;
 use crate::body::Body;
 use crate::cache::Query;
 use crate::k8s::discovery::{ACCEPT_AGGREGATED, Aggregated, Endpoint};

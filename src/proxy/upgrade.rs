@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use http::header::{
-    CONNECTION, CONTENT_TYPE, HOST, PROXY_AUTHENTICATE, PROXY_AUTHORIZATION, TE, TRAILER, TRANSFER_ENCODING,
-    UPGRADE,
+    ACCEPT, CONNECTION, CONTENT_TYPE, HOST, PROXY_AUTHENTICATE, PROXY_AUTHORIZATION, TE, TRAILER,
+    TRANSFER_ENCODING, UPGRADE,
 };
-use http::{HeaderMap, HeaderName, Method, Request, StatusCode};
+use http::{HeaderMap, HeaderName, Request, StatusCode};
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
@@ -14,7 +14,6 @@ use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
 use super::exchange::{Exchange, Handler, Reply};
 use crate::body::Body;
 use crate::k8s::caller::is_identity_header;
-use crate::k8s::status::Status;
 use crate::upstream::Lane;
 
 /// How long one direction may go on after the other has failed.
@@ -28,12 +27,6 @@ pub struct Tunnel(OnUpgrade, OnUpgrade);
 
 impl<H: Handler> Handler for Upgrade<H> {
     async fn handle(&self, cx: &Exchange, mut request: Request<Body>) -> Reply {
-        if request.method() == Method::CONNECT {
-            return Err(Status::new(
-                StatusCode::BAD_REQUEST,
-                "this is not an HTTP proxy; use it as the server in a kubeconfig",
-            ));
-        }
         // `Upgrade: h2c` is about this hop. A removal is never an upgrade, whatever it claims.
         let wanted = request.headers().get(UPGRADE).is_some_and(|protocol| protocol != "h2c")
             && cx.info().removal().is_none();
@@ -81,7 +74,7 @@ fn strip_hop_by_hop(headers: &mut HeaderMap) {
     // The apiserver itself would heed these, and without them the request would mean something else.
     let listed = listed
         .flat_map(|name| name.trim().parse())
-        .filter(|name| !is_identity_header(name) && name != CONTENT_TYPE);
+        .filter(|name| !is_identity_header(name) && name != CONTENT_TYPE && name != ACCEPT);
     for name in listed.chain(headers.keys().filter(|name| is_hop(name)).cloned()).collect::<Vec<HeaderName>>()
     {
         headers.remove(name);

@@ -40,7 +40,8 @@ impl Context<'_> {
 
     /// The mode of the rule that [`Facts::uid`] is for, if it counts for this delete.
     pub fn uid_mode(&self, delete: &Delete) -> Option<Mode> {
-        let pinnable = delete.removal == Removal::Object && delete.uid().is_none();
+        let pinnable =
+            delete.removal == Removal::Object && delete.uid().is_none() && !delete.ignores_read_errors();
         self.rules.uid_precondition.mode_for(self.subject).filter(|_| pinnable)
     }
 

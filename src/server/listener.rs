@@ -8,7 +8,8 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use http::StatusCode;
+use http::header::{CONNECTION, UPGRADE};
+use http::{HeaderValue, Request, StatusCode};
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto;
@@ -20,6 +21,7 @@ use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 
+use super::escaping::Escaping;
 use crate::body::Body;
 use crate::k8s::status::Status;
 use crate::proxy::{Client, Handler, Proxy};
@@ -127,11 +129,19 @@ async fn connection<H: Handler>(
         return;
     };
     let used = AtomicBool::new(false);
-    let service = service_fn(|request| {
+    let service = service_fn(|request: Request<_>| {
         used.store(true, Relaxed);
+        let asks_to_upgrade = request.headers().contains_key(UPGRADE);
         // Boxed, because a stream's task would otherwise keep the room for this future for as long as a watch lasts.
         let response = Box::pin(proxy.clone().serve(client.clone(), request));
-        async { Ok::<_, Infallible>(response.await) }
+        async move {
+            let mut response = response.await;
+            // `Escaping` has stopped reading this connection's URLs, so it must carry no other request.
+            if asks_to_upgrade && response.status() != StatusCode::SWITCHING_PROTOCOLS {
+                response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+            }
+            Ok::<_, Infallible>(response)
+        }
     });
     let mut http = auto::Builder::new(TokioExecutor::new());
     http.http1().max_buf_size(1 << 20).max_headers(1000).header_read_timeout(None);
@@ -140,8 +150,11 @@ async fn connection<H: Handler>(
         .max_concurrent_streams(10_000)
         .max_pending_accept_reset_streams(10_000)
         .max_header_list_size(1 << 20)
+        // What an upload that waits for its turn can hold. Many of those leave the others room to send.
+        .initial_stream_window_size(64 << 10)
+        .initial_connection_window_size(32 << 20)
         .max_send_buf_size(32 << 10);
-    let mut served = pin!(http.serve_connection_with_upgrades(TokioIo::new(stream), service));
+    let mut served = pin!(http.serve_connection_with_upgrades(TokioIo::new(Escaping::new(stream)), service));
     let idle = async {
         let mut patience = GREETING;
         while !patience.is_zero() {

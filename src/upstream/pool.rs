@@ -161,6 +161,8 @@ impl Pool {
             .initial_stream_window_size(if lane == Lane::Short { 2 << 20 } else { 128 << 10 })
             .initial_connection_window_size(1 << 30)
             .initial_max_send_streams(PRESUMED_STREAMS)
+            // What an upload holds while the apiserver is slow to read it.
+            .max_send_buf_size(64 << 10)
             .max_header_list_size(MAX_HEADER_BYTES)
             .max_local_error_reset_streams(None)
             .keep_alive_interval(PING_AFTER)

@@ -17,6 +17,10 @@ fn encode(value: &Cbor) -> Option<Vec<u8>> {
 }
 
 pub fn read(bytes: &[u8]) -> Result<Value, Unreadable> {
+    // Each byte can become a value of over a hundred.
+    if bytes.len() > 256 << 10 {
+        return Err(Unreadable::new("the body is CBOR of over 256 KiB"));
+    }
     parse(bytes).map(|value| to_json(&value)).ok_or(Unreadable::new("the body is not valid CBOR"))
 }
 

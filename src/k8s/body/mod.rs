@@ -16,6 +16,14 @@ use super::encoding::Encoding;
 /// The largest body that the apiserver accepts.
 pub const MAX_BYTES: usize = 3 << 20;
 
+/// The largest body that takes only a few milliseconds to read and edit, however dense it is.
+pub fn cheap_size(encoding: Option<Encoding>) -> usize {
+    match encoding {
+        Some(Encoding::Yaml | Encoding::Cbor) => 4 << 10,
+        _ => 64 << 10,
+    }
+}
+
 /// Why a body is left as it came. The text never quotes the body.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
@@ -99,6 +107,7 @@ impl Document {
         let mut expected = self.fields.clone();
         *path.iter().fold(&mut expected, |parent, name| &mut parent[name]) = value;
         *self = bytes
+            .filter(|bytes| bytes.len() <= MAX_BYTES)
             .and_then(|bytes| Self::read(Some(self.encoding), bytes.into(), self.schema).ok())
             .filter(|edited| edited.fields == expected)
             .ok_or_else(|| Unreadable(format!("{} cannot be set safely in this body", path.join("."))))?;

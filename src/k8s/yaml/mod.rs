@@ -69,14 +69,23 @@ pub fn decode(bytes: &[u8]) -> Result<String, Error> {
 
 /// Every document of a stream.
 pub fn parse(text: &str) -> Result<Vec<Node>, Error> {
+    parse_within(text, usize::MAX)
+}
+
+/// Fails once the nodes, copies included, take more than `max_memory` bytes.
+pub fn parse_within(text: &str, max_memory: usize) -> Result<Vec<Node>, Error> {
     let mut documents = Vec::new();
     let mut open: Vec<(Node, usize, Option<Node>)> = Vec::new();
     let mut anchors = HashMap::<usize, Node>::new();
-    let mut copied = 0;
+    let (mut copied, mut own) = (0, 0);
     for event in Parser::new_from_str(text) {
         let (event, span) =
             event.map_err(|error| Error { line: error.marker().line(), message: error.info() })?;
         let fail = |message: &str| Error { line: span.start.line(), message: message.into() };
+        own += size_of::<Node>();
+        if own + copied > max_memory {
+            return Err(fail("it has too many values"));
+        }
         let mut copy = |node: &Node, depth: usize| {
             let (weight, height) = node.measure();
             copied += weight;

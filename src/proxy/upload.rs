@@ -1,0 +1,204 @@
+//! Request bodies, within one bound on memory for the whole process.
+//!
+//! A body is held in memory if there is room, because only then can it be sent again after a GOAWAY. Otherwise it
+//! is streamed, as it would be directly. Large bodies leave room for small ones, so no upload holds up a delete.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::{StreamExt, stream};
+use http::header::CONTENT_LENGTH;
+use http::{Request, StatusCode};
+use http_body::{Body as _, Frame};
+use http_body_util::{BodyExt, BodyStream, StreamBody};
+use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::time::{Sleep, sleep, timeout};
+
+use crate::body::{Body, BoxError, Tap};
+use crate::k8s::body::MAX_BYTES;
+use crate::k8s::status::Status;
+
+const MAX_HELD: usize = 24 << 20;
+/// The part of [`MAX_HELD`] that bodies over [`SMALL`] may take.
+const MAX_HELD_LARGE: usize = 16 << 20;
+const SMALL: usize = 128 << 10;
+/// Each of these holds its connections' buffers.
+const MAX_STREAMED: usize = 64;
+/// For a held body to arrive, for a streamed one to move, and for its turn to come.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+static HELD: AtomicUsize = AtomicUsize::new(0);
+static STREAMED: Semaphore = Semaphore::const_new(MAX_STREAMED);
+
+/// What came of trying to hold a body. In the last two cases the request still has all of it, as a stream.
+pub enum Buffered {
+    Whole(Bytes),
+    TooLarge,
+    NoRoom,
+}
+
+/// Bytes that count against [`MAX_HELD`] for as long as anything refers to them.
+#[derive(Default)]
+struct Held {
+    bytes: Vec<u8>,
+    charged: usize,
+}
+
+impl Held {
+    /// Grows with what has come, not with what is announced, which costs a client nothing.
+    fn make_room(&mut self, needed: usize, at_most: usize) -> bool {
+        if needed <= self.charged {
+            return true;
+        }
+        let capacity = (self.charged * 2).min(at_most).max(needed);
+        let (more, bound) = (capacity - self.charged, if needed > SMALL { MAX_HELD_LARGE } else { MAX_HELD });
+        let fits = HELD.try_update(Relaxed, Relaxed, |held| Some(held + more).filter(|all| *all <= bound));
+        if fits.is_ok() {
+            self.charged = capacity;
+            self.bytes.reserve_exact(capacity - self.bytes.len());
+        }
+        fits.is_ok()
+    }
+}
+
+impl AsRef<[u8]> for Held {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
+}
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        HELD.fetch_sub(self.charged, Relaxed);
+    }
+}
+
+/// Reads a request's body into memory, if it has at most `limit` bytes and there is room.
+pub async fn try_buffer(request: &mut Request<Body>, limit: usize) -> Result<Buffered, Status> {
+    if request.body().size_hint().lower() > limit as u64 {
+        return Ok(Buffered::TooLarge);
+    }
+    if let Some(bytes) = request.body().as_full() {
+        return Ok(Buffered::Whole(bytes.clone()));
+    }
+    Box::pin(timeout(PATIENCE, read(request.body_mut(), limit))).await.map_err(|_| too_slow())?.map_err(
+        |error| Status::new(StatusCode::BAD_REQUEST, format!("the request's body broke off: {error}")),
+    )
+}
+
+/// For a body that has to be read. `None` if it is larger than the apiserver accepts.
+pub async fn buffer(request: &mut Request<Body>) -> Result<Option<Bytes>, Status> {
+    buffer_up_to(request, MAX_BYTES).await
+}
+
+/// `None` if it has more than `limit` bytes.
+pub async fn buffer_up_to(request: &mut Request<Body>, limit: usize) -> Result<Option<Bytes>, Status> {
+    match try_buffer(request, limit).await? {
+        Buffered::Whole(bytes) => Ok(Some(bytes)),
+        Buffered::TooLarge => Ok(None),
+        Buffered::NoRoom => Err(busy()),
+    }
+}
+
+async fn read(body: &mut Body, limit: usize) -> Result<Buffered, BoxError> {
+    let at_most = body.size_hint().upper().map_or(limit, |size| size as usize);
+    let mut held = Held::default();
+    while let Some(frame) = body.frame().await {
+        let Ok(data) = frame?.into_data() else { continue };
+        let needed = held.bytes.len() + data.len();
+        if needed > limit || !held.make_room(needed, at_most) {
+            let read = stream::iter([Bytes::from_owner(held), data].map(|data| Ok(Frame::data(data))));
+            let rest = BodyStream::new(std::mem::replace(body, Body::empty()));
+            *body = Body::boxed(StreamBody::new(read.chain(rest)));
+            return Ok(if needed > limit { Buffered::TooLarge } else { Buffered::NoRoom });
+        }
+        held.bytes.extend(&data);
+    }
+    let whole = Bytes::from_owner(held);
+    *body = Body::Full(whole.clone());
+    Ok(Buffered::Whole(whole))
+}
+
+/// Puts a rewritten body in a request.
+pub fn replace_body(request: &mut Request<Body>, body: Bytes) {
+    request.headers_mut().insert(CONTENT_LENGTH, body.len().into());
+    *request.body_mut() = Body::Full(body);
+}
+
+/// Tells whether a streamed body was cut because its client stopped sending.
+#[derive(Clone, Default)]
+pub struct Stall(Arc<AtomicBool>);
+
+impl Stall {
+    /// The answer for the client, if it did stop.
+    pub fn status(&self) -> Option<Status> {
+        self.0.load(Relaxed).then(too_slow)
+    }
+}
+
+/// Waits for a streamed body's turn, and from then on cuts it if it stalls.
+pub async fn stream(request: &mut Request<Body>) -> Result<Stall, Status> {
+    let turn = timeout(PATIENCE, STREAMED.acquire()).await.ok().and_then(Result::ok).ok_or_else(busy)?;
+    let stall = Stall::default();
+    let watchdog = Watchdog { deadline: None, stall: stall.clone(), _turn: turn };
+    *request.body_mut() = std::mem::replace(request.body_mut(), Body::empty()).tapped(watchdog);
+    Ok(stall)
+}
+
+struct Watchdog {
+    /// Runs only while we wait for the client, and not while the apiserver keeps us waiting.
+    deadline: Option<Pin<Box<Sleep>>>,
+    stall: Stall,
+    _turn: SemaphorePermit<'static>,
+}
+
+impl Tap for Watchdog {
+    fn data(&mut self, _: &Bytes) {
+        self.deadline = None;
+    }
+
+    fn poll_cut(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
+        self.deadline.get_or_insert_with(|| Box::pin(sleep(PATIENCE))).as_mut().poll(cx).map(|()| {
+            self.stall.0.store(true, Relaxed);
+            Err("the request's body stalled".into())
+        })
+    }
+}
+
+fn too_slow() -> Status {
+    Status::new(StatusCode::REQUEST_TIMEOUT, format!("the request's body took over {PATIENCE:?} to arrive"))
+}
+
+fn busy() -> Status {
+    let message = "the proxy has no room for another request's body just now; try again";
+    Status {
+        retry_after: Some(Duration::from_secs(1)),
+        ..Status::new(StatusCode::TOO_MANY_REQUESTS, message)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_body_that_stalls_gets_408_whether_it_is_held_or_streamed() {
+        let stalling = |size: usize| {
+            let start = stream::iter([Ok(Frame::data(vec![0; size].into()))]);
+            Request::new(Body::boxed(StreamBody::new(start.chain(stream::pending()))))
+        };
+        assert_eq!(buffer(&mut stalling(10)).await, Err(too_slow()));
+
+        let mut large = stalling(MAX_BYTES + 1);
+        assert_eq!(buffer(&mut large).await, Ok(None));
+        let stall = stream(&mut large).await.unwrap();
+        assert_eq!(stall.status(), None);
+        assert!(large.into_body().collect().await.is_err());
+        assert_eq!(stall.status(), Some(too_slow()));
+    }
+}

@@ -1,0 +1,174 @@
+//! Escapes, before hyper sees them, the bytes of a URL that the `http` crate would drop or refuse.
+//!
+//! To the apiserver a raw `#` is text. The `http` crate cuts the URL there and keeps no trace of it, so
+//! `DELETE configmaps/#x` would reach our layers as `DELETE configmaps/`. Only the connection's bytes show it.
+
+mod hpack;
+mod http1;
+mod http2;
+
+use std::borrow::Cow;
+use std::io::{self, IoSlice};
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use percent_encoding::percent_encode_byte;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+
+use crate::proxy::{MAX_URL_BYTES, URL_TOO_LONG};
+
+/// The most of one line or one block of headers that is held. hyper refuses half as much.
+const MAX_HELD: usize = 2 << 20;
+
+/// A URL that means to the apiserver what `url` does, and that the `http` crate keeps whole.
+fn escape(url: &[u8]) -> Cow<'_, [u8]> {
+    let is_lost = |byte: &u8| matches!(byte, b'#' | b' ' | b'"' | b'<' | b'>' | b'`' | 0x80..);
+    let mut url = Cow::Borrowed(url);
+    if url.iter().any(is_lost) {
+        let mut escaped = Vec::with_capacity(url.len() + 8);
+        for byte in url.iter() {
+            if is_lost(byte) {
+                escaped.extend(percent_encode_byte(*byte).bytes());
+            } else {
+                escaped.push(*byte);
+            }
+        }
+        url = escaped.into();
+    }
+    if url.len() > MAX_URL_BYTES { URL_TOO_LONG.as_bytes().into() } else { url }
+}
+
+/// What a protocol's reader made of the start of its input.
+struct Step {
+    used: usize,
+    /// How many bytes after those hold no URL, such as a body.
+    then_pass: u64,
+}
+
+enum Protocol {
+    Unknown,
+    Http1(http1::Reader),
+    Http2(Box<http2::Reader>),
+}
+
+/// The bytes that a client sends, with each URL escaped.
+struct Filter {
+    protocol: Protocol,
+    /// The start of a line or a frame whose end has not come.
+    held: Vec<u8>,
+    passing: u64,
+}
+
+impl Filter {
+    fn new() -> Self {
+        Self { protocol: Protocol::Unknown, held: Vec::new(), passing: 0 }
+    }
+
+    /// Whether the next `count` bytes go on as they are, in which case they are accounted for.
+    fn skip(&mut self, count: usize) -> bool {
+        let left = self.passing.checked_sub(count as u64);
+        self.passing = left.unwrap_or(self.passing);
+        left.is_some()
+    }
+
+    fn feed(&mut self, input: &[u8]) -> io::Result<Vec<u8>> {
+        let mut held = std::mem::take(&mut self.held);
+        held.extend(input);
+        let (mut rest, mut output) = (&held[..], Vec::with_capacity(input.len()));
+        loop {
+            let (passed, after) = rest.split_at(self.passing.min(rest.len() as u64) as usize);
+            output.extend(passed);
+            self.passing -= passed.len() as u64;
+            rest = after;
+            let Some(step) = self.step(rest, &mut output)? else { break };
+            (rest, self.passing) = (&rest[step.used..], step.then_pass);
+        }
+        if !rest.is_empty() {
+            held.drain(..held.len() - rest.len());
+            self.held = held;
+        }
+        Ok(output)
+    }
+
+    /// `None` if it needs more input.
+    fn step(&mut self, input: &[u8], output: &mut Vec<u8>) -> io::Result<Option<Step>> {
+        match &mut self.protocol {
+            Protocol::Http1(reader) => Ok(reader.step(input, output)),
+            Protocol::Http2(reader) => reader.step(input, output),
+            // hyper chooses by the preface too, whatever TLS negotiated.
+            Protocol::Unknown => {
+                if input.starts_with(http2::PREFACE) {
+                    self.protocol = Protocol::Http2(Box::default());
+                    return Ok(Some(Step { used: 0, then_pass: http2::PREFACE.len() as u64 }));
+                }
+                if http2::PREFACE.starts_with(input) {
+                    return Ok(None);
+                }
+                self.protocol = Protocol::Http1(http1::Reader::RequestLine);
+                self.step(input, output)
+            }
+        }
+    }
+}
+
+/// A client's connection, read through a [`Filter`].
+pub struct Escaping<T> {
+    inner: T,
+    filter: Filter,
+    unread: Bytes,
+}
+
+impl<T> Escaping<T> {
+    pub fn new(inner: T) -> Self {
+        Self { inner, filter: Filter::new(), unread: Bytes::new() }
+    }
+}
+
+impl<T: AsyncRead + Unpin> AsyncRead for Escaping<T> {
+    fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, out: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        let this = self.get_mut();
+        while this.unread.is_empty() {
+            let start = out.filled().len();
+            ready!(Pin::new(&mut this.inner).poll_read(cx, out))?;
+            let read = &out.filled()[start..];
+            if this.filter.skip(read.len()) {
+                return Poll::Ready(Ok(()));
+            }
+            let filtered = this.filter.feed(read);
+            out.set_filled(start);
+            this.unread = filtered?.into();
+        }
+        out.put_slice(&this.unread.split_to(this.unread.len().min(out.remaining())));
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl<T: AsyncWrite + Unpin> AsyncWrite for Escaping<T> {
+    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.inner).poll_write(cx, bytes)
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        parts: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.inner).poll_write_vectored(cx, parts)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        self.inner.is_write_vectored()
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.inner).poll_flush(cx)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.inner).poll_shutdown(cx)
+    }
+}
+
+#[cfg(test)]
+mod tests;
