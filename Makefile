@@ -1,11 +1,22 @@
 TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
 export PATH := $(CURDIR)/.tools/bin:$(CURDIR)/.tools/venv/bin:$(PATH)
 
-.PHONY: test test-node lint demo image bench bench-micro bench-discovery bench-race bench-deletes soak fuzz release
+.PHONY: test test-oldest differential test-node lint demo image bench bench-micro bench-discovery bench-race bench-deletes soak fuzz release
 
 test:
 	tests/lab/tools cluster clients
 	cargo test --locked --lib --test e2e -- --skip node:: --test-threads 4
+
+# The tests of deletes, against the oldest apiserver that is supported.
+test-oldest: export KUBE_APISERVER := kube-apiserver-1.25.3
+test-oldest:
+	tests/lab/tools cluster $(KUBE_APISERVER)
+	cargo test --locked --test e2e -- deletes:: differential:: generated:: force:: budget:: --test-threads 4
+
+differential: export DIFFERENTIAL_CASES ?= 100000
+differential:
+	tests/lab/tools cluster
+	cargo test --locked --test e2e -- generated:: --nocapture
 
 # Needs root.
 test-node: image

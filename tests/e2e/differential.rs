@@ -103,7 +103,11 @@ fn check(proxy: &Proxy, url: &str, content_type: &str, body: &[u8], code: u16, f
     };
     let (direct, fates) = compare(proxy, &case);
     let of_target = &fates[if url.starts_with("config") { 2 } else { 0 }];
-    assert!(direct == code && of_target.starts_with(fate), "directly: {direct} {fates:?} for {case:?}");
+    // The table has the newest apiserver's answers. The oldest has no CBOR, and is only compared with itself.
+    assert!(
+        is_oldest_version() || direct == code && of_target.starts_with(fate),
+        "directly: {direct} {fates:?} for {case:?}"
+    );
 }
 
 #[test]

@@ -14,7 +14,7 @@ use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use percent_encoding::percent_encode_byte;
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::io::{AsyncBufRead, AsyncRead, AsyncWrite, ReadBuf};
 
 use crate::proxy::{MAX_URL_BYTES, URL_TOO_LONG};
 
@@ -125,21 +125,22 @@ impl<T> Escaping<T> {
     }
 }
 
-impl<T: AsyncRead + Unpin> AsyncRead for Escaping<T> {
+/// It gives one TLS record at a time, which also keeps hyper from growing its buffer for each upload.
+impl<T: AsyncBufRead + Unpin> AsyncRead for Escaping<T> {
     fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, out: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
-        let this = self.get_mut();
-        while this.unread.is_empty() {
-            let start = out.filled().len();
-            ready!(Pin::new(&mut this.inner).poll_read(cx, out))?;
-            let read = &out.filled()[start..];
-            if this.filter.skip(read.len()) {
+        let Self { inner, filter, unread } = self.get_mut();
+        while unread.is_empty() {
+            let read = ready!(Pin::new(&mut *inner).poll_fill_buf(cx))?;
+            let count = read.len().min(out.remaining());
+            if filter.skip(count) {
+                out.put_slice(&read[..count]);
+                Pin::new(inner).consume(count);
                 return Poll::Ready(Ok(()));
             }
-            let filtered = this.filter.feed(read);
-            out.set_filled(start);
-            this.unread = filtered?.into();
+            *unread = filter.feed(&read[..count])?.into();
+            Pin::new(&mut *inner).consume(count);
         }
-        out.put_slice(&this.unread.split_to(this.unread.len().min(out.remaining())));
+        out.put_slice(&unread.split_to(unread.len().min(out.remaining())));
         Poll::Ready(Ok(()))
     }
 }

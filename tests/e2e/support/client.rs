@@ -15,6 +15,8 @@ use rustls::pki_types::pem::PemObject;
 
 use super::{PATIENCE, RUNTIME, Value};
 
+pub type Socket = rustls::StreamOwned<rustls::ClientConnection, std::net::TcpStream>;
+
 #[derive(Clone)]
 pub struct Client {
     pub url: String,
@@ -93,17 +95,25 @@ impl Client {
         self.with("authorization", &format!("Bearer {token}"))
     }
 
-    /// A TLS connection, with the start of an HTTP/1.1 request written to it.
-    pub fn socket(
-        &self,
-        line: &str,
-        more: &str,
-    ) -> rustls::StreamOwned<rustls::ClientConnection, std::net::TcpStream> {
+    pub(super) fn authorization(&self) -> String {
+        self.headers["authorization"].to_str().unwrap().into()
+    }
+
+    pub(super) fn connect(&self, protocol: &str) -> Socket {
         let tcp = std::net::TcpStream::connect(self.url.trim_start_matches("https://")).unwrap();
         tcp.set_read_timeout(Some(PATIENCE)).unwrap();
-        let tls = rustls::ClientConnection::new(Self::tls(&self.ca).into(), "127.0.0.1".try_into().unwrap())
-            .unwrap();
-        let mut socket = rustls::StreamOwned::new(tls, tcp);
+        tcp.set_nodelay(true).unwrap();
+        let mut config = Self::tls(&self.ca);
+        config.alpn_protocols = vec![protocol.into()];
+        Socket::new(
+            rustls::ClientConnection::new(config.into(), "127.0.0.1".try_into().unwrap()).unwrap(),
+            tcp,
+        )
+    }
+
+    /// A TLS connection, with the start of an HTTP/1.1 request written to it.
+    pub fn socket(&self, line: &str, more: &str) -> Socket {
+        let mut socket = self.connect("http/1.1");
         let headers: String = self
             .headers
             .iter()

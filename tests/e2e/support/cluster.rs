@@ -18,9 +18,17 @@ pub struct Cluster {
 
 /// With no controllers, so a pod on any node deletes gracefully and then stays, as on a dead node.
 pub fn cluster() -> &'static Cluster {
-    static SHARED: LazyLock<Cluster> =
-        LazyLock::new(|| Cluster::start(&[], "--feature-gates=CBORServingAndStorage=true"));
+    static SHARED: LazyLock<Cluster> = LazyLock::new(|| Cluster::start(&[], cbor_flag()));
     &SHARED
+}
+
+/// Whether `make test-oldest` has chosen the apiserver.
+pub fn is_oldest_version() -> bool {
+    std::env::var_os("KUBE_APISERVER").is_some()
+}
+
+pub fn cbor_flag() -> &'static str {
+    if is_oldest_version() { "" } else { "--feature-gates=CBORServingAndStorage=true" }
 }
 
 pub struct Namespace<'a> {
@@ -78,6 +86,24 @@ impl Cluster {
         let name = format!("test-{}", fastrand::u32(..));
         self.direct.create("/api/v1/namespaces", &json!({"metadata": {"name": name}}));
         Namespace { cluster: self, name }
+    }
+
+    /// Creates a CRD at version `v1` that takes any fields, and waits until it is served.
+    pub fn define(&self, group: &str, kind: &str, scope: &str) {
+        let plural = format!("{}s", kind.to_lowercase());
+        let schema =
+            json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+        let version = json!({"name": "v1", "served": true, "storage": true, "schema": schema});
+        let spec = json!({"group": group, "scope": scope, "names": {"plural": plural, "kind": kind}, "versions": [version]});
+        self.direct.create(
+            "/apis/apiextensions.k8s.io/v1/customresourcedefinitions",
+            &json!({"metadata": {"name": format!("{plural}.{group}")}, "spec": spec}),
+        );
+        self.tool(&format!("kubectl wait --for condition=Established --timeout 90s crd/{plural}.{group}"))
+            .ok();
+        eventually("it is served", || {
+            (self.direct.get(&format!("/apis/{group}/v1/{plural}")).code == 200).then_some(())
+        });
     }
 
     pub fn signal(&self, program: &str, signal: Signal) {

@@ -5,6 +5,7 @@ mod client;
 mod cluster;
 mod command;
 mod proxy;
+mod raw;
 mod stand_in;
 
 use std::path::{Path, PathBuf};
@@ -15,9 +16,10 @@ pub use serde_json::{Value, json};
 
 pub use self::both_ways::{Expect, assert_no_row_departs, both_ways};
 pub use self::client::{Client, Reply, Stream};
-pub use self::cluster::{Cluster, Namespace, cluster, pod};
+pub use self::cluster::{Cluster, Namespace, cbor_flag, cluster, is_oldest_version, pod};
 pub use self::command::{Cmd, Running, kubepawl, tool};
 pub use self::proxy::Proxy;
+pub use self::raw::{RawClient, RawReply, RawRequest};
 pub use self::stand_in::{Pki, StandIn, full, streamed};
 
 pub static RUNTIME: LazyLock<tokio::runtime::Runtime> = LazyLock::new(|| {

@@ -61,6 +61,7 @@ pub struct StandIn {
     /// Holds `ca.crt`.
     pub files: Scratch,
     seen: Arc<Mutex<Vec<Seen>>>,
+    begun: Arc<Mutex<Vec<String>>>,
     server: tokio::task::JoinHandle<()>,
 }
 
@@ -95,8 +96,10 @@ impl StandIn {
         let listener = RUNTIME.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
         let (port, seen, answer) =
             (listener.local_addr().unwrap().port(), Arc::new(Mutex::new(Vec::new())), Arc::new(answer));
-        let log = seen.clone();
+        let (log, begun) = (seen.clone(), Arc::<Mutex<Vec<String>>>::default());
+        let paths = begun.clone();
         let service = hyper::service::service_fn(move |request: Request<Incoming>| {
+            paths.lock().push(request.uri().path().into());
             let (log, answer) = (log.clone(), answer.clone());
             async move {
                 let (head, body) = request.into_parts();
@@ -125,12 +128,17 @@ impl StandIn {
         });
         let files = Scratch::new();
         files.write("ca.crt", &pki.ca);
-        Self { port, files, seen, server }
+        Self { port, files, seen, begun, server }
     }
 
     /// The requests whose path ends so.
     pub fn seen(&self, end: &str) -> Vec<Seen> {
         self.seen.lock().iter().filter(|request| request.uri().path().ends_with(end)).cloned().collect()
+    }
+
+    /// How many requests for this path have begun, whether or not their bodies have ended.
+    pub fn begun(&self, path: &str) -> usize {
+        self.begun.lock().iter().filter(|begun| *begun == path).count()
     }
 
     /// Writes a kubeconfig for it. `cluster` overrides fields, and null removes one.
