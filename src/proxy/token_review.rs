@@ -6,7 +6,8 @@ use http::header::CONTENT_TYPE;
 use http::{HeaderValue, Request, Response, StatusCode};
 use serde_json::json;
 
-use super::exchange::{Exchange, Handler, Reply, buffer};
+use super::exchange::{Exchange, Handler, Reply};
+use super::upload::buffer;
 use crate::body::Body;
 use crate::k8s::body::{Document, Kind, Schema, field};
 use crate::k8s::encoding::Encoding;
