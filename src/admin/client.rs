@@ -37,6 +37,14 @@ impl Interceptor for Token {
 
 pub struct Client(AdminServiceClient<InterceptedService<Channel, Token>>);
 
+/// Nothing took the connection.
+#[derive(Debug, thiserror::Error)]
+#[error("no proxy answers at {endpoint} ({cause}); start one with `kubepawl serve`, or pass its --state-dir")]
+pub struct NoProxy {
+    endpoint: Endpoint,
+    cause: String,
+}
+
 /// A request to explain, and the facts to assume.
 pub struct Trial {
     pub method: String,
@@ -87,7 +95,7 @@ impl Client {
         };
         let channel = connected.map_err(|error| {
             let cause = anyhow::Error::from(error).root_cause().to_string();
-            anyhow!("no proxy answers at {endpoint} ({cause}); start one with `kubepawl serve`, or pass its --state-dir")
+            NoProxy { endpoint: endpoint.clone(), cause }
         })?;
         Ok(Self(AdminServiceClient::with_interceptor(channel, token)))
     }
@@ -148,6 +156,7 @@ impl Client {
         });
         let limit = |l: &pb::LimitStatus| json!({"name": l.name, "used": l.used, "max": l.max, "per": wire::duration_text(l.per), "latched": l.latched});
         Ok(json!({
+            "running": true,
             "version": status.version,
             "startTime": time(status.start_time),
             "url": status.url,
@@ -160,6 +169,7 @@ impl Client {
             "rules": rules.collect::<Value>(),
             "cache": {"entries": cache.entries, "bytes": cache.bytes, "hits": cache.hits, "misses": cache.misses, "hitRate": cache.hit_rate},
             "limits": status.limits.iter().map(limit).collect::<Value>(),
+            "budgetError": status.budget_error,
             "rememberedUids": status.remembered_uids,
             "unreadableAnswers": status.unreadable_answers,
             "spansDropped": status.spans_dropped,

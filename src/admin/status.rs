@@ -20,6 +20,7 @@ pub async fn of(shared: &Shared) -> pb::GetStatusResponse {
     let mut rules = snapshot.policy.rules.clone();
     let limits = &snapshot.policy.rules.delete_budget.settings.limits;
     let standings = shared.budget.states(limits).await;
+    let failure = standings.clone().err().or_else(|| shared.budget.failure());
     let damage: BTreeSet<_> = limits.iter().filter_map(|limit| shared.budget.damage(&limit.name)).collect();
     let limits = limits.iter().zip(standings.unwrap_or_default()).map(|(limit, standing)| {
         let (name, per) = (limit.name.clone(), wire::duration(limit.per));
@@ -67,6 +68,7 @@ pub async fn of(shared: &Shared) -> pb::GetStatusResponse {
             hit_rate,
         }),
         limits,
+        budget_error: failure.map(|error| error.to_string()).unwrap_or_default(),
         damaged_files: damage.into_iter().collect(),
         remembered_uids: seen.entries as u64,
         unreadable_answers: seen.lost,

@@ -1,11 +1,16 @@
-//! Where a proxy's budget is stored.
+//! Where a proxy's budget is stored, and how a command finds that out when the proxy has gone.
 
 use std::path::{Path, PathBuf};
 
+use serde::{Deserialize, Serialize};
+
 use super::state_dir;
 use crate::budget::{Budget, ClusterKey};
+use crate::state::{self, Stored};
 use crate::store::Store;
 use crate::upstream::target::Target;
+
+const FILE: &str = "proxy.json";
 
 /// All that it takes to open a budget.
 pub struct BudgetLocation {
@@ -13,6 +18,16 @@ pub struct BudgetLocation {
     store_dir: Option<PathBuf>,
     /// Where release 0.1 kept the latches of the same proxy.
     legacy_dir: Option<PathBuf>,
+}
+
+/// `proxy.json`: what the last proxy to hold a state directory says of itself.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct LastProxy {
+    pub cluster: ClusterKey,
+    /// Whether the store is in the state directory. Otherwise it is in the one above.
+    pub own_store: bool,
+    pub sidecar: bool,
 }
 
 impl BudgetLocation {
@@ -27,5 +42,25 @@ impl BudgetLocation {
 
     pub fn budget(&self) -> Budget {
         Budget::new(Store::new(self.store_dir.clone()).into(), self.cluster.clone(), self.legacy_dir.clone())
+    }
+}
+
+impl LastProxy {
+    /// A damaged file counts as none: the next proxy writes it anew.
+    pub fn read(state_dir: &Path) -> Option<Self> {
+        match state::inspect(&state_dir.join(FILE)) {
+            Ok(Stored::Found(proxy)) => Some(proxy),
+            _ => None,
+        }
+    }
+
+    pub fn write(&self, state_dir: &Path) -> anyhow::Result<()> {
+        state::store(&state_dir.join(FILE), self)
+    }
+
+    pub fn budget_location(self, state_dir: &Path) -> BudgetLocation {
+        let above = || Some(state_dir.canonicalize().ok()?.parent()?.into());
+        let store_dir = if self.own_store { Some(state_dir.into()) } else { above() };
+        BudgetLocation { cluster: self.cluster, store_dir, legacy_dir: Some(state_dir.into()) }
     }
 }

@@ -13,11 +13,12 @@ use anyhow::{Context, ensure};
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 
-use self::budget_location::BudgetLocation;
+use self::budget_location::{BudgetLocation, LastProxy};
 pub use self::kubeconfig::can_be_written;
 use self::state_dir::StateDir;
 use crate::admin::endpoint::Endpoint;
 use crate::admin::server::{self as admin, Admin};
+use crate::budget::Budget;
 use crate::cache::Cache;
 use crate::policy::store::PolicyStore;
 use crate::proxy::{self, Shared};
@@ -48,6 +49,7 @@ pub struct Settings {
     pub listen: Option<String>,
     /// `--state-dir`, even if another proxy holds it. Without it, the store is the user's own.
     pub store_dir: Option<PathBuf>,
+    pub sidecar: bool,
     pub policy: Option<PathBuf>,
     pub mode: Option<Mode>,
     pub admin: admin::Settings,
@@ -70,14 +72,7 @@ impl App {
     pub async fn start(settings: Settings, upstream: Upstream, state_dir: StateDir) -> anyhow::Result<Self> {
         let (dir, is_service) = (state_dir.path(), settings.lifetime == Lifetime::Service);
         let policies = Arc::new(PolicyStore::open(settings.policy.as_deref(), settings.mode, dir)?);
-        let budget = BudgetLocation::new(settings.store_dir.as_deref(), &upstream.target).budget();
-        // Any other failure has been logged, may pass, and until then stops only the deletes that count.
-        if let Err(error) =
-            budget.remember(&policies.current().policy.rules.delete_budget.settings.limits).await
-            && error.needs_upgrade
-        {
-            return Err(error.into());
-        }
+        let budget = open_budget(&settings, &upstream, &state_dir, &policies).await?;
         let (stored, damaged) = if is_service { Identity::load(dir)? } else { (Identity::generate()?, None) };
         let damaged = [damaged, policies.health().damaged].into_iter().flatten().collect();
 
@@ -166,6 +161,26 @@ impl App {
         if let Endpoint::Unix(path) = &self.admin_endpoint {
             _ = std::fs::remove_file(path);
         }
+    }
+}
+
+async fn open_budget(
+    settings: &Settings,
+    upstream: &Upstream,
+    state_dir: &StateDir,
+    policies: &PolicyStore,
+) -> anyhow::Result<Budget> {
+    let location = BudgetLocation::new(settings.store_dir.as_deref(), &upstream.target);
+    let budget = location.budget();
+    if !state_dir.is_temporary() {
+        let own_store = settings.store_dir.is_some();
+        LastProxy { cluster: location.cluster, own_store, sidecar: settings.sidecar }
+            .write(state_dir.path())?;
+    }
+    match budget.remember(&policies.current().policy.rules.delete_budget.settings.limits).await {
+        Err(error) if error.needs_upgrade => Err(error.into()),
+        // Any other failure has been logged, may pass, and until then stops only the deletes that count.
+        _ => Ok(budget),
     }
 }
 

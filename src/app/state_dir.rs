@@ -78,6 +78,10 @@ impl StateDir {
         Ok(dir)
     }
 
+    pub fn is_temporary(&self) -> bool {
+        self.temporary
+    }
+
     pub fn path(&self) -> &Path {
         &self.path
     }

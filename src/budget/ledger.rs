@@ -134,7 +134,10 @@ impl Ledger {
     pub fn summary(&mut self, db: &mut Connection) -> Result<Summary> {
         let (db, now) = self.begin(db)?;
         let mut remembered = Vec::new();
-        for record in limits::all(&db, &self.cluster)? {
+        let records = limits::all(&db, &self.cluster)?;
+        let still_matters = records.iter().all(|record| record.max.is_none())
+            || records.iter().any(|record| record.damage.is_some());
+        for record in records {
             let window = Window { db: &db, record: &record, per: record.per.unwrap_or(0), now };
             remembered.push(Remembered {
                 used: window.used()?,
@@ -144,7 +147,7 @@ impl Ledger {
                 name: record.name,
             });
         }
-        let damage = limits::damage(&db, &self.cluster)?;
+        let damage = limits::damage(&db, &self.cluster)?.filter(|_| still_matters);
         commit_if_possible(db);
         Ok(Summary { limits: remembered, damage })
     }

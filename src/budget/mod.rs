@@ -74,7 +74,7 @@ pub struct Reservation {
 #[derive(Default)]
 pub struct Summary {
     pub limits: Vec<Remembered>,
-    /// The report of the last time that its state was lost.
+    /// The report of a loss of its state, until its limits have been stored again and reset.
     pub damage: Option<String>,
 }
 

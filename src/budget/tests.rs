@@ -85,6 +85,18 @@ async fn objects_in_flight_hold_their_place_until_they_are_settled() {
 }
 
 #[tokio::test]
+async fn a_waiter_is_woken_by_a_settlement() {
+    let (dir, limit) = (tempdir().unwrap(), limit(1));
+    let budget = open(dir.path());
+    let held = reserve(&budget, &limit, "a").await.unwrap();
+    let woken = budget.changes.notified();
+    budget.settle(held, &[]).await.unwrap();
+    assert!(woken.now_or_never().is_some());
+    // With nothing to wake it, it still returns.
+    budget.changed().await;
+}
+
+#[tokio::test]
 async fn a_reservation_that_nobody_received_counts_for_nothing() {
     let (dir, limit) = (tempdir().unwrap(), limit(3));
     let budget = open(dir.path());

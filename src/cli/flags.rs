@@ -105,6 +105,8 @@ pub struct Serving {
     /// Decisions are logged at info [default: info, and warn for run]
     #[arg(long, env = "KUBEPAWL_LOG_LEVEL", ignore_case = true, value_parser = choice::<Level>())]
     log_level: Option<Level>,
+    #[arg(skip)]
+    pub sidecar: bool,
 }
 
 impl Serving {
@@ -119,7 +121,9 @@ impl Serving {
             token_file: self.admin_token_file,
             tls: self.admin_tls_cert_file.zip(self.admin_tls_key_file),
         };
-        let Self { state_dir: store_dir, listen, policy, mode, metrics_listen, max_remembered, .. } = self;
-        Settings { lifetime, listen, store_dir, policy, mode, admin, metrics_listen, max_remembered }
+        let Self {
+            state_dir: store_dir, sidecar, listen, policy, mode, metrics_listen, max_remembered, ..
+        } = self;
+        Settings { lifetime, listen, store_dir, sidecar, policy, mode, admin, metrics_listen, max_remembered }
     }
 }

@@ -37,6 +37,7 @@ pub async fn run(Args { mut serving, publish_dir, service_account_dir }: Args) -
         Source::InCluster { service_account: service_account_dir.clone() },
         Credentials::Client,
     )?;
+    serving.sidecar = true;
     let dir = serving.state_dir.get_or_insert(STATE_DIR.into()).clone();
     let service = Service::start(serving, upstream, &dir).await?;
     // With no await since the start, the startup probe cannot have been answered before this is done.

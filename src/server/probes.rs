@@ -66,8 +66,9 @@ async fn readings(shared: &Shared) -> Vec<Reading> {
         samples: values.into_iter().map(|(text, value)| (vec![(label, text.to_owned())], value)).collect(),
     };
     let limits = &policy.policy.rules.delete_budget.settings.limits;
-    let standings: Vec<_> =
-        limits.iter().zip(shared.budget.states(limits).await.unwrap_or_default()).collect();
+    let standings = shared.budget.states(limits).await;
+    let store_failing = standings.is_err() || shared.budget.failure().is_some();
+    let standings: Vec<_> = limits.iter().zip(standings.unwrap_or_default()).collect();
     let decisions = counts.decisions.iter().map(|((rule, outcome), count)| {
         (vec![("rule", rule.as_str().into()), ("outcome", outcome.as_str().into())], *count)
     });
@@ -114,6 +115,7 @@ async fn readings(shared: &Shared) -> Vec<Reading> {
             "limit",
             standings.iter().map(|(l, s)| (&*l.name, s.latched.into())).collect(),
         ),
+        one("budget_store_failing", "1 while the budget cannot be read or stored", store_failing.into()),
         one("spans_exported_total", "Spans that the exporter took", exported),
         one("spans_dropped_total", "Spans lost to a full queue or a failed export", dropped),
         one("log_lines_dropped_total", "Log lines lost because stderr was not read", logs::dropped()),

@@ -1,6 +1,8 @@
 //! `kubepawl budget`.
 
 use super::Flags;
+use super::connect::Budgets;
+use crate::cli::output;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -20,7 +22,17 @@ enum Command {
 }
 
 pub async fn run(Args { command: Command::Reset { name }, flags }: Args) -> anyhow::Result<()> {
-    let done = flags.connect().await?.reset_budget(&name).await?;
+    let done = match flags.budgets().await? {
+        Budgets::Proxy(mut client) => client.reset_budget(&name).await?,
+        Budgets::Store(store) => {
+            let done = store.reset(&name).await?;
+            output::note(&format!(
+                "no proxy is running here, so this changed what is stored for {}",
+                store.cluster()
+            ));
+            done
+        }
+    };
     let was = if done["wasLatched"] == true { "was latched" } else { "was not latched" };
     flags.output.print(&done, |_| vec![format!("{name} {was}; it is open, and its window is empty")])
 }

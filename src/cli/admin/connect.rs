@@ -4,7 +4,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 
-use crate::admin::client::Client;
+use super::offline::Offline;
+use crate::admin::client::{Client, NoProxy};
 use crate::admin::endpoint::Endpoint;
 use crate::app::state_dir;
 use crate::cli::flags::{Cluster, choice};
@@ -33,23 +34,41 @@ pub struct Flags {
     pub output: Format,
 }
 
+/// Who can tell where the budget stands.
+pub enum Budgets {
+    Proxy(Client),
+    Store(Offline),
+}
+
 impl Flags {
     pub async fn connect(&self) -> anyhow::Result<Client> {
-        let endpoint = match (&self.admin, &self.state_dir) {
-            (Some(endpoint), _) => endpoint.clone(),
-            (_, Some(dir)) => Endpoint::default_in(dir),
-            _ if Path::new(STATE_DIR).is_dir() => Endpoint::default_in(Path::new(STATE_DIR)),
-            _ => {
-                let target = self
-                    .cluster
-                    .source()
-                    .and_then(|source| source.load())
-                    .context("cannot tell which proxy is meant; pass its --state-dir")?;
-                Endpoint::default_in(
-                    &target.proxy_state_dir().map_or_else(|| state_dir::default_for(&target), Ok)?,
-                )
-            }
+        let endpoint = match &self.admin {
+            Some(endpoint) => endpoint.clone(),
+            None => Endpoint::default_in(&self.state_dir()?),
         };
         Client::connect(&endpoint, self.admin_token_file.clone(), self.admin_ca_file.clone()).await
+    }
+
+    /// The proxy, or else its store. The proxy that `--admin` names may be on another machine.
+    pub async fn budgets(&self) -> anyhow::Result<Budgets> {
+        match self.connect().await {
+            Err(error) if self.admin.is_none() => {
+                let absent = error.downcast::<NoProxy>()?;
+                Offline::open(&self.state_dir()?, &self.cluster, absent).await.map(Budgets::Store)
+            }
+            connected => connected.map(Budgets::Proxy),
+        }
+    }
+
+    fn state_dir(&self) -> anyhow::Result<PathBuf> {
+        if let Some(dir) = &self.state_dir {
+            return Ok(dir.clone());
+        }
+        if Path::new(STATE_DIR).is_dir() {
+            return Ok(STATE_DIR.into());
+        }
+        let target = self.cluster.source().and_then(|source| source.load());
+        let target = target.context("cannot tell which proxy is meant; pass its --state-dir")?;
+        target.proxy_state_dir().map_or_else(|| state_dir::default_for(&target), Ok)
     }
 }

@@ -1,10 +1,11 @@
-//! The commands that talk to a running proxy.
+//! The commands that talk to a running proxy. Two of them can do without one.
 
 pub mod budget;
 pub mod cache;
 mod connect;
 mod describe;
 pub mod explain;
+mod offline;
 pub mod policy;
 pub mod status;
 pub mod tail;

@@ -1,12 +1,46 @@
-//! `kubepawl status`. It succeeds whenever the proxy answers, so it serves as the sidecar's startup probe.
+//! `kubepawl status`. In a sidecar it succeeds exactly when the proxy answers, so it serves as the startup probe.
 
 use serde_json::Value;
 
+use super::connect::Budgets;
 use super::{Flags, describe};
 use crate::cli::output::{items, text};
 
 pub async fn run(flags: Flags) -> anyhow::Result<()> {
-    flags.output.print(&flags.connect().await?.status().await?, lines)
+    match flags.budgets().await? {
+        Budgets::Proxy(mut client) => flags.output.print(&client.status().await?, lines),
+        Budgets::Store(store) => flags.output.print(&store.status(), stored_lines),
+    }
+}
+
+/// A label, and what is said of it.
+type Row = (&'static str, String);
+
+fn line((label, value): Row) -> String {
+    format!("{label:<9} {value}")
+}
+
+fn stored_lines(status: &Value) -> Vec<String> {
+    let mut rows = vec![
+        ("proxy", "none is running here; this is what is stored".into()),
+        ("upstream", text(&status["upstream"]["server"])),
+    ];
+    rows.extend(items(&status["limits"]).iter().map(limit_row));
+    let consequence = "every limit with a latch is shut until `kubepawl budget reset NAME`";
+    let damage = items(&status["damagedFiles"]).iter();
+    rows.extend(damage.map(|report| ("PROBLEM", format!("{}; {consequence}", text(report)))));
+    rows.into_iter().map(line).collect()
+}
+
+fn limit_row(limit: &Value) -> Row {
+    let [name, used, max, per] = ["name", "used", "max", "per"].map(|key| text(&limit[key]));
+    let window = if max.is_empty() { "not in use yet".into() } else { format!("{used} of {max} per {per}") };
+    let latch = if limit["latched"] == true {
+        format!(", LATCHED; reopen it with: kubepawl budget reset {name}")
+    } else {
+        String::new()
+    };
+    ("budget", format!("{name}: {window}{latch}"))
 }
 
 fn lines(status: &Value) -> Vec<String> {
@@ -42,15 +76,8 @@ fn lines(status: &Value) -> Vec<String> {
             format!("{} remembered, {} answers unreadable", at("/rememberedUids"), at("/unreadableAnswers")),
         ),
     ];
-    for limit in items(&status["limits"]) {
-        let [name, used, max, per] = ["name", "used", "max", "per"].map(|key| text(&limit[key]));
-        let latch = if limit["latched"] == true {
-            format!(", LATCHED; reopen it with: kubepawl budget reset {name}")
-        } else {
-            String::new()
-        };
-        rows.push(("budget", format!("{name}: {used} of {max} per {per}{latch}")));
-    }
+    rows.extend(items(&status["limits"]).iter().map(limit_row));
+    rows.extend(at("/budgetError").lines().map(|error| ("PROBLEM", format!("the delete budget {error}"))));
     rows.extend(
         at("/policyFileError")
             .lines()
@@ -69,9 +96,5 @@ fn lines(status: &Value) -> Vec<String> {
         ["RULE", "MODE", "CHANGED", "WOULD CHANGE", "REFUSED", "WOULD REFUSE", "NOTED"].map(String::from);
     let keys = ["rule", "mode", "changed", "wouldChange", "refused", "wouldRefuse", "noted"];
     let rules = items(&status["rules"]).iter().map(|rule| table(keys.map(|key| text(&rule[key]))));
-    rows.into_iter()
-        .map(|(name, value)| format!("{name:<9} {value}"))
-        .chain([String::new(), table(heading)])
-        .chain(rules)
-        .collect()
+    rows.into_iter().map(line).chain([String::new(), table(heading)]).chain(rules).collect()
 }

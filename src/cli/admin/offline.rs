@@ -1,0 +1,91 @@
+//! The budget as the store has it, for when no proxy answers.
+
+use std::path::Path;
+
+use anyhow::{anyhow, ensure};
+use serde_json::{Value, json};
+
+use crate::admin::client::NoProxy;
+use crate::app::budget_location::{BudgetLocation, LastProxy};
+use crate::app::state_dir;
+use crate::budget::{Budget, ClusterKey, Remembered, Summary};
+use crate::cli::flags::Cluster;
+use crate::manifest::layout::STATE_VOLUME;
+use crate::upstream::kubeconfig::Source;
+
+/// A budget that has something stored.
+pub struct Offline {
+    budget: Budget,
+    cluster: ClusterKey,
+    summary: Summary,
+}
+
+impl Offline {
+    /// Fails with `absent` if nothing is stored, and always in a sidecar, whose startup probe is `status`.
+    pub async fn open(state_dir: &Path, flags: &Cluster, absent: NoProxy) -> anyhow::Result<Self> {
+        let last = LastProxy::read(state_dir);
+        let in_sidecar = Path::new(STATE_VOLUME).is_dir() || last.as_ref().is_some_and(|last| last.sidecar);
+        ensure!(!in_sidecar, absent);
+        let Some(location) = locate(state_dir, last, flags) else { return Err(absent.into()) };
+        let budget = location.budget();
+        let summary = budget.summary().await.map_err(|error| anyhow!("{absent}\n{error}"))?;
+        ensure!(!summary.limits.is_empty() || summary.damage.is_some(), absent);
+        Ok(Self { budget, cluster: location.cluster, summary })
+    }
+
+    /// Those fields of a proxy's status that do not describe the proxy.
+    pub fn status(&self) -> Value {
+        let limit = |Remembered { name, max, per, used, latched }: &Remembered| {
+            let per = per.map(|per| per.to_string());
+            json!({"name": name, "used": used, "max": max, "per": per, "latched": latched})
+        };
+        json!({
+            "running": false,
+            "upstream": {"server": self.cluster.0},
+            "damagedFiles": self.summary.damage.as_slice(),
+            "limits": self.summary.limits.iter().map(limit).collect::<Value>(),
+        })
+    }
+
+    pub async fn reset(&self, name: &str) -> anyhow::Result<Value> {
+        let names: Vec<_> = self.summary.limits.iter().map(|limit| limit.name.as_str()).collect();
+        // Damage takes the names with it.
+        ensure!(
+            names.contains(&name) || self.summary.damage.is_some(),
+            "no proxy answers, and the store has no limit {name:?} for {}; it has {names:?}",
+            self.cluster.0
+        );
+        let was_latched =
+            self.budget.reset(name).await.map_err(|error| anyhow!("{name} was not reset: {error}"))?;
+        Ok(json!({"name": name, "wasLatched": was_latched}))
+    }
+
+    pub fn cluster(&self) -> &str {
+        &self.cluster.0
+    }
+}
+
+/// The budget of the proxy that last held the directory, unless the flags name a cluster.
+fn locate(state_dir: &Path, last: Option<LastProxy>, flags: &Cluster) -> Option<BudgetLocation> {
+    let load = |file: Option<&Path>, context: Option<&str>| Source::find(file, context).ok()?.load().ok();
+    let is_named = flags.kubeconfig.is_some() || flags.context.is_some();
+    if last.is_some() && !is_named {
+        return Some(last?.budget_location(state_dir));
+    }
+    // Release 0.1 left only the name of its context, and its latches must not go to another's cluster.
+    let context = flags.context.clone().or_else(|| {
+        Some(load(Some(&state_dir.join("kubeconfig")), None).filter(|_| last.is_none())?.context)
+    });
+    let target = load(flags.kubeconfig.as_deref(), context.as_deref())?;
+    if target.proxy_state_dir().is_some() {
+        return Some(last?.budget_location(state_dir));
+    }
+    let default = state_dir::default_for(&target).ok();
+    let is_default = default.is_some_and(|default| resolved(&default) == resolved(state_dir));
+    let own_store = last.map_or(!is_default, |last| last.own_store);
+    Some(BudgetLocation::new(own_store.then_some(state_dir), &target))
+}
+
+fn resolved(dir: &Path) -> std::path::PathBuf {
+    dir.canonicalize().unwrap_or_else(|_| dir.into())
+}
