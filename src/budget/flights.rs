@@ -2,11 +2,10 @@
 
 use std::path::Path;
 
-use rusqlite::{Connection, Result, params};
+use rusqlite::{Connection, OptionalExtension, Result, Row, params};
 
 use super::clock::{self, Millis};
-use super::limits::Record;
-use super::window::Objects;
+use super::window::{Objects, Window};
 use crate::store::presence;
 
 /// Five times what the apiserver gives a request. A mark that is older belongs to a suspended process.
@@ -20,12 +19,15 @@ pub struct Flight {
 }
 
 impl Flight {
-    pub fn mark(&self, db: &Connection, record: &Record, objects: &Objects<'_>, now: Millis) -> Result<()> {
+    /// Leaves out what the window holds already.
+    pub fn mark(&self, window: &Window<'_>, objects: &Objects<'_>) -> Result<()> {
+        let Window { db, record, now, .. } = *window;
         let mut insert = db.prepare_cached(
-            "INSERT INTO flights (owner, reservation, limit_id, uid, at) VALUES (?, ?, ?, ?, ?)",
+            "INSERT INTO flights (owner, reservation, limit_id, uid, at) SELECT ?1, ?2, ?3, ?4, ?5
+             WHERE NOT EXISTS (SELECT 1 FROM spends WHERE limit_id = ?3 AND uid = ?4 AND at > ?6)",
         )?;
         for uid in objects.uids() {
-            insert.execute(params![self.owner, self.reservation, record.id, uid, now])?;
+            insert.execute(params![self.owner, self.reservation, record.id, uid, now, window.start()])?;
         }
         clock::stamp(db, now)
     }
@@ -50,19 +52,21 @@ impl Flight {
 
 /// Counts as deleted what nobody is going to settle.
 pub fn charge_orphans(db: &Connection, store_dir: &Path, now: Millis) -> Result<()> {
-    let mut owners = db.prepare_cached("SELECT owner, min(at) FROM flights GROUP BY owner")?;
-    let owners: Vec<(String, Millis)> = owners.query_map([], |row| row.try_into())?.collect::<Result<_>>()?;
-    for (owner, oldest) in owners {
-        let until = if presence::has_ended(store_dir, &owner) { now } else { now - LONGEST_REQUEST };
-        if oldest > until {
-            continue;
-        }
-        let mut query = db.prepare("SELECT DISTINCT reservation FROM flights WHERE owner = ? AND at <= ?")?;
-        let orphans: Vec<i64> =
-            query.query_map(params![owner, until], |row| row.get(0))?.collect::<Result<_>>()?;
-        for reservation in orphans {
-            Flight { owner: owner.clone(), reservation }.assume_deleted(db, now)?;
+    let mut checked = String::new();
+    while let Some((flight, since)) = oldest_of_next_owner(db, &checked)? {
+        if since <= now - LONGEST_REQUEST || presence::has_ended(store_dir, &flight.owner) {
+            flight.assume_deleted(db, now)?;
+        } else {
+            checked = flight.owner;
         }
     }
     Ok(())
+}
+
+/// One step in the index, however many marks there are.
+fn oldest_of_next_owner(db: &Connection, after: &str) -> Result<Option<(Flight, Millis)>> {
+    let sql =
+        "SELECT owner, reservation, at FROM flights WHERE owner > ? ORDER BY owner, reservation LIMIT 1";
+    let read = |row: &Row<'_>| Ok((Flight { owner: row.get(0)?, reservation: row.get(1)? }, row.get(2)?));
+    db.prepare_cached(sql)?.query_row([after], read).optional()
 }

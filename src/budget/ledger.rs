@@ -74,7 +74,8 @@ impl Ledger {
         }
         let flight = self.next_flight()?;
         for (record, claim) in records {
-            flight.mark(&db, &record, &Objects::of(claim), now)?;
+            let window = Window { db: &db, record: &record, per: millis(claim.limit.per.0), now };
+            flight.mark(&window, &Objects::of(claim))?;
         }
         db.commit()?;
         Ok((standings, Some(flight)))

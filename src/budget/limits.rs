@@ -16,6 +16,7 @@ pub struct Record {
     pub latched: bool,
     pub damage: Option<String>,
     pub spent: i64,
+    pub flying: i64,
 }
 
 impl Record {
@@ -30,6 +31,7 @@ impl Record {
             latched: row.get("latched")?,
             damage: row.get("damage")?,
             spent: row.get("spent")?,
+            flying: row.get("flying")?,
         })
     }
 }

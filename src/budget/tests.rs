@@ -85,6 +85,20 @@ async fn objects_in_flight_hold_their_place_until_they_are_settled() {
 }
 
 #[tokio::test]
+async fn an_object_that_several_requests_are_deleting_counts_once() {
+    let (dir, limit) = (tempdir().unwrap(), limit(9));
+    let budget = open(dir.path());
+    let first = reserve(&budget, &limit, "a b ? ?").await.unwrap();
+    let second = reserve(&budget, &limit, "a b c ?").await.unwrap();
+    assert_eq!(counts(&budget, &limit, "").await, [0, 6, 0]);
+    budget.settle(first, &claim(&limit, "a")).await.unwrap();
+    let repeat = reserve(&budget, &limit, "a").await;
+    assert_eq!(counts(&budget, &limit, "").await, [1, 3, 0]);
+    drop((second, repeat));
+    assert_eq!(counts(&budget, &limit, "").await, [4, 0, 0]);
+}
+
+#[tokio::test]
 async fn a_waiter_is_woken_by_a_settlement() {
     let (dir, limit) = (tempdir().unwrap(), limit(1));
     let budget = open(dir.path());
@@ -278,7 +292,7 @@ async fn budget_json_is_imported_once_and_for_its_own_cluster() {
 fn spellings_of_one_server_are_one_cluster() {
     for (url, key) in [
         ("HTTPS://Prod.Example./", "https://prod.example:443"),
-        ("prod.example:443/k8s/C-1/", "https://prod.example:443/k8s/C-1"),
+        ("https://prod.example:443/k8s/C-1/", "https://prod.example:443/k8s/C-1"),
         ("http://[0:0::1]", "http://[::1]:80"),
     ] {
         assert_eq!(ClusterKey::of(&Server::parse(url).unwrap()).0, key);

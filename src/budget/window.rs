@@ -76,7 +76,8 @@ impl Window<'_> {
         clock::stamp(self.db, self.now)
     }
 
-    fn start(&self) -> Millis {
+    /// What is no later than this has left.
+    pub fn start(&self) -> Millis {
         self.now - self.per
     }
 
@@ -88,18 +89,10 @@ impl Window<'_> {
     }
 
     fn in_flight(&self, except: &Objects<'_>) -> Result<usize> {
-        let mut query = self.db.prepare_cached(
-            "SELECT uid FROM flights WHERE limit_id = ?1 AND NOT EXISTS
-             (SELECT 1 FROM spends WHERE limit_id = ?1 AND uid = flights.uid AND at > ?2)",
-        )?;
-        let (mut known, mut unknown) = (HashSet::<String>::new(), 0);
-        for uid in query.query_map([self.record.id, self.start()], |row| row.get(0))? {
-            match uid? {
-                Some(uid) => _ = known.insert(uid),
-                None => unknown += 1,
-            }
-        }
-        Ok(known.iter().filter(|uid| !except.known.contains(uid.as_str())).count() + unknown)
+        let mut query = self.db.prepare_cached("SELECT 1 FROM flights WHERE limit_id = ? AND uid = ?")?;
+        let each = except.known.iter().map(|uid| query.exists(params![self.record.id, uid]));
+        let own: usize = each.map(|found| found.map(usize::from)).sum::<Result<_>>()?;
+        Ok((self.record.flying as usize).saturating_sub(own))
     }
 
     /// Until so many have left. If it holds fewer, that is a whole window.

@@ -22,6 +22,8 @@ CREATE TABLE limits (
     damage TEXT,
     -- Its rows in `spends`, so that a large window need not be counted for each request.
     spent INTEGER NOT NULL DEFAULT 0,
+    -- The same for the different objects in `flights`.
+    flying INTEGER NOT NULL DEFAULT 0,
     UNIQUE (cluster, name)
 ) STRICT;
 
@@ -44,3 +46,20 @@ CREATE TABLE flights (
     at INTEGER NOT NULL
 ) STRICT;
 CREATE INDEX flights_by_reservation ON flights (owner, reservation, at);
+CREATE INDEX flights_by_object ON flights (limit_id, uid);
+CREATE TRIGGER flight_added BEFORE INSERT ON flights
+WHEN NOT EXISTS (SELECT 1 FROM flights WHERE limit_id = new.limit_id AND uid = new.uid) BEGIN
+    UPDATE limits SET flying = flying + 1 WHERE id = new.limit_id;
+END;
+CREATE TRIGGER flight_removed AFTER DELETE ON flights
+WHEN NOT EXISTS (SELECT 1 FROM flights WHERE limit_id = old.limit_id AND uid = old.uid) BEGIN
+    UPDATE limits SET flying = flying - 1 WHERE id = old.limit_id;
+END;
+
+-- An object that counts as deleted is no longer in flight, whoever else is still deleting it.
+CREATE TRIGGER spend_lands AFTER INSERT ON spends BEGIN
+    DELETE FROM flights WHERE limit_id = new.limit_id AND uid = new.uid;
+END;
+CREATE TRIGGER spend_lands_again AFTER UPDATE ON spends BEGIN
+    DELETE FROM flights WHERE limit_id = new.limit_id AND uid = new.uid;
+END;
