@@ -19,6 +19,7 @@ mod read_ahead;
 mod rules;
 mod seen;
 mod server;
+mod spelled;
 mod state;
 mod store;
 mod telemetry;

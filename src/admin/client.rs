@@ -15,12 +15,11 @@ use tonic::{Request, Status};
 
 use super::endpoint::{Endpoint, read_token, with_short_path};
 use super::pb::admin_service_client::AdminServiceClient;
-use super::{pb, wire};
+use super::{pb, policy_message, wire};
 use crate::policy::store::{Origin, Update};
 use crate::policy::{Policy, read};
-use crate::rules::decision::Outcome;
+use crate::rules::decision::{Mode, Outcome};
 use crate::rules::scope::Selector;
-use crate::rules::settings::{Mode, RuleName};
 use crate::rules::units::Period;
 
 #[derive(Clone)]
@@ -104,7 +103,7 @@ impl Client {
         let effective =
             answer(self.0.get_policy(pb::GetPolicyRequest {}).await)?.effective.unwrap_or_default();
         Ok((
-            read::from_json(&wire::document(effective.policy.clone().unwrap_or_default()))?,
+            read::from_json(&policy_message::to_document(&effective.policy.clone().unwrap_or_default()))?,
             provenance(Some(effective)),
         ))
     }
@@ -114,7 +113,8 @@ impl Client {
         policy: &Policy,
         Update { etag, validate_only, ttl }: Update,
     ) -> anyhow::Result<Value> {
-        let (policy, ttl) = (Some(wire::policy(policy)), ttl.map(Period).and_then(wire::duration));
+        let (policy, ttl) =
+            (Some(policy_message::from_policy(policy)), ttl.map(Period).and_then(wire::duration));
         let done = answer(
             self.0
                 .update_policy(pb::UpdatePolicyRequest {
@@ -149,7 +149,7 @@ impl Client {
         let (upstream, cache) = (status.upstream.unwrap_or_default(), status.cache.unwrap_or_default());
         let rules = status.rules.iter().map(|rule| {
             json!({
-                "rule": wire::spelling::<RuleName>(rule.rule), "mode": wire::spelling::<Mode>(rule.mode),
+                "rule": wire::rule_name(rule.rule), "mode": wire::spelling::<Mode>(rule.mode),
                 "changed": rule.changed, "wouldChange": rule.would_change, "refused": rule.refused,
                 "wouldRefuse": rule.would_refuse, "noted": rule.noted, "passed": rule.passed,
             })
@@ -197,7 +197,7 @@ impl Client {
                 pod: Some(pb::PodFacts { overdue, stopped: pod_stopped }),
                 ..Default::default()
             }),
-            policy: policy.as_ref().map(wire::policy),
+            policy: policy.as_ref().map(policy_message::from_policy),
         };
         let result = answer(self.0.explain(request).await)?;
         let sent = result.request.map(|sent| {
@@ -219,12 +219,12 @@ impl Client {
 
     pub async fn decisions(
         &mut self,
-        rules: &[RuleName],
+        rules: &[&str],
         outcomes: &[Outcome],
         selector: Selector,
     ) -> anyhow::Result<impl Stream<Item = anyhow::Result<Value>>> {
         let (rules, outcomes) = (
-            rules.iter().copied().map(wire::number).collect(),
+            rules.iter().copied().map(wire::rule_number).collect(),
             outcomes.iter().copied().map(wire::number).collect(),
         );
         let events = answer(
@@ -267,7 +267,7 @@ fn changed(effective: Option<pb::EffectivePolicy>, changes: &[pb::PolicyChange])
 
 fn decision(made: &pb::Decision) -> Value {
     json!({
-        "rule": wire::spelling::<RuleName>(made.rule), "mode": wire::spelling::<Mode>(made.mode),
+        "rule": wire::rule_name(made.rule), "mode": wire::spelling::<Mode>(made.mode),
         "outcome": wire::spelling::<Outcome>(made.outcome),
         "before": made.before, "after": made.after, "reason": made.reason, "warning": made.warning,
     })

@@ -1,124 +1,139 @@
-//! `Explain`: the rules in the order of the proxy's stack, with given facts in place of lookups.
+//! `Explain`: a request is judged as live traffic is, with given facts in place of most lookups.
 
 use http::header::CONTENT_TYPE;
-use http::{HeaderMap, Method, Uri};
+use http::{HeaderValue, Method, Uri};
 use jiff::{SignedDuration, Timestamp};
+use serde_json::json;
 
-use super::{pb, wire};
-use crate::k8s::delete::Delete;
-use crate::k8s::encoding::Encoding;
-use crate::k8s::job::{Job, JobKind};
+use super::{pb, policy_message, wire};
+use crate::k8s::caller::{KUBECTL_COMMAND, header_text};
+use crate::k8s::object::Metadata;
 use crate::k8s::pod::Pod;
-use crate::k8s::request::{RequestInfo, Verb};
+use crate::k8s::query::escape_raw_url;
+use crate::k8s::request::{Removal, RequestInfo};
+use crate::k8s::status::Status;
+use crate::policy::Policy;
 use crate::policy::read::{self, Invalid};
-use crate::proxy::Shared;
-use crate::rules::decision::{Finding, Verdict};
-use crate::rules::delete_budget;
-use crate::rules::deletes::{Context, Facts};
-use crate::rules::grace_period::Pods;
-use crate::rules::job_deadline::{self, Existing};
-use crate::rules::namespace_deletion::{self, Call};
-use crate::rules::scope::Subject;
-use crate::rules::settings::RuleName;
-use crate::rules::uid_precondition::{Source, Uid};
+use crate::proxy::{Cluster, Gatherer, ProxyState, Purpose, check_url, judge};
+use crate::rules::engine::Plan;
+use crate::rules::facts::{Facts, Found, Needs, Pods, Source};
+use crate::rules::request::Request;
+use crate::upstream::Credentials;
 
-pub async fn explain(shared: &Shared, asked: pb::ExplainRequest) -> Result<pb::ExplainResponse, Invalid> {
-    let invalid = |field: &str, message: &str| Invalid::at(&format!("request.{field}"), None, message);
+pub async fn explain(shared: &ProxyState, asked: pb::ExplainRequest) -> Result<pb::ExplainResponse, Invalid> {
     let (given, facts) = (asked.request.unwrap_or_default(), asked.facts.unwrap_or_default());
-    let method: Method = given
-        .method
-        .to_uppercase()
-        .parse()
-        .map_err(|_| invalid("method", "expected a method such as DELETE"))?;
-    let uri = given.url.parse::<Uri>().ok().filter(|uri| uri.path().starts_with('/'));
-    let uri =
-        uri.ok_or_else(|| invalid("url", "expected a path such as /api/v1/namespaces/default/pods/web-0"))?;
-    let content_type =
-        given.content_type.parse().map_err(|_| invalid("content_type", "expected one line of text"))?;
-    let headers = HeaderMap::from_iter([(CONTENT_TYPE, content_type)]);
-    let policy = asked.policy.map(|policy| read::from_json(&wire::document(policy))).transpose()?;
-    let rules = &policy.unwrap_or_else(|| shared.policies.current().policy.clone()).rules;
-
-    let info = RequestInfo::new(&method, &uri);
-    let subject = Subject { target: info.resource().unwrap_or_default(), user_agent: &given.user_agent };
-    let (mut sent, mut verdict) =
-        (pb::HttpRequest { method: method.to_string(), ..given.clone() }, Verdict::default());
-    if let Some((call, mode)) = Call::of(&info).zip(rules.namespace_deletion.mode_for(subject))
-        && !(call == Call::Finalize
-            && Call::keeps_the_contents_finalizer(Encoding::of(&headers), given.body.clone().into()))
-    {
-        let held_by = Some(facts.namespace_held_by.clone()).filter(|causes| !causes.is_empty());
-        let facts = namespace_deletion::Facts { stale_groups: facts.stale_groups.clone(), held_by };
-        verdict = namespace_deletion::decide(call, mode, subject.target.name, &facts);
+    let request = request(&given)?;
+    let policy =
+        asked.policy.map(|policy| read::from_json(&policy_message::to_document(&policy))).transpose()?;
+    let policy = policy.unwrap_or_else(|| shared.policies.current().policy.clone());
+    if let Err(status) = check_form(&policy, &request) {
+        return Ok(pb::ExplainResponse { refusal: Some(refusal(status)), ..Default::default() });
     }
-    if let Some((kind, mode)) = JobKind::written_by(&info, &headers).zip(rules.job_deadline.mode_for(subject))
-    {
-        let existing = if facts.job_exists && info.verb == Verb::Patch {
-            Existing::WithoutDeadline
-        } else {
-            Existing::Nothing
-        };
-        match Job::read(kind, Encoding::of(&headers), given.body.clone().into()) {
-            Ok(mut job) => {
-                verdict = job_deadline::decide(&rules.job_deadline.settings, mode, &mut job, &existing);
-                sent.body = job.body().to_vec();
-            }
-            Err(why) => verdict = job_deadline::unreadable(mode, &why),
-        }
-    }
-    if let Some(removal) = info.removal() {
-        let cx = Context { rules, subject, kubectl_command: &given.kubectl_command };
-        let mut delete = Delete::read(
-            removal,
-            uri.query().unwrap_or(""),
-            Encoding::of(&headers),
-            given.body.clone().into(),
-        );
-        let more = delete
-            .as_mut()
-            .map_or_else(|why| cx.unreadable(why), |delete| cx.decide(delete, &delete_facts(&facts)));
-        verdict.decisions.extend(more.decisions);
-        verdict.refusal = more.refusal;
-        if let Ok(delete) = &delete
-            && let Some(body) = delete.rewritten_body()
-        {
-            sent.url = uri.query().map_or(sent.url, |_| format!("{}?{}", uri.path(), delete.query()));
-            sent.content_type =
-                if delete.came_with_body() { sent.content_type } else { "application/json".into() };
-            sent.body = body.to_vec();
-        }
-        let counts = verdict.refusal.is_none() && !delete.is_ok_and(|delete| delete.is_dry_run());
-        let limits: Vec<_> = rules.delete_budget.settings.limits_for(subject).into_iter().cloned().collect();
-        let standings = shared.budget.states(&limits).await.unwrap_or_default();
-        if let Some(mode) = rules.delete_budget.mode_for(subject).filter(|_| counts)
-            && let Some(status) = limits
-                .iter()
-                .zip(standings)
-                .find_map(|(limit, standing)| delete_budget::check(limit, standing, 1))
-        {
-            verdict.report(RuleName::DeleteBudget, mode, Finding::Refuse(status));
-        }
-    }
-    Ok(pb::ExplainResponse {
-        decisions: verdict.decisions.iter().map(wire::decision).collect(),
-        request: verdict.refusal.is_none().then_some(sent),
-        refusal: verdict
-            .refusal
-            .map(|status| pb::Refusal { code: status.code.as_u16().into(), message: status.message }),
-    })
+    let members = members(&shared.cluster, &policy, &request, &facts).await;
+    let mut facts = Facts { members, ..assumed(facts) };
+    let (plan, _) =
+        judge(&policy.rules, &shared.cluster.budget, &request, &mut facts, Purpose::Explain).await;
+    Ok(response(plan, given))
 }
 
-fn delete_facts(facts: &pb::Facts) -> Facts {
+fn request(given: &pb::HttpRequest) -> Result<Request, Invalid> {
+    let invalid = |field: &str, message: &str| Invalid::at(&format!("request.{field}"), None, message);
+    let header = |field, text: &str| {
+        HeaderValue::try_from(text).map_err(|_| invalid(field, "expected one line of text"))
+    };
+    let (mut parts, ()) = http::Request::new(()).into_parts();
+    parts.method = Method::try_from(given.method.to_uppercase().as_str())
+        .map_err(|_| invalid("method", "expected a method such as DELETE"))?;
+    parts.uri = Uri::try_from(&*escape_raw_url(given.url.as_bytes()))
+        .ok()
+        .filter(|uri| uri.path().starts_with('/'))
+        .ok_or_else(|| invalid("url", "expected a path such as /api/v1/namespaces/default/pods/web-0"))?;
+    parts.headers.insert(CONTENT_TYPE, header("content_type", &given.content_type)?);
+    parts.headers.insert(KUBECTL_COMMAND, header("kubectl_command", &given.kubectl_command)?);
+    let info = RequestInfo::new(&parts.method, &parts.uri);
+    let mut request = Request::new(info, given.user_agent.clone(), parts, Default::default());
+    // A body that is refused for its size is not read either.
+    if request.head().body_limit().is_none_or(|limit| given.body.len() <= limit) {
+        return Ok(Request::new(request.info, request.user_agent, request.parts, given.body.clone().into()));
+    }
+    request.body = given.body.clone().into();
+    Ok(request)
+}
+
+/// What is refused before any rule sees it.
+fn check_form(policy: &Policy, request: &Request) -> Result<(), Status> {
+    let head = request.head();
+    check_url(&request.info, &request.parts.uri)?;
+    if policy.rules.concern(head) && head.body_limit().is_some_and(|limit| request.body.len() > limit) {
+        return Err(head.too_large());
+    }
+    Ok(())
+}
+
+/// What a budget would count. Nobody could be asked to list that, so it is the one fact that is looked up.
+async fn members(
+    cluster: &Cluster,
+    policy: &Policy,
+    request: &Request,
+    given: &pb::Facts,
+) -> Found<Vec<Metadata>> {
+    if given.not_found {
+        return Found::No;
+    }
+    let is_collection = request.info.removal() == Some(Removal::Collection);
+    let can_look = cluster.upstream.credentials == Credentials::Proxy;
+    if !can_look || !is_collection && !given.uid.is_empty() {
+        let namespace = request.subject().target.namespace.into();
+        return Found::Yes(vec![Metadata { namespace, uid: given.uid.clone(), ..Metadata::default() }]);
+    }
+    let needs = Needs {
+        members: request.info.removal().is_some() && policy.rules.needs(request).members,
+        ..Needs::default()
+    };
+    Gatherer { cluster, request, discovery: policy.cache.discovery, observer: None }
+        .gather(needs)
+        .await
+        .members
+}
+
+fn assumed(given: pb::Facts) -> Facts {
     let now = Timestamp::now();
     let pod = |pod: pb::PodFacts| {
         let deletion_timestamp =
             pod.overdue.and_then(|overdue| now.checked_sub(SignedDuration::from_secs(overdue.seconds)).ok());
-        Pods::Known(vec![Pod { deletion_timestamp, stopped: pod.stopped, ..Pod::default() }], now)
+        Pods { items: vec![Pod { deletion_timestamp, stopped: pod.stopped, ..Pod::default() }], now }
     };
-    let uid = match facts.uid.as_str() {
-        _ if facts.not_found => Uid::NotFound,
-        "" => Uid::default(),
-        uid => Uid::Known(uid.into(), Source::Lookup),
+    let uid = match (given.not_found, given.uid.is_empty()) {
+        (true, _) => Found::No,
+        (false, true) => Found::unknown("no UID was given"),
+        (false, false) => Found::Yes((given.uid, Source::Lookup)),
     };
-    Facts { pods: facts.pod.map_or(Pods::Unknown, pod), uid }
+    Facts {
+        uid,
+        pods: given.pod.map(pod),
+        object: if given.job_exists { Found::Yes(json!({})) } else { Found::No },
+        stale_groups: given.stale_groups,
+        held_by: Some(given.namespace_held_by).filter(|causes| !causes.is_empty()),
+        ..Facts::default()
+    }
+}
+
+fn response(plan: Plan, given: pb::HttpRequest) -> pb::ExplainResponse {
+    let Request { parts, body, .. } = plan.request;
+    let sent = pb::HttpRequest {
+        method: parts.method.to_string(),
+        url: parts.uri.to_string(),
+        content_type: header_text(&parts.headers, CONTENT_TYPE).into(),
+        body: body.into(),
+        ..given
+    };
+    pb::ExplainResponse {
+        decisions: plan.decisions.iter().map(wire::decision).collect(),
+        request: plan.refusal.is_none().then_some(sent),
+        refusal: plan.refusal.map(refusal),
+    }
+}
+
+fn refusal(status: Status) -> pb::Refusal {
+    pb::Refusal { code: status.code.as_u16().into(), message: status.message }
 }

@@ -3,6 +3,7 @@
 pub mod client;
 pub mod endpoint;
 mod explain;
+mod policy_message;
 pub mod server;
 mod service;
 mod status;

@@ -11,17 +11,17 @@ use tonic::{Code, Request, Response, Status};
 use tonic_types::{ErrorDetails, FieldViolation, StatusExt};
 
 use super::pb::admin_service_server::AdminService;
-use super::{explain, pb, status, wire};
+use super::{explain, pb, policy_message, status, wire};
 use crate::policy::read::{self, Invalid};
 use crate::policy::store::{Update, UpdateError};
 use crate::policy::{Policy, diff};
-use crate::proxy::Shared;
+use crate::proxy::ProxyState;
 use crate::rules::scope::{Scope, Subject};
 use crate::rules::units::Period;
 use crate::telemetry::activity::Event;
 
 pub struct Admin {
-    pub shared: Arc<Shared>,
+    pub shared: Arc<ProxyState>,
     pub url: String,
     pub started: Timestamp,
     /// Reports on stored files that were set aside.
@@ -35,7 +35,7 @@ impl Admin {
     /// For what waits on the disk, so that requests do not.
     async fn blocking<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&Shared) -> Result<T, UpdateError> + Send + 'static,
+        work: impl FnOnce(&ProxyState) -> Result<T, UpdateError> + Send + 'static,
     ) -> Result<T, Status> {
         let shared = self.shared.clone();
         let done = tokio::task::spawn_blocking(move || work(&shared)).await;
@@ -70,7 +70,7 @@ fn edited(current: &Policy, given: Option<pb::Policy>, mask: &[String]) -> Resul
             "it is required; ResetPolicy returns to the file or the default",
         ));
     }
-    let given = wire::document(given.unwrap_or_default());
+    let given = policy_message::to_document(&given.unwrap_or_default());
     if mask.is_empty() || mask == ["*"] {
         return read::from_json(&given);
     }
@@ -160,7 +160,7 @@ impl AdminService for Admin {
         let pb::WatchDecisionsRequest { rules, outcomes, selector } = request.into_inner();
         let scope = Scope { r#match: selector.into_iter().map(Into::into).collect(), except: Vec::new() };
         let wanted = move |Event { decision, request, .. }: &Event| {
-            (rules.is_empty() || rules.contains(&wire::number(decision.rule)))
+            (rules.is_empty() || rules.contains(&wire::rule_number(decision.rule)))
                 && (outcomes.is_empty() || outcomes.contains(&wire::number(decision.outcome)))
                 && scope.contains(Subject {
                     target: request.info.resource().unwrap_or_default(),
@@ -187,7 +187,7 @@ impl AdminService for Admin {
     }
 
     async fn flush_cache(&self, _: Request<pb::FlushCacheRequest>) -> Reply<pb::FlushCacheResponse> {
-        let held = self.shared.cache.flush();
+        let held = self.shared.cluster.cache.flush();
         tracing::info!(entries = held.entries, "cache flushed over the API");
         Ok(pb::FlushCacheResponse { entries: held.entries as u64, bytes: held.bytes as u64 }.into())
     }
@@ -202,6 +202,7 @@ impl AdminService for Admin {
         tracing::info!(limit = name, "budget reset over the API");
         let was_latched = self
             .shared
+            .cluster
             .budget
             .reset(&name)
             .await

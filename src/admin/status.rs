@@ -7,21 +7,20 @@ use http::HeaderMap;
 
 use super::{pb, wire};
 use crate::cache;
-use crate::proxy::Shared;
+use crate::proxy::ProxyState;
 use crate::rules::decision::Outcome;
-use crate::rules::settings::{RuleName, Spelled};
 use crate::upstream::lookup::{Failure, Lookup};
 use crate::upstream::{Credentials, Upstream};
 
-pub async fn of(shared: &Shared) -> pb::GetStatusResponse {
-    let upstream = Some(probe(&shared.upstream).await);
+pub async fn of(shared: &ProxyState) -> pb::GetStatusResponse {
+    let upstream = Some(probe(&shared.cluster.upstream).await);
     let (counts, snapshot, seen) =
-        (shared.telemetry.activity.counts(), shared.policies.current(), shared.seen.stats());
-    let mut rules = snapshot.policy.rules.clone();
+        (shared.telemetry.activity.counts(), shared.policies.current(), shared.cluster.seen.stats());
     let limits = &snapshot.policy.rules.delete_budget.settings.limits;
-    let standings = shared.budget.states(limits).await;
-    let failure = standings.clone().err().or_else(|| shared.budget.failure());
-    let damage: BTreeSet<_> = limits.iter().filter_map(|limit| shared.budget.damage(&limit.name)).collect();
+    let standings = shared.cluster.budget.states(limits).await;
+    let failure = standings.clone().err().or_else(|| shared.cluster.budget.failure());
+    let damage: BTreeSet<_> =
+        limits.iter().filter_map(|limit| shared.cluster.budget.damage(&limit.name)).collect();
     let limits = limits.iter().zip(standings.unwrap_or_default()).map(|(limit, standing)| {
         let (name, per) = (limit.name.clone(), wire::duration(limit.per));
         pb::LimitStatus {
@@ -33,11 +32,13 @@ pub async fn of(shared: &Shared) -> pb::GetStatusResponse {
         }
     });
     let limits = limits.collect();
-    let rules = RuleName::ALL.iter().zip(rules.modes_mut()).map(|(&rule, mode)| {
+    let mut modes: Vec<_> = snapshot.policy.rules.modes().collect();
+    modes.sort_by_key(|(rule, _)| wire::rule_number(rule));
+    let rules = modes.into_iter().map(|(rule, mode)| {
         let count = |outcome| counts.decisions.get(&(rule, outcome)).copied().unwrap_or(0);
         pb::RuleStatus {
-            rule: wire::number(rule),
-            mode: wire::number(*mode),
+            rule: wire::rule_number(rule),
+            mode: wire::number(mode),
             changed: count(Outcome::Changed),
             would_change: count(Outcome::WouldChange),
             refused: count(Outcome::Refused),
@@ -50,7 +51,7 @@ pub async fn of(shared: &Shared) -> pb::GetStatusResponse {
         .iter()
         .filter_map(|o| counts.cache.get(o))
         .sum();
-    let (all, held) = (counts.cache.values().sum::<u64>(), shared.cache.stats());
+    let (all, held) = (counts.cache.values().sum::<u64>(), shared.cluster.cache.stats());
     let hit_rate = hits as f64 / all.max(1) as f64;
     pb::GetStatusResponse {
         version: env!("CARGO_PKG_VERSION").into(),

@@ -74,7 +74,7 @@ fn user_passed_through(target: &Target) -> Value {
 impl App {
     /// Writes `ca.crt` and `kubeconfig` to the state directory, and returns the latter's path.
     pub fn write_kubeconfig(&self) -> anyhow::Result<PathBuf> {
-        let (target, dir) = (&self.shared.upstream.target, self.state_dir.path());
+        let (target, dir) = (&self.shared.cluster.upstream.target, self.state_dir.path());
         let user = match &self.shared.token {
             Some(token) => user_with_token(target, token),
             None if target.server.is_tls() || target.user.basic.is_some() => user_passed_through(target),

@@ -19,11 +19,9 @@ use self::state_dir::StateDir;
 use crate::admin::endpoint::Endpoint;
 use crate::admin::server::{self as admin, Admin};
 use crate::budget::Budget;
-use crate::cache::Cache;
 use crate::policy::store::PolicyStore;
-use crate::proxy::{self, Shared};
-use crate::rules::settings::Mode;
-use crate::seen::Seen;
+use crate::proxy::{self, Cluster, ProxyState};
+use crate::rules::decision::Mode;
 use crate::server::identity::Identity;
 use crate::server::{listener, probes};
 use crate::telemetry::tracer::Tracer;
@@ -58,7 +56,7 @@ pub struct Settings {
 }
 
 pub struct App {
-    pub shared: Arc<Shared>,
+    pub shared: Arc<ProxyState>,
     pub state_dir: StateDir,
     pub address: SocketAddr,
     pub url: String,
@@ -105,18 +103,15 @@ impl App {
 
         let tracer = Tracer::from_env(server, !is_service);
         let upstream = Arc::new(upstream);
-        let shared = Arc::new(Shared {
+        let shared = Arc::new(ProxyState {
             policies,
-            cache: Cache::new(upstream.clone()).into(),
-            seen: Seen::new(settings.max_remembered),
-            budget,
+            cluster: Cluster::new(upstream.clone(), budget, settings.max_remembered).into(),
             telemetry: Telemetry {
                 activity: Activity::default(),
                 metrics: metrics.as_ref().map(|_| Metrics::default()),
                 tracer,
             },
             token: (upstream.credentials == Credentials::Proxy).then(|| identity.token.clone()),
-            upstream,
             draining: Default::default(),
             tasks: Default::default(),
         });
@@ -130,7 +125,7 @@ impl App {
         background.spawn(remember_limits(shared.clone()));
         metrics.into_iter().for_each(|socket| _ = background.spawn(probes::serve(socket, shared.clone())));
         if is_service && shared.token.is_some() {
-            background.spawn(shared.cache.clone().follow_changes());
+            background.spawn(shared.cluster.cache.clone().follow_changes());
         }
         let service =
             Admin { shared: shared.clone(), url: url.clone(), started: jiff::Timestamp::now(), damaged };
@@ -139,7 +134,7 @@ impl App {
                 tracing::error!(error = format!("{error:#}"), "the admin API has stopped");
             }
         });
-        let upstream = shared.upstream.target.server.to_string();
+        let upstream = shared.cluster.upstream.target.server.to_string();
         tracing::info!(url, upstream, admin = admin_endpoint.to_string(), metrics = metrics_at, "listening");
         Ok(Self { shared, state_dir, address, url, identity, admin_endpoint, background })
     }
@@ -220,10 +215,11 @@ async fn listen(
 }
 
 /// Tells the store of each new policy's limits. The budget logs a failure.
-async fn remember_limits(shared: Arc<Shared>) {
+async fn remember_limits(shared: Arc<ProxyState>) {
     let mut policies = shared.policies.subscribe();
     while policies.changed().await.is_ok() {
         _ = shared
+            .cluster
             .budget
             .remember(&shared.policies.current().policy.rules.delete_budget.settings.limits)
             .await;
@@ -231,15 +227,15 @@ async fn remember_limits(shared: Arc<Shared>) {
 }
 
 /// Gives back the memory that time, or a new policy, has made spare.
-async fn tidy(shared: Arc<Shared>) {
+async fn tidy(shared: Arc<ProxyState>) {
     let mut policies = shared.policies.subscribe();
     let mut sweeps = tokio::time::interval(SWEEP);
     let mut returns = tokio::time::interval(RETURN_MEMORY);
     loop {
         tokio::select! {
             _ = returns.tick() => mimalloc::collect(true),
-            _ = policies.changed() => shared.cache.apply(&shared.policies.current().policy.cache.discovery),
-            _ = sweeps.tick() => shared.seen.sweep(),
+            _ = policies.changed() => shared.cluster.cache.apply(&shared.policies.current().policy.cache.discovery),
+            _ = sweeps.tick() => shared.cluster.seen.sweep(),
         }
     }
 }

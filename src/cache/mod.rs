@@ -19,7 +19,7 @@ pub use self::shown::ChangeDetector;
 use self::store::{Class, Store};
 use crate::k8s::request::Resource;
 use crate::policy::DiscoverySettings;
-use crate::rules::settings::spelled;
+use crate::spelled::spelled;
 use crate::upstream::Upstream;
 
 /// The apiserver's own documents lag a CRD write by up to a second, so one flush would refill with old data.

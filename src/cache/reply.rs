@@ -13,7 +13,9 @@ use crate::k8s::caller::AUDIT_ID;
 pub fn to(request: &HeaderMap, Answer { mut status, mut headers, mut body }: Answer) -> Response<Body> {
     // The server adds the present date. An Audit-Id is echoed; without one, the fetch's own stays.
     headers.remove(DATE);
-    headers.extend(request.get(AUDIT_ID).map(|id| (AUDIT_ID, id.clone())));
+    if let Some(id) = request.get(AUDIT_ID) {
+        headers.insert(AUDIT_ID, id.clone());
+    }
     if status == StatusCode::OK && is_unchanged(request, &headers) {
         (status, body) = (StatusCode::NOT_MODIFIED, Default::default());
         for name in [CONTENT_TYPE, CONTENT_LENGTH, CONTENT_ENCODING] {

@@ -8,8 +8,9 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 
 use crate::admin::endpoint::Endpoint;
 use crate::app::{Lifetime, Settings};
-use crate::rules::settings::{Mode, Spelled};
+use crate::rules::decision::Mode;
 use crate::seen::DEFAULT_CAPACITY;
+use crate::spelled::Spelled;
 use crate::telemetry::logs::{self, Format, Level};
 use crate::upstream::kubeconfig::Source;
 use crate::upstream::{Credentials, Upstream};

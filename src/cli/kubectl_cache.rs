@@ -15,7 +15,7 @@ pub fn link(app: &App) -> Option<PathBuf> {
         .map(PathBuf::from)
         .or_else(|| Some(env::home_dir()?.join(".kube/cache")))?;
     let real = std::path::absolute(real).ok()?;
-    let cluster = name(&app.shared.upstream.target.server.to_string());
+    let cluster = name(&app.shared.cluster.upstream.target.server.to_string());
     let (discovery, http) = (
         real.join("discovery").join(&cluster),
         real.join("http").join(format!("kubepawl-{}", cluster.replace('/', "_"))),

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use serde_json::Value;
 
 use crate::escape::{Syntax, escape};
-use crate::rules::settings::spelled;
+use crate::spelled::spelled;
 
 spelled!(Format {
     Text = "text",

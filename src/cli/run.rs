@@ -12,8 +12,8 @@ use super::signals::{Ending, Signals};
 use super::{kubectl_cache, output};
 use crate::app::state_dir::StateDir;
 use crate::app::{App, Lifetime};
+use crate::rules::decision::Mode;
 use crate::rules::decision::Outcome;
-use crate::rules::settings::{Mode, Spelled};
 use crate::telemetry::activity::Counts;
 
 #[derive(clap::Args)]
@@ -115,7 +115,7 @@ fn summary(counts: &Counts) -> String {
             Outcome::Noted => "would have warned of",
             _ => return None,
         };
-        Some(format!("\n{} {verb} {count}", rule.as_str()))
+        Some(format!("\n{} {verb} {count}", rule))
     });
     match lines.collect::<String>() {
         lines if lines.is_empty() => {

@@ -44,10 +44,12 @@ impl Delete {
         body: Bytes,
     ) -> Result<Self, Unreadable> {
         let came_with_body = !body.is_empty();
-        let document = match removal {
-            Removal::Eviction => Document::read(encoding, body, EVICTION),
-            _ if came_with_body => Document::read(encoding, body, OPTIONS),
-            _ => Document::read(Some(Encoding::Json), from_query(query)?.to_string().into(), OPTIONS),
+        let document = match (removal, came_with_body) {
+            (Removal::Eviction, _) => Document::read(encoding, body, EVICTION),
+            (_, true) => Document::read(encoding, body, OPTIONS),
+            (_, false) => {
+                Document::read(Some(Encoding::Json), from_query(query)?.to_string().into(), OPTIONS)
+            }
         }?;
         let delete = Self { removal, query: query.into(), document, came_with_body, edited: false };
         validate(delete.options()).map(|()| delete)
@@ -72,6 +74,14 @@ impl Delete {
     /// Whether this is the delete of a corrupt object, which may have no preconditions.
     pub fn ignores_read_errors(&self) -> bool {
         self.options()[UNSAFE] == true
+    }
+
+    /// The options that say what becomes of dependents.
+    pub fn propagation(&self) -> Value {
+        [POLICY, ORPHAN]
+            .into_iter()
+            .filter_map(|name| Some((name, self.options().get(name)?.clone())))
+            .collect()
     }
 
     pub fn is_dry_run(&self) -> bool {
@@ -182,42 +192,25 @@ fn from_query(query: &str) -> Result<Value, Unreadable> {
 }
 
 fn validate(options: &Value) -> Result<(), Unreadable> {
-    let problem = match options[POLICY].as_str() {
-        _ if options[DRY_RUN].as_array().is_some_and(|values| values.iter().any(|value| value != "All")) => {
-            "dryRun is not All"
-        }
-        Some(_) if !options[ORPHAN].is_null() => "orphanDependents and propagationPolicy are both set",
-        None | Some("Orphan" | "Background" | "Foreground") => return Ok(()),
-        Some(_) => "propagationPolicy is not Orphan, Background or Foreground",
-    };
-    Err(Unreadable::new(problem))
+    if options[DRY_RUN].as_array().is_some_and(|values| values.iter().any(|value| value != "All")) {
+        return Err(Unreadable::new("dryRun is not All"));
+    }
+    let Some(policy) = options[POLICY].as_str() else { return Ok(()) };
+    if !options[ORPHAN].is_null() {
+        return Err(Unreadable::new("orphanDependents and propagationPolicy are both set"));
+    }
+    if !matches!(policy, "Orphan" | "Background" | "Foreground") {
+        return Err(Unreadable::new("propagationPolicy is not Orphan, Background or Foreground"));
+    }
+    Ok(())
 }
 
 #[cfg(test)]
 mod tests {
-    use proptest::prelude::*;
-
     use super::*;
-    use crate::k8s::arbitrary::{self, cbor, envelope};
-    use crate::k8s::yaml;
 
     fn read(query: &str, encoding: Encoding, body: impl AsRef<[u8]>) -> Result<Delete, Unreadable> {
         Delete::read(Removal::Object, query, Some(encoding), Bytes::copy_from_slice(body.as_ref()))
-    }
-
-    /// Everything that the rules may do to a delete.
-    fn rewrite(mut delete: Delete) -> Result<Delete, Unreadable> {
-        delete.make_explicit();
-        if delete.query_asks_dry_run() && !delete.is_dry_run() {
-            delete.set_dry_run()?;
-        }
-        if delete.grace_period() == Some(0) {
-            delete.set_grace_period(1)?;
-        }
-        if delete.uid().is_none() {
-            delete.set_uid("u")?;
-        }
-        Ok(delete)
     }
 
     #[test]
@@ -283,7 +276,14 @@ mod tests {
             ),
             (Yaml, "{}", r#"{"preconditions": {"uid": "u"}, "dryRun": ["All"]}"#),
         ] {
-            let delete = rewrite(read("dryRun=All", encoding, before).unwrap()).unwrap();
+            let mut delete = read("", encoding, before).unwrap();
+            delete.set_dry_run().unwrap();
+            if delete.grace_period().is_some() {
+                delete.set_grace_period(1).unwrap();
+            }
+            if delete.uid().is_none() {
+                delete.set_uid("u").unwrap();
+            }
             assert_eq!(delete.rewritten_body().unwrap(), after);
         }
     }
@@ -300,66 +300,5 @@ mod tests {
         let query = "gracePeriodSeconds=0&propagationPolicy=Orphan&uid=&pretty=1";
         let delete = read(query, Encoding::Json, r#"{"propagationPolicy":"Orphan"}"#).unwrap();
         assert_eq!(delete.ignored_query_options(), [GRACE]);
-    }
-
-    fn encoded(options: &Value, unknown: &Value) -> [(Encoding, Vec<u8>); 4] {
-        let mut whole = options.clone();
-        whole["unknown"] = unknown.clone();
-        let mut raw = arbitrary::field(99, unknown.to_string());
-        raw.extend(options[GRACE].as_u64().iter().flat_map(|&seconds| [8, seconds as u8]));
-        raw.extend(options[DRY_RUN].get(0).iter().flat_map(|_| arbitrary::field(5, "All")));
-        [
-            (Encoding::Json, whole.to_string().into()),
-            (Encoding::Yaml, yaml::to_string(&whole).into()),
-            (Encoding::Cbor, cbor(&whole)),
-            (Encoding::Protobuf, envelope(&raw)),
-        ]
-    }
-
-    proptest! {
-        #![proptest_config(arbitrary::seeded())]
-
-        #[test]
-        fn unknown_fields_survive_and_rewriting_twice_is_rewriting_once(
-            unknown in arbitrary::json(), grace in prop::option::of(0..3u8), dry_run: bool,
-        ) {
-            let options = json!({GRACE: grace, DRY_RUN: dry_run.then_some(["All"])});
-            for (encoding, body) in encoded(&options, &unknown) {
-                let once = rewrite(read("", encoding, body).unwrap()).unwrap();
-                let bytes = once.rewritten_body().unwrap();
-                let twice = rewrite(read("", encoding, bytes).unwrap()).unwrap();
-                prop_assert_eq!(twice.rewritten_body(), None);
-                prop_assert_eq!(twice.grace_period(), grace.map(|seconds| i64::from(seconds.max(1))));
-                prop_assert_eq!((twice.is_dry_run(), twice.uid()), (dry_run, Some("u")));
-                let whole: Value = match encoding {
-                    Encoding::Json => serde_json::from_slice(bytes).unwrap(),
-                    Encoding::Yaml => yaml::parse(str::from_utf8(bytes).unwrap()).unwrap()[0].to_json(),
-                    Encoding::Cbor => ciborium::from_reader(&bytes[3..]).unwrap(),
-                    Encoding::Protobuf => {
-                        prop_assert!(memchr::memmem::find(bytes, &arbitrary::field(99, unknown.to_string())).is_some());
-                        continue;
-                    }
-                };
-                prop_assert_eq!(&whole["unknown"], &unknown);
-            }
-        }
-
-        #[test]
-        fn no_damage_to_a_body_panics_or_loses_a_dry_run(
-            unknown in arbitrary::json(),
-            damage in prop::collection::vec((any::<prop::sample::Index>(), any::<u8>()), 0..3),
-            in_query: bool,
-        ) {
-            let options = json!({GRACE: 0, DRY_RUN: (!in_query).then_some(["All"])});
-            let query = if in_query { "dryRun=All" } else { "" };
-            for (encoding, mut body) in encoded(&options, &unknown) {
-                damage.iter().for_each(|(at, byte)| *at.get_mut(&mut body) = *byte);
-                let Ok(delete) = read(query, encoding, &body) else { continue };
-                let asked = in_query || delete.is_dry_run();
-                if let Some(sent) = rewrite(delete).ok().and_then(|delete| delete.rewritten_body().cloned()) {
-                    prop_assert_eq!(read("", encoding, sent).unwrap().is_dry_run(), asked);
-                }
-            }
-        }
     }
 }

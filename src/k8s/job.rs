@@ -33,6 +33,24 @@ impl JobKind {
         }
     }
 
+    pub fn schema(self) -> Schema {
+        if self == Self::Job { JOB } else { CRON_JOB }
+    }
+
+    /// Of the body of a create or a server-side apply.
+    pub fn has_ttl_but_no_deadline(
+        self,
+        encoding: Option<Encoding>,
+        body: &Bytes,
+    ) -> Result<bool, Unreadable> {
+        let job = Document::read(encoding, body.clone(), self.schema())?;
+        Ok(self.get(job.fields(), TTL).is_some() && self.deadline_of(job.fields()).is_none())
+    }
+
+    pub fn deadline_path(self) -> Vec<&'static str> {
+        self.path(DEADLINE)
+    }
+
     fn path(self, name: &'static str) -> Vec<&'static str> {
         match self {
             Self::Job => vec!["spec", name],
@@ -59,32 +77,5 @@ impl JobKind {
         };
         let mut entries = object["metadata"]["managedFields"].as_array().into_iter().flatten();
         entries.any(|entry| entry["manager"] == manager && entry["operation"] == "Apply" && owns(entry))
-    }
-}
-
-/// The body of a create or a server-side apply.
-#[derive(Clone, Debug)]
-pub struct Job {
-    pub kind: JobKind,
-    document: Document,
-}
-
-impl Job {
-    pub fn read(kind: JobKind, encoding: Option<Encoding>, body: Bytes) -> Result<Self, Unreadable> {
-        let schema = if kind == JobKind::Job { JOB } else { CRON_JOB };
-        Ok(Self { kind, document: Document::read(encoding, body, schema)? })
-    }
-
-    pub fn has_ttl_but_no_deadline(&self) -> bool {
-        let fields = self.document.fields();
-        self.kind.get(fields, TTL).is_some() && self.kind.deadline_of(fields).is_none()
-    }
-
-    pub fn set_deadline(&mut self, seconds: i64) -> Result<(), Unreadable> {
-        self.document.set(&self.kind.path(DEADLINE), seconds.into())
-    }
-
-    pub fn body(&self) -> &Bytes {
-        self.document.bytes()
     }
 }

@@ -1,8 +1,12 @@
 //! The parts that all objects and lists have, as JSON.
 
+use bytes::Bytes;
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::Value;
+
+use super::body::{Document, Kind, Schema, field};
+use super::encoding::Encoding;
 
 /// An Accept header that asks for metadata only, from servers that can.
 pub const ACCEPT_METADATA: &str =
@@ -17,7 +21,7 @@ pub struct Object {
     pub metadata: Metadata,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Metadata {
     pub name: String,
@@ -31,7 +35,7 @@ pub struct Metadata {
     pub r#continue: String,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Owner {
     pub uid: String,
@@ -44,6 +48,16 @@ pub struct List<T> {
     pub metadata: Metadata,
     /// Go writes an empty list as null.
     pub items: Option<Vec<T>>,
+}
+
+/// The UID in the answer to a delete, which is the object or else a Status.
+pub fn deleted_uid(encoding: Option<Encoding>, body: Bytes) -> Option<String> {
+    const OBJECT: Schema = &[field(1, "metadata", Kind::Message(&[field(5, "uid", Kind::Text)]))];
+    const STATUS: Schema = &[field(5, "details", Kind::Message(&[field(6, "uid", Kind::Text)]))];
+    [(OBJECT, "metadata"), (STATUS, "details")].into_iter().find_map(|(schema, part)| {
+        let answer = Document::read(encoding, body.clone(), schema).ok()?;
+        answer.fields()[part]["uid"].as_str().filter(|uid| !uid.is_empty()).map(String::from)
+    })
 }
 
 /// The type and message of each condition that has this status.

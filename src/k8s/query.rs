@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, percent_encode_byte, utf8_percent_encode};
 
 /// One `key=value` of a query.
 pub struct Pair<'a> {
@@ -31,12 +31,24 @@ pub fn first<'a>(query: &'a str, key: &str) -> Option<Cow<'a, str>> {
     pairs(query).find(|pair| pair.key == key).map(|pair| pair.value)
 }
 
-/// The pairs that choose a collection's objects, as they came.
+/// The pairs that pass a test, as they came.
+pub fn only(query: &str, keep: impl Fn(&Pair<'_>) -> bool) -> String {
+    query
+        .split('&')
+        .filter(|raw| Pair::parse(raw).is_some_and(|pair| keep(&pair)))
+        .collect::<Vec<_>>()
+        .join("&")
+}
+
 pub fn selectors(query: &str) -> String {
-    let selects = |raw: &&str| {
-        Pair::parse(raw).is_some_and(|pair| matches!(&*pair.key, "labelSelector" | "fieldSelector"))
-    };
-    query.split('&').filter(selects).collect::<Vec<_>>().join("&")
+    only(query, |pair| matches!(&*pair.key, "labelSelector" | "fieldSelector"))
+}
+
+/// The query that lists what a collection delete would remove. It keeps options that we do not know, too.
+pub fn list_options(query: &str) -> String {
+    let is_unlimited =
+        first(query, "limit").is_some_and(|limit| limit.parse::<i64>().is_ok_and(|limit| limit <= 0));
+    only(query, |pair| pair.key != "watch" && !(is_unlimited && pair.key == "limit"))
 }
 
 /// A boolean option: everything but `0` and `false` is true, the empty string too.
@@ -55,6 +67,18 @@ pub fn has_valid_escapes(text: &str) -> bool {
 pub fn escape(text: &str) -> String {
     const RESERVED: &percent_encoding::AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
     utf8_percent_encode(text, RESERVED).to_string()
+}
+
+/// A URL that means to the apiserver what `url` does, and that the `http` crate keeps whole.
+pub fn escape_raw_url(url: &[u8]) -> Cow<'_, [u8]> {
+    let is_lost = |byte: &u8| matches!(byte, b'#' | b' ' | b'"' | b'<' | b'>' | b'`' | 0x80..);
+    if !url.iter().any(is_lost) {
+        return url.into();
+    }
+    let escaped = url.iter().flat_map(|byte| {
+        if is_lost(byte) { percent_encode_byte(*byte).as_bytes() } else { std::slice::from_ref(byte) }
+    });
+    escaped.copied().collect()
 }
 
 fn unescape(text: &str) -> Option<Cow<'_, str>> {

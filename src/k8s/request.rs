@@ -43,6 +43,40 @@ impl Verb {
     }
 }
 
+/// What a request does, which its verb does not always tell.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Action {
+    Read,
+    /// A question that is asked with a POST, and stores nothing.
+    Review,
+    Write,
+    /// An eviction, or any DELETE that is for the apiserver itself.
+    Delete,
+    /// Reaches into a container or a node, whatever its method.
+    Exec,
+}
+
+impl Action {
+    fn of(method: &Method, target: Option<Resource<'_>>) -> Self {
+        let Resource { group, resource, subresource, .. } = target.unwrap_or_default();
+        let is_review =
+            matches!(group, "authentication.k8s.io" | "authorization.k8s.io" | "authorization.openshift.io")
+                && resource.ends_with("reviews");
+        match (method, subresource) {
+            (_, "exec" | "attach" | "portforward" | "proxy") => Self::Exec,
+            (&Method::GET | &Method::HEAD | &Method::OPTIONS, _) => Self::Read,
+            (&Method::DELETE, _) => Self::Delete,
+            (&Method::POST, "eviction") if (group, resource) == ("", "pods") => Self::Delete,
+            (&Method::POST, "") if is_review => Self::Review,
+            _ => Self::Write,
+        }
+    }
+
+    pub fn changes_objects(self) -> bool {
+        matches!(self, Self::Write | Self::Delete)
+    }
+}
+
 /// The parts of a resource URL, decoded. A part that the URL lacks is empty.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Resource<'a> {
@@ -84,6 +118,7 @@ pub enum Removal {
 #[derive(Clone, Debug)]
 pub struct RequestInfo {
     pub verb: Verb,
+    pub action: Action,
     /// Whether the answer may stay open for as long as the caller likes.
     pub long_running: bool,
     path: String,
@@ -113,7 +148,7 @@ impl RequestInfo {
         let flag = |key| query::first(query, key).is_some_and(|value| query::is_true(&value));
         let Some((resource, verb_in_path)) = split(&path) else {
             let verb = if matches!(*method, Method::GET | Method::HEAD) { Verb::Get } else { Verb::Other };
-            return Self { verb, long_running: false, path, parts: None };
+            return Self { verb, action: Action::of(method, None), long_running: false, path, parts: None };
         };
         let verb = verb_in_path.unwrap_or_else(|| match (method, resource.name.is_empty()) {
             (&Method::GET | &Method::HEAD, true) if flag("watch") => Verb::Watch,
@@ -126,9 +161,9 @@ impl RequestInfo {
             (&Method::DELETE, false) => Verb::Delete,
             _ => Verb::Other,
         });
-        let long_running = verb == Verb::Watch
-            || resource.subresource == "log" && flag("follow")
-            || matches!(resource.subresource, "exec" | "attach" | "portforward" | "proxy");
+        let action = Action::of(method, Some(resource));
+        let long_running =
+            verb == Verb::Watch || resource.subresource == "log" && flag("follow") || action == Action::Exec;
         let Resource { group, version, namespace, resource, name, subresource } = resource;
         let parts = [group, version, namespace, resource, name, subresource].map(|part| match part {
             "" => 0..0,
@@ -137,7 +172,7 @@ impl RequestInfo {
                 start..start + part.len()
             }
         });
-        Self { verb, long_running, path, parts: Some(parts) }
+        Self { verb, action, long_running, path, parts: Some(parts) }
     }
 
     /// Whether it removes one thing as it stands, and perhaps another once its `.` and `..` are resolved.
@@ -150,13 +185,6 @@ impl RequestInfo {
         let after_resource =
             self.parts.as_ref().map_or("", |[_, _, _, resource, ..]| &self.path[resource.end..]);
         self.removal() == Some(Removal::Collection) && !after_resource.is_empty()
-    }
-
-    /// Whether it is a DELETE whose effect cannot be told. What a `proxy` subresource passes on is not the cluster's.
-    pub fn is_unknown_delete(&self, method: &Method) -> bool {
-        method == Method::DELETE
-            && self.removal().is_none()
-            && self.resource().is_none_or(|target| target.subresource != "proxy")
     }
 
     /// The decoded path.
@@ -261,6 +289,23 @@ pub mod tests {
             let r = info.resource().expect(line);
             let parts = [r.group, r.version, r.namespace, r.resource, r.name, r.subresource].join("|");
             assert_eq!(format!("{} {parts}", info.verb.as_str()), expected);
+        }
+    }
+
+    #[test]
+    fn an_action_is_what_a_request_does_whatever_its_verb() {
+        for (line, expected) in [
+            ("GET /api/v1/namespaces/n/pods/p/log", Action::Read),
+            ("GET /api/v1/namespaces/n/pods/p/exec", Action::Exec),
+            ("DELETE /api/v1/nodes/n/proxy/x", Action::Exec),
+            ("POST /apis/authentication.k8s.io/v1/tokenreviews", Action::Review),
+            ("POST /apis/a.io/v1/reviews", Action::Write),
+            ("POST /api/v1/namespaces/n/serviceaccounts/a/token", Action::Write),
+            ("POST /api/v1/namespaces/n/pods/p/eviction", Action::Delete),
+            ("PUT /debug/flags/v", Action::Write),
+            ("DELETE /unknown", Action::Delete),
+        ] {
+            assert_eq!(info(line).action, expected, "{line}");
         }
     }
 

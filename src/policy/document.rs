@@ -4,14 +4,11 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::rules::settings::Rules;
+use crate::rules::engine::Rules;
 use crate::rules::units::{Period, Size};
 
 pub const API_VERSION: &str = "kubepawl/v1";
 pub const KIND: &str = "Policy";
-
-/// The default policy, with a comment on each key.
-pub const COMMENTED_DEFAULT: &str = include_str!("default.yaml");
 
 /// What kubepawl does to the requests that pass through it. Every key is optional.
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
@@ -64,6 +61,11 @@ impl Default for Policy {
 }
 
 impl Policy {
+    /// The default policy, with a comment on each key.
+    pub fn commented_default() -> String {
+        include_str!("default.yaml").replace("  # RULES\n", &Rules::commented_default())
+    }
+
     /// The document, with every default spelled out.
     pub fn to_json(&self) -> Value {
         json!({"apiVersion": API_VERSION, "kind": KIND, "warnings": self.warnings, "rules": self.rules, "cache": self.cache})

@@ -3,7 +3,6 @@
 pub mod diff;
 mod document;
 pub mod read;
-mod section;
 pub mod store;
 
-pub use self::document::{API_VERSION, COMMENTED_DEFAULT, DiscoverySettings, KIND, Policy};
+pub use self::document::{API_VERSION, DiscoverySettings, KIND, Policy};

@@ -6,13 +6,10 @@ use std::path::Path;
 use anyhow::Context;
 use serde_json::Value;
 
-pub use super::section::Invalid;
-use super::section::{Section, unknown};
 use super::{API_VERSION, KIND, Policy};
 use crate::k8s::yaml;
-use crate::rules::scope::{Scope, Selector};
-use crate::rules::settings::{Limit, Mode, Rule, Rules, Spelled};
-use crate::rules::units::Period;
+pub use crate::rules::section::Invalid;
+use crate::rules::section::{Section, flag};
 
 const MAX_BYTES: usize = 1 << 20;
 
@@ -61,7 +58,7 @@ fn document(s: &mut Section<'_>, policy: &mut Policy) {
         });
     }
     s.value("warnings", &mut policy.warnings, flag);
-    s.section("rules", |s| rules(s, &mut policy.rules));
+    s.section("rules", |s| policy.rules.read(s));
     s.section("cache", |s| {
         let cache = &mut policy.cache;
         s.section("discovery", |s| {
@@ -74,141 +71,11 @@ fn document(s: &mut Section<'_>, policy: &mut Policy) {
     });
 }
 
-fn rules(s: &mut Section<'_>, rules: &mut Rules) {
-    rule(s, "deleteOptions", &mut rules.delete_options, |_, _| {});
-    rule(s, "gracePeriod", &mut rules.grace_period, |s, Rule { settings, .. }| {
-        s.value("minSeconds", &mut settings.min_seconds, |text| count(text, 1));
-        s.value("stuckAfter", &mut settings.stuck_after, str::parse);
-        s.value("allowKubectlForce", &mut settings.allow_kubectl_force, flag);
-    });
-    rule(s, "uidPrecondition", &mut rules.uid_precondition, |s, Rule { settings, .. }| {
-        s.value("remember", &mut settings.remember, str::parse);
-        s.value("settle", &mut settings.settle, str::parse);
-        s.value("fromWatches", &mut settings.from_watches, flag);
-        s.value("onUnknown", &mut settings.on_unknown, choice);
-    });
-    rule(s, "deleteBudget", &mut rules.delete_budget, |s, Rule { settings, .. }| {
-        s.sections("limits", |s| settings.limits.push(limit(s, &settings.limits)));
-    });
-    rule(s, "namespaceDeletion", &mut rules.namespace_deletion, |_, _| {});
-    rule(s, "jobDeadline", &mut rules.job_deadline, |s, Rule { mode, settings, .. }| {
-        if !s.value("seconds", &mut settings.seconds, |text| count(text, 1).map(Some))
-            && *mode == Mode::Enforce
-        {
-            s.missing("seconds", "mode enforce needs the deadline to set");
-        }
-    });
-}
-
-fn rule<T>(
-    s: &mut Section<'_>,
-    key: &'static str,
-    rule: &mut Rule<T>,
-    own: impl FnOnce(&mut Section<'_>, &mut Rule<T>),
-) {
-    s.section(key, |s| {
-        s.value("mode", &mut rule.mode, choice);
-        rule.scope = scope(s);
-        own(s, rule);
-    });
-}
-
-fn limit(s: &mut Section<'_>, earlier: &[Limit]) -> Limit {
-    let mut limit =
-        Limit { name: String::new(), scope: scope(s), max: 0, per: Period::seconds(60), latch: false };
-    let name = |text: &str| match text {
-        _ if earlier.iter().any(|limit| limit.name == text) => {
-            Err(format!("another limit is named {text:?}"))
-        }
-        // It goes into printed commands and metric labels.
-        _ if text.len() > 63
-            || !text.starts_with(|c: char| c.is_ascii_alphanumeric())
-            || !text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c)) =>
-        {
-            Err(format!(
-                "{text:?} must be up to 63 letters, digits, '-', '_' or '.', and start with a letter or digit"
-            ))
-        }
-        _ => Ok(text.to_owned()),
-    };
-    if !s.value("name", &mut limit.name, name) {
-        s.missing("name", "a limit needs a name");
-    }
-    if !s.value("max", &mut limit.max, |text| count(text, 0)) {
-        s.missing("max", "a limit needs a max; 0 protects what it matches");
-    }
-    s.value("per", &mut limit.per, |text| text.parse().and_then(Period::above_zero));
-    s.value("latch", &mut limit.latch, flag);
-    limit
-}
-
-fn scope(s: &mut Section<'_>) -> Scope {
-    let mut selectors = |key| {
-        let mut all = Vec::new();
-        s.sections(key, |s| {
-            all.push(Selector {
-                namespaces: s.patterns("namespaces", |_| Ok(())),
-                resources: s.patterns("resources", resource),
-                names: s.patterns("names", |_| Ok(())),
-                user_agents: s.patterns("userAgents", |_| Ok(())),
-            });
-        });
-        all
-    };
-    Scope { r#match: selectors("match"), except: selectors("except") }
-}
-
-/// A name that matches nothing would leave a guard silently open.
-fn resource(text: &str) -> Result<(), String> {
-    const COMMON: &str = "pods services secrets configmaps namespaces nodes persistentvolumes persistentvolumeclaims \
-        serviceaccounts deployments.apps statefulsets.apps daemonsets.apps replicasets.apps jobs.batch cronjobs.batch \
-        ingresses.networking.k8s.io leases.coordination.k8s.io customresourcedefinitions.apiextensions.k8s.io";
-    let lower = text.to_lowercase();
-    let (name, group) = lower.split_once('.').unwrap_or((&lower, ""));
-    let meant = COMMON.split_whitespace().find(|known| {
-        let (plural, known_group) = known.split_once('.').unwrap_or((known, ""));
-        (group.is_empty() || group == known_group)
-            && matches!(plural.strip_prefix(name), Some("" | "s" | "es"))
-    });
-    match meant.unwrap_or(&lower) {
-        _ if text.contains(['/', ' ', ',']) => {
-            Err(format!("{text:?} is not a resource such as pods or deployments.apps"))
-        }
-        meant if meant != text => Err(format!("{text:?} would match nothing; did you mean {meant}?")),
-        _ => Ok(()),
-    }
-}
-
-fn flag(text: &str) -> Result<bool, String> {
-    match text.to_lowercase().as_str() {
-        "true" | "yes" | "on" => Ok(true),
-        "false" | "no" | "off" => Ok(false),
-        _ => Err(unknown(text, &["true", "false"])),
-    }
-}
-
-fn count(text: &str, least: u32) -> Result<u32, String> {
-    match text.parse::<u32>() {
-        // YAML versions disagree on whether it is octal.
-        Ok(number) if text.starts_with('0') && text.len() > 1 => {
-            Err(format!("{text} is ambiguous; did you mean {number}?"))
-        }
-        Ok(number) if (least..=i32::MAX.unsigned_abs()).contains(&number) => Ok(number),
-        _ => Err(format!("{text:?} is not a whole number from {least} to {}", i32::MAX)),
-    }
-}
-
-fn choice<T: Spelled>(text: &str) -> Result<T, String> {
-    T::parse(text).ok_or_else(|| match text.to_lowercase().as_str() {
-        "off" | "false" | "no" if T::parse("disabled").is_some() => unknown(text, &["disabled"]),
-        _ => unknown(text, &T::ALL.iter().map(|value| value.as_str()).collect::<Vec<_>>()),
-    })
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::policy::COMMENTED_DEFAULT;
+    use crate::rules::decision::Mode;
+    use crate::rules::units::Period;
 
     fn error(text: &str) -> String {
         from_bytes(text.as_bytes()).unwrap_err().to_string()
@@ -217,7 +84,7 @@ mod tests {
     #[test]
     fn the_commented_default_an_empty_file_and_the_printed_default_are_the_default() {
         for text in [
-            COMMENTED_DEFAULT,
+            &Policy::commented_default(),
             "",
             "---\n# nothing\n",
             "{}",

@@ -18,7 +18,8 @@ use super::Policy;
 use super::diff::{Change, diff};
 use super::read::{self, Invalid};
 use crate::crypto::sha256;
-use crate::rules::settings::{Mode, Spelled, spelled};
+use crate::rules::decision::Mode;
+use crate::spelled::{Spelled, spelled};
 use crate::state::{self, Stored};
 
 /// New content must be seen twice running, so that a file is not read in mid-write.

@@ -19,7 +19,7 @@ impl<H: Handler> Handler for Authenticate<H> {
                 .is_some_and(|given| is_bearer(given.as_bytes(), token))
         {
             let message = "the request lacks this proxy's token; use the kubeconfig that the proxy wrote";
-            return Err(Status::new(StatusCode::UNAUTHORIZED, message));
+            return Err(Status::new(StatusCode::UNAUTHORIZED, message).into());
         }
         self.0.handle(cx, request).await
     }

@@ -55,7 +55,7 @@ async fn discover(cx: &Exchange, endpoint: Endpoint, request: Request<Body>) -> 
         settings: cx.policy().cache.discovery,
         observer: cx.shared_observer(),
     };
-    let (response, outcome) = cx.shared.cache.get(query).await.map_err(|error| cx.upstream_failed(&error))?;
+    let (response, outcome) = cx.cluster.cache.get(query).await?;
     cx.record.notes.lock().cache = Some(outcome);
     Ok(response)
 }
@@ -63,7 +63,7 @@ async fn discover(cx: &Exchange, endpoint: Endpoint, request: Request<Body>) -> 
 impl<H: Handler> Cached<H> {
     /// Any request of a `kubectl apply`.
     async fn apply(&self, cx: &Exchange, command: Command, request: Request<Body>) -> Reply {
-        let (cache, target) = (&cx.shared.cache, cx.subject().target);
+        let (cache, target) = (&cx.cluster.cache, cx.subject().target);
         let max_bytes = cx.policy().cache.discovery.max_bytes.0 as usize;
         let expected = cache.take_expected_probe(command);
         let is_get = cx.info().verb == Verb::Get && target.subresource.is_empty();
@@ -73,7 +73,7 @@ impl<H: Handler> Cached<H> {
                 cx.record.notes.lock().cache = Some(Outcome::ProbeHit);
                 return Ok(response);
             }
-            let response = buffer_answer(cx, self.0.handle(cx, request).await?).await?;
+            let response = buffer_answer(self.0.handle(cx, request).await?).await?;
             cache.keep_probe(command, target.name, &response, max_bytes);
             return Ok(response);
         }
@@ -87,7 +87,7 @@ impl<H: Handler> Cached<H> {
 
 /// A read of CRDs or APIServices, whose answer may show that discovery has changed.
 async fn read_definitions(next: &impl Handler, cx: &Exchange, request: Request<Body>) -> Reply {
-    let (cache, verb) = (&cx.shared.cache, cx.info().verb);
+    let (cache, verb) = (&cx.cluster.cache, cx.info().verb);
     let table = request
         .headers()
         .get_all(ACCEPT)
@@ -120,7 +120,7 @@ impl<'a> WriteGuard<'a> {
     }
 
     fn tell_cache(&self) {
-        let cache = &self.cx.shared.cache;
+        let cache = &self.cx.cluster.cache;
         if Cache::is_changed_by(&self.cx.subject().target) {
             cache.discovery_changed();
         } else {

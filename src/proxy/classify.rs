@@ -1,6 +1,5 @@
 //! The way in: works out what a request asks for, and fixes the policy that it will see.
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -8,28 +7,21 @@ use http::header::USER_AGENT;
 use http::{Request, Response};
 use http_body::Body as _;
 use hyper::body::Incoming;
-use tokio::sync::OwnedSemaphorePermit;
 
-use super::Shared;
-use super::exchange::{Exchange, Handler};
+use super::exchange::{Client, Exchange, Handler};
+use super::state::ProxyState;
 use crate::body::Body;
 use crate::k8s::request::RequestInfo;
 use crate::telemetry::record::Record;
 
-/// A client's connection. Each open request and tunnel holds it, which is how the server tells that it is idle.
-pub struct Client {
-    pub address: SocketAddr,
-    /// Its place among the connections that the proxy allows.
-    pub _permit: OwnedSemaphorePermit,
-}
-
+/// The stack, ready to take requests.
 pub struct Proxy<H> {
-    pub shared: Arc<Shared>,
+    pub shared: Arc<ProxyState>,
     layers: H,
 }
 
 impl<H: Handler> Proxy<H> {
-    pub(super) fn new(shared: Arc<Shared>, layers: H) -> Self {
+    pub(super) fn new(shared: Arc<ProxyState>, layers: H) -> Self {
         Self { shared, layers }
     }
 
@@ -47,12 +39,16 @@ impl<H: Handler> Proxy<H> {
         };
         let cx = Exchange {
             shared: self.shared.clone(),
+            cluster: self.shared.cluster.clone(),
             snapshot: self.shared.policies.current(),
             record: record.into(),
             client,
         };
         let request =
             request.map(|body| if body.is_end_stream() { Body::empty() } else { Body::Incoming(body) });
-        self.layers.handle(&cx, request).await.unwrap_or_else(|status| status.to_response().map(Body::Full))
+        self.layers
+            .handle(&cx, request)
+            .await
+            .unwrap_or_else(|failure| cx.status_of(failure).to_response().map(Body::Full))
     }
 }

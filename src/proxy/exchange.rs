@@ -1,30 +1,64 @@
 //! What the layers share about one request, and the shape of a layer.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use http::{HeaderMap, Request, Response};
+use tokio::sync::OwnedSemaphorePermit;
 
-use super::{Client, Shared};
+use super::state::{Cluster, ProxyState};
 use crate::body::Body;
 use crate::k8s::body::MAX_BYTES;
 use crate::k8s::request::RequestInfo;
 use crate::k8s::status::Status;
 use crate::policy::Policy;
 use crate::policy::store::Snapshot;
-use crate::rules::decision::Verdict;
+use crate::rules::decision::Decision;
 use crate::rules::scope::Subject;
 use crate::telemetry::record::Record;
 use crate::upstream::lookup::Lookup;
 use crate::upstream::{self, Observer};
 
-pub type Reply = Result<Response<Body>, Status>;
+pub type Reply = Result<Response<Body>, Failure>;
 
+/// Why there is no answer from the apiserver. It keeps its type until `rescue`, because it tells whether the
+/// request can have had an effect.
+#[derive(Debug)]
+pub enum Failure {
+    /// The proxy's own answer. The apiserver did not get the whole request.
+    Refused(Status),
+    Upstream(upstream::Error),
+}
+
+impl From<Status> for Failure {
+    fn from(status: Status) -> Self {
+        Self::Refused(status)
+    }
+}
+
+impl From<upstream::Error> for Failure {
+    fn from(error: upstream::Error) -> Self {
+        Self::Upstream(error)
+    }
+}
+
+/// One layer, with those below it.
 pub trait Handler: Send + Sync + 'static {
     fn handle(&self, cx: &Exchange, request: Request<Body>) -> impl Future<Output = Reply> + Send;
 }
 
+/// A client's connection. Each open request and tunnel holds it, which is how the server tells that it is idle.
+pub struct Client {
+    pub address: SocketAddr,
+    /// Its place among the connections that the proxy allows.
+    pub _permit: OwnedSemaphorePermit,
+}
+
+/// One request's context.
+#[derive(Clone)]
 pub struct Exchange {
-    pub shared: Arc<Shared>,
+    pub shared: Arc<ProxyState>,
+    pub cluster: Arc<Cluster>,
     pub snapshot: Arc<Snapshot>,
     pub record: Arc<Record>,
     pub client: Arc<Client>,
@@ -54,26 +88,29 @@ impl Exchange {
 
     /// For reads as the caller who sent these headers.
     pub fn lookup(&self, caller: &HeaderMap) -> Lookup<'_> {
-        let mut lookup = Lookup::new(&self.shared.upstream, caller);
+        let mut lookup = Lookup::new(&self.cluster.upstream, caller);
         lookup.observer = self.observer();
         lookup
     }
 
-    /// Records the decisions, and fails if one of them is a refusal.
-    pub fn abide_by(&self, verdict: Verdict) -> Result<(), Status> {
-        self.record.notes.lock().decisions.extend(verdict.decisions);
-        verdict.refusal.map_or(Ok(()), Err)
+    pub fn record_decisions(&self, decisions: impl IntoIterator<Item = Decision>) {
+        self.record.notes.lock().decisions.extend(decisions);
     }
 
-    pub fn upstream_failed(&self, error: &upstream::Error) -> Status {
-        error.to_status(&self.shared.upstream.target.server, self.info().verb.is_write())
+    /// What the caller is told of a failure.
+    pub fn status_of(&self, failure: Failure) -> Status {
+        match failure {
+            Failure::Refused(status) => status,
+            Failure::Upstream(error) => {
+                error.to_status(&self.cluster.upstream.target.server, self.info().action.changes_objects())
+            }
+        }
     }
 }
 
 /// Reads an answer's body into memory, if it is no larger than an object can be.
-pub async fn buffer_answer(cx: &Exchange, response: Response<Body>) -> Reply {
+pub async fn buffer_answer(response: Response<Body>) -> Reply {
     let (head, body) = response.into_parts();
     let body = body.buffer(|size| size <= MAX_BYTES).await;
-    body.map(|body| Response::from_parts(head, body))
-        .map_err(|error| cx.upstream_failed(&upstream::Error::Broken(error.to_string())))
+    Ok(Response::from_parts(head, body.map_err(|error| upstream::Error::Broken(error.to_string()))?))
 }

@@ -23,14 +23,16 @@ impl Handler for Forward {
         }
         let (head, body) = request.into_parts();
         let call = Call { lane, is_lookup: false, observer: cx.observer() };
-        let answer = cx.shared.upstream.send(&head, body, call).await;
+        let answer = cx.cluster.upstream.send(&head, body, call).await;
         if let Some(status) = stall.as_ref().and_then(Stall::status) {
-            return Err(status);
+            return Err(status.into());
         }
-        answer.map_err(|error| {
+        answer.map_err(|error| match error {
             // A streamed body is gone, so it is for the client to send it again.
-            let resend = stall.is_some() && matches!(error, Error::Unprocessed(_));
-            Status { retry_after: resend.then_some(Duration::ZERO), ..cx.upstream_failed(&error) }
+            Error::Unprocessed(_) if stall.is_some() => {
+                Status { retry_after: Some(Duration::ZERO), ..cx.status_of(error.into()) }.into()
+            }
+            error => error.into(),
         })
     }
 }

@@ -6,15 +6,16 @@ use bytes::Bytes;
 use http::header::ACCEPT;
 use http::{Method, Request, StatusCode};
 
-use super::Shared;
 use super::exchange::{Exchange, Handler, Reply};
+use super::state::Cluster;
 use crate::body::{Body, Tap, is_gzipped};
 use crate::k8s::caller::{Caller, header_text};
 use crate::k8s::encoding::Encoding;
 use crate::k8s::query;
 use crate::k8s::request::Verb;
 use crate::k8s::scan::{Scanner, Shape};
-use crate::rules::settings::{Mode, UidPrecondition};
+use crate::rules::decision::Mode;
+use crate::rules::uid_precondition::UidPrecondition;
 use crate::seen::{ScopeId, Shown, View};
 use crate::telemetry::record::Record;
 
@@ -27,7 +28,7 @@ impl<H: Handler> Handler for Learn<H> {
         };
         let response = self.0.handle(cx, request).await?;
         if response.status() == StatusCode::NOT_FOUND && cx.info().verb == Verb::Get {
-            cx.shared.seen.forget(scope, &cx.subject().target);
+            cx.cluster.seen.forget(scope, &cx.subject().target);
         }
         if !response.status().is_success() {
             return Ok(response);
@@ -36,15 +37,15 @@ impl<H: Handler> Handler for Learn<H> {
         let Some(scanner) =
             Encoding::of(response.headers()).and_then(|e| Scanner::new(shape, e, gzipped).ok())
         else {
-            cx.shared.seen.lost_track(scope, &cx.subject().target);
+            cx.cluster.seen.lost_track(scope, &cx.subject().target);
             return Ok(response);
         };
         if let Shown::Watch(view) = shown {
-            cx.shared.seen.watch_opened(scope, view);
+            cx.cluster.seen.watch_opened(scope, view);
         }
-        let (shared, record) = (cx.shared.clone(), cx.record.clone());
+        let (cluster, record) = (cx.cluster.clone(), cx.record.clone());
         let settings = cx.policy().rules.uid_precondition.settings.clone();
-        let learner = Learner { shared, record, scope, shown, settings, scanner: Some(scanner) };
+        let learner = Learner { cluster, record, scope, shown, settings, scanner: Some(scanner) };
         Ok(response.map(|body| body.tapped(learner)))
     }
 }
@@ -68,7 +69,7 @@ fn lesson(cx: &Exchange, request: &Request<Body>) -> Option<(ScopeId, Shown, Sha
 }
 
 struct Learner {
-    shared: Arc<Shared>,
+    cluster: Arc<Cluster>,
     record: Arc<Record>,
     scope: ScopeId,
     shown: Shown,
@@ -80,7 +81,7 @@ struct Learner {
 impl Learner {
     fn stop(&mut self) {
         if let (Shown::Watch(view), Some(_)) = (self.shown, self.scanner.take()) {
-            self.shared.seen.watch_closed(self.scope, view);
+            self.cluster.seen.watch_closed(self.scope, view);
         }
     }
 }
@@ -88,13 +89,13 @@ impl Learner {
 impl Tap for Learner {
     fn data(&mut self, chunk: &Bytes) {
         let Some(scanner) = &mut self.scanner else { return };
-        let seen = &self.shared.seen;
+        let seen = &self.cluster.seen;
         if scanner
             .feed(chunk, &mut |sighting| seen.record(self.scope, self.shown, sighting, &self.settings))
             .is_err()
         {
             self.stop();
-            self.shared.seen.lost_track(self.scope, &self.record.info.resource().unwrap_or_default());
+            self.cluster.seen.lost_track(self.scope, &self.record.info.resource().unwrap_or_default());
         }
     }
 }

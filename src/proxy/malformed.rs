@@ -2,13 +2,14 @@
 //! it would never have reached directly.
 
 use http::header::{EXPECT, HOST, TRANSFER_ENCODING};
-use http::{Method, Request, StatusCode, Version};
+use http::{Method, Request, StatusCode, Uri, Version};
 
-use super::exchange::{Exchange, Handler, Reply};
+use super::exchange::{Exchange, Failure, Handler, Reply};
 use crate::body::Body;
 use crate::k8s::query::has_valid_escapes;
-use crate::k8s::request::RequestInfo;
+use crate::k8s::request::{Action, RequestInfo};
 use crate::k8s::status::Status;
+use crate::upstream::Error;
 
 /// The most that the `http` crate can hold.
 pub const MAX_URL_BYTES: usize = u16::MAX as usize - 1;
@@ -27,7 +28,7 @@ impl<H: Handler> Handler for RefuseMalformed<H> {
         let is_decodable = has_valid_escapes(request.uri().path());
         match self.0.handle(cx, request).await {
             // Over HTTP/2, Go resets the stream where it would otherwise answer 400.
-            Err(status) if !is_decodable && status.code == StatusCode::BAD_GATEWAY => Err(bad_escape()),
+            Err(Failure::Upstream(Error::Broken(_))) if !is_decodable => Err(bad_escape().into()),
             reply => reply,
         }
     }
@@ -56,10 +57,7 @@ fn check(info: &RequestInfo, request: &Request<Body>) -> Result<(), Status> {
     if request.version() < Version::HTTP_2 {
         check_http1(request)?;
     }
-    if request.method() == Method::DELETE || info.removal().is_some() {
-        check_delete(info, request)?;
-    }
-    Ok(())
+    check_url(info, request.uri())
 }
 
 fn check_http1(request: &Request<Body>) -> Result<(), Status> {
@@ -84,8 +82,11 @@ fn check_http1(request: &Request<Body>) -> Result<(), Status> {
 }
 
 /// What a delete would remove must not depend on who reads its URL.
-fn check_delete(info: &RequestInfo, request: &Request<Body>) -> Result<(), Status> {
-    if !has_valid_escapes(request.uri().path()) {
+pub fn check_url(info: &RequestInfo, uri: &Uri) -> Result<(), Status> {
+    if info.action != Action::Delete {
+        return Ok(());
+    }
+    if !has_valid_escapes(uri.path()) {
         return Err(bad_escape());
     }
     if info.is_ambiguous() {
@@ -93,7 +94,7 @@ fn check_delete(info: &RequestInfo, request: &Request<Body>) -> Result<(), Statu
             "the URL has . or .. in its path, and a gateway that resolved them would delete something else",
         ));
     }
-    if request.uri().query().is_some_and(|query| query.split('&').count() > MAX_QUERY_PAIRS) {
+    if uri.query().is_some_and(|query| query.split('&').count() > MAX_QUERY_PAIRS) {
         return Err(bad("the query has over 10,000 parameters, and some apiservers would ignore them all"));
     }
     Ok(())

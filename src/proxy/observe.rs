@@ -7,9 +7,9 @@ use std::task::{Context, Poll};
 use http::{Request, StatusCode};
 use tokio_util::sync::WaitForCancellationFutureOwned;
 
-use super::exchange::{Exchange, Handler, Reply};
+use super::exchange::{Client, Exchange, Handler, Reply};
+use super::state::ProxyState;
 use super::upgrade::Tunnel;
-use super::{Client, Shared};
 use crate::body::{Body, BoxError, Tap};
 use crate::k8s::request::Verb;
 use crate::telemetry::record::{Record, audit_id};
@@ -50,7 +50,7 @@ impl<H: Handler> Handler for Observe<H> {
 
 /// Lives as long as the request does.
 struct Open {
-    shared: Arc<Shared>,
+    shared: Arc<ProxyState>,
     record: Arc<Record>,
     _client: Arc<Client>,
     answered: bool,

@@ -6,20 +6,22 @@ use http::header::WARNING;
 use super::exchange::{Exchange, Handler, Reply};
 use crate::body::Body;
 use crate::k8s::status::warning;
-use crate::rules::settings::RuleName;
+use crate::rules::grace_period::GracePeriod;
+use crate::rules::rule::Rule;
 
 pub struct Rescue<H>(pub H);
 
 impl<H: Handler> Handler for Rescue<H> {
     async fn handle(&self, cx: &Exchange, request: Request<Body>) -> Reply {
         let reply = self.0.handle(cx, request).await;
-        let mut response = reply.unwrap_or_else(|status| status.to_response().map(Body::Full));
+        let mut response =
+            reply.unwrap_or_else(|failure| cx.status_of(failure).to_response().map(Body::Full));
         if cx.policy().warnings {
             // A clamp is no news to a caller whose delete failed anyway.
             let failed = !response.status().is_success();
             let notes = cx.record.notes.lock();
             let told =
-                notes.decisions.iter().filter(|decision| !(failed && decision.rule == RuleName::GracePeriod));
+                notes.decisions.iter().filter(|decision| !(failed && decision.rule == GracePeriod::NAME));
             for text in told.filter_map(|decision| decision.warning.as_ref()) {
                 response.headers_mut().append(WARNING, warning(text));
             }

@@ -30,7 +30,7 @@ impl<H: Handler> Handler for ReviewOwnToken<H> {
             if !review.is_ok_and(|review| review.fields()["spec"]["token"] == *token) {
                 let message =
                     "the body holds this proxy's token, but is not a TokenReview of it; it was not sent on";
-                return Err(Status::new(StatusCode::BAD_REQUEST, message));
+                return Err(Status::new(StatusCode::BAD_REQUEST, message).into());
             }
             return Box::pin(answer(cx, token)).await;
         }
@@ -40,7 +40,7 @@ impl<H: Handler> Handler for ReviewOwnToken<H> {
 
 async fn answer(cx: &Exchange, token: &str) -> Reply {
     let call = Call { is_lookup: true, observer: cx.observer(), ..Call::default() };
-    let user = cx.shared.upstream.whoami(call).await.map_err(|error| cx.upstream_failed(&error))?;
+    let user = cx.cluster.upstream.whoami(call).await?;
     let user = user.map_err(|code| {
         Status::new(code, format!("the apiserver would not say whose credentials this proxy holds: {code}"))
     })?;

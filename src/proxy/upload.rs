@@ -12,7 +12,6 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
-use http::header::CONTENT_LENGTH;
 use http::{Request, StatusCode};
 use http_body::{Body as _, Frame};
 use http_body_util::{BodyExt, BodyStream, StreamBody};
@@ -122,12 +121,6 @@ async fn read(body: &mut Body, limit: usize) -> Result<Buffered, BoxError> {
     let whole = Bytes::from_owner(held);
     *body = Body::Full(whole.clone());
     Ok(Buffered::Whole(whole))
-}
-
-/// Puts a rewritten body in a request.
-pub fn replace_body(request: &mut Request<Body>, body: Bytes) {
-    request.headers_mut().insert(CONTENT_LENGTH, body.len().into());
-    *request.body_mut() = Body::Full(body);
 }
 
 /// Tells whether a streamed body was cut because its client stopped sending.

@@ -1,10 +1,22 @@
-//! What a rule found, and what its mode makes of that. Modes are interpreted here and nowhere else.
+//! What a rule finds, and what is recorded of that.
 
-use std::convert::Infallible;
+use serde_json::Value;
 
-use super::settings::{Mode, RuleName, spelled};
-use crate::k8s::body::Unreadable;
+use super::limit::{Claim, Limit};
+use crate::k8s::body::Schema;
 use crate::k8s::status::Status;
+use crate::spelled::spelled;
+
+spelled!(Mode {
+    /// Do nothing.
+    Disabled = "disabled",
+    /// Record what would change.
+    Observe = "observe",
+    /// Record it and tell the caller.
+    Warn = "warn",
+    /// Change it.
+    Enforce = "enforce",
+});
 
 spelled!(Outcome {
     Changed = "changed",
@@ -20,7 +32,8 @@ spelled!(Outcome {
 /// The one value that feeds the log, the span, the metrics, the admin stream and the Warning header.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Decision {
-    pub rule: RuleName,
+    /// The rule's key in the policy.
+    pub rule: &'static str,
     pub mode: Mode,
     pub outcome: Outcome,
     pub before: String,
@@ -29,90 +42,54 @@ pub struct Decision {
     pub warning: Option<String>,
 }
 
+impl Decision {
+    /// One that changes nothing, and has no warning.
+    pub fn new(rule: &'static str, mode: Mode, outcome: Outcome, reason: String) -> Self {
+        Self { rule, mode, outcome, before: String::new(), after: String::new(), reason, warning: None }
+    }
+
+    /// The caller hears of it only under `warn` and `enforce`.
+    pub fn with_warning(self, warning: Option<String>) -> Self {
+        Self { warning: warning.filter(|_| self.mode >= Mode::Warn), ..self }
+    }
+}
+
 /// What a rule wants, whatever its mode.
 #[derive(Debug)]
-pub enum Finding<Edit> {
-    Change {
-        edit: Edit,
-        before: String,
-        after: String,
-        reason: String,
-        /// Whether the caller would want to hear of it.
-        surprising: bool,
-    },
+pub enum Finding {
+    Change(Change),
     Refuse(Status),
     Note(String),
     Pass(String),
+    /// The request counts against these limits.
+    Count(Vec<Claim>),
+    /// The limit is full, and shuts if the apiserver would have taken the request.
+    Latch(Limit),
 }
 
-/// The decisions on one request.
-#[derive(Debug, Default)]
-pub struct Verdict {
-    pub decisions: Vec<Decision>,
-    /// If set, the request is not sent.
-    pub refusal: Option<Status>,
+/// An edit, and how to tell of it.
+#[derive(Debug)]
+pub struct Change {
+    pub edit: Edit,
+    pub before: String,
+    pub after: String,
+    pub reason: String,
+    /// Whether the caller would want to hear of it.
+    pub surprising: bool,
 }
 
-impl Verdict {
-    /// Records a finding, and under `enforce` carries it out.
-    pub fn settle<Edit>(
-        &mut self,
-        rule: RuleName,
-        mode: Mode,
-        finding: Finding<Edit>,
-        apply: impl FnOnce(Edit) -> Result<(), Unreadable>,
-    ) {
-        let decision = |outcome, reason: String, warning: Option<String>| Decision {
-            rule,
-            mode,
-            outcome,
-            before: String::new(),
-            after: String::new(),
-            reason,
-            warning: warning.filter(|_| mode >= Mode::Warn),
-        };
-        let enforce = mode == Mode::Enforce;
-        self.decisions.push(match finding {
-            Finding::Change { edit, before, after, reason, surprising } => {
-                match if enforce { apply(edit) } else { Ok(()) } {
-                    Ok(()) => {
-                        let (outcome, verb) = if enforce {
-                            (Outcome::Changed, "changed")
-                        } else {
-                            (Outcome::WouldChange, "would change")
-                        };
-                        let warning = surprising.then(|| format!("{verb} {before} to {after}: {reason}"));
-                        Decision { before, after, ..decision(outcome, reason, warning) }
-                    }
-                    Err(why) => {
-                        let reason = format!("could not change {before} to {after}: {why}");
-                        decision(Outcome::Passed, reason.clone(), surprising.then_some(reason))
-                    }
-                }
-            }
-            Finding::Refuse(status) if enforce => {
-                let reason = status.message.clone();
-                self.refusal.get_or_insert(status);
-                decision(Outcome::Refused, reason, None)
-            }
-            Finding::Refuse(Status { message, .. }) => {
-                let warning = format!("would refuse this request: {message}");
-                decision(Outcome::WouldRefuse, message, Some(warning))
-            }
-            Finding::Note(text) => decision(Outcome::Noted, text.clone(), Some(text)),
-            Finding::Pass(reason) => decision(Outcome::Passed, reason, None),
-        });
-    }
-
-    /// The verdict of one finding that edits nothing.
-    pub fn of(rule: RuleName, mode: Mode, finding: Finding<Infallible>) -> Self {
-        let mut verdict = Self::default();
-        verdict.report(rule, mode, finding);
-        verdict
-    }
-
-    /// [`Self::settle`], for a rule that edits nothing.
-    pub fn report(&mut self, rule: RuleName, mode: Mode, finding: Finding<Infallible>) {
-        self.settle(rule, mode, finding, |never| match never {});
-    }
+/// What can be done to a request.
+#[derive(Debug)]
+pub enum Edit {
+    /// Send a delete's options as a body.
+    AddBody,
+    DryRun,
+    GracePeriod(u32),
+    Uid(String),
+    /// Set one field of any other body.
+    Field {
+        schema: Schema,
+        path: Vec<&'static str>,
+        value: Value,
+    },
 }

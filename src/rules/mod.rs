@@ -1,14 +1,22 @@
-//! The rules: a request and facts in, decisions out. Nothing here does I/O.
+//! The rules: a request and facts in, a plan out. Nothing here does I/O.
+//!
+//! [`rule`] has the trait, and [`engine`] the list. A rule's file imports neither the engine nor another rule.
 
+#[cfg(test)]
+mod cases;
 pub mod decision;
 pub mod delete_budget;
 mod delete_options;
-pub mod deletes;
+mod empty_name;
+pub mod engine;
+pub mod facts;
 pub mod grace_period;
-pub mod job_deadline;
+mod job_deadline;
 pub mod limit;
-pub mod namespace_deletion;
+mod namespace_deletion;
+pub mod request;
+pub mod rule;
 pub mod scope;
-pub mod settings;
+pub mod section;
 pub mod uid_precondition;
 pub mod units;

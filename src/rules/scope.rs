@@ -4,6 +4,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use wildmatch::WildMatch;
 
+use super::section::Section;
 use crate::k8s::request::Resource;
 
 /// What selectors are held against.
@@ -43,6 +44,15 @@ pub struct Scope {
 }
 
 impl Scope {
+    pub fn read(section: &mut Section<'_>) -> Self {
+        let mut selectors = |key| {
+            let mut all = Vec::new();
+            section.sections(key, |section| all.push(Selector::read(section)));
+            all
+        };
+        Self { r#match: selectors("match"), except: selectors("except") }
+    }
+
     /// A request with no name may touch any name, so `names` can take it in but cannot let it off.
     pub fn contains(&self, subject: Subject<'_>) -> bool {
         (self.r#match.is_empty() || self.r#match.iter().any(|selector| selector.selects(subject, true)))
@@ -51,6 +61,15 @@ impl Scope {
 }
 
 impl Selector {
+    fn read(section: &mut Section<'_>) -> Self {
+        Self {
+            namespaces: section.patterns("namespaces", |_| Ok(())),
+            resources: section.patterns("resources", resource),
+            names: section.patterns("names", |_| Ok(())),
+            user_agents: section.patterns("userAgents", |_| Ok(())),
+        }
+    }
+
     fn selects(&self, Subject { target, user_agent }: Subject<'_>, if_unnamed: bool) -> bool {
         let namespace = if target.is("", "namespaces") { target.name } else { target.namespace };
         let resource = Resource { name: "", ..target }.to_string();
@@ -68,6 +87,27 @@ impl Selector {
 
 fn fits(patterns: &[String], text: &str) -> bool {
     patterns.is_empty() || patterns.iter().any(|pattern| WildMatch::new(pattern).matches(text))
+}
+
+/// A name that matches nothing would leave a guard silently open.
+fn resource(text: &str) -> Result<(), String> {
+    const COMMON: &str = "pods services secrets configmaps namespaces nodes persistentvolumes persistentvolumeclaims \
+        serviceaccounts deployments.apps statefulsets.apps daemonsets.apps replicasets.apps jobs.batch cronjobs.batch \
+        ingresses.networking.k8s.io leases.coordination.k8s.io customresourcedefinitions.apiextensions.k8s.io";
+    let lower = text.to_lowercase();
+    let (name, group) = lower.split_once('.').unwrap_or((&lower, ""));
+    let meant = COMMON.split_whitespace().find(|known| {
+        let (plural, known_group) = known.split_once('.').unwrap_or((known, ""));
+        (group.is_empty() || group == known_group)
+            && matches!(plural.strip_prefix(name), Some("" | "s" | "es"))
+    });
+    match meant.unwrap_or(&lower) {
+        _ if text.contains(['/', ' ', ',']) => {
+            Err(format!("{text:?} is not a resource such as pods or deployments.apps"))
+        }
+        meant if meant != text => Err(format!("{text:?} would match nothing; did you mean {meant}?")),
+        _ => Ok(()),
+    }
 }
 
 #[cfg(test)]

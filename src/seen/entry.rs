@@ -3,7 +3,7 @@
 use foldhash::HashMap;
 
 use super::{Clock, View};
-use crate::rules::uid_precondition::Source;
+use crate::rules::facts::Source;
 
 /// How a caller came to see an object.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

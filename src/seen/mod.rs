@@ -19,8 +19,8 @@ use crate::k8s::caller::{Caller, digest};
 use crate::k8s::query;
 use crate::k8s::request::Resource;
 use crate::k8s::scan::Sighting;
-use crate::rules::settings::UidPrecondition;
-use crate::rules::uid_precondition::Source;
+use crate::rules::facts::Source;
+use crate::rules::uid_precondition::UidPrecondition;
 
 pub const DEFAULT_CAPACITY: usize = 200_000;
 
@@ -241,7 +241,7 @@ impl State {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::rules::settings::Rules;
+    use crate::rules::engine::Rules;
 
     fn show(seen: &Seen, caller: u128, shown: Shown, name: &str) {
         let sighting = Sighting {

@@ -14,12 +14,12 @@ use tokio::sync::Semaphore;
 
 use super::listener::accept;
 use crate::body::Body;
-use crate::proxy::Shared;
-use crate::rules::settings::Spelled;
+use crate::proxy::ProxyState;
+use crate::spelled::Spelled;
 use crate::telemetry::logs;
 use crate::telemetry::metrics::Reading;
 
-pub async fn serve(listener: TcpListener, shared: Arc<Shared>) {
+pub async fn serve(listener: TcpListener, shared: Arc<ProxyState>) {
     let places = Arc::new(Semaphore::new(16));
     while let Ok(permit) = places.clone().acquire_owned().await {
         let ((stream, _), shared) = (accept(&listener).await, shared.clone());
@@ -34,7 +34,7 @@ pub async fn serve(listener: TcpListener, shared: Arc<Shared>) {
 }
 
 /// Readiness leaves the apiserver out: a sidecar that waited for it would keep its app from starting.
-async fn answer(path: &str, shared: &Shared) -> Response<Body> {
+async fn answer(path: &str, shared: &ProxyState) -> Response<Body> {
     let (status, text) = match (path, &shared.telemetry.metrics) {
         ("/readyz", _) if shared.draining.is_cancelled() => {
             (StatusCode::SERVICE_UNAVAILABLE, "shutting down\n".into())
@@ -53,9 +53,9 @@ async fn answer(path: &str, shared: &Shared) -> Response<Body> {
     response
 }
 
-async fn readings(shared: &Shared) -> Vec<Reading> {
+async fn readings(shared: &ProxyState) -> Vec<Reading> {
     let (counts, cache, seen) =
-        (shared.telemetry.activity.counts(), shared.cache.stats(), shared.seen.stats());
+        (shared.telemetry.activity.counts(), shared.cluster.cache.stats(), shared.cluster.seen.stats());
     let (policy, health) = (shared.policies.current(), shared.policies.health());
     let (exported, dropped) =
         shared.telemetry.tracer.as_ref().map_or((0, 0), |tracer| tracer.queue().counts());
@@ -66,11 +66,11 @@ async fn readings(shared: &Shared) -> Vec<Reading> {
         samples: values.into_iter().map(|(text, value)| (vec![(label, text.to_owned())], value)).collect(),
     };
     let limits = &policy.policy.rules.delete_budget.settings.limits;
-    let standings = shared.budget.states(limits).await;
-    let store_failing = standings.is_err() || shared.budget.failure().is_some();
+    let standings = shared.cluster.budget.states(limits).await;
+    let store_failing = standings.is_err() || shared.cluster.budget.failure().is_some();
     let standings: Vec<_> = limits.iter().zip(standings.unwrap_or_default()).collect();
     let decisions = counts.decisions.iter().map(|((rule, outcome), count)| {
-        (vec![("rule", rule.as_str().into()), ("outcome", outcome.as_str().into())], *count)
+        (vec![("rule", (*rule).into()), ("outcome", outcome.as_str().into())], *count)
     });
     vec![
         Reading { name: "decisions_total", help: "Decisions made", samples: decisions.collect() },
@@ -86,7 +86,7 @@ async fn readings(shared: &Shared) -> Vec<Reading> {
         one(
             "upstream_connections",
             "Connections to the apiserver, tunnels aside",
-            shared.upstream.open_connections() as u64,
+            shared.cluster.upstream.open_connections() as u64,
         ),
         by(
             "policy_reloads_total",

@@ -11,7 +11,7 @@ use super::record::Record;
 use crate::cache;
 use crate::k8s::request::Verb;
 use crate::rules::decision::{Decision, Outcome};
-use crate::rules::settings::{RuleName, Spelled};
+use crate::spelled::Spelled;
 
 /// How far a reader may fall behind before it loses decisions.
 const BACKLOG: usize = 1024;
@@ -21,7 +21,7 @@ const BACKLOG: usize = 1024;
 pub struct Counts {
     pub requests: u64,
     pub open_watches: u64,
-    pub decisions: BTreeMap<(RuleName, Outcome), u64>,
+    pub decisions: BTreeMap<(&'static str, Outcome), u64>,
     pub cache: BTreeMap<cache::Outcome, u64>,
 }
 
@@ -102,7 +102,7 @@ fn log(decision: &Decision, request: &Request) {
     }
     let target = request.info.resource().unwrap_or_default();
     tracing::info!(
-        rule = decision.rule.as_str(),
+        rule = decision.rule,
         mode = decision.mode.as_str(),
         outcome = decision.outcome.as_str(),
         verb = request.info.verb.as_str(),

@@ -17,7 +17,7 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 use crate::escape::{Syntax, escape};
-use crate::rules::settings::spelled;
+use crate::spelled::spelled;
 
 spelled!(Format {
     Text = "text",

@@ -13,7 +13,7 @@ use crate::body::Body;
 use crate::k8s::caller::AUDIT_ID;
 use crate::k8s::request::RequestInfo;
 use crate::rules::decision::Decision;
-use crate::rules::uid_precondition::Source;
+use crate::rules::facts::Source;
 use crate::upstream::{self, Observer};
 
 /// A paged lookup could otherwise make any number.
@@ -39,6 +39,8 @@ pub struct Notes {
     pub status: Option<StatusCode>,
     pub audit_id: Option<HeaderValue>,
     pub decisions: Vec<Decision>,
+    /// Known only for a request that the rules judged.
+    pub dry_run: bool,
     pub cache: Option<crate::cache::Outcome>,
     pub uid_source: Option<Source>,
     /// The answer's body broke off upstream.

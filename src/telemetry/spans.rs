@@ -14,7 +14,7 @@ use super::record::{Attempt, Notes, Record};
 use super::trace::Trace;
 use crate::k8s::discovery::Endpoint;
 use crate::k8s::request::RequestInfo;
-use crate::rules::settings::Spelled;
+use crate::spelled::Spelled;
 use crate::upstream::target::Server;
 
 /// Something that has ended, and whose spans are yet to be made.
@@ -140,7 +140,7 @@ impl Spans {
             .extend(notes.uid_source.map(|source| KeyValue::new("kubepawl.uid_source", source.as_str())));
         span.events.events.extend(notes.decisions.iter().map(|decision| {
             let attributes = vec![
-                KeyValue::new("kubepawl.rule", decision.rule.as_str()),
+                KeyValue::new("kubepawl.rule", decision.rule),
                 KeyValue::new("kubepawl.mode", decision.mode.as_str()),
                 KeyValue::new("kubepawl.outcome", decision.outcome.as_str()),
                 KeyValue::new("kubepawl.before", decision.before.clone()),

@@ -1,19 +1,19 @@
-//! The proxy's own reads. They carry a caller's identity, so they have that caller's rights and no more.
+//! The proxy's own requests. They carry a caller's identity, so they have that caller's rights and no more.
 
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::{ACCEPT, DATE, USER_AGENT};
+use http::header::{ACCEPT, CONTENT_TYPE, DATE, USER_AGENT};
 use http::request::Parts;
-use http::{HeaderMap, HeaderValue, Request, StatusCode};
+use http::{HeaderMap, HeaderValue, Method, Request, StatusCode};
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 
 use super::{Call, Lane, Observer, Upstream};
-use crate::body::Body;
-use crate::k8s::caller::is_identity_header;
-use crate::k8s::object::List;
-use crate::k8s::query::escape;
+use crate::k8s::caller::{AUDIT_ID, is_identity_header};
+use crate::k8s::object::{ACCEPT_JSON, List};
+use crate::k8s::query::{self, escape};
 
 /// What a delete may be delayed by.
 pub const TIMEOUT: Duration = Duration::from_secs(3);
@@ -30,12 +30,42 @@ pub enum Failure {
 
 impl Failure {
     pub const NOT_FOUND: Self = Self::Status(StatusCode::NOT_FOUND);
+    pub const FORBIDDEN: Self = Self::Status(StatusCode::FORBIDDEN);
+
+    /// Whether the same request could succeed later.
+    pub fn may_pass(&self) -> bool {
+        !matches!(self, Self::Status(status) if status.is_client_error() && *status != StatusCode::TOO_MANY_REQUESTS)
+    }
 }
 
+/// A whole answer, whatever its status.
+pub struct Answer {
+    pub status: StatusCode,
+    pub body: Bytes,
+    pub audit_id: Option<HeaderValue>,
+    /// The apiserver's time.
+    pub now: Timestamp,
+}
+
+impl Answer {
+    fn success(self) -> Result<Self, Failure> {
+        if self.status.is_success() { Ok(self) } else { Err(Failure::Status(self.status)) }
+    }
+
+    pub fn json<T: DeserializeOwned>(self) -> Result<(T, Timestamp), Failure> {
+        let Self { body, now, .. } = self.success()?;
+        // serde's message could quote a Secret.
+        let value = serde_json::from_slice(&body)
+            .map_err(|_| Failure::Other("the answer is not the JSON expected".into()))?;
+        Ok((value, now))
+    }
+}
+
+/// Makes requests as one caller.
 #[derive(Clone)]
 pub struct Lookup<'a> {
     upstream: &'a Upstream,
-    identity: HeaderMap,
+    headers: HeaderMap,
     pub observer: Option<&'a dyn Observer>,
     pub timeout: Duration,
 }
@@ -43,46 +73,64 @@ pub struct Lookup<'a> {
 impl<'a> Lookup<'a> {
     /// As whoever sent these headers.
     pub fn new(upstream: &'a Upstream, caller: &HeaderMap) -> Self {
-        let identity = caller
-            .iter()
-            .filter(|(name, _)| is_identity_header(name))
-            .map(|(name, value)| (name.clone(), value.clone()));
-        Self { upstream, identity: identity.collect(), observer: None, timeout: TIMEOUT }
+        let identity = caller.iter().filter(|(name, _)| is_identity_header(name));
+        let mut headers: HeaderMap = identity.map(|(name, value)| (name.clone(), value.clone())).collect();
+        headers.insert(USER_AGENT, HeaderValue::from_static(concat!("kubepawl/", env!("CARGO_PKG_VERSION"))));
+        Self { upstream, headers, observer: None, timeout: TIMEOUT }
+    }
+
+    /// For a request that the caller asked for, so that the audit log names its program.
+    pub fn under_agent_of(mut self, caller: &HeaderMap) -> Self {
+        if let Some(agent) = caller.get(USER_AGENT) {
+            self.headers.insert(USER_AGENT, agent.clone());
+        }
+        self
     }
 
     pub fn request(&self, url: &str, accept: &'static str) -> Result<Parts, Failure> {
         let (mut parts, ()) =
             Request::get(url).body(()).map_err(|error| Failure::Other(error.to_string()))?.into_parts();
-        parts.headers = self.identity.clone();
+        parts.headers = self.headers.clone();
         parts.headers.insert(ACCEPT, HeaderValue::from_static(accept));
-        parts
-            .headers
-            .insert(USER_AGENT, HeaderValue::from_static(concat!("kubepawl/", env!("CARGO_PKG_VERSION"))));
         Ok(parts)
     }
 
-    /// The body of a 200, and the apiserver's time.
-    pub async fn bytes(&self, url: &str, accept: &'static str) -> Result<(Bytes, Timestamp), Failure> {
+    async fn exchange(&self, request: &Parts, body: Bytes) -> Result<Answer, Failure> {
         let call = Call { lane: Lane::Short, is_lookup: true, observer: self.observer };
-        let request = self.request(url, accept)?;
         let read = async {
-            let response = self.upstream.send(&request, Body::empty(), call).await;
-            let (head, body) = response
-                .map_err(|e| Failure::Other(e.to_status(&self.upstream.target.server, false).message))?
+            let (head, body) = self
+                .upstream
+                .send(request, body.into(), call)
+                .await
+                .map_err(|error| {
+                    Failure::Other(error.to_status(&self.upstream.target.server, false).message)
+                })?
                 .into_parts();
             let body = body
                 .buffer(|size| size <= MAX_BYTES)
                 .await
                 .map_err(|error| Failure::Other(error.to_string()))?;
-            match body.as_full() {
-                _ if head.status != StatusCode::OK => Err(Failure::Status(head.status)),
-                Some(bytes) => Ok((bytes.clone(), server_time(&head.headers))),
-                None => Err(Failure::Other("the answer is too large".into())),
-            }
+            let body =
+                body.as_full().cloned().ok_or_else(|| Failure::Other("the answer is too large".into()))?;
+            let audit_id = head.headers.get(AUDIT_ID).cloned();
+            Ok(Answer { status: head.status, body, audit_id, now: server_time(&head.headers) })
         };
         tokio::time::timeout(self.timeout, read)
             .await
             .map_err(|_| Failure::Other(format!("no answer within {:?}", self.timeout)))?
+    }
+
+    pub async fn send(&self, method: Method, url: &str, body: &Value) -> Result<Answer, Failure> {
+        let mut request = self.request(url, ACCEPT_JSON)?;
+        request.method = method;
+        request.headers.insert(CONTENT_TYPE, HeaderValue::from_static(ACCEPT_JSON));
+        self.exchange(&request, body.to_string().into()).await
+    }
+
+    /// The body of a successful GET, and the apiserver's time.
+    pub async fn bytes(&self, url: &str, accept: &'static str) -> Result<(Bytes, Timestamp), Failure> {
+        let answer = self.exchange(&self.request(url, accept)?, Bytes::new()).await?.success()?;
+        Ok((answer.body, answer.now))
     }
 
     pub async fn json<T: DeserializeOwned>(
@@ -90,39 +138,36 @@ impl<'a> Lookup<'a> {
         url: &str,
         accept: &'static str,
     ) -> Result<(T, Timestamp), Failure> {
-        let (bytes, now) = self.bytes(url, accept).await?;
-        // serde's message could quote a Secret.
-        serde_json::from_slice(&bytes)
-            .map(|value| (value, now))
-            .map_err(|_| Failure::Other("the answer is not the JSON expected".into()))
+        self.exchange(&self.request(url, accept)?, Bytes::new()).await?.json()
     }
 
-    /// Pages through a list until it ends, or `page` returns false. Returns the apiserver's time.
+    /// Pages through a list until it ends, or `page` returns false. Options with a `limit` of their own get one
+    /// page, as they do in a collection delete. Returns the apiserver's time.
     pub async fn list<T: DeserializeOwned>(
         &self,
         path: &str,
-        selectors: &str,
+        options: &str,
         accept: &'static str,
         mut page: impl FnMut(Vec<T>) -> bool,
     ) -> Result<Timestamp, Failure> {
-        let mut from = String::new();
+        let has_limit = query::first(options, "limit").is_some();
+        let mut options = options.to_owned();
         loop {
-            let parts = [format!("limit={PAGE}").as_str(), selectors, &from]
-                .into_iter()
-                .filter(|part| !part.is_empty())
-                .collect::<Vec<_>>()
-                .join("&");
-            let (list, now) = self.json::<List<T>>(&format!("{path}?{parts}"), accept).await?;
-            if !page(list.items.unwrap_or_default()) || list.metadata.r#continue.is_empty() {
+            // Of two limits, the first counts.
+            let url = format!("{path}?{}", format!("{options}&limit={PAGE}").trim_start_matches('&'));
+            let (list, now) = self.json::<List<T>>(&url, accept).await?;
+            if !page(list.items.unwrap_or_default()) || has_limit || list.metadata.r#continue.is_empty() {
                 return Ok(now);
             }
-            from = format!("continue={}", escape(&list.metadata.r#continue));
+            let starts = ["continue", "resourceVersion", "resourceVersionMatch"];
+            let kept = query::only(&options, |pair| !starts.contains(&&*pair.key));
+            options = format!("{kept}&continue={}", escape(&list.metadata.r#continue));
         }
     }
 }
 
 /// The `Date` header, or our own clock without one.
-pub fn server_time(headers: &HeaderMap) -> Timestamp {
+fn server_time(headers: &HeaderMap) -> Timestamp {
     let date = headers.get(DATE).and_then(|date| httpdate::parse_http_date(date.to_str().ok()?).ok());
     date.and_then(|time| time.try_into().ok()).unwrap_or_else(Timestamp::now)
 }

@@ -57,7 +57,8 @@ fn dry_runs_refusals_and_repeats_are_free_and_evictions_are_not() {
     proxy.client.create(&namespace.path("pods/q/eviction"), &json!({"metadata": {"name": "q"}}));
     let refused = proxy.client.delete(&namespace.path("pods/r"));
     assert_has(&refused.status(429), "\"few\" (2 per 1h)");
-    assert!(refused.header("retry-after").parse::<u32>().unwrap() > 3000);
+    assert_has(&refused.status(429), "; wait ");
+    assert_eq!(refused.header("retry-after"), "", "client-go would sleep on it in silence");
     proxy.client.delete(&namespace.path("pods/p")).expect(200);
     proxy.client.delete(&namespace.path("pods/none")).expect(404);
 }

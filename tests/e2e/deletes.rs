@@ -73,7 +73,9 @@ fn every_way_of_forcing_finishes_off_a_stuck_pod() {
         };
         until("it is clamped", || force().header("warning").contains("gracePeriodSeconds=1"));
         assert!(cluster().direct.exists(&namespace.path("pods/p")));
-        until("it is forced", || force().code < 300 && !cluster().direct.exists(&namespace.path("pods/p")));
+        until("it is forced", || {
+            matches!(force().code, 200 | 201 | 404) && !cluster().direct.exists(&namespace.path("pods/p"))
+        });
     });
 }
 
@@ -144,4 +146,31 @@ fn a_namesake_created_after_the_lookup_survives() {
         !seen[0].headers().contains_key("audit-id")
             && seen[0].headers()["accept"].to_str().unwrap().contains("PartialObjectMetadata")
     );
+}
+
+#[test]
+fn an_empty_name_is_warned_of_or_refused() {
+    let namespace = cluster().namespace();
+    namespace.config_map("c");
+    let url = namespace.path("configmaps") + "/";
+    let strict = cluster().proxy("rules: {emptyName: {mode: enforce}}");
+    assert_has(&strict.client.delete(&url).status(403), "deletes all configmaps");
+    strict.client.delete(&format!("{url}?labelSelector=none")).expect(200);
+    assert!(cluster().direct.exists(&namespace.path("configmaps/c")));
+    assert_has(
+        &cluster().proxy("").client.delete(&url).expect(200).header("warning"),
+        "deletes all configmaps",
+    );
+    assert!(!cluster().direct.exists(&namespace.path("configmaps/c")));
+}
+
+#[test]
+fn the_delete_of_a_corrupt_object_is_not_pinned() {
+    let (namespace, proxy) = (cluster().namespace(), cluster().proxy(""));
+    namespace.config_map("c");
+    let (url, options) =
+        (namespace.path("configmaps/c"), json!({"ignoreStoreReadErrorWithClusterBreakingPotential": true}));
+    proxy.client.get(&url).expect(200);
+    let reply = proxy.client.call("DELETE", &url).json(&options).send().expect(200);
+    assert_eq!(cluster().received(&reply)["preconditions"], Value::Null);
 }

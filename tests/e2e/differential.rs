@@ -59,9 +59,14 @@ fn compare(proxy: &Proxy, case: &Case) -> (u16, Vec<String>) {
     direct
 }
 
+/// It carries no force through while an outcome is being looked at.
+fn patient_proxy() -> Proxy {
+    cluster().proxy("rules: {gracePeriod: {stuckAfter: 1h}}")
+}
+
 #[test]
 fn deletes_as_real_clients_send_them() {
-    let proxy = cluster().proxy("");
+    let proxy = patient_proxy();
     let mut forced = 0;
     for line in include_str!("../data/client-deletes.jsonl").lines() {
         let sent: Value = serde_json::from_str(line).unwrap();
@@ -112,7 +117,7 @@ fn check(proxy: &Proxy, url: &str, content_type: &str, body: &[u8], code: u16, f
 
 #[test]
 fn queries_and_paths_as_the_apiserver_reads_them() {
-    let proxy = cluster().proxy("");
+    let proxy = patient_proxy();
     for (url, code, fate) in [
         ("pods/p", 200, "grace 30"),
         ("pods/p?dryRun=All", 200, "untouched"),
@@ -162,7 +167,7 @@ fn queries_and_paths_as_the_apiserver_reads_them() {
 fn bodies_as_the_apiserver_reads_them() {
     const YAML: &str = "application/yaml";
     const PROTOBUF: &str = "application/vnd.kubernetes.protobuf";
-    let proxy = cluster().proxy("");
+    let proxy = patient_proxy();
     let zero = br#"{"gracePeriodSeconds":0}"#;
     // Kubernetes 1.34 answers a body that it cannot decode with 500.
     let cases: &[(&str, &str, &[u8], u16, &str)] = &[

@@ -7,12 +7,13 @@ pub mod k8s;
 pub mod manifest;
 #[path = "../../src/rules/mod.rs"]
 pub mod rules;
+#[path = "../../src/spelled.rs"]
+pub mod spelled;
 
 #[path = "../../src/policy"]
 pub mod policy {
     mod document;
     pub mod read;
-    mod section;
 
     pub use self::document::*;
 }

@@ -11,7 +11,7 @@ use crate::cli::output::{self, Format, items, text};
 use crate::escape::{Syntax, escape};
 use crate::k8s::yaml;
 use crate::policy::store::Update;
-use crate::policy::{COMMENTED_DEFAULT, Policy, read};
+use crate::policy::{Policy, read};
 use crate::rules::units::Period;
 
 #[derive(clap::Args)]
@@ -88,7 +88,7 @@ pub async fn run(Args { command, flags }: Args) -> anyhow::Result<()> {
             let valid = json!({"valid": true, "policy": load(&filename)?.to_json()});
             flags.output.print(&valid, |_| vec![format!("{} is valid", filename.display())])
         }
-        Command::Default => document(&Policy::default(), COMMENTED_DEFAULT),
+        Command::Default => document(&Policy::default(), &Policy::commented_default()),
         Command::Schema => output::raw(&format!("{:#}\n", Policy::schema())),
     }
 }

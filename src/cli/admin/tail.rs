@@ -2,6 +2,7 @@
 
 use std::pin::pin;
 
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use serde_json::Value;
 use tokio_stream::StreamExt;
 
@@ -9,14 +10,14 @@ use super::{Flags, describe};
 use crate::cli::flags::choice;
 use crate::cli::output::{self, Format, text};
 use crate::rules::decision::Outcome;
+use crate::rules::engine::Rules;
 use crate::rules::scope::Selector;
-use crate::rules::settings::RuleName;
 
 #[derive(clap::Args)]
 pub struct Args {
     /// Only this rule's decisions; may be repeated
-    #[arg(long, value_delimiter = ',', ignore_case = true, value_parser = choice::<RuleName>())]
-    rule: Vec<RuleName>,
+    #[arg(long, value_delimiter = ',', ignore_case = true, value_parser = rule_name())]
+    rule: Vec<&'static str>,
     /// Only this outcome; may be repeated
     #[arg(long, value_delimiter = ',', ignore_case = true, value_parser = choice::<Outcome>())]
     outcome: Vec<Outcome>,
@@ -25,6 +26,11 @@ pub struct Args {
     namespace: Vec<String>,
     #[command(flatten)]
     flags: Flags,
+}
+
+fn rule_name() -> impl TypedValueParser<Value = &'static str> {
+    let known = |text: String| Rules::NAMES.iter().copied().find(|name| name.eq_ignore_ascii_case(&text));
+    PossibleValuesParser::new(Rules::NAMES).try_map(move |text| known(text).ok_or("unknown"))
 }
 
 pub async fn run(Args { rule, outcome, namespace, flags }: Args) -> anyhow::Result<()> {

@@ -54,10 +54,7 @@ pub enum Kind {
     Bool,
     Text,
     Texts,
-    /// RFC 3339 text, whatever the encoding.
-    Time,
     Message(Schema),
-    Messages(Schema),
 }
 
 /// A field by its protobuf number and its JSON name.
@@ -121,9 +118,8 @@ fn select(value: &Value, of: &Field) -> Result<Value, Unreadable> {
         |items: &[Value], kind| items.iter().map(|item| select(item, &field(0, of.name, kind))).collect();
     match (of.kind, value) {
         (Kind::Int, _) if value.is_i64() => Ok(value.clone()),
-        (Kind::Bool, Value::Bool(_)) | (Kind::Text | Kind::Time, Value::String(_)) => Ok(value.clone()),
+        (Kind::Bool, Value::Bool(_)) | (Kind::Text, Value::String(_)) => Ok(value.clone()),
         (Kind::Texts, Value::Array(items)) => each(items, Kind::Text),
-        (Kind::Messages(schema), Value::Array(items)) => each(items, Kind::Message(schema)),
         (Kind::Message(schema), Value::Object(_) | Value::Null) => schema
             .iter()
             .filter(|field| !value[field.name].is_null())

@@ -3,7 +3,7 @@
 use prost::encoding::{decode_varint, encode_varint};
 use serde_json::{Value, json};
 
-use super::{Field, Kind, Schema, Unreadable, field, range_in, splice};
+use super::{Field, Kind, Schema, Unreadable, range_in, splice};
 use crate::k8s::encoding::PROTOBUF_MAGIC;
 
 /// The envelope's field that holds the object.
@@ -56,7 +56,6 @@ pub fn read(bytes: &[u8], schema: Schema) -> Result<Value, Unreadable> {
 }
 
 fn merge(into: &mut Value, wire: Wire<'_>, kind: Kind) -> Option<()> {
-    const TIME: Schema = &[field(1, "seconds", Kind::Int)];
     let decode = |wire, kind| {
         let mut value = Value::Null;
         merge(&mut value, wire, kind).map(|()| value)
@@ -67,17 +66,9 @@ fn merge(into: &mut Value, wire: Wire<'_>, kind: Kind) -> Option<()> {
     };
     match (kind, wire) {
         (Kind::Texts, wire) => push(decode(wire, Kind::Text)?),
-        (Kind::Messages(schema), wire) => push(decode(wire, Kind::Message(schema))?),
         (Kind::Int, Wire::Varint(n)) => *into = n.cast_signed().into(),
         (Kind::Bool, Wire::Varint(n)) => *into = (n != 0).into(),
         (Kind::Text, Wire::Bytes(text)) => *into = std::str::from_utf8(text).ok()?.into(),
-        (Kind::Time, wire) => {
-            let seconds = decode(wire, Kind::Message(TIME))?["seconds"].as_i64();
-            *into = seconds
-                .and_then(|s| jiff::Timestamp::from_second(s).ok())
-                .map(|time| time.to_string())
-                .into();
-        }
         (Kind::Message(schema), Wire::Bytes(message)) => {
             if into.is_null() {
                 *into = json!({});
@@ -112,7 +103,7 @@ fn encode(schema: Schema, path: &[&str], value: &Value) -> Option<Vec<u8>> {
             prost::encoding::int64::encode(number, &value.as_i64()?, &mut bytes);
             Some(bytes)
         }
-        Kind::Bool | Kind::Time | Kind::Messages(_) => None,
+        Kind::Bool => None,
     }
 }
 

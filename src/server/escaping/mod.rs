@@ -13,29 +13,17 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
-use percent_encoding::percent_encode_byte;
 use tokio::io::{AsyncBufRead, AsyncRead, AsyncWrite, ReadBuf};
 
+use crate::k8s::query::escape_raw_url;
 use crate::proxy::{MAX_URL_BYTES, URL_TOO_LONG};
 
 /// The most of one line or one block of headers that is held. hyper refuses half as much.
 const MAX_HELD: usize = 2 << 20;
 
-/// A URL that means to the apiserver what `url` does, and that the `http` crate keeps whole.
+/// Escapes a URL, or replaces one that the `http` crate could not hold.
 fn escape(url: &[u8]) -> Cow<'_, [u8]> {
-    let is_lost = |byte: &u8| matches!(byte, b'#' | b' ' | b'"' | b'<' | b'>' | b'`' | 0x80..);
-    let mut url = Cow::Borrowed(url);
-    if url.iter().any(is_lost) {
-        let mut escaped = Vec::with_capacity(url.len() + 8);
-        for byte in url.iter() {
-            if is_lost(byte) {
-                escaped.extend(percent_encode_byte(*byte).bytes());
-            } else {
-                escaped.push(*byte);
-            }
-        }
-        url = escaped.into();
-    }
+    let url = escape_raw_url(url);
     if url.len() > MAX_URL_BYTES { URL_TOO_LONG.as_bytes().into() } else { url }
 }
 

@@ -85,15 +85,6 @@ fn read_by_h2(bytes: &[u8], count: usize) -> Vec<(String, Vec<u8>)> {
         .unwrap()
 }
 
-/// A client that has nothing more to say, and stays.
-struct Silence;
-
-impl AsyncRead for Silence {
-    fn poll_read(self: Pin<&mut Self>, _: &mut Context<'_>, _: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
-        Poll::Ready(Err(io::Error::other("a request is missing")))
-    }
-}
-
 #[test]
 fn ordinary_http2_passes_byte_for_byte() {
     let sent = http2_requests(&["/a?b=%23".into(), "/c".into(), "/a?b=%23".into()], 0x17);

@@ -2,22 +2,21 @@
 #![no_main]
 
 use bytes::Bytes;
+use kubepawl_fuzz::k8s::body::Document;
 use kubepawl_fuzz::k8s::delete::Delete;
 use kubepawl_fuzz::k8s::encoding::Encoding::{Cbor, Json, Protobuf, Yaml};
-use kubepawl_fuzz::k8s::job::{Job, JobKind};
-use kubepawl_fuzz::k8s::pod::Pod;
+use kubepawl_fuzz::k8s::job::JobKind;
 use kubepawl_fuzz::k8s::request::Removal;
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let [choice, body @ ..] = input else { return };
     let (encoding, body) =
         (Some([Json, Yaml, Cbor, Protobuf][usize::from(choice % 4)]), Bytes::copy_from_slice(body));
-    Pod::read(encoding, body.clone());
-    if let Ok(mut job) =
-        Job::read(if choice & 4 == 0 { JobKind::Job } else { JobKind::CronJob }, encoding, body.clone())
-        && job.set_deadline(60).is_ok()
+    let kind = if choice & 4 == 0 { JobKind::Job } else { JobKind::CronJob };
+    if let Ok(mut job) = Document::read(encoding, body.clone(), kind.schema())
+        && job.set(&kind.deadline_path(), 60.into()).is_ok()
     {
-        assert!(!job.has_ttl_but_no_deadline());
+        assert_eq!(kind.has_ttl_but_no_deadline(encoding, job.bytes()), Ok(false));
     }
     let removal = if choice & 4 == 0 { Removal::Object } else { Removal::Eviction };
     let Ok(mut delete) = Delete::read(removal, "", encoding, body) else { return };

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use crate::k8s::yaml::{Content, Node};
+use crate::spelled::Spelled;
 
 const MAX_VIOLATIONS: usize = 50;
 
@@ -155,4 +156,30 @@ impl<'a> Section<'a> {
         }
         patterns
     }
+}
+
+pub fn flag(text: &str) -> Result<bool, String> {
+    match text.to_lowercase().as_str() {
+        "true" | "yes" | "on" => Ok(true),
+        "false" | "no" | "off" => Ok(false),
+        _ => Err(unknown(text, &["true", "false"])),
+    }
+}
+
+pub fn count(text: &str, least: u32) -> Result<u32, String> {
+    match text.parse::<u32>() {
+        // YAML versions disagree on whether it is octal.
+        Ok(number) if text.starts_with('0') && text.len() > 1 => {
+            Err(format!("{text} is ambiguous; did you mean {number}?"))
+        }
+        Ok(number) if (least..=i32::MAX.unsigned_abs()).contains(&number) => Ok(number),
+        _ => Err(format!("{text:?} is not a whole number from {least} to {}", i32::MAX)),
+    }
+}
+
+pub fn choice<T: Spelled>(text: &str) -> Result<T, String> {
+    T::parse(text).ok_or_else(|| match text.to_lowercase().as_str() {
+        "off" | "false" | "no" if T::parse("disabled").is_some() => unknown(text, &["disabled"]),
+        _ => unknown(text, &T::ALL.iter().map(|value| value.as_str()).collect::<Vec<_>>()),
+    })
 }

@@ -1,0 +1,137 @@
+//! Between a policy document and its protobuf message, by reflection, so that a new key needs no code here.
+//!
+//! pbjson would give protobuf's own JSON, with `MODE_WARN` and `3600s`. A policy says `warn` and `1h`.
+
+use std::sync::LazyLock;
+
+use prost_reflect::{
+    DescriptorPool, DynamicMessage, EnumDescriptor, Kind, MessageDescriptor, Value as Field,
+};
+use serde_json::Value;
+
+use super::pb;
+use crate::policy::Policy;
+use crate::rules::units::{Period, Size};
+
+const DURATION: &str = "google.protobuf.Duration";
+
+fn descriptor() -> Option<MessageDescriptor> {
+    static POOL: LazyLock<Option<DescriptorPool>> =
+        LazyLock::new(|| DescriptorPool::decode(pb::DESCRIPTORS).ok());
+    POOL.as_ref()?.get_message_by_name("kubepawl.admin.v1.Policy")
+}
+
+pub fn from_policy(policy: &Policy) -> pb::Policy {
+    let message = descriptor().map(|descriptor| message(descriptor, &policy.to_json()));
+    message.and_then(|message| message.transcode_to().ok()).unwrap_or_default()
+}
+
+/// What is not set is left out, which the policy's reader takes for the default. That one reader validates all.
+pub fn to_document(policy: &pb::Policy) -> Value {
+    let Some(mut message) = descriptor().map(DynamicMessage::new) else { return Value::Null };
+    message.transcode_from(policy).map_or(Value::Null, |()| document(&message))
+}
+
+/// A duration as a policy would write it. One that no policy could stays as it is, for the reader to refuse.
+pub fn duration_text(duration: prost_types::Duration) -> String {
+    match std::time::Duration::try_from(duration) {
+        Ok(length) if length.subsec_nanos() % 1_000_000 == 0 => Period(length).to_string(),
+        _ => duration.to_string(),
+    }
+}
+
+fn message(descriptor: MessageDescriptor, document: &Value) -> DynamicMessage {
+    let mut message = DynamicMessage::new(descriptor.clone());
+    for described in descriptor.fields() {
+        if let Some(value) = field(&described.kind(), &document[described.json_name()]) {
+            message.set_field(&described, value);
+        }
+    }
+    message
+}
+
+fn field(kind: &Kind, value: &Value) -> Option<Field> {
+    Some(match (kind, value) {
+        (_, Value::Array(items)) => Field::List(items.iter().filter_map(|item| field(kind, item)).collect()),
+        (Kind::Message(descriptor), Value::Object(_)) => Field::Message(message(descriptor.clone(), value)),
+        (Kind::Message(descriptor), Value::String(text)) => {
+            let duration = prost_types::Duration::try_from(text.parse::<Period>().ok()?.0).ok()?;
+            let mut message = DynamicMessage::new(descriptor.clone());
+            message.transcode_from(&duration).ok()?;
+            Field::Message(message)
+        }
+        (Kind::Enum(descriptor), Value::String(text)) => {
+            let mut numbers = descriptor.values().map(|value| value.number());
+            Field::EnumNumber(
+                numbers.find(|number| spelling(descriptor, *number).eq_ignore_ascii_case(text))?,
+            )
+        }
+        (Kind::Int64, Value::String(size)) => Field::I64(size.parse::<Size>().ok()?.0.try_into().ok()?),
+        (Kind::Int32, _) => Field::I32(value.as_i64()?.try_into().ok()?),
+        (Kind::Bool, _) => Field::Bool(value.as_bool()?),
+        (Kind::String, _) => Field::String(value.as_str()?.into()),
+        _ => return None,
+    })
+}
+
+fn document(message: &DynamicMessage) -> Value {
+    message.fields().map(|(field, set)| (field.json_name().to_owned(), value(&field.kind(), set))).collect()
+}
+
+fn value(kind: &Kind, field: &Field) -> Value {
+    match (kind, field) {
+        (_, Field::List(items)) => items.iter().map(|item| value(kind, item)).collect(),
+        (Kind::Message(descriptor), Field::Message(message)) => match descriptor.full_name() {
+            DURATION => message.transcode_to().ok().map(duration_text).into(),
+            _ => document(message),
+        },
+        (Kind::Enum(descriptor), Field::EnumNumber(number)) => spelling(descriptor, *number).into(),
+        (_, Field::Bool(flag)) => (*flag).into(),
+        (_, Field::I32(number)) => (*number).into(),
+        (_, Field::I64(number)) => (*number).into(),
+        (_, Field::String(text)) => text.as_str().into(),
+        _ => Value::Null,
+    }
+}
+
+/// `MODE_WARN` is `warn`. An unknown number stays as it is, for the reader to refuse.
+fn spelling(descriptor: &EnumDescriptor, number: i32) -> String {
+    let Some(value) = descriptor.get_value(number) else { return number.to_string() };
+    let unspecified = descriptor.default_value();
+    let prefix = unspecified.name().trim_end_matches("UNSPECIFIED");
+    value.name().trim_start_matches(prefix).replace('_', "").to_lowercase()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::policy::read;
+    use crate::rules::engine::Rules;
+
+    fn through_the_wire(policy: &Policy) -> Policy {
+        read::from_json(&to_document(&from_policy(policy))).unwrap()
+    }
+
+    #[test]
+    fn every_rule_has_its_message() {
+        let scope = "mode: observe, match: [{namespaces: [a], resources: [pods]}], except: [{names: [b], userAgents: [c]}]";
+        for name in Rules::NAMES {
+            let policy = read::from_bytes(format!("rules: {{{name}: {{{scope}}}}}").as_bytes()).unwrap();
+            assert_eq!(through_the_wire(&policy), policy, "{name}");
+        }
+    }
+
+    #[test]
+    fn every_key_survives_the_wire() {
+        let text = "warnings: false
+rules:
+  jobDeadline: {seconds: 9}
+  gracePeriod: {minSeconds: 2, stuckAfter: 1500ms, allowKubectlForce: true}
+  uidPrecondition: {remember: 3s, settle: 0s, fromWatches: false, onUnknown: deny}
+  deleteBudget: {limits: [{name: l, max: 0, per: 5h, latch: true, match: [{names: [d]}], except: [{names: [e]}]}]}
+cache: {discovery: {enabled: false, ttl: 6s, maxBytes: 7Ki, lastKnownGood: 8s}, namespaceProbe: {enabled: false}}";
+        let policy = read::from_bytes(text.as_bytes()).unwrap();
+        assert_eq!(through_the_wire(&policy), policy);
+        assert_eq!(read::from_json(&to_document(&pb::Policy::default())).unwrap(), Policy::default());
+    }
+}

@@ -1,0 +1,215 @@
+//! Fetches what the rules asked for, as the caller: each fact once, and side by side.
+
+use std::sync::Arc;
+
+use futures_util::{StreamExt, stream};
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde_json::Value;
+use tokio::time::timeout;
+
+use super::pods::{PodRef, look_by_dry_run};
+use super::state::Cluster;
+use crate::cache::Query;
+use crate::k8s::caller::Caller;
+use crate::k8s::discovery::{ACCEPT_AGGREGATED, Aggregated, Endpoint};
+use crate::k8s::object::{
+    ACCEPT_JSON, ACCEPT_METADATA, ACCEPT_METADATA_LIST, List, Metadata, Object, conditions,
+};
+use crate::k8s::pod::Pod;
+use crate::k8s::query::{self, escape};
+use crate::k8s::request::Removal;
+use crate::policy::DiscoverySettings;
+use crate::rules::facts::{Facts, Found, Needs, Pods, Source};
+use crate::rules::request::Request;
+use crate::seen::ScopeId;
+use crate::upstream::Observer;
+use crate::upstream::lookup::{Failure, Lookup, TIMEOUT};
+
+/// Looks things up for one request.
+pub struct Gatherer<'a> {
+    pub cluster: &'a Cluster,
+    pub request: &'a Request,
+    pub discovery: DiscoverySettings,
+    pub observer: Option<Arc<dyn Observer>>,
+}
+
+/// The objects that a request names or selects, and the apiserver's time when it showed them.
+#[derive(Default)]
+struct Targets {
+    metadata: Vec<Metadata>,
+    pods: Vec<Pod>,
+    /// Of a single object, if all of it was read.
+    whole: Value,
+    now: Timestamp,
+}
+
+impl Gatherer<'_> {
+    fn lookup(&self) -> Lookup<'_> {
+        let mut lookup = Lookup::new(&self.cluster.upstream, &self.request.parts.headers);
+        lookup.observer = self.observer.as_deref();
+        lookup
+    }
+
+    pub async fn gather(&self, needs: Needs) -> Facts {
+        let target = self.request.subject().target;
+        let scope = || ScopeId::of(Caller::of(&self.request.parts.headers), &target);
+        let remembered = needs.uid.then(|| self.cluster.seen.pin(scope(), &target)).flatten();
+        let whole = needs.pods || needs.object || needs.held_by || needs.contents;
+        let must_read = whole || needs.members || needs.uid && remembered.is_none();
+        let targets = async { if must_read { found(self.targets(whole).await) } else { Found::default() } };
+        let stale_groups = async {
+            if needs.stale_groups { self.discover(Endpoint::Groups).await.stale() } else { Vec::new() }
+        };
+        let (targets, stale_groups) = tokio::join!(targets, stale_groups);
+
+        let mut facts = Facts { stale_groups, ..Facts::default() };
+        facts.uid =
+            targets.then(|targets| looked_up(targets.metadata.first().map_or("", |first| &first.uid)));
+        if needs.pods {
+            facts.pods =
+                targets.known().map(|targets| Pods { items: targets.pods.clone(), now: targets.now });
+            if matches!(targets, Found::Unknown { status: Some(http::StatusCode::FORBIDDEN), .. }) {
+                self.pods_without_reading(&mut facts).await;
+            }
+        }
+        if let Some(pin) = remembered {
+            facts.uid = Found::Yes(pin);
+        }
+        if let Some(namespace) = targets.known().filter(|_| needs.held_by || needs.contents) {
+            facts.held_by = self.held_by(&namespace.whole, needs).await;
+        }
+        facts.members = targets.then(|targets| Found::Yes(targets.metadata.clone()));
+        facts.object = targets.then(|targets| Found::Yes(targets.whole.clone()));
+        facts
+    }
+
+    /// The objects that the request's selectors choose now, whatever its other list options say.
+    pub async fn still_there(&self) -> Found<Vec<Metadata>> {
+        let targets = match self.request.info.removal() {
+            Some(Removal::Collection) => self.list(&query::selectors(self.request.query()), false).await,
+            _ => self.targets(false).await,
+        };
+        found(targets.map(|targets| targets.metadata))
+    }
+
+    async fn targets(&self, whole: bool) -> Result<Targets, Failure> {
+        if self.request.info.removal() == Some(Removal::Collection) {
+            return self.list(&query::list_options(self.request.query()), whole).await;
+        }
+        let (url, lookup) = (self.object_url(), self.lookup());
+        if !whole {
+            let (object, now) = lookup.json::<Object>(&url, ACCEPT_METADATA).await?;
+            return Ok(Targets { metadata: vec![object.metadata], now, ..Targets::default() });
+        }
+        let (object, now) = lookup.json::<Value>(&url, ACCEPT_JSON).await?;
+        let pods = vec![Pod::from_json(&object).unwrap_or_default()];
+        Ok(Targets { metadata: vec![metadata_of(&object)], pods, whole: object, now })
+    }
+
+    async fn list(&self, options: &str, as_pods: bool) -> Result<Targets, Failure> {
+        let mut targets = Targets::default();
+        let page = |page: Vec<Value>| {
+            targets.metadata.extend(page.iter().map(metadata_of));
+            if as_pods {
+                targets.pods.extend(page.iter().map(|pod| Pod::from_json(pod).unwrap_or_default()));
+            }
+            true
+        };
+        let accept = if as_pods { ACCEPT_JSON } else { ACCEPT_METADATA_LIST };
+        let now = self.lookup().list(self.request.parts.uri.path(), options, accept, page).await?;
+        Ok(Targets { now, ..targets })
+    }
+
+    /// The caller's own spelling where it can be kept, so that a gateway takes both to the same object.
+    fn object_url(&self) -> String {
+        let target = self.request.subject().target;
+        match (target.subresource, self.request.info.removal()) {
+            ("", _) => self.request.parts.uri.path().trim_end_matches('/').into(),
+            (_, Some(removal)) => self.pod(removal).url(),
+            _ => format!("/api/v1/namespaces/{}", escape(target.name)),
+        }
+    }
+
+    fn pod(&self, removal: Removal) -> PodRef {
+        let target = self.request.subject().target;
+        PodRef { removal, namespace: target.namespace.into(), name: target.name.into() }
+    }
+
+    async fn pods_without_reading(&self, facts: &mut Facts) {
+        let (lookup, removal) = (self.lookup(), self.request.info.removal());
+        if removal == Some(Removal::Collection) {
+            let url =
+                format!("{}?{}", self.request.parts.uri.path(), query::list_options(self.request.query()));
+            facts.pods = look_by_dry_run(&lookup, &url).await.ok();
+            return;
+        }
+        facts.pods = look_by_dry_run(&lookup, &self.object_url()).await.ok();
+        let mut uid = facts.pods.as_ref().and_then(|pods| Some(pods.items.first()?.uid.clone()));
+        if uid.is_none() && removal == Some(Removal::Eviction) {
+            uid = self.pod(Removal::Eviction).uid_by_dry_eviction(&lookup).await;
+        }
+        if let Some(uid) = uid {
+            facts.uid = looked_up(&uid);
+        }
+    }
+
+    async fn held_by(&self, namespace: &Value, needs: Needs) -> Option<Vec<String>> {
+        let causes = conditions(namespace, "True").map(|(_, message)| message.to_owned());
+        let reported = namespace["metadata"]["deletionTimestamp"].is_string().then(|| causes.collect());
+        // The namespace controller reports nothing while it is down, or while it waits for pods.
+        if namespace["status"]["conditions"].is_null() && (needs.contents || reported.is_some()) {
+            return timeout(TIMEOUT, self.contents()).await.ok().or(reported);
+        }
+        reported
+    }
+
+    /// The first few resource types that have an object in the namespace.
+    async fn contents(&self) -> Vec<String> {
+        let (core, groups) = tokio::join!(self.discover(Endpoint::Core), self.discover(Endpoint::Groups));
+        let mut kinds = core.kinds();
+        kinds.extend(groups.kinds());
+        kinds.retain(|kind| kind.namespaced && kind.holds_things);
+        // The namespace controller deletes nothing else until they have gone.
+        kinds.sort_by_key(|kind| kind.name != "pods");
+        let (lookup, namespace) = (&self.lookup(), self.request.subject().target.name);
+        let lists = stream::iter(kinds).map(|kind| async move {
+            let url = format!("{}?limit=1", kind.url(namespace, ""));
+            let (list, _) = lookup.json::<List<Object>>(&url, ACCEPT_METADATA_LIST).await.ok()?;
+            list.items?.first().map(|_| format!("it holds {}", kind.name))
+        });
+        lists.buffered(8).filter_map(std::future::ready).take(3).collect().await
+    }
+
+    /// From the cache, as the apiserver says it. It is empty if it cannot be had.
+    async fn discover(&self, endpoint: Endpoint) -> Aggregated {
+        let Ok(request) = self.lookup().request(endpoint.route(), ACCEPT_AGGREGATED) else {
+            return Aggregated::default();
+        };
+        let query = Query { request, endpoint, settings: self.discovery, observer: self.observer.clone() };
+        timeout(TIMEOUT, self.cluster.cache.aggregated(query)).await.ok().flatten().unwrap_or_default()
+    }
+}
+
+fn metadata_of(object: &Value) -> Metadata {
+    Metadata::deserialize(&object["metadata"]).unwrap_or_default()
+}
+
+fn looked_up(uid: &str) -> Found<(String, Source)> {
+    if uid.is_empty() {
+        Found::unknown("the object has no UID")
+    } else {
+        Found::Yes((uid.into(), Source::Lookup))
+    }
+}
+
+fn found<T>(result: Result<T, Failure>) -> Found<T> {
+    match result {
+        Ok(found) => Found::Yes(found),
+        Err(Failure::NOT_FOUND) => Found::No,
+        Err(failure @ Failure::Status(status)) => {
+            Found::Unknown { why: failure.to_string(), status: Some(status) }
+        }
+        Err(failure) => Found::unknown(failure.to_string()),
+    }
+}

@@ -1,0 +1,97 @@
+//! Requests for one pod, in the way that a caller has shown it may make them.
+
+use http::{Method, StatusCode};
+use serde_json::{Value, json};
+
+use crate::k8s::object::{ACCEPT_JSON, List};
+use crate::k8s::pod::Pod;
+use crate::k8s::query::escape;
+use crate::k8s::request::Removal;
+use crate::rules::facts::Pods;
+use crate::upstream::lookup::{Failure, Lookup};
+
+/// A grace period that no pod has, so that a dry run's own mark can be told from a real one.
+const PROBING_GRACE: i64 = 1 << 30;
+
+/// A pod's name, and how its caller removes pods. RBAC grants each of the three ways by itself.
+#[derive(Clone)]
+pub struct PodRef {
+    pub removal: Removal,
+    pub namespace: String,
+    pub name: String,
+}
+
+/// A request of the proxy's own making.
+pub struct Removing {
+    pub method: Method,
+    pub url: String,
+    pub body: Value,
+}
+
+impl PodRef {
+    fn collection(&self) -> String {
+        format!("/api/v1/namespaces/{}/pods", escape(&self.namespace))
+    }
+
+    pub fn url(&self) -> String {
+        format!("{}/{}", self.collection(), escape(&self.name))
+    }
+
+    /// The request that removes this pod alone, with these DeleteOptions.
+    pub fn remove(&self, mut options: Value) -> Removing {
+        if self.removal == Removal::Eviction {
+            let body = json!({
+                "apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": self.name}, "deleteOptions": options,
+            });
+            return Removing { method: Method::POST, url: self.url() + "/eviction", body };
+        }
+        options["apiVersion"] = "v1".into();
+        options["kind"] = "DeleteOptions".into();
+        let url = match self.removal {
+            Removal::Collection => {
+                format!("{}?fieldSelector=metadata.name%3D{}", self.collection(), escape(&self.name))
+            }
+            _ => self.url(),
+        };
+        Removing { method: Method::DELETE, url, body: options }
+    }
+
+    /// The pod, or none if it is gone.
+    pub async fn look(&self, lookup: &Lookup<'_>) -> Result<Pods, Failure> {
+        match lookup.json::<Value>(&self.url(), ACCEPT_JSON).await {
+            Ok((pod, now)) => Ok(Pods { items: Pod::from_json(&pod).into_iter().collect(), now }),
+            Err(Failure::FORBIDDEN) if self.removal == Removal::Collection => {
+                look_by_dry_run(lookup, &self.remove(json!({})).url).await
+            }
+            Err(Failure::FORBIDDEN) => look_by_dry_run(lookup, &self.url()).await,
+            Err(failure) => Err(failure),
+        }
+    }
+
+    /// For a caller that may only evict. An eviction's answer shows no pod, but its conflict quotes the UID.
+    pub async fn uid_by_dry_eviction(&self, lookup: &Lookup<'_>) -> Option<String> {
+        // Without a resourceVersion of its own, an eviction retries a conflict for ten seconds.
+        let preconditions = json!({"uid": "-", "resourceVersion": "1"});
+        let Removing { method, url, body } =
+            self.remove(json!({"dryRun": ["All"], "preconditions": preconditions}));
+        let answer = lookup.send(method, &url, &body).await.ok()?;
+        let status: Value = serde_json::from_slice(&answer.body).ok()?;
+        let (_, rest) = status["message"].as_str()?.split_once("UID in record (")?;
+        Some(rest.split_once(')')?.0.to_owned()).filter(|_| answer.status == StatusCode::CONFLICT)
+    }
+}
+
+/// For a caller that may delete but not read: a dry run of its delete shows the pods, and changes nothing.
+pub async fn look_by_dry_run(lookup: &Lookup<'_>, url: &str) -> Result<Pods, Failure> {
+    let options = json!({"apiVersion": "v1", "kind": "DeleteOptions", "dryRun": ["All"], "gracePeriodSeconds": PROBING_GRACE});
+    let (shown, now) = lookup.send(Method::DELETE, url, &options).await?.json::<Value>()?;
+    let pods = match shown["kind"].as_str() {
+        Some("PodList") => serde_json::from_value::<List<Value>>(shown).ok().and_then(|list| list.items),
+        _ => Some(vec![shown]),
+    };
+    let as_it_is = |pod: Pod| match pod.deletion_grace_seconds {
+        Some(PROBING_GRACE) => Pod { deletion_timestamp: None, deletion_grace_seconds: None, ..pod },
+        _ => pod,
+    };
+    Ok(Pods { items: pods.iter().flatten().filter_map(Pod::from_json).map(as_it_is).collect(), now })
+}

@@ -1,0 +1,143 @@
+//! A request as the rules see it, and as their edits leave it.
+
+use bytes::Bytes;
+use http::header::{CONTENT_LENGTH, CONTENT_TYPE};
+use http::request::Parts;
+use http::{HeaderMap, HeaderValue, StatusCode};
+
+use super::decision::{Edit, Finding};
+use super::scope::Subject;
+use crate::k8s::body::{Document, MAX_BYTES, Unreadable, cheap_size};
+use crate::k8s::delete::Delete;
+use crate::k8s::encoding::Encoding;
+use crate::k8s::query;
+use crate::k8s::request::{Action, RequestInfo};
+use crate::k8s::status::Status;
+
+/// What is known of a request before its body is read. Every request has one, so it only borrows.
+#[derive(Clone, Copy)]
+pub struct Head<'a> {
+    pub info: &'a RequestInfo,
+    pub headers: &'a HeaderMap,
+    pub user_agent: &'a str,
+}
+
+impl<'a> Head<'a> {
+    pub fn subject(self) -> Subject<'a> {
+        Subject { target: self.info.resource().unwrap_or_default(), user_agent: self.user_agent }
+    }
+
+    /// The largest body that the rules read. `None` if the body is a stream that is not theirs to hold.
+    pub fn body_limit(self) -> Option<usize> {
+        if self.info.removal().is_some() {
+            return Some(cheap_size(Encoding::of(self.headers)));
+        }
+        matches!(self.info.action, Action::Write | Action::Review).then_some(MAX_BYTES)
+    }
+
+    /// The answer to a body over [`Self::body_limit`], which must not pass unread.
+    pub fn too_large(self) -> Status {
+        let (what, limit) = (self.info.verb.as_str(), self.body_limit().unwrap_or(0) >> 10);
+        let message = format!("in this encoding, the body of this {what} may be at most {limit} KiB");
+        Status::new(StatusCode::PAYLOAD_TOO_LARGE, message)
+    }
+}
+
+/// A request that at least one rule concerns.
+#[derive(Clone, Debug)]
+pub struct Request {
+    pub info: RequestInfo,
+    pub user_agent: String,
+    pub parts: Parts,
+    /// Empty if the rules do not read it.
+    pub body: Bytes,
+    /// `None` unless it is a delete or an eviction.
+    delete: Option<Result<Delete, Unreadable>>,
+}
+
+impl Request {
+    pub fn new(info: RequestInfo, user_agent: String, parts: Parts, body: Bytes) -> Self {
+        let (query, encoding) = (parts.uri.query().unwrap_or(""), Encoding::of(&parts.headers));
+        let delete = info.removal().map(|removal| Delete::read(removal, query, encoding, body.clone()));
+        Self { info, user_agent, parts, body, delete }
+    }
+
+    pub fn head(&self) -> Head<'_> {
+        Head { info: &self.info, headers: &self.parts.headers, user_agent: &self.user_agent }
+    }
+
+    pub fn subject(&self) -> Subject<'_> {
+        self.head().subject()
+    }
+
+    pub fn query(&self) -> &str {
+        self.parts.uri.query().unwrap_or("")
+    }
+
+    pub fn encoding(&self) -> Option<Encoding> {
+        Encoding::of(&self.parts.headers)
+    }
+
+    /// The options of a delete or an eviction, if they can be read.
+    pub fn delete(&self) -> Option<&Delete> {
+        self.delete.as_ref()?.as_ref().ok()
+    }
+
+    /// What a rule says of a delete whose options cannot be read.
+    pub fn unreadable(&self) -> Vec<Finding> {
+        let why = self.delete.iter().filter_map(|delete| delete.as_ref().err());
+        why.map(|why| Finding::Note(format!("forwarded unchanged and unchecked, because {why}"))).collect()
+    }
+
+    /// Whether the apiserver will change nothing for it. An exec with `?dryRun=All` is real.
+    pub fn is_dry_run(&self) -> bool {
+        match self.info.action {
+            Action::Write => query::first(self.query(), "dryRun").is_some(),
+            _ => self.delete().is_some_and(Delete::is_dry_run),
+        }
+    }
+
+    /// An edit that fails leaves the request as it was.
+    pub fn apply(&mut self, edit: Edit) -> Result<(), Unreadable> {
+        match edit {
+            Edit::AddBody => self.edit_delete(|delete| {
+                delete.make_explicit();
+                Ok(())
+            }),
+            Edit::DryRun => self.edit_delete(Delete::set_dry_run),
+            Edit::GracePeriod(seconds) => self.edit_delete(|delete| delete.set_grace_period(seconds)),
+            Edit::Uid(uid) => self.edit_delete(|delete| delete.set_uid(&uid)),
+            Edit::Field { schema, path, value } => {
+                let mut document = Document::read(self.encoding(), self.body.clone(), schema)?;
+                document.set(&path, value)?;
+                self.replace_body(document.bytes().clone());
+                Ok(())
+            }
+        }
+    }
+
+    fn edit_delete(
+        &mut self,
+        edit: impl FnOnce(&mut Delete) -> Result<(), Unreadable>,
+    ) -> Result<(), Unreadable> {
+        let mut delete = self.delete().cloned().ok_or_else(|| Unreadable::new("it has no delete options"))?;
+        edit(&mut delete)?;
+        if delete.query() != self.query() {
+            let url = format!("{}?{}", self.parts.uri.path(), delete.query());
+            self.parts.uri = url.parse().map_err(|_| Unreadable::new("the URL would be too long"))?;
+        }
+        if let Some(body) = delete.rewritten_body() {
+            self.replace_body(body.clone());
+        }
+        if !delete.came_with_body() {
+            self.parts.headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        }
+        self.delete = Some(Ok(delete));
+        Ok(())
+    }
+
+    fn replace_body(&mut self, body: Bytes) {
+        self.parts.headers.insert(CONTENT_LENGTH, body.len().into());
+        self.body = body;
+    }
+}
