@@ -10,6 +10,7 @@ mod controllers;
 mod deletes;
 mod differential;
 mod faults;
+mod force;
 mod generated;
 mod identities;
 mod jobs;
