@@ -11,7 +11,7 @@ test:
 test-oldest: export KUBE_APISERVER := kube-apiserver-1.25.3
 test-oldest:
 	tests/lab/tools cluster $(KUBE_APISERVER)
-	cargo test --locked --test e2e -- deletes:: differential:: generated:: force:: budget:: --test-threads 4
+	cargo test --locked --test e2e -- deletes:: differential:: generated:: force:: budget:: counting:: --test-threads 4
 
 differential: export DIFFERENTIAL_CASES ?= 100000
 differential:
