@@ -19,8 +19,8 @@ struct Ways {
 /// Returns what the request did directly.
 fn compare(world: &mut World<'_>, ways: &mut Ways, request: &RawRequest) -> Result<Damage, String> {
     let (reply, guarded) = world.try_out(&mut ways.guarded, request);
-    if !guarded.is_empty() {
-        return Err(format!("it passed max: 0 and did {guarded:?}: {reply:?}"));
+    if !guarded.is_empty() || !world.is_untouched() {
+        return Err(format!("it passed max: 0, or the case before deleted under an error: {reply:?}"));
     }
     let (direct_reply, direct) = world.try_out(&mut ways.direct, request);
     let (reply, proxied) = world.try_out(&mut ways.proxied, request);
@@ -44,7 +44,10 @@ fn setting(name: &str, default: u64) -> u64 {
 
 #[test]
 fn nothing_is_deleted_that_survives_directly_and_nothing_passes_max_0() {
-    let cluster = Cluster::start(&[], &format!("--audit-log-path= {}", cbor_flag()));
+    let cluster = Cluster::start(
+        &[],
+        &format!("--audit-log-path= --enable-priority-and-fairness=false {}", cbor_flag()),
+    );
     let mut world = World::new(&cluster);
     // A force that is carried through later would land in another request's turn.
     let proxy = cluster.proxy("rules: {gracePeriod: {stuckAfter: 24h}}");
@@ -94,6 +97,6 @@ fn nothing_is_deleted_that_survives_directly_and_nothing_passes_max_0() {
         }
     }
     eprintln!("{cases} cases from seed {first}: {deleting} deleted something directly, {faults} faults");
-    assert_eq!(faults, 0);
+    assert!(faults == 0 && world.is_untouched());
     assert!(deleting >= cases / 10, "too few of the requests delete anything");
 }

@@ -253,7 +253,10 @@ fn options(rng: &mut Rng) -> (&'static str, Vec<u8>) {
 }
 
 fn eviction(rng: &mut Rng) -> (&'static str, Vec<u8>) {
-    let options = some(rng, JSON_FIELDS, 2).join(",");
+    // The apiserver would retry an eviction's UID conflict for ten seconds.
+    let options = some(rng, JSON_FIELDS, 2)
+        .join(",")
+        .replace(r#""uid":"other""#, r#""uid":"other","resourceVersion":"1""#);
     let key = pick(rng, &["deleteOptions", "deleteOptions", "delete_options"]);
     let body = format!(r#"{{"metadata":{{"name":"p"}},"{key}":{{{options}}}}}"#);
     (pick(rng, &["application/json", "application/yaml"]), body.into())

@@ -33,7 +33,7 @@ impl<'a> World<'a> {
         cluster.define("odd.test", "Widget", "Namespaced");
         cluster.define("odd.test", "Thing", "Cluster");
         let mut world = Self { cluster, namespace: cluster.namespace().name, revision: Value::Null };
-        world.survey_and_restore();
+        world.survey_and_restore("");
         world
     }
 
@@ -46,8 +46,16 @@ impl<'a> World<'a> {
         // A caller of its own, so that it is not pinned to what an earlier request deleted.
         request.headers.push(("kubectl-session", fastrand::u64(..).to_string()));
         let reply = client.send(&request);
-        let is_unchanged = self.latest_revision() == self.revision;
-        (reply, if is_unchanged { Damage::new() } else { self.survey_and_restore() })
+        // These are given before anything is deleted. If that is ever wrong, `is_untouched` says so.
+        if matches!(reply.code, 301 | 400 | 403 | 404 | 405 | 406 | 415 | 417 | 422) {
+            return (reply, Damage::new());
+        }
+        (reply, self.survey_and_restore(&String::from_utf8_lossy(&request.url)))
+    }
+
+    /// Whether all is as it was last put back.
+    pub fn is_untouched(&mut self) -> bool {
+        self.latest_revision() == self.revision || self.survey_and_restore("").is_empty()
     }
 
     /// Any write to the cluster changes it.
@@ -56,15 +64,18 @@ impl<'a> World<'a> {
         list.json()["metadata"]["resourceVersion"].take()
     }
 
-    fn survey_and_restore(&mut self) -> Damage {
+    /// Looks at the resources that a URL names, or else at all.
+    fn survey_and_restore(&mut self, url: &str) -> Damage {
         let (direct, mut damage) = (&self.cluster.direct, Damage::new());
         let namespace = direct.get(&format!("/api/v1/namespaces/{}", self.namespace)).json();
         if namespace["status"]["phase"] != "Active" {
             self.namespace = self.cluster.namespace().name;
-            self.survey_and_restore();
+            self.survey_and_restore("");
             return [("the namespace".into(), Fate::Terminating)].into();
         }
-        for (collection, names) in COLLECTIONS {
+        let is_named = |collection: &str| url.contains(collection.rsplit('/').next().unwrap());
+        let names_any = COLLECTIONS.iter().any(|(collection, _)| is_named(collection));
+        for (collection, names) in COLLECTIONS.into_iter().filter(|(path, _)| !names_any || is_named(path)) {
             let path = collection.replace("NS", &self.namespace);
             let list = direct.get(&path).expect(200).json();
             for name in names {

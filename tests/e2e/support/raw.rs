@@ -71,6 +71,10 @@ impl RawClient {
     }
 }
 
+fn is_watch(url: &[u8]) -> bool {
+    memchr::memmem::find(url, b"/watch").is_some()
+}
+
 fn frame(kind: u8, flags: u8, stream: u32, payload: &[u8]) -> Vec<u8> {
     [&(payload.len() as u32).to_be_bytes()[1..], &[kind, flags], &stream.to_be_bytes(), payload].concat()
 }
@@ -98,8 +102,22 @@ impl Connection {
         let length = head.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
         let mut body = vec![0; length.unwrap_or(0)];
         self.socket.read_exact(&mut body).ok()?;
-        let is_reusable = length.is_some() && !head.contains("connection: close") && code != 400;
+        let is_whole =
+            length.is_some() || head.contains("chunked") && !is_watch(url) && self.skip_chunks().is_some();
+        let is_reusable = is_whole && !head.contains("connection: close");
         Some((RawReply { code, body: String::from_utf8_lossy(&body).into() }, is_reusable))
+    }
+
+    fn skip_chunks(&mut self) -> Option<()> {
+        loop {
+            let mut line = String::new();
+            self.socket.read_line(&mut line).ok()?;
+            let size = usize::from_str_radix(line.trim(), 16).ok()?;
+            self.socket.read_exact(&mut vec![0; size + 2]).ok()?;
+            if size == 0 {
+                return Some(());
+            }
+        }
     }
 
     fn http2(&mut self, RawRequest { method, url, headers, body }: &RawRequest) -> Option<(RawReply, bool)> {
@@ -126,7 +144,7 @@ impl Connection {
             bytes.extend(frame(0, 1, stream, body));
         }
         self.socket.get_mut().write_all(&bytes).ok()?;
-        self.read_http2(stream, memchr::memmem::find(url, b"watch").is_some())
+        self.read_http2(stream, is_watch(url))
     }
 
     fn read_http2(&mut self, stream: u32, may_never_end: bool) -> Option<(RawReply, bool)> {
