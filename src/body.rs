@@ -13,8 +13,10 @@ use http_body::{Frame, SizeHint};
 use http_body_util::{BodyExt, BodyStream, StreamBody};
 use hyper::body::Incoming;
 
+/// Why a body broke off.
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
+/// The body of a request or of an answer.
 pub enum Body {
     /// Whole and in memory, so it can be sent again.
     Full(Bytes),
@@ -74,6 +76,7 @@ pub trait Tap: Send + Unpin + 'static {
     }
 }
 
+/// A body, with the [`Tap`] that watches it.
 struct Tapped<T> {
     body: Body,
     tap: T,

@@ -34,6 +34,7 @@ const DRAIN_TIMEOUT: Duration = Duration::from_secs(10);
 const RETURN_MEMORY: Duration = Duration::from_secs(3);
 const SWEEP: Duration = Duration::from_secs(30);
 
+/// How long the proxy is meant to run.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Lifetime {
     /// As long as one command: nothing of its identity is stored.
@@ -41,6 +42,7 @@ pub enum Lifetime {
     Service,
 }
 
+/// What the command line has chosen for a proxy.
 pub struct Settings {
     pub lifetime: Lifetime,
     /// Without it, loopback, on the last port or else any.
@@ -55,6 +57,7 @@ pub struct Settings {
     pub max_remembered: usize,
 }
 
+/// A running proxy.
 pub struct App {
     pub shared: Arc<ProxyState>,
     pub state_dir: StateDir,
@@ -121,7 +124,7 @@ impl App {
         let mut background = JoinSet::new();
         background.spawn(listener::serve(socket, tls, proxy::stack(shared.clone()).into()));
         background.spawn(shared.policies.clone().run());
-        background.spawn(tidy(shared.clone()));
+        background.spawn(release_memory(shared.clone()));
         background.spawn(remember_limits(shared.clone()));
         metrics.into_iter().for_each(|socket| _ = background.spawn(probes::serve(socket, shared.clone())));
         if is_service && shared.token.is_some() {
@@ -227,7 +230,7 @@ async fn remember_limits(shared: Arc<ProxyState>) {
 }
 
 /// Gives back the memory that time, or a new policy, has made spare.
-async fn tidy(shared: Arc<ProxyState>) {
+async fn release_memory(shared: Arc<ProxyState>) {
     let mut policies = shared.policies.subscribe();
     let mut sweeps = tokio::time::interval(SWEEP);
     let mut returns = tokio::time::interval(RETURN_MEMORY);

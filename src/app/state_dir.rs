@@ -12,6 +12,7 @@ use crate::upstream::target::Target;
 
 const RUN_PREFIX: &str = "kubepawl-run-";
 
+/// A state directory, locked for as long as this lives.
 pub struct StateDir {
     path: PathBuf,
     /// The kernel releases it however the process ends.

@@ -141,8 +141,8 @@ impl Budget {
         if flight.is_none() && deleted.is_empty() {
             return Ok(());
         }
-        let job = self.change(move |ledger, db| ledger.settle(db, flight.as_ref(), &deleted));
-        self.store.insist(job).await.inspect_err(|error| self.failed(error))
+        let job = self.waking_job(move |ledger, db| ledger.settle(db, flight.as_ref(), &deleted));
+        self.store.run_until_done(job).await.inspect_err(|error| self.failed(error))
     }
 
     /// Returns when this process has settled or reset something, or when another may have.
@@ -160,7 +160,7 @@ impl Budget {
         let file = LatchFile::new(self.store.dir()?, &self.cluster.0, &limit.name);
         let (notes, limit, name) = (self.notes.clone(), limit.clone(), limit.name.clone());
         let in_file = tokio::task::spawn_blocking(move || file.shut());
-        let in_database = self.store.insist(self.job(move |ledger, db| {
+        let in_database = self.store.run_until_done(self.job(move |ledger, db| {
             // A reset, or the file, may have made this needless while it waited.
             if notes.lock().unsaved.contains(&limit.name) {
                 ledger.latch(db, &limit)?;
@@ -180,7 +180,7 @@ impl Budget {
     /// Opens a limit's latch and empties its window. Says whether it was latched. A failure opens nothing.
     pub async fn reset(&self, name: &str) -> Result<bool, Error> {
         let name = name.to_owned();
-        let job = self.change(move |ledger, db| ledger.reset(db, &name));
+        let job = self.waking_job(move |ledger, db| ledger.reset(db, &name));
         let was_latched = self.store.run(job).await.inspect_err(|error| self.failed(error))?;
         *self.failure.lock() = None;
         Ok(was_latched)
@@ -240,7 +240,7 @@ impl Budget {
     }
 
     /// A job that wakes those who wait in [`Self::changed`].
-    fn change<T, F>(&self, mut work: F) -> impl Job<T> + use<T, F>
+    fn waking_job<T, F>(&self, mut work: F) -> impl Job<T> + use<T, F>
     where
         F: FnMut(&mut Ledger, &mut Connection) -> anyhow::Result<T> + Send + 'static,
     {
@@ -253,14 +253,14 @@ impl Drop for Reservation {
     fn drop(&mut self) {
         let Some(flight) = self.flight.take() else { return };
         let may_have_been_sent = self.received;
-        let job = self.budget.change(move |ledger, db| {
+        let job = self.budget.waking_job(move |ledger, db| {
             if may_have_been_sent {
                 ledger.abandon(db, &flight)
             } else {
                 ledger.settle(db, Some(&flight), &[])
             }
         });
-        drop(self.budget.store.insist(job));
+        drop(self.budget.store.run_until_done(job));
     }
 }
 

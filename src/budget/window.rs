@@ -81,6 +81,7 @@ impl Window<'_> {
         self.now - self.per
     }
 
+    /// How many of these objects the window has counted already.
     fn repeats(&self, objects: &Objects<'_>) -> Result<usize> {
         let mut query =
             self.db.prepare_cached("SELECT 1 FROM spends WHERE limit_id = ? AND uid = ? AND at > ?")?;

@@ -119,7 +119,7 @@ impl Cache {
         }
         match &result {
             Ok((Fetched::Whole(answer), _)) => {
-                state.note(&query, answer, fill.generation);
+                state.store_answer(&query, answer, fill.generation);
                 fill.waiters.send_replace(Some(Ok(answer.clone())));
             }
             Ok((Fetched::Stream(_), _)) => _ = state.store.remove(key),
@@ -181,7 +181,7 @@ impl State {
         Plan::Fetch(stale, Fill { generation: (!bypass).then_some(self.generation), waiters })
     }
 
-    fn note(&mut self, query: &Query, answer: &Answer, generation: Option<u64>) {
+    fn store_answer(&mut self, query: &Query, answer: &Answer, generation: Option<u64>) {
         if answer.status != StatusCode::OK {
             self.store.remove(query.key());
             if matches!(answer.status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) {

@@ -82,6 +82,7 @@ impl Cache {
         stats
     }
 
+    /// Shrinks the cache to what a new policy allows.
     pub fn apply(&self, settings: &DiscoverySettings) {
         self.state.lock().store.shrink_to(if settings.enabled { settings.max_bytes.0 as usize } else { 0 });
     }

@@ -10,6 +10,7 @@ use super::store::Answer;
 use crate::body::Body;
 use crate::k8s::caller::AUDIT_ID;
 
+/// The response to a request with these headers: the stored answer, or a 304 if the caller has it.
 pub fn to(request: &HeaderMap, Answer { mut status, mut headers, mut body }: Answer) -> Response<Body> {
     // The server adds the present date. An Audit-Id is echoed; without one, the fetch's own stays.
     headers.remove(DATE);

@@ -34,6 +34,7 @@ pub fn read(file: &Path) -> anyhow::Result<Vec<u8>> {
     Ok(bytes)
 }
 
+// The flags that choose a cluster.
 #[derive(clap::Args)]
 pub struct Cluster {
     /// The cluster's kubeconfig [default: $KUBECONFIG, else ~/.kube/config]
@@ -50,6 +51,7 @@ impl Cluster {
     }
 }
 
+// The flags of a proxy that starts from a kubeconfig.
 #[derive(clap::Args)]
 pub struct Proxy {
     #[command(flatten)]
@@ -68,6 +70,7 @@ impl Proxy {
     }
 }
 
+// The flags of every proxy.
 #[derive(clap::Args)]
 pub struct Serving {
     /// Where to listen, always with TLS [default: a port on 127.0.0.1]

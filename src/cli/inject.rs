@@ -9,6 +9,7 @@ use crate::manifest::{self, Options};
 
 const LOCAL_IMAGE: &str = concat!("localhost/kubepawl:", env!("CARGO_PKG_VERSION"));
 
+// The arguments of `inject`.
 #[derive(clap::Args)]
 pub struct Args {
     /// Manifests in YAML or JSON; - reads stdin
@@ -36,15 +37,13 @@ pub struct Args {
 
 fn variable(text: &str) -> Result<(String, String), &'static str> {
     let (name, value) = text.split_once('=').ok_or("expected NAME=VALUE")?;
-    match name {
-        "KUBEPAWL_LISTEN" | "KUBEPAWL_POLICY" | "KUBEPAWL_STATE_DIR" => {
-            Err("inject sets this one; see --port and --policy-configmap")
-        }
-        _ if name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_') && !name.is_empty() => {
-            Ok((name.into(), value.into()))
-        }
-        _ => Err("a name is letters, digits and _"),
+    if matches!(name, "KUBEPAWL_LISTEN" | "KUBEPAWL_POLICY" | "KUBEPAWL_STATE_DIR") {
+        return Err("inject sets this one; see --port and --policy-configmap");
     }
+    if name.is_empty() || !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_') {
+        return Err("a name is letters, digits and _");
+    }
+    Ok((name.into(), value.into()))
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {

@@ -25,11 +25,13 @@ use crate::telemetry::logs;
     version,
     after_help = "Try it: kubepawl run -- kubectl delete pod web-0 --force"
 )]
+// The whole command line.
 struct Cli {
     #[command(subcommand)]
     command: Command,
 }
 
+// The commands. Each variant's comment is its help.
 #[derive(Subcommand)]
 enum Command {
     /// Run a command, or a shell, with KUBECONFIG pointed at a proxy that lives as long as it does

@@ -16,6 +16,7 @@ use crate::rules::decision::Mode;
 use crate::rules::decision::Outcome;
 use crate::telemetry::activity::Counts;
 
+// The arguments of `run`.
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]

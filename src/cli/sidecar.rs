@@ -15,6 +15,7 @@ use crate::state::write_atomically;
 use crate::upstream::kubeconfig::Source;
 use crate::upstream::{Credentials, Upstream};
 
+// The arguments of `sidecar`.
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]

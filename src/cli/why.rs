@@ -10,6 +10,7 @@ use crate::escape::{Syntax, escape};
 use crate::upstream::{Credentials, Upstream};
 use crate::why::{self, Question};
 
+// The arguments of `why`.
 #[derive(clap::Args)]
 pub struct Args {
     /// The object, as in namespace/shop, pod/web-0 or `pvc data`

@@ -6,6 +6,7 @@ use http::header::CONTENT_TYPE;
 /// What a protobuf object starts with.
 pub const PROTOBUF_MAGIC: &[u8] = b"k8s\0";
 
+/// The format of a body.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Encoding {
     Json,

@@ -15,6 +15,7 @@ const JOB: Schema =
     &[field(2, "spec", Kind::Message(&[field(3, DEADLINE, Kind::Int), field(8, TTL, Kind::Int)]))];
 const CRON_JOB: Schema = &[field(2, "spec", Kind::Message(&[field(5, "jobTemplate", Kind::Message(JOB))]))];
 
+/// The resources that hold a Job's spec.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum JobKind {
     Job,

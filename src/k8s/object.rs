@@ -15,12 +15,14 @@ pub const ACCEPT_METADATA_LIST: &str =
     "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
 pub const ACCEPT_JSON: &str = "application/json";
 
+/// Any object, of which only the metadata is read.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct Object {
     pub metadata: Metadata,
 }
 
+/// The `metadata` of an object or of a list.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Metadata {
@@ -35,6 +37,7 @@ pub struct Metadata {
     pub r#continue: String,
 }
 
+/// One of an object's `ownerReferences`.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Owner {
@@ -42,6 +45,7 @@ pub struct Owner {
     pub block_owner_deletion: bool,
 }
 
+/// A list, or one page of it.
 #[derive(Debug, Deserialize)]
 pub struct List<T> {
     #[serde(default)]

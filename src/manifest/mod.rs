@@ -9,6 +9,7 @@ use serde_json::Value;
 
 use crate::k8s::yaml;
 
+/// What `inject` was asked to do.
 #[derive(Clone, Default)]
 pub struct Options {
     pub image: Option<String>,

@@ -13,6 +13,7 @@ use crate::k8s::SERVICE_ACCOUNT;
 const HOST: &str = "KUBERNETES_SERVICE_HOST";
 const PORT: &str = "KUBERNETES_SERVICE_PORT";
 
+/// What came of editing one pod spec.
 #[derive(Default)]
 pub struct Edited {
     pub wired: Vec<String>,

@@ -134,14 +134,12 @@ pub fn carried_over(sidecar: &Value, wired: Vec<String>, volumes: &[Value], opti
         } else {
             value
         };
-        match name {
-            LISTEN => {
-                options.port = options.port.or(value.rsplit(':').next().and_then(|port| port.parse().ok()))
-            }
-            _ if name == POLICY_FILE
-                || value.is_empty() && name == ATTRIBUTES
-                || options.env.iter().any(|(own, _)| own == name) => {}
-            _ => env.push((name.into(), value.replace("$$", "$"))),
+        let is_generated = name == POLICY_FILE || name == ATTRIBUTES && value.is_empty();
+        let is_overridden = options.env.iter().any(|(own, _)| own == name);
+        if name == LISTEN {
+            options.port = options.port.or(value.rsplit(':').next().and_then(|port| port.parse().ok()));
+        } else if !is_generated && !is_overridden {
+            env.push((name.into(), value.replace("$$", "$")));
         }
     }
     options.env.splice(..0, env);

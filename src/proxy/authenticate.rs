@@ -8,6 +8,7 @@ use crate::body::Body;
 use crate::crypto::is_bearer;
 use crate::k8s::status::Status;
 
+/// The layer that checks the proxy's token.
 pub struct Authenticate<H>(pub H);
 
 impl<H: Handler> Handler for Authenticate<H> {

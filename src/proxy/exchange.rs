@@ -19,6 +19,7 @@ use crate::telemetry::record::Record;
 use crate::upstream::lookup::Lookup;
 use crate::upstream::{self, Observer};
 
+/// What a layer returns.
 pub type Reply = Result<Response<Body>, Failure>;
 
 /// Why there is no answer from the apiserver. It keeps its type until `rescue`, because it tells whether the

@@ -11,6 +11,7 @@ use crate::k8s::body::MAX_BYTES;
 use crate::k8s::status::Status;
 use crate::upstream::{Call, Error, Lane};
 
+/// The innermost handler, which has no layer below it.
 pub struct Forward;
 
 impl Handler for Forward {

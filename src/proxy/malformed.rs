@@ -20,6 +20,7 @@ const MAX_HEADER_BYTES: usize = 256 << 10;
 /// Newer versions of Go ignore the whole of a longer query, and older ones do not.
 const MAX_QUERY_PAIRS: usize = 10_000;
 
+/// The layer that refuses a malformed request before any rule sees it.
 pub struct RefuseMalformed<H>(pub H);
 
 impl<H: Handler> Handler for RefuseMalformed<H> {

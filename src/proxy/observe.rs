@@ -14,6 +14,7 @@ use crate::body::{Body, BoxError, Tap};
 use crate::k8s::request::Verb;
 use crate::telemetry::record::{Record, audit_id};
 
+/// The layer that reports to telemetry.
 pub struct Observe<H>(pub H);
 
 impl<H: Handler> Handler for Observe<H> {

@@ -43,6 +43,7 @@ pub enum Added {
     NoRoom,
 }
 
+/// One cluster's pending forces, by the pod's UID.
 pub struct PendingForces {
     by_uid: Mutex<HashMap<String, Force>>,
     pub turns: Semaphore,

@@ -9,6 +9,7 @@ use crate::k8s::status::warning;
 use crate::rules::grace_period::GracePeriod;
 use crate::rules::rule::Rule;
 
+/// The layer above which there are only responses.
 pub struct Rescue<H>(pub H);
 
 impl<H: Handler> Handler for Rescue<H> {

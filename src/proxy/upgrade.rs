@@ -19,6 +19,7 @@ use crate::upstream::Lane;
 /// How long one direction may go on after the other has failed.
 const LINGER: Duration = Duration::from_secs(10);
 
+/// The layer that strips hop-by-hop headers, or splices a tunnel.
 pub struct Upgrade<H>(pub H);
 
 /// Both ends of an upgraded connection.

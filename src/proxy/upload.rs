@@ -143,6 +143,7 @@ pub async fn stream(request: &mut Request<Body>) -> Result<Stall, Status> {
     Ok(stall)
 }
 
+/// Cuts a streamed body whose client has stopped sending.
 struct Watchdog {
     /// Runs only while we wait for the client, and not while the apiserver keeps us waiting.
     deadline: Option<Pin<Box<Sleep>>>,

@@ -17,6 +17,7 @@ use crate::state::{self, Stored};
 
 const FILE: &str = "identity.json";
 
+/// What is stored, so that a restarted proxy is the same one to its clients.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Identity {

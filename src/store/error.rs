@@ -30,18 +30,18 @@ impl Error {
         };
         // An error of SQLite has a source that says the same again.
         let cause = if cause.is::<io::Error>() { format!("{cause:#}") } else { cause.to_string() };
-        Self::saying(format!("cannot use {} ({cause}); {advice}", file.display()))
+        Self::with_text(format!("cannot use {} ({cause}); {advice}", file.display()))
     }
 
     pub(super) fn no_home() -> Self {
-        Self::saying(format!("there is no home directory to keep {} in; pass --state-dir", super::FILE))
+        Self::with_text(format!("there is no home directory to keep {} in; pass --state-dir", super::FILE))
     }
 
     pub(super) fn stopped() -> Self {
-        Self::saying(format!("the thread that writes {} has stopped; restart kubepawl", super::FILE))
+        Self::with_text(format!("the thread that writes {} has stopped; restart kubepawl", super::FILE))
     }
 
-    fn saying(text: String) -> Self {
+    fn with_text(text: String) -> Self {
         Self { text, needs_upgrade: false }
     }
 }

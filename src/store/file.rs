@@ -146,6 +146,7 @@ fn build(path: &Path, damage: Option<&str>) -> anyhow::Result<()> {
     Ok(file.sync_all()?)
 }
 
+/// The path with a suffix added to its file name.
 fn beside(path: &Path, suffix: &str) -> PathBuf {
     let mut name = path.as_os_str().to_owned();
     name.push(suffix);
@@ -156,6 +157,7 @@ fn parent(path: &Path) -> &Path {
     path.parent().unwrap_or(Path::new("."))
 }
 
+/// Takes a file that is not there for success.
 fn unless_missing(result: io::Result<()>) -> io::Result<()> {
     result.or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })
 }

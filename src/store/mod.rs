@@ -59,7 +59,7 @@ impl Store {
     }
 
     /// Like [`Self::run`], but a job that fails is kept, and tried again until it succeeds.
-    pub fn insist<J: Job<()>>(&self, mut job: J) -> impl Future<Output = Result<(), Error>> + use<J> {
+    pub fn run_until_done<J: Job<()>>(&self, mut job: J) -> impl Future<Output = Result<(), Error>> + use<J> {
         self.queue(move |worker, deadline| {
             worker.run(&mut job, deadline).inspect_err(|_| worker.try_later(Box::new(job)))
         })

@@ -58,6 +58,7 @@ impl Worker {
         }
     }
 
+    /// Runs the jobs that failed before, in order, until one fails again.
     fn catch_up(&mut self) {
         while let Some(mut job) = self.backlog.pop_front() {
             if self.run(&mut *job, Instant::now()).is_err() {

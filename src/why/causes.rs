@@ -36,14 +36,16 @@ impl Item<'_> {
     }
 }
 
+/// The state of a terminating pod's node.
 #[derive(Clone, Copy, PartialEq)]
-enum Node {
+enum NodeState {
     Gone,
     NotReady,
     Ready,
     Unknown,
 }
 
+/// The remaining objects, with what is needed to say why each remains.
 pub struct Inquiry<'a> {
     kubectl: &'a Kubectl,
     now: Timestamp,
@@ -51,7 +53,7 @@ pub struct Inquiry<'a> {
     /// By the UID of the owner that they block.
     blockers: HashMap<&'a str, Vec<&'a Item<'a>>>,
     /// By UID, the node of each pod that waits for its kubelet.
-    nodes: HashMap<String, (String, Node)>,
+    nodes: HashMap<String, (String, NodeState)>,
     told: RefCell<HashSet<String>>,
 }
 
@@ -105,10 +107,12 @@ impl<'a> Inquiry<'a> {
                 .get(&format!("/api/v1/nodes/{}", escape(&name)), &format!("nodes/{name}"))
                 .await
             {
-                None => Node::Unknown,
-                Some(None) => Node::Gone,
-                Some(Some(node)) if conditions(&node, "True").any(|(kind, _)| kind == "Ready") => Node::Ready,
-                Some(Some(_)) => Node::NotReady,
+                None => NodeState::Unknown,
+                Some(None) => NodeState::Gone,
+                Some(Some(node)) if conditions(&node, "True").any(|(kind, _)| kind == "Ready") => {
+                    NodeState::Ready
+                }
+                Some(Some(_)) => NodeState::NotReady,
             };
             states.insert(name, state);
         }
@@ -189,22 +193,22 @@ impl<'a> Inquiry<'a> {
         ));
         if let Some((name, node)) = self.nodes.get(&metadata.uid) {
             let (kind, state, risk) = match node {
-                Node::Gone => (
+                NodeState::Gone => (
                     CauseKind::NodeGone,
                     "which is gone",
                     "if that machine is only cut off, the containers still run there",
                 ),
-                Node::NotReady => (
+                NodeState::NotReady => (
                     CauseKind::NodeNotReady,
                     "which is not ready",
                     "the containers may still run; a StatefulSet would start a twin",
                 ),
-                Node::Ready => (
+                NodeState::Ready => (
                     CauseKind::PodStopping,
                     "whose kubelet is stopping it",
                     "the containers are probably still running",
                 ),
-                Node::Unknown => (
+                NodeState::Unknown => (
                     CauseKind::PodStopping,
                     "whose state could not be seen",
                     "the containers may still be running",
@@ -227,7 +231,12 @@ impl<'a> Inquiry<'a> {
             reasons.insert(0, format!("it has the finalizers {}", metadata.finalizers.join(", ")));
         }
         cause.fixes.extend(
-            metadata.finalizers.iter().enumerate().rev().map(|(index, name)| self.removal(item, index, name)),
+            metadata
+                .finalizers
+                .iter()
+                .enumerate()
+                .rev()
+                .map(|(index, name)| self.finalizer_patch(item, index, name)),
         );
         cause.summary = if reasons.is_empty() {
             "nothing holds it, and it should go soon".into()
@@ -238,7 +247,7 @@ impl<'a> Inquiry<'a> {
     }
 
     /// The patch fails if the object has been replaced or its finalizers have moved.
-    fn removal(&self, item: &Item<'_>, index: usize, name: &str) -> Fix {
+    fn finalizer_patch(&self, item: &Item<'_>, index: usize, name: &str) -> Fix {
         let path = format!("/metadata/finalizers/{index}");
         let patch = json!([
             {"op": "test", "path": "/metadata/uid", "value": item.metadata.uid},

@@ -15,11 +15,13 @@ use crate::upstream::lookup::{Failure, Lookup};
 
 const AT_ONCE: usize = 8;
 
+/// An object in the cluster, with its resource type.
 pub struct Item<'a> {
     pub kind: &'a Kind,
     pub metadata: Metadata,
 }
 
+/// The cluster, as far as the user may read it.
 pub struct Cluster<'a> {
     pub lookup: Lookup<'a>,
     /// Each `group/version` that fails discovery.

@@ -15,6 +15,7 @@ use crate::k8s::object::{ACCEPT_JSON, ACCEPT_METADATA, Object, conditions};
 use crate::upstream::Upstream;
 use crate::upstream::lookup::Failure;
 
+/// The object that `why` is asked about.
 pub struct Question<'a> {
     /// As kubectl takes it: `ns`, `pod`, `deployments.apps`.
     pub kind: &'a str,

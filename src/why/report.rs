@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
+/// All that `why` found.
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Report {
@@ -16,6 +17,7 @@ pub struct Report {
     pub unseen: Vec<String>,
 }
 
+/// The sorts of cause, as `kind` names them in JSON.
 #[derive(Clone, Copy, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub enum CauseKind {
@@ -28,6 +30,7 @@ pub enum CauseKind {
     NotDeleted,
 }
 
+/// One thing that holds a deletion up.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Cause {
@@ -42,6 +45,7 @@ pub struct Cause {
     pub blocked_by: Vec<Cause>,
 }
 
+/// A command that would remove a cause, and what it risks.
 #[derive(Serialize)]
 pub struct Fix {
     pub command: String,

@@ -113,7 +113,8 @@ fn sigterm_finishes_requests_and_ends_watches_cleanly_but_not_logs() {
         let (held, is_slow) = (held.clone(), request.uri().path() == MAPS && request.uri().query().is_none());
         let end = async move {
             if is_slow {
-                (held.acquire().await.is_ok(), Ok(Bytes::from("end"))).1
+                _ = held.acquire().await;
+                Ok(Bytes::from("end"))
             } else {
                 std::future::pending().await
             }

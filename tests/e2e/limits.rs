@@ -24,8 +24,11 @@ fn fifty_unread_watches_delay_nobody_and_hold_little_memory() {
         let upstream = StandIn::start(move |request| {
             let (event, counter) = (event.clone(), counter.clone());
             streamed(
-                stream::repeat_with(move || (counter.fetch_add(1, Relaxed), Ok(event.clone())).1)
-                    .take(if request.uri().query().is_some() { usize::MAX } else { 1 }),
+                stream::repeat_with(move || {
+                    counter.fetch_add(1, Relaxed);
+                    Ok(event.clone())
+                })
+                .take(if request.uri().query().is_some() { usize::MAX } else { 1 }),
             )
         });
         let proxy = upstream.proxy("");

@@ -21,10 +21,14 @@ impl Extension {
         let resource = json!({"name": "things", "singularName": "thing", "namespaced": true, "kind": "Thing", "verbs": verbs});
         let list = json!({"kind": "APIResourceList", "apiVersion": "v1", "groupVersion": format!("{group}/v1"), "resources": [resource]});
         let is_broken = broken.clone();
-        let server = StandIn::start(move |request| match request.uri().path() {
-            _ if is_broken.load(Relaxed) => full(500, "broken"),
-            path if path.ends_with("/v1") => full(200, list.to_string()),
-            _ => full(404, "{}"),
+        let server = StandIn::start(move |request| {
+            if is_broken.load(Relaxed) {
+                full(500, "broken")
+            } else if request.uri().path().ends_with("/v1") {
+                full(200, list.to_string())
+            } else {
+                full(404, "{}")
+            }
         });
         let name = group.replace('.', "-");
         let service = json!({"metadata": {"name": name}, "spec": {"type": "ExternalName", "externalName": "localhost"}});

@@ -16,20 +16,22 @@ pub fn read(bytes: &[u8], schema: Schema) -> Result<Value, Unreadable> {
 }
 
 fn merge(into: &mut Value, raw: &RawValue, kind: Kind) -> Option<()> {
-    match kind {
-        Kind::Message(schema) if raw.get().starts_with('{') => {
-            if !into.is_object() {
-                *into = serde_json::Map::new().into();
-            }
-            for (key, raw) in entries(raw)? {
-                if let Some(field) = schema.iter().find(|field| field.name == key) {
-                    merge(&mut into[key], raw, field.kind)?;
-                }
+    if let Kind::Message(schema) = kind
+        && raw.get().starts_with('{')
+    {
+        if !into.is_object() {
+            *into = serde_json::Map::new().into();
+        }
+        for (key, raw) in entries(raw)? {
+            if let Some(field) = schema.iter().find(|field| field.name == key) {
+                merge(&mut into[key], raw, field.kind)?;
             }
         }
+    } else if raw.get() == "-0" {
         // An integer to Go, and a float to serde.
-        _ if raw.get() == "-0" => *into = 0.into(),
-        _ => *into = serde_json::from_str(raw.get()).ok()?,
+        *into = 0.into();
+    } else {
+        *into = serde_json::from_str(raw.get()).ok()?;
     }
     Some(())
 }

@@ -39,8 +39,10 @@ impl Unreadable {
     }
 }
 
+/// The fields of a message that are read. All others are left as they are.
 pub type Schema = &'static [Field];
 
+/// One field of a [`Schema`].
 #[derive(Debug)]
 pub struct Field {
     number: u32,
@@ -48,6 +50,7 @@ pub struct Field {
     kind: Kind,
 }
 
+/// A field's type.
 #[derive(Clone, Copy, Debug)]
 pub enum Kind {
     Int,
@@ -62,6 +65,7 @@ pub const fn field(number: u32, name: &'static str, kind: Kind) -> Field {
     Field { number, name, kind }
 }
 
+/// A body's bytes, with what they say for the fields of a schema.
 #[derive(Clone, Debug)]
 pub struct Document {
     encoding: Encoding,
@@ -134,6 +138,7 @@ fn nest(path: &[&str], value: &Value) -> Value {
     path.iter().rfold(value.clone(), |inner, name| json!({*name: inner}))
 }
 
+/// `bytes`, with `range` replaced.
 fn splice(bytes: &[u8], range: std::ops::Range<usize>, with: &[u8]) -> Option<Vec<u8>> {
     Some([bytes.get(..range.start)?, with, bytes.get(range.end..)?].concat())
 }

@@ -9,6 +9,7 @@ use crate::k8s::encoding::PROTOBUF_MAGIC;
 /// The envelope's field that holds the object.
 const RAW: u32 = 2;
 
+/// A field's value as it is on the wire. Values of a fixed width are only skipped.
 enum Wire<'a> {
     Varint(u64),
     Bytes(&'a [u8]),
@@ -38,7 +39,7 @@ fn walk(mut message: &[u8]) -> Option<Vec<(u32, Wire<'_>, &[u8])>> {
 }
 
 /// The object inside the envelope, and the bytes of the field that holds it.
-fn unwrap(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
+fn open_envelope(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
     let envelope = bytes.strip_prefix(PROTOBUF_MAGIC).filter(|envelope| !envelope.is_empty())?;
     match walk(envelope)?.into_iter().rfind(|(number, ..)| *number == RAW) {
         Some((_, Wire::Bytes(raw), whole)) => Some((raw, whole)),
@@ -49,7 +50,7 @@ fn unwrap(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
 
 pub fn read(bytes: &[u8], schema: Schema) -> Result<Value, Unreadable> {
     let mut fields = Value::Null;
-    unwrap(bytes)
+    open_envelope(bytes)
         .and_then(|(raw, _)| merge(&mut fields, Wire::Bytes(raw), Kind::Message(schema)))
         .ok_or(Unreadable::new("the body is not valid protobuf"))?;
     Ok(fields)
@@ -85,7 +86,7 @@ fn merge(into: &mut Value, wire: Wire<'_>, kind: Kind) -> Option<()> {
 }
 
 pub fn set(bytes: &[u8], schema: Schema, path: &[&str], value: &Value) -> Option<Vec<u8>> {
-    let (raw, whole) = unwrap(bytes)?;
+    let (raw, whole) = open_envelope(bytes)?;
     let edited = [raw, &encode(schema, path, value)?].concat();
     splice(bytes, range_in(bytes, whole), &delimited(RAW, &edited))
 }

@@ -26,10 +26,12 @@ pub fn set(bytes: &[u8], path: &[&str], value: &Value) -> Option<Vec<u8>> {
 }
 
 fn set_in(bytes: &[u8], node: &Node, path: &[&str], value: &Value) -> Option<Vec<u8>> {
+    if node.entangled {
+        return None;
+    }
     let start = node.span.start;
     let json = |path| nest(path, value).to_string().replace("\":", "\": ");
     match (&node.content, path) {
-        _ if node.entangled => None,
         (Content::Mapping { entries, indent }, [name, rest @ ..]) => {
             match (entries.iter().rfind(|(key, _)| key.text() == Some(name)), indent) {
                 (Some((key, child)), _) if child.span.is_empty() && child.is_null() => {

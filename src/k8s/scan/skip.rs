@@ -32,7 +32,7 @@ impl Skip {
 
     #[inline(always)]
     fn block(&mut self, block: &[u8; 64], length: usize) -> Option<usize> {
-        let lanes = block.as_chunks::<16>().0;
+        let (lanes, _) = block.as_chunks::<16>();
         let mask = |fold: u8, byte: u8| {
             lanes.iter().enumerate().fold(0, |bits, (index, lane)| {
                 let equal = (u8x16::from_array(*lane) | u8x16::splat(fold)).simd_eq(u8x16::splat(byte));

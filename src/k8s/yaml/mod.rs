@@ -15,6 +15,7 @@ const MAX_DEPTH: usize = 100;
 /// What aliases may add to a text, in bytes of memory. It is what stops an alias bomb.
 const MAX_COPIED: usize = 16 << 20;
 
+/// Why a text could not be read, and where.
 #[derive(Debug, thiserror::Error)]
 #[error("line {line}: {message}")]
 pub struct Error {
@@ -22,6 +23,7 @@ pub struct Error {
     pub message: String,
 }
 
+/// A value, with its place in the text.
 #[derive(Clone, Debug)]
 pub struct Node {
     pub content: Content,
@@ -32,6 +34,7 @@ pub struct Node {
     pub entangled: bool,
 }
 
+/// What a [`Node`] holds.
 #[derive(Clone, Debug)]
 pub enum Content {
     /// `plain` is unquoted text, which may spell a number, a boolean or null.
@@ -232,10 +235,10 @@ fn resolve(text: &str) -> Option<Value> {
         "n" | "N" | "no" | "No" | "NO" | "false" | "False" | "FALSE" | "off" | "Off" | "OFF" => {
             Some(false.into())
         }
-        _ if text.starts_with(|c: char| c.is_ascii_digit() || "+-.".contains(c)) => {
-            number(&text.replace('_', "")).map(Value::Number)
+        _ => {
+            let may_be_number = text.starts_with(|c: char| c.is_ascii_digit() || "+-.".contains(c));
+            if may_be_number { number(&text.replace('_', "")).map(Value::Number) } else { None }
         }
-        _ => None,
     }
 }
 

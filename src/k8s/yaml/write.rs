@@ -63,14 +63,16 @@ fn string(text: &str) -> String {
     if is_quantity || is_word && resolve(text).is_none() {
         return text.into();
     }
-    let escape = |c: char| match c {
-        '"' | '\\' | '\n' | '\r' | '\t' => c.escape_default().to_string(),
-        _ if c.is_control()
-            || matches!(c, '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}') =>
+    let escape = |c: char| {
+        if matches!(c, '"' | '\\' | '\n' | '\r' | '\t') {
+            c.escape_default().to_string()
+        } else if c.is_control()
+            || matches!(c, '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}')
         {
             format!("\\u{:04x}", u32::from(c))
+        } else {
+            c.into()
         }
-        _ => c.into(),
     };
     format!("\"{}\"", text.chars().map(escape).collect::<String>())
 }

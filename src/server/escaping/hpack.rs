@@ -8,6 +8,7 @@ use httlib_huffman::DecoderSpeed;
 /// The protocol's default, which the listener does not change.
 const TABLE_BYTES: u32 = 4096;
 
+/// Decodes one connection's headers, and keeps its dynamic table.
 pub struct Decoder(Table<'static>);
 
 impl Default for Decoder {

@@ -19,6 +19,7 @@ const END_HEADERS: u8 = 0x4;
 const PADDED: u8 = 0x8;
 const PRIORITY: u8 = 0x20;
 
+/// Where one HTTP/2 connection stands between frames.
 #[derive(Default)]
 pub struct Reader {
     decoder: Decoder,

@@ -34,6 +34,7 @@ struct Step {
     then_pass: u64,
 }
 
+/// The reader for a connection, which its first bytes choose.
 enum Protocol {
     Unknown,
     Http1(http1::Reader),

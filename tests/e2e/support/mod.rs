@@ -69,8 +69,14 @@ pub fn assert_has(text: &str, expected: &str) {
 pub fn concurrently<T: Send>(count: usize, work: impl Fn(usize) -> T + Sync) -> Vec<T> {
     let (start, work) = (&std::sync::Barrier::new(count), &work);
     std::thread::scope(|scope| {
-        let threads: Vec<_> =
-            (0..count).map(|index| scope.spawn(move || (start.wait(), work(index)).1)).collect();
+        let threads: Vec<_> = (0..count)
+            .map(|index| {
+                scope.spawn(move || {
+                    start.wait();
+                    work(index)
+                })
+            })
+            .collect();
         threads.into_iter().map(|thread| thread.join().unwrap()).collect()
     })
 }
