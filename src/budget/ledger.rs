@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 use parking_lot::Mutex;
@@ -11,9 +12,10 @@ use rusqlite::{Connection, Transaction};
 use super::clock::{self, Millis, millis};
 use super::flights::{self, Flight};
 use super::latch_file::LatchFile;
+use super::legacy;
 use super::limits::{self, Record};
+use super::summary::{Remembered, Summary};
 use super::window::{self, Objects, Window};
-use super::{Remembered, Summary, legacy, needs_store, standing_when_empty};
 use crate::rules::limit::{Claim, Limit, Standing};
 use crate::rules::units::Period;
 use crate::store::{self, presence::Presence};
@@ -222,4 +224,16 @@ impl Ledger {
 /// For a transaction that only tidied up, which the next can do again. A full disk must not hide its answer.
 fn commit_if_possible(transaction: Transaction<'_>) {
     _ = transaction.commit();
+}
+
+/// A limit with max 0 refuses everything, and so has nothing to remember.
+pub fn needs_store(limit: &Limit) -> bool {
+    limit.max > 0
+}
+
+/// Where a claim stands against a limit that has counted nothing.
+pub fn standing_when_empty(claim: &Claim) -> Standing {
+    let wanted = Objects::of(claim).count();
+    let frees_in = if wanted > claim.limit.max as usize { claim.limit.per.0 } else { Duration::ZERO };
+    Standing { wanted, frees_in, ..Standing::default() }
 }

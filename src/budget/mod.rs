@@ -9,6 +9,7 @@ mod latch_file;
 mod ledger;
 mod legacy;
 mod limits;
+mod summary;
 #[cfg(test)]
 mod tests;
 mod window;
@@ -24,10 +25,9 @@ use tokio::sync::Notify;
 
 use self::flights::Flight;
 use self::latch_file::LatchFile;
-use self::ledger::{Ledger, Notes};
-use self::window::Objects;
+use self::ledger::{Ledger, Notes, needs_store, standing_when_empty};
+pub use self::summary::{Remembered, Summary};
 use crate::rules::limit::{Claim, Limit, Standing};
-use crate::rules::units::Period;
 pub use crate::store::Error;
 use crate::store::{Job, Store};
 use crate::upstream::target::Server;
@@ -68,23 +68,6 @@ pub struct Reservation {
     flight: Option<Flight>,
     /// False while it is on its way to the caller. If the caller has gone by then, nothing was sent.
     received: bool,
-}
-
-/// All that the store holds on a cluster, for when there is no policy to ask.
-#[derive(Default)]
-pub struct Summary {
-    pub limits: Vec<Remembered>,
-    /// The report of a loss of its state, until its limits have been stored again and reset.
-    pub damage: Option<String>,
-}
-
-/// A limit as a policy last gave it. Of one that was migrated or reset, only the name may be known.
-pub struct Remembered {
-    pub name: String,
-    pub max: Option<u32>,
-    pub per: Option<Period>,
-    pub used: usize,
-    pub latched: bool,
 }
 
 impl Budget {
@@ -262,15 +245,4 @@ impl Drop for Reservation {
         });
         drop(self.budget.store.run_until_done(job));
     }
-}
-
-/// A limit with max 0 refuses everything, and so has nothing to remember.
-fn needs_store(limit: &Limit) -> bool {
-    limit.max > 0
-}
-
-fn standing_when_empty(claim: &Claim) -> Standing {
-    let wanted = Objects::of(claim).count();
-    let frees_in = if wanted > claim.limit.max as usize { claim.limit.per.0 } else { Duration::ZERO };
-    Standing { wanted, frees_in, ..Standing::default() }
 }

@@ -9,6 +9,7 @@ use futures_util::future::join_all;
 use tempfile::tempdir;
 
 use super::*;
+use crate::rules::units::Period;
 
 const HOUR: i64 = 3_600_000;
 

@@ -3,35 +3,23 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use http::header::{
-    ACCEPT, ACCEPT_ENCODING, CACHE_CONTROL, ETAG, IF_MODIFIED_SINCE, IF_NONE_MATCH, PRAGMA, USER_AGENT,
-};
+use http::header::{CACHE_CONTROL, ETAG, IF_MODIFIED_SINCE, IF_NONE_MATCH};
 use http::request::Parts;
-use http::{HeaderMap, HeaderName, Response, StatusCode};
+use http::{Response, StatusCode};
 use tokio::sync::watch;
 
+use super::query::{Query, has};
 use super::store::{Answer, Class};
 use super::{Cache, Outcome, State, reply};
 use crate::body::Body;
-use crate::k8s::caller::{Identity, digest};
 use crate::k8s::discovery::{Aggregated, Endpoint};
-use crate::k8s::query::Pair;
-use crate::policy::DiscoverySettings;
-use crate::upstream::{Call, Error, Observer};
+use crate::upstream::{Call, Error};
 
 /// No client can cancel a fetch, so it needs an end of its own. The apiserver gives up after 60 s.
 const FILL_TIMEOUT: Duration = Duration::from_secs(70);
 
 /// Ends with the answer, or with none if that was too large to hold.
 pub type Flight = watch::Receiver<Option<Result<Answer, Error>>>;
-
-/// A discovery request, with the settings in force for it.
-pub struct Query {
-    pub request: Parts,
-    pub endpoint: Endpoint,
-    pub settings: DiscoverySettings,
-    pub observer: Option<Arc<dyn Observer>>,
-}
 
 /// An answer, held whole if it fits.
 enum Fetched {
@@ -203,45 +191,6 @@ impl State {
             self.store.insert(query.key(), class, answer.clone(), query.max_bytes());
         }
     }
-}
-
-impl Query {
-    pub(super) fn max_bytes(&self) -> usize {
-        self.settings.max_bytes.0 as usize
-    }
-
-    /// Everything that the apiserver's answer depends on, whatever its Vary says.
-    pub(super) fn key(&self) -> u128 {
-        let Parts { uri, headers, .. } = &self.request;
-        let query = uri.query().unwrap_or("").split('&');
-        let query =
-            query.filter(|raw| !raw.is_empty() && Pair::parse(raw).is_none_or(|pair| pair.key != "timeout"));
-        let agent = headers.get(USER_AGENT).map_or(&[][..], |agent| agent.as_bytes());
-        let pretty = ["curl", "Wget", "Mozilla"].iter().any(|name| agent.starts_with(name.as_bytes()));
-        let values = |name| digest(headers.get_all(name).iter().map(|value| value.as_bytes())).to_le_bytes();
-        let fixed = [self.identity(), values(ACCEPT), values(ACCEPT_ENCODING), [u8::from(pretty); 16]];
-        digest([fixed.as_flattened(), uri.path().as_bytes()].into_iter().chain(query.map(str::as_bytes)))
-    }
-
-    pub(super) fn identity(&self) -> [u8; 16] {
-        Identity::of(&self.request.headers).0.to_le_bytes()
-    }
-
-    fn accepted_key(&self) -> u128 {
-        digest([b"accepted".as_slice(), &self.identity()])
-    }
-
-    fn asks_to_revalidate(&self) -> bool {
-        let headers = &self.request.headers;
-        ["no-cache", "no-store", "max-age=0"].iter().any(|word| has(headers, CACHE_CONTROL, word))
-            || has(headers, PRAGMA, "no-cache")
-    }
-}
-
-fn has(headers: &HeaderMap, name: HeaderName, directive: &str) -> bool {
-    let mut all =
-        headers.get_all(name).into_iter().flat_map(|value| value.to_str()).flat_map(|value| value.split(','));
-    all.any(|word| word.trim().eq_ignore_ascii_case(directive))
 }
 
 impl Room<'_> {

@@ -9,8 +9,9 @@ use http::StatusCode;
 use http::header::{CONTENT_ENCODING, CONTENT_LENGTH, ETAG};
 use serde_json::Value;
 
+use super::Cache;
+use super::query::Query;
 use super::store::{Answer, Class};
-use super::{Cache, Query};
 use crate::body::inflate;
 use crate::k8s::caller::digest;
 use crate::k8s::discovery::Endpoint;

@@ -3,6 +3,7 @@
 mod discovery;
 mod last_good;
 pub mod probe;
+mod query;
 mod reply;
 mod shown;
 mod store;
@@ -14,7 +15,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-pub use self::discovery::Query;
+pub use self::query::Query;
 pub use self::shown::ChangeDetector;
 use self::store::{Class, Store};
 use crate::k8s::request::Resource;

@@ -1,26 +1,15 @@
 //! Adding the sidecar to manifests, and taking it out.
 
 pub mod layout;
+mod options;
 mod pod;
 mod sidecar;
 
 use anyhow::{Context, ensure};
 use serde_json::Value;
 
+pub use self::options::Options;
 use crate::k8s::yaml;
-
-/// What `inject` was asked to do.
-#[derive(Clone, Default)]
-pub struct Options {
-    pub image: Option<String>,
-    pub default_image: &'static str,
-    pub policy_configmap: Option<String>,
-    /// Empty is all.
-    pub containers: Vec<String>,
-    pub port: Option<u16>,
-    pub env: Vec<(String, String)>,
-    pub remove: bool,
-}
 
 /// What is learned across the documents of one input.
 #[derive(Default)]

@@ -5,8 +5,8 @@ use std::collections::HashSet;
 use anyhow::{bail, ensure};
 use serde_json::{Value, json};
 
-use super::Options;
 use super::layout::{CONTAINER, DEFAULT_PORT, REAL_ACCOUNT};
+use super::options::Options;
 use super::sidecar::{self, ACCOUNT, PUBLISHED, VOLUMES};
 use crate::k8s::SERVICE_ACCOUNT;
 

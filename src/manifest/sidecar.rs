@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::Options;
 use super::layout::{self, CONTAINER, POLICY_DIR, STATE_VOLUME};
+use super::options::Options;
 use crate::k8s::SERVICE_ACCOUNT;
 
 pub const ACCOUNT: &str = "kubepawl-account";

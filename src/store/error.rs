@@ -33,12 +33,12 @@ impl Error {
         Self::with_text(format!("cannot use {} ({cause}); {advice}", file.display()))
     }
 
-    pub(super) fn no_home() -> Self {
-        Self::with_text(format!("there is no home directory to keep {} in; pass --state-dir", super::FILE))
+    pub(super) fn no_home(file: &str) -> Self {
+        Self::with_text(format!("there is no home directory to keep {file} in; pass --state-dir"))
     }
 
-    pub(super) fn stopped() -> Self {
-        Self::with_text(format!("the thread that writes {} has stopped; restart kubepawl", super::FILE))
+    pub(super) fn stopped(file: &str) -> Self {
+        Self::with_text(format!("the thread that writes {file} has stopped; restart kubepawl"))
     }
 
     fn with_text(text: String) -> Self {

@@ -5,6 +5,7 @@
 
 mod error;
 mod file;
+mod job;
 pub mod presence;
 mod schema;
 mod worker;
@@ -13,21 +14,16 @@ use std::path::{Path, PathBuf};
 use std::sync::{OnceLock, mpsc};
 use std::time::{Duration, Instant};
 
-use rusqlite::{Connection, Transaction, TransactionBehavior};
 use tokio::sync::oneshot;
 
 pub use self::error::Error;
 pub use self::file::{create_private, create_private_dir};
+pub use self::job::{Job, begin, durably};
 use self::worker::{Task, Worker};
 
 const FILE: &str = "state.db";
 /// How long a job waits for other processes, from when it was given.
 const PATIENCE: Duration = Duration::from_secs(10);
-
-/// Work on the database. It runs again if the database turns out to be damaged and is replaced.
-pub trait Job<T>: FnMut(&mut Connection) -> anyhow::Result<T> + Send + 'static {}
-
-impl<T, F: FnMut(&mut Connection) -> anyhow::Result<T> + Send + 'static> Job<T> for F {}
 
 /// A handle on the database in one directory.
 pub struct Store {
@@ -43,7 +39,7 @@ impl Store {
     }
 
     pub fn dir(&self) -> Result<&Path, Error> {
-        self.dir.as_deref().ok_or_else(Error::no_home)
+        self.dir.as_deref().ok_or_else(|| Error::no_home(FILE))
     }
 
     pub fn exists(&self) -> bool {
@@ -74,26 +70,10 @@ impl Store {
         let deadline = Instant::now() + PATIENCE;
         let task: Task = Box::new(move |worker| _ = sender.send(work(worker, deadline)));
         let tasks = self.tasks.get_or_init(|| Worker::start(self.dir()?.join(FILE)));
-        let queued = tasks.clone().and_then(|tasks| tasks.send(task).map_err(|_| Error::stopped()));
+        let queued = tasks.clone().and_then(|tasks| tasks.send(task).map_err(|_| Error::stopped(FILE)));
         async move {
             queued?;
-            result.await.map_err(|_| Error::stopped())?
+            result.await.map_err(|_| Error::stopped(FILE))?
         }
     }
-}
-
-/// Takes the write lock at once. A reader that asked for it later could fail without waiting.
-pub fn begin(db: &mut Connection) -> rusqlite::Result<Transaction<'_>> {
-    db.transaction_with_behavior(TransactionBehavior::Immediate)
-}
-
-/// What `work` commits survives a loss of power. Other commits survive only the death of the process.
-pub fn durably<T>(
-    db: &mut Connection,
-    work: impl FnOnce(&mut Connection) -> anyhow::Result<T>,
-) -> anyhow::Result<T> {
-    db.pragma_update(None, "synchronous", "FULL")?;
-    let result = work(db);
-    db.pragma_update(None, "synchronous", "NORMAL")?;
-    result
 }

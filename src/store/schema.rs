@@ -6,6 +6,7 @@ use anyhow::{bail, ensure};
 use rusqlite::Connection;
 
 use super::error::Damaged;
+use super::job::begin;
 use crate::state::LaterVersion;
 
 /// A database's `user_version` is how many of these it has had. Never edit one that was released.
@@ -19,7 +20,7 @@ pub fn create(db: &Connection) -> anyhow::Result<()> {
 /// Brings an existing database up to date. One from a later release is an error, and is not touched.
 pub fn upgrade(db: &mut Connection, path: &Path) -> anyhow::Result<()> {
     if version(db, path)? < MIGRATIONS.len() {
-        let transaction = super::begin(db)?;
+        let transaction = begin(db)?;
         apply(&transaction, version(&transaction, path)?)?;
         transaction.commit()?;
     }

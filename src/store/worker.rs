@@ -5,8 +5,9 @@ use std::path::PathBuf;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
 
+use super::error::{self, Error};
 use super::file::Database;
-use super::{Error, Job, error};
+use super::job::Job;
 
 const RETRY: Duration = Duration::from_millis(250);
 

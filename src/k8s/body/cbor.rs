@@ -3,7 +3,8 @@
 use ciborium::Value as Cbor;
 use serde_json::Value;
 
-use super::{Unreadable, nest};
+use super::edit::nest;
+use super::schema::Unreadable;
 
 const SELF_DESCRIBED: u64 = 55799;
 

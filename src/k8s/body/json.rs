@@ -4,7 +4,8 @@ use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::{Kind, Schema, Unreadable, nest, range_in, splice};
+use super::edit::{nest, range_in, splice};
+use super::schema::{Kind, Schema, Unreadable};
 
 pub fn read(bytes: &[u8], schema: Schema) -> Result<Value, Unreadable> {
     let mut fields = Value::Null;
@@ -56,6 +57,7 @@ pub fn set(bytes: &[u8], mut path: &[&str], value: &Value) -> Option<Vec<u8>> {
 
 /// An object's entries in order, duplicates included.
 fn entries(object: &RawValue) -> Option<Vec<(String, &RawValue)>> {
+    /// Visits an object's entries in order, duplicates included.
     struct Entries;
     impl<'de> Visitor<'de> for Entries {
         type Value = Vec<(String, &'de RawValue)>;

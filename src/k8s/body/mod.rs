@@ -4,13 +4,16 @@
 //! unknown fields survive, and a body that the apiserver would reject is never tidied into a valid one.
 
 mod cbor;
+mod edit;
 mod json;
 mod protobuf;
+mod schema;
 mod yaml;
 
 use bytes::Bytes;
-use serde_json::{Value, json};
+use serde_json::Value;
 
+pub use self::schema::{Field, Kind, Schema, Unreadable, field};
 use super::encoding::Encoding;
 
 /// The largest body that the apiserver accepts.
@@ -22,47 +25,6 @@ pub fn cheap_size(encoding: Option<Encoding>) -> usize {
         Some(Encoding::Yaml | Encoding::Cbor) => 4 << 10,
         _ => 64 << 10,
     }
-}
-
-/// Why a body is left as it came. The text never quotes the body.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{0}")]
-pub struct Unreadable(pub String);
-
-impl Unreadable {
-    pub fn new(reason: impl Into<String>) -> Self {
-        Self(reason.into())
-    }
-
-    fn wrong_type(field: &Field) -> Self {
-        Self(format!("{} has the wrong type", field.name))
-    }
-}
-
-/// The fields of a message that are read. All others are left as they are.
-pub type Schema = &'static [Field];
-
-/// One field of a [`Schema`].
-#[derive(Debug)]
-pub struct Field {
-    number: u32,
-    name: &'static str,
-    kind: Kind,
-}
-
-/// A field's type.
-#[derive(Clone, Copy, Debug)]
-pub enum Kind {
-    Int,
-    Bool,
-    Text,
-    Texts,
-    Message(Schema),
-}
-
-/// A field by its protobuf number and its JSON name.
-pub const fn field(number: u32, name: &'static str, kind: Kind) -> Field {
-    Field { number, name, kind }
 }
 
 /// A body's bytes, with what they say for the fields of a schema.
@@ -131,20 +93,4 @@ fn select(value: &Value, of: &Field) -> Result<Value, Unreadable> {
             .collect(),
         _ => Err(Unreadable::wrong_type(of)),
     }
-}
-
-/// `value` inside one object for each step of `path`.
-fn nest(path: &[&str], value: &Value) -> Value {
-    path.iter().rfold(value.clone(), |inner, name| json!({*name: inner}))
-}
-
-/// `bytes`, with `range` replaced.
-fn splice(bytes: &[u8], range: std::ops::Range<usize>, with: &[u8]) -> Option<Vec<u8>> {
-    Some([bytes.get(..range.start)?, with, bytes.get(range.end..)?].concat())
-}
-
-/// Where `part`, a slice of `whole`, lies in it.
-fn range_in(whole: &[u8], part: &[u8]) -> std::ops::Range<usize> {
-    let start = part.as_ptr().addr() - whole.as_ptr().addr();
-    start..start + part.len()
 }

@@ -3,7 +3,8 @@
 use prost::encoding::{decode_varint, encode_varint};
 use serde_json::{Value, json};
 
-use super::{Field, Kind, Schema, Unreadable, range_in, splice};
+use super::edit::{range_in, splice};
+use super::schema::{Field, Kind, Schema, Unreadable};
 use crate::k8s::encoding::PROTOBUF_MAGIC;
 
 /// The envelope's field that holds the object.

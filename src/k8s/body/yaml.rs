@@ -2,7 +2,8 @@
 
 use serde_json::Value;
 
-use super::{Unreadable, nest, splice};
+use super::edit::{nest, splice};
+use super::schema::Unreadable;
 use crate::k8s::yaml::{self, Content, Node};
 
 fn parse(bytes: &[u8]) -> Option<Node> {

@@ -1,7 +1,7 @@
 //! The CBOR scanner, for single items and for the sequences that watches send.
 
 use super::place::{Collector, Place, gather};
-use super::{Lost, Sink};
+use super::sighting::{Lost, Sink};
 
 const MAX_DEPTH: usize = 10_000;
 /// The head that ends a container of no stated length.

@@ -2,7 +2,7 @@
 
 use flate2::{Decompress, FlushDecompress, Status};
 
-use super::Lost;
+use super::sighting::Lost;
 
 /// Between members it holds no window, so a quiet watch costs nothing.
 #[derive(Default)]

@@ -1,8 +1,8 @@
 //! The JSON scanner. It follows structure, and leaves validation to the client.
 
 use super::place::{Collector, Place, gather};
+use super::sighting::{Lost, Sink};
 use super::skip::Skip;
-use super::{Lost, Sink};
 
 /// What the next bytes are.
 #[derive(Clone, Copy, Default)]

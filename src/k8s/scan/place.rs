@@ -1,6 +1,6 @@
 //! The places in an answer that lead to an object's metadata, and what is gathered there.
 
-use super::{Lost, Shape, Sighting, Sink};
+use super::sighting::{Lost, Shape, Sighting, Sink};
 
 /// No name or UID is longer, and no key that matters.
 pub const MAX_TEXT: usize = 4096;

@@ -1,7 +1,7 @@
 //! The protobuf scanner. Lengths come first, so all but the metadata is skipped unread.
 
 use super::place::{Collector, Place, gather};
-use super::{Lost, Shape, Sink};
+use super::sighting::{Lost, Shape, Sink};
 use crate::k8s::encoding::PROTOBUF_MAGIC;
 
 /// A message that the scanner is inside.

@@ -1,14 +1,16 @@
 //! YAML as Kubernetes reads it: version 1.1 scalars, where `no` is false and `0755` is 493.
 //! Nodes keep their place in the text, for error messages and for edits that change nothing else.
 
+mod scalar;
 mod write;
 
 use std::collections::HashMap;
 use std::ops::Range;
 
 use granit_parser::{Event, Parser, ScalarStyle, Span, StructureStyle};
-use serde_json::{Map, Number, Value};
+use serde_json::{Map, Value};
 
+use self::scalar::resolve;
 pub use self::write::to_string;
 
 const MAX_DEPTH: usize = 100;
@@ -222,48 +224,6 @@ impl Node {
                 entries.into_iter().map(|(k, v)| (key(k), v.to_json())).collect::<Map<_, _>>().into()
             }
         }
-    }
-}
-
-/// What unquoted text means, if it is not a string.
-fn resolve(text: &str) -> Option<Value> {
-    match text {
-        "" | "~" | "null" | "Null" | "NULL" => Some(Value::Null),
-        "y" | "Y" | "yes" | "Yes" | "YES" | "true" | "True" | "TRUE" | "on" | "On" | "ON" => {
-            Some(true.into())
-        }
-        "n" | "N" | "no" | "No" | "NO" | "false" | "False" | "FALSE" | "off" | "Off" | "OFF" => {
-            Some(false.into())
-        }
-        _ => {
-            let may_be_number = text.starts_with(|c: char| c.is_ascii_digit() || "+-.".contains(c));
-            if may_be_number { number(&text.replace('_', "")).map(Value::Number) } else { None }
-        }
-    }
-}
-
-fn number(text: &str) -> Option<Number> {
-    let unsigned = text.strip_prefix(['+', '-']).unwrap_or(text);
-    let (radix, digits) = match unsigned.as_bytes() {
-        [b'0', b'x' | b'X', ..] => (16, &unsigned[2..]),
-        [b'0', b'o' | b'O', ..] => (8, &unsigned[2..]),
-        [b'0', b'b' | b'B', ..] => (2, &unsigned[2..]),
-        [b'0', ..] => (8, unsigned),
-        _ => (10, unsigned),
-    };
-    if let Some(size) = u64::from_str_radix(digits, radix).ok().filter(|_| !digits.starts_with('+')) {
-        let sign = if text.starts_with('-') { -1 } else { 1 };
-        if let Some(number) = Number::from_i128(i128::from(size) * sign) {
-            return Some(number);
-        }
-    }
-    let float: f64 =
-        text.parse().ok().filter(|_| unsigned.starts_with(|c: char| c.is_ascii_digit() || c == '.'))?;
-    // Go writes a whole float into JSON with no fraction, so `0.0` is a valid grace period.
-    if float.fract() == 0.0 && float.abs() < 9e15 {
-        Some((float as i64).into())
-    } else {
-        Number::from_f64(float)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::resolve;
+use super::scalar::resolve;
 
 /// Block YAML that reads back as `value`, here and in kubectl.
 pub fn to_string(value: &Value) -> String {

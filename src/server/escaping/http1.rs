@@ -2,7 +2,7 @@
 //!
 //! It validates nothing: hyper closes the connection at whatever is malformed.
 
-use super::{MAX_HELD, Step, escape};
+use super::step::{MAX_HELD, Step, escape};
 
 /// What the next line is.
 pub enum Reader {

@@ -6,7 +6,7 @@
 use std::io;
 
 use super::hpack::{Decoder, write_literal};
-use super::{MAX_HELD, Step, escape};
+use super::step::{MAX_HELD, Step, escape};
 
 pub const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 

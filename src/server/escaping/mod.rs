@@ -6,8 +6,8 @@
 mod hpack;
 mod http1;
 mod http2;
+mod step;
 
-use std::borrow::Cow;
 use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
@@ -15,24 +15,7 @@ use std::task::{Context, Poll, ready};
 use bytes::Bytes;
 use tokio::io::{AsyncBufRead, AsyncRead, AsyncWrite, ReadBuf};
 
-use crate::k8s::query::escape_raw_url;
-use crate::proxy::{MAX_URL_BYTES, URL_TOO_LONG};
-
-/// The most of one line or one block of headers that is held. hyper refuses half as much.
-const MAX_HELD: usize = 2 << 20;
-
-/// Escapes a URL, or replaces one that the `http` crate could not hold.
-fn escape(url: &[u8]) -> Cow<'_, [u8]> {
-    let url = escape_raw_url(url);
-    if url.len() > MAX_URL_BYTES { URL_TOO_LONG.as_bytes().into() } else { url }
-}
-
-/// What a protocol's reader made of the start of its input.
-struct Step {
-    used: usize,
-    /// How many bytes after those hold no URL, such as a body.
-    then_pass: u64,
-}
+use self::step::Step;
 
 /// The reader for a connection, which its first bytes choose.
 enum Protocol {

@@ -1,8 +1,10 @@
 use proptest::prelude::*;
 
 use super::http2::{Head, PREFACE};
+use super::step::escape;
 use super::*;
 use crate::k8s::arbitrary;
+use crate::proxy::{MAX_URL_BYTES, URL_TOO_LONG};
 
 /// What hyper would read, if the bytes came in pieces of this size.
 fn filtered(input: &[u8], piece: usize) -> io::Result<Vec<u8>> {
