@@ -21,6 +21,7 @@ use crate::k8s::status::Status;
 /// client-go sleeps on a Retry-After without a word, so a longer wait is only told in the message.
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(10);
 
+/// The settings of `deleteBudget`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, JsonSchema)]
 pub struct DeleteBudget {
     /// A delete must fit every limit that matches it.

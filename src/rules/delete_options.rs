@@ -8,6 +8,7 @@ use super::request::Head;
 use super::rule::{Case, Rule};
 use crate::k8s::request::{Action, Removal};
 
+/// The settings of `deleteOptions`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, JsonSchema)]
 pub struct DeleteOptions {}
 

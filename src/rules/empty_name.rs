@@ -10,6 +10,7 @@ use super::rule::{Case, Rule};
 use crate::k8s::query;
 use crate::k8s::status::Status;
 
+/// The settings of `emptyName`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, JsonSchema)]
 pub struct EmptyName {}
 

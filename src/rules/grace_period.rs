@@ -17,6 +17,7 @@ use crate::k8s::request::Removal;
 /// A grace period that ends this soon may have ended by the time that the delete arrives.
 const ABOUT_NOW: SignedDuration = SignedDuration::from_secs(2);
 
+/// The settings of `gracePeriod`.
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct GracePeriod {

@@ -15,6 +15,7 @@ use crate::k8s::request::Verb;
 const RISK: &str = "with ttlSecondsAfterFinished and no activeDeadlineSeconds, \
                     a Job whose pod cannot start never finishes and is never cleaned up";
 
+/// The settings of `jobDeadline`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, JsonSchema)]
 pub struct JobDeadline {
     /// The activeDeadlineSeconds that `enforce` sets.

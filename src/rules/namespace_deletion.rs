@@ -12,6 +12,7 @@ use crate::k8s::body::{Document, Kind, Schema, field};
 use crate::k8s::request::Verb;
 use crate::k8s::status::Status;
 
+/// The settings of `namespaceDeletion`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, JsonSchema)]
 pub struct NamespaceDeletion {}
 
