@@ -85,8 +85,35 @@ pub struct Resource {
     pub resource: String,
     pub singular_resource: String,
     pub short_names: Vec<String>,
+    pub categories: Vec<String>,
+    pub response_kind: Option<ResponseKind>,
     pub scope: String,
     pub verbs: Option<Vec<String>>,
+}
+
+/// The kind of a resource's objects.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct ResponseKind {
+    pub kind: String,
+}
+
+/// The document at `/apis/GROUP/VERSION`.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct GroupVersion {
+    pub resources: Vec<ListedResource>,
+}
+
+/// A resource or a subresource of a [`GroupVersion`].
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ListedResource {
+    pub name: String,
+    pub singular_name: String,
+    pub kind: String,
+    pub short_names: Vec<String>,
+    pub categories: Vec<String>,
 }
 
 impl Aggregated {

@@ -4,6 +4,7 @@
 pub mod arbitrary;
 pub mod body;
 pub mod caller;
+pub mod catalog;
 pub mod delete;
 pub mod discovery;
 pub mod encoding;
