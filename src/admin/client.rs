@@ -108,10 +108,12 @@ impl Client {
         ))
     }
 
+    /// Changes only `keys`, or the whole policy if there are none.
     pub async fn apply(
         &mut self,
         policy: &Policy,
-        Update { etag, validate_only, ttl }: Update,
+        keys: Vec<String>,
+        Update { etag, validate_only, ttl, .. }: Update,
     ) -> anyhow::Result<Value> {
         let (policy, ttl) =
             (Some(policy_message::from_policy(policy)), ttl.map(Period).and_then(wire::duration));
@@ -120,7 +122,7 @@ impl Client {
                 .update_policy(pb::UpdatePolicyRequest {
                     policy,
                     etag,
-                    update_mask: None,
+                    update_mask: Some(prost_types::FieldMask { paths: keys }),
                     validate_only,
                     ttl,
                 })
@@ -165,6 +167,7 @@ impl Client {
             "openWatches": status.open_watches,
             "policy": provenance(status.effective),
             "policyFileError": status.policy_file_error,
+            "policyWarnings": status.policy_warnings,
             "damagedFiles": status.damaged_files,
             "rules": rules.collect::<Value>(),
             "cache": {"entries": cache.entries, "bytes": cache.bytes, "hits": cache.hits, "misses": cache.misses, "hitRate": cache.hit_rate},
@@ -243,6 +246,7 @@ impl Client {
                 "time": time(event.time), "verb": event.verb, "namespace": event.namespace, "object": event.object,
                 "decision": decision(made), "status": event.status, "userAgent": event.user_agent,
                 "auditId": event.audit_id, "traceId": event.trace_id,
+                "dryRun": event.dry_run, "impersonatedUser": event.impersonated_user,
             }))
         }))
     }

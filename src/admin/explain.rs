@@ -22,10 +22,11 @@ use crate::upstream::Credentials;
 
 pub async fn explain(shared: &ProxyState, asked: pb::ExplainRequest) -> Result<pb::ExplainResponse, Invalid> {
     let (given, facts) = (asked.request.unwrap_or_default(), asked.facts.unwrap_or_default());
-    let request = request(&given)?;
+    let mut request = request(&given)?;
     let policy =
         asked.policy.map(|policy| read::from_json(&policy_message::to_document(&policy))).transpose()?;
     let policy = policy.unwrap_or_else(|| shared.policies.current().policy.clone());
+    request.types = shared.cluster.types.for_trial(&policy, request.head()).await;
     if let Err(status) = check_form(&policy, &request) {
         return Ok(pb::ExplainResponse { refusal: Some(refusal(status)), ..Default::default() });
     }

@@ -16,6 +16,7 @@ use crate::policy::read::{self, Invalid};
 use crate::policy::store::{Update, UpdateError};
 use crate::policy::{Policy, diff};
 use crate::proxy::ProxyState;
+use crate::rules::resource_name::needs_discovery;
 use crate::rules::scope::{Scope, Subject};
 use crate::rules::units::Period;
 use crate::telemetry::activity::Event;
@@ -62,7 +63,11 @@ impl From<Invalid> for Status {
     }
 }
 
-fn edited(current: &Policy, given: Option<pb::Policy>, mask: &[String]) -> Result<Policy, Invalid> {
+fn is_whole(mask: &[String]) -> bool {
+    mask.is_empty() || mask == ["*"]
+}
+
+fn edited(current: &Policy, given: Option<&pb::Policy>, mask: &[String]) -> Result<Policy, Invalid> {
     if given.is_none() && mask.is_empty() {
         return Err(Invalid::at(
             "policy",
@@ -70,8 +75,8 @@ fn edited(current: &Policy, given: Option<pb::Policy>, mask: &[String]) -> Resul
             "it is required; ResetPolicy returns to the file or the default",
         ));
     }
-    let given = policy_message::to_document(&given.unwrap_or_default());
-    if mask.is_empty() || mask == ["*"] {
+    let given = policy_message::to_document(&given.cloned().unwrap_or_default());
+    if is_whole(mask) {
         return read::from_json(&given);
     }
     let mut merged = current.to_json();
@@ -105,6 +110,8 @@ fn described(Event { time, decision, request }: Event) -> pb::WatchDecisionsResp
         audit_id: request.audit_id.clone(),
         trace_id: request.trace_id.clone(),
         lost: 0,
+        dry_run: request.dry_run,
+        impersonated_user: request.impersonated_user.clone(),
     }
 }
 
@@ -131,9 +138,12 @@ impl AdminService for Admin {
         let pb::UpdatePolicyRequest { policy, etag, update_mask, validate_only, ttl } = request.into_inner();
         let ttl = wire::duration_text(ttl).map(|text| text.parse().and_then(Period::above_zero)).transpose();
         let ttl = ttl.map_err(|message| Invalid::at("ttl", None, message))?.map(|period| period.0);
-        let (update, mask) = (Update { etag, validate_only, ttl }, update_mask.unwrap_or_default().paths);
+        let mask = update_mask.unwrap_or_default().paths;
+        let update = Update { etag, validate_only, ttl, is_partial: !is_whole(&mask) };
         let (snapshot, changes) = self
-            .blocking(move |shared| shared.policies.update(&update, |current| edited(current, policy, &mask)))
+            .blocking(move |shared| {
+                shared.policies.update(&update, |current| edited(current, policy.as_ref(), &mask))
+            })
             .await?;
         Ok(pb::UpdatePolicyResponse {
             effective: wire::effective(&snapshot),
@@ -159,12 +169,17 @@ impl AdminService for Admin {
     ) -> Reply<Self::WatchDecisionsStream> {
         let pb::WatchDecisionsRequest { rules, outcomes, selector } = request.into_inner();
         let scope = Scope { r#match: selector.into_iter().map(Into::into).collect(), except: Vec::new() };
+        let mut entries = scope.r#match.iter().flat_map(|selector| &selector.resources);
+        let interest =
+            entries.any(|entry| needs_discovery(entry)).then(|| self.shared.cluster.types.interest());
         let wanted = move |Event { decision, request, .. }: &Event| {
+            let _held_by_the_stream = &interest;
             (rules.is_empty() || rules.contains(&wire::rule_number(decision.rule)))
                 && (outcomes.is_empty() || outcomes.contains(&wire::number(decision.outcome)))
                 && scope.contains(Subject {
                     target: request.info.resource().unwrap_or_default(),
                     user_agent: &request.user_agent,
+                    types: request.types.as_deref(),
                 })
         };
         let events =

@@ -7,15 +7,17 @@ use http::HeaderMap;
 
 use super::{pb, wire};
 use crate::cache;
+use crate::policy::lint;
 use crate::proxy::ProxyState;
 use crate::rules::decision::Outcome;
 use crate::upstream::lookup::{Failure, Lookup};
 use crate::upstream::{Credentials, Upstream};
 
 pub async fn of(shared: &ProxyState) -> pb::GetStatusResponse {
-    let upstream = Some(probe(&shared.cluster.upstream).await);
-    let (counts, snapshot, seen) =
-        (shared.telemetry.activity.counts(), shared.policies.current(), shared.cluster.seen.stats());
+    let snapshot = shared.policies.current();
+    let (upstream, unmatched) =
+        tokio::join!(probe(&shared.cluster.upstream), shared.cluster.types.unmatched(&snapshot.policy));
+    let (counts, seen) = (shared.telemetry.activity.counts(), shared.cluster.seen.stats());
     let limits = &snapshot.policy.rules.delete_budget.settings.limits;
     let standings = shared.cluster.budget.states(limits).await;
     let failure = standings.clone().err().or_else(|| shared.cluster.budget.failure());
@@ -55,7 +57,8 @@ pub async fn of(shared: &ProxyState) -> pb::GetStatusResponse {
     let hit_rate = hits as f64 / all.max(1) as f64;
     pb::GetStatusResponse {
         version: env!("CARGO_PKG_VERSION").into(),
-        upstream,
+        upstream: Some(upstream),
+        policy_warnings: [lint::warnings(&snapshot.policy), unmatched].concat(),
         requests: counts.requests,
         open_watches: counts.open_watches,
         effective: wire::effective(&snapshot),

@@ -124,6 +124,7 @@ impl App {
         let mut background = JoinSet::new();
         background.spawn(listener::serve(socket, tls, proxy::stack(shared.clone()).into()));
         background.spawn(shared.policies.clone().run());
+        background.spawn(shared.cluster.types.clone().check_policies(shared.policies.clone()));
         background.spawn(release_memory(shared.clone()));
         background.spawn(remember_limits(shared.clone()));
         metrics.into_iter().for_each(|socket| _ = background.spawn(probes::serve(socket, shared.clone())));

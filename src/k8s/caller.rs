@@ -52,6 +52,12 @@ pub fn header_text(headers: &HeaderMap, name: HeaderName) -> &str {
     headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or("")
 }
 
+/// The user that a request asks to act as, cut to a length fit for a log. Empty if there is none.
+pub fn impersonated_user(headers: &HeaderMap) -> String {
+    let user = headers.get("impersonate-user").map_or(&[][..], |user| user.as_bytes());
+    String::from_utf8_lossy(&user[..user.len().min(512)]).into()
+}
+
 /// A digest under a key that never leaves the process, so nobody can craft a collision.
 pub fn digest<'a>(fields: impl IntoIterator<Item = &'a [u8]>) -> u128 {
     static KEYED: LazyLock<SipHasher13> = LazyLock::new(|| {

@@ -1,11 +1,10 @@
 //! What differs between two policies, and taking chosen keys from one into another.
 
-use std::fmt;
-
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use super::Policy;
 
+/// A key whose value differs. A list is given as JSON.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Change {
     pub path: String,
@@ -13,9 +12,51 @@ pub struct Change {
     pub after: String,
 }
 
-impl fmt::Display for Change {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {} -> {}", self.path, self.before, self.after)
+impl Change {
+    /// One line, or for a list of named items, such as limits, one for each item that differs.
+    pub fn lines(&self) -> Vec<String> {
+        let Self { path, before, after } = self;
+        let (Some(old), Some(new)) = (named_items(before), named_items(after)) else {
+            return vec![format!("{path}: {before} -> {after}")];
+        };
+        let mut lines = Vec::new();
+        for (name, item) in &old {
+            let Some(kept) = new.get(name) else {
+                lines.push(format!("{path}: DROPS {name} ({})", summary(item)));
+                continue;
+            };
+            let mut changes = Vec::new();
+            walk(&format!("{path}[{name}]"), item, kept, &mut changes);
+            lines.extend(changes.iter().flat_map(Self::lines));
+        }
+        let added = new.iter().filter(|(name, _)| !old.contains_key(*name));
+        lines.extend(added.map(|(name, item)| format!("{path}: adds {name} ({})", summary(item))));
+        if lines.is_empty() {
+            lines.push(format!("{path}: the same, in another order"));
+        }
+        lines
+    }
+}
+
+/// `None` unless the text is a JSON list whose items all have a name.
+fn named_items(text: &str) -> Option<Map<String, Value>> {
+    let items: Vec<Map<String, Value>> = serde_json::from_str(text).ok()?;
+    let by_name =
+        |mut item: Map<String, Value>| Some((item.shift_remove("name")?.as_str()?.into(), item.into()));
+    items.into_iter().map(by_name).collect()
+}
+
+/// As in `match: [{resources: [pods]}], max: 20`.
+fn summary(value: &Value) -> String {
+    let nested =
+        |value: &Value| if value.is_object() { format!("{{{}}}", summary(value)) } else { summary(value) };
+    match value {
+        Value::Object(keys) => {
+            keys.iter().map(|(key, value)| format!("{key}: {}", nested(value))).collect::<Vec<_>>().join(", ")
+        }
+        Value::Array(items) => format!("[{}]", items.iter().map(nested).collect::<Vec<_>>().join(", ")),
+        Value::String(text) => text.clone(),
+        other => other.to_string(),
     }
 }
 
@@ -42,12 +83,7 @@ fn walk(path: &str, before: &Value, after: &Value, changes: &mut Vec<Change>) {
 
 /// Copies one key, named as in `rules.gracePeriod.minSeconds`. A key that `from` lacks returns to its default.
 pub fn copy_key(path: &str, from: &Value, to: &mut Value) -> Result<(), String> {
-    let mut known = Policy::default().to_json();
-    known["rules"]["jobDeadline"]["seconds"] = 1.into();
-    for rule in known["rules"].as_object_mut().into_iter().flat_map(|rules| rules.values_mut()) {
-        (rule["match"], rule["except"]) = (Value::Array(vec![]), Value::Array(vec![]));
-    }
-    if path.split('.').fold(&known, |parent, key| &parent[key]).is_null() {
+    if !Policy::has_key(path) {
         return Err(format!("{path:?} is not a field of the policy"));
     }
     let value = path.split('.').fold(from, |parent, key| &parent[key]).clone();

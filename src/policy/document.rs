@@ -1,5 +1,7 @@
 //! The policy document.
 
+use std::sync::LazyLock;
+
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -69,6 +71,16 @@ impl Policy {
     /// The document, with every default spelled out.
     pub fn to_json(&self) -> Value {
         json!({"apiVersion": API_VERSION, "kind": KIND, "warnings": self.warnings, "rules": self.rules, "cache": self.cache})
+    }
+
+    /// Whether a path such as `rules.gracePeriod.minSeconds` names a key. Paths do not lead into lists.
+    pub fn has_key(path: &str) -> bool {
+        static SCHEMA: LazyLock<Value> = LazyLock::new(Policy::schema);
+        let described = path.split('.').try_fold(&*SCHEMA, |parent, key| {
+            let referred = parent["$ref"].as_str().and_then(|at| SCHEMA.pointer(at.trim_start_matches('#')));
+            referred.unwrap_or(parent)["properties"].get(key)
+        });
+        described.is_some()
     }
 
     pub fn schema() -> Value {

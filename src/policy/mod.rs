@@ -2,6 +2,7 @@
 
 pub mod diff;
 mod document;
+pub mod lint;
 pub mod read;
 pub mod store;
 

@@ -7,9 +7,9 @@ use anyhow::Context;
 use serde_json::Value;
 
 use super::{API_VERSION, KIND, Policy};
-use crate::k8s::yaml;
+use crate::k8s::yaml::{self, Node};
 pub use crate::rules::section::Invalid;
-use crate::rules::section::{Section, flag};
+use crate::rules::section::{Section, Violation, flag};
 
 const MAX_BYTES: usize = 1 << 20;
 
@@ -34,15 +34,52 @@ pub fn from_json(document: &Value) -> Result<Policy, Invalid> {
 
 /// YAML or JSON.
 pub fn from_bytes(bytes: &[u8]) -> Result<Policy, Invalid> {
+    from_tree(parse(bytes)?.as_ref(), |_| true)
+}
+
+/// Some keys of a policy, to be merged into another, and the path of each. A list is one key.
+pub fn partial(bytes: &[u8]) -> Result<(Policy, Vec<String>), Invalid> {
+    let (root, mut keys) = (parse(bytes)?, Vec::new());
+    if let Some(root) = &root {
+        given_keys(root, "", &mut keys);
+    }
+    // A key that is missed here may be in the other policy. The proxy validates the two together.
+    let counts = |Violation { path, .. }: &Violation| {
+        !Policy::has_key(path) || keys.iter().any(|key| key.starts_with(path))
+    };
+    let policy = from_tree(root.as_ref(), counts)?;
+    keys.retain(|key| key != "apiVersion" && key != "kind");
+    if keys.is_empty() {
+        return Err(Invalid::at("", None, "it sets no key, so there is nothing to merge"));
+    }
+    Ok((policy, keys))
+}
+
+fn given_keys(node: &Node, path: &str, keys: &mut Vec<String>) {
+    for (key, value) in node.entries().unwrap_or_default() {
+        let path = format!("{path}{}", key.text().unwrap_or_default());
+        if value.entries().is_some() {
+            given_keys(value, &format!("{path}."), keys);
+        } else if !value.is_null() {
+            keys.push(path);
+        }
+    }
+}
+
+fn parse(bytes: &[u8]) -> Result<Option<Node>, Invalid> {
     if bytes.len() > MAX_BYTES {
         return Err(Invalid::at("", None, "a policy may be at most 1 MiB"));
     }
     let root = yaml::decode(bytes).and_then(|text| yaml::parse_one(&text));
-    let root = root.map_err(|error| Invalid::at("", Some(error.line), error.message))?;
+    root.map_err(|error| Invalid::at("", Some(error.line), error.message))
+}
+
+fn from_tree(root: Option<&Node>, counts: impl Fn(&Violation) -> bool) -> Result<Policy, Invalid> {
     let (mut policy, mut violations) = (Policy::default(), Vec::new());
-    if let Some(root) = &root {
+    if let Some(root) = root {
         Section::read(root, String::new(), &mut violations, |section| document(section, &mut policy));
     }
+    violations.retain(counts);
     violations.sort_by_key(|violation| violation.line);
     if violations.is_empty() { Ok(policy) } else { Err(Invalid(violations)) }
 }
@@ -132,7 +169,7 @@ mod tests {
             ("rules: {jobDeadline: {mode: enforce}}", "needs the deadline"),
             ("rules: {deleteBudget: {limits: [{name: a}]}}", "limits[0].max"),
             ("rules: {deleteBudget: {limits: [{name: a, max: 1}, {name: a, max: 1}]}}", "another limit"),
-            ("rules: {deleteOptions: {match: [{resources: [Deployment]}]}}", "mean deployments.apps?"),
+            ("rules: {deleteOptions: {match: [{resources: [Deploy*]}]}}", "mean deploy*?"),
             ("rules: {deleteOptions: {match: {names: [a]}}}", "expected a list"),
             ("kind: Policy\n---\nkind: Policy", "one document"),
             ("apiVersion: kubepawl/v2", "kubepawl/v1"),

@@ -62,12 +62,15 @@ pub enum UpdateError {
     Storage(#[from] anyhow::Error),
 }
 
+/// How a change is to be made.
 #[derive(Default)]
 pub struct Update {
     /// Empty overwrites whatever is there.
     pub etag: String,
     pub validate_only: bool,
     pub ttl: Option<Duration>,
+    /// It changes some keys only, so a temporary policy's other keys still end when they were to.
+    pub is_partial: bool,
 }
 
 /// `policy.json` in the state directory.
@@ -167,15 +170,24 @@ impl PolicyStore {
     pub fn update(
         &self,
         update: &Update,
-        edit: impl FnOnce(&Policy) -> Result<Policy, Invalid>,
+        edit: impl Fn(&Policy) -> Result<Policy, Invalid>,
     ) -> Result<(Arc<Snapshot>, Vec<Change>), UpdateError> {
         self.change(update, "applied over the API", |state| {
-            let policy = edit(state.applied.last().map_or(&state.base, |applied| &applied.policy))?;
             let expires = update.ttl.map(|ttl| Timestamp::now().checked_add(ttl).unwrap_or(Timestamp::MAX));
-            let outlives = |older: &&Applied<Policy>| {
-                expires.is_some_and(|new| older.expires.is_none_or(|old| old > new))
+            let ends_sooner = |older: &Applied<Policy>| {
+                older.expires.is_some_and(|old| expires.is_none_or(|new| old <= new))
             };
-            Ok(state.applied.iter().filter(outlives).cloned().chain([Applied { policy, expires }]).collect())
+            let (sooner, mut applied): (Vec<_>, Vec<_>) =
+                state.applied.iter().cloned().partition(ends_sooner);
+            let policy = edit(applied.last().map_or(&state.base, |applied| &applied.policy))?;
+            if expires.is_none() {
+                applied.clear();
+            }
+            applied.push(Applied { policy, expires });
+            for older in sooner.iter().filter(|_| update.is_partial) {
+                applied.push(Applied { policy: edit(&older.policy)?, expires: older.expires });
+            }
+            Ok(applied)
         })
     }
 
@@ -212,7 +224,7 @@ impl PolicyStore {
         let changes = diff(&self.current.swap(snapshot.clone()).policy, &snapshot.policy);
         self.changed.send_replace(snapshot.clone());
         state.health.reloads += 1;
-        let differences = changes.iter().map(Change::to_string).collect::<Vec<_>>().join("; ");
+        let differences = changes.iter().flat_map(Change::lines).collect::<Vec<_>>().join("; ");
         tracing::info!(
             origin = snapshot.origin.as_str(),
             etag = snapshot.etag,
@@ -342,6 +354,18 @@ mod tests {
         assert_eq!(min_seconds(&store), 4);
         store.poll(None);
         assert_eq!(min_seconds(&store), 3);
+    }
+
+    #[test]
+    fn a_partial_change_does_not_make_a_temporary_policy_last() {
+        let dir = tempfile::tempdir().unwrap();
+        let store = PolicyStore::open(None, None, dir.path()).unwrap();
+        apply(&store, 4, Some(Duration::ZERO));
+        let silence = |policy: &Policy| Ok(Policy { warnings: false, ..policy.clone() });
+        store.update(&Update { is_partial: true, ..Update::default() }, silence).unwrap();
+        assert_eq!((min_seconds(&store), store.current().policy.warnings), (4, false));
+        store.poll(None);
+        assert_eq!((min_seconds(&store), store.current().policy.warnings), (1, false));
     }
 
     #[test]

@@ -75,7 +75,11 @@ impl Exchange {
     }
 
     pub fn subject(&self) -> Subject<'_> {
-        Subject { target: self.info().resource().unwrap_or_default(), user_agent: &self.record.user_agent }
+        Subject {
+            target: self.info().resource().unwrap_or_default(),
+            user_agent: &self.record.user_agent,
+            types: None,
+        }
     }
 
     pub fn observer(&self) -> Option<&dyn Observer> {

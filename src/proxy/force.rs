@@ -14,7 +14,7 @@ use super::exchange::Exchange;
 use super::pending::{Added, Force, Forcer, MAX_PENDING};
 use super::pods::{PodRef, Removing};
 use super::state::{Cluster, ProxyState};
-use crate::k8s::caller::{header_text, is_identity_header};
+use crate::k8s::caller::{header_text, impersonated_user, is_identity_header};
 use crate::k8s::object::Metadata;
 use crate::k8s::pod::Pod;
 use crate::k8s::request::{Removal, RequestInfo};
@@ -221,6 +221,7 @@ impl Carrier {
             status: Some(answer.status),
             audit_id: answer.audit_id,
             decisions: vec![decision],
+            impersonated_user: impersonated_user(&force.by.headers),
             took: record.started.elapsed(),
             attempts,
             ..Notes::default()

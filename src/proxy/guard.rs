@@ -12,6 +12,7 @@ use super::upload::buffer_up_to;
 use super::{effect, force, latch, pins};
 use crate::body::Body;
 use crate::budget::Reservation;
+use crate::k8s::caller::impersonated_user;
 use crate::k8s::status::Status;
 use crate::rules::engine::Plan;
 use crate::rules::facts::{Facts, Found};
@@ -39,7 +40,7 @@ impl<H: Handler> Handler for Guard<H> {
 }
 
 fn head<'a>(cx: &'a Exchange, request: &'a http::Request<Body>) -> Head<'a> {
-    Head { info: cx.info(), headers: request.headers(), user_agent: &cx.record.user_agent }
+    Head { info: cx.info(), headers: request.headers(), user_agent: &cx.record.user_agent, types: None }
 }
 
 fn gatherer<'a>(cx: &'a Exchange, request: &'a Request) -> Gatherer<'a> {
@@ -58,14 +59,22 @@ impl<H: Handler> Guard<H> {
 
     async fn guard(&self, cx: &Exchange, request: http::Request<Body>) -> Reply {
         let rules = &cx.policy().rules;
-        let (asked, unread) = read(cx, request).await?;
+        let types = cx.cluster.types.for_request(cx.policy(), head(cx, &request)).await;
+        if types.is_some() {
+            cx.cluster.types.log_unmatched(cx.policy());
+            if !rules.concern(Head { types: types.as_deref(), ..head(cx, &request) }) {
+                return self.0.handle(cx, request).await;
+            }
+        }
+        let (mut asked, unread) = read(cx, request).await?;
+        asked.types = types;
         let mut facts = gatherer(cx, &asked).gather(judge::needs(rules, &asked).await).await;
         let (plan, reservation) = judge(rules, &cx.cluster.budget, &asked, &mut facts, Purpose::Send).await;
         if let Some(rejection) = latch::shut_unless_rejected(cx, &plan).await? {
             return Ok(rejection);
         }
         let Plan { request: sent, decisions, refusal, .. } = plan;
-        cx.record.notes.lock().dry_run = sent.is_dry_run();
+        note_request(cx, &sent);
         cx.record_decisions(decisions);
         if let Some(status) = refusal {
             return Err(status.into());
@@ -79,6 +88,14 @@ impl<H: Handler> Guard<H> {
         let task = cx.shared.tasks.spawn(async move { send(&*inner, &own, passed).await });
         task.await.map_err(|error| Status::new(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))?
     }
+}
+
+/// What is told of a request along with its decisions.
+fn note_request(cx: &Exchange, request: &Request) {
+    let mut notes = cx.record.notes.lock();
+    notes.dry_run = request.is_dry_run();
+    notes.impersonated_user = impersonated_user(&request.parts.headers);
+    notes.types.clone_from(&request.types);
 }
 
 async fn read(cx: &Exchange, mut request: http::Request<Body>) -> Result<(Request, Option<Body>), Status> {

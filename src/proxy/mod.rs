@@ -20,6 +20,7 @@ mod pods;
 mod rescue;
 mod state;
 mod token_review;
+mod types;
 mod upgrade;
 mod upload;
 

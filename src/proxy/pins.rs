@@ -21,7 +21,7 @@ pub async fn note_answer(
     facts: &Facts,
     mut response: Response<Body>,
 ) -> Reply {
-    let (subject, rule) = (cx.subject(), &cx.policy().rules.uid_precondition);
+    let (subject, rule) = (asked.subject(), &cx.policy().rules.uid_precondition);
     let delete =
         asked.delete().filter(|delete| delete.removal == Removal::Object && rule.mode_for(subject).is_some());
     let Some(delete) = delete else { return Ok(response) };

@@ -6,6 +6,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::pending::PendingForces;
+use super::types::Types;
 use crate::budget::Budget;
 use crate::cache::Cache;
 use crate::policy::store::PolicyStore;
@@ -18,14 +19,16 @@ pub struct Cluster {
     pub upstream: Arc<Upstream>,
     pub cache: Arc<Cache>,
     pub seen: Seen,
+    pub types: Arc<Types>,
     pub budget: Budget,
     pub(super) forces: PendingForces,
 }
 
 impl Cluster {
     pub fn new(upstream: Arc<Upstream>, budget: Budget, max_remembered: usize) -> Self {
-        let (cache, seen) = (Cache::new(upstream.clone()).into(), Seen::new(max_remembered));
-        Self { upstream, cache, seen, budget, forces: PendingForces::default() }
+        let (cache, seen) = (Arc::new(Cache::new(upstream.clone())), Seen::new(max_remembered));
+        let types = Types::new(upstream.clone(), cache.clone()).into();
+        Self { upstream, cache, seen, types, budget, forces: PendingForces::default() }
     }
 }
 

@@ -11,7 +11,7 @@ use super::facts::{Found, Needs};
 use super::limit::{Claim, Limit, Standing};
 use super::request::{Head, Request};
 use super::rule::{Case, Rule};
-use super::scope::Subject;
+use super::scope::{Scope, Subject};
 use super::section::Section;
 use super::units::Period;
 use crate::k8s::object::Metadata;
@@ -38,6 +38,14 @@ impl Rule for DeleteBudget {
 
     fn read(&mut self, section: &mut Section<'_>, _: Mode) {
         section.sections("limits", |section| self.limits.push(Limit::read(section, &self.limits)));
+    }
+
+    fn scopes(&self) -> Vec<(String, &Scope)> {
+        self.limits
+            .iter()
+            .enumerate()
+            .map(|(index, limit)| (format!("limits[{index}]"), &limit.scope))
+            .collect()
     }
 
     fn concerns(&self, head: Head<'_>) -> bool {

@@ -15,6 +15,7 @@ mod job_deadline;
 pub mod limit;
 mod namespace_deletion;
 pub mod request;
+pub mod resource_name;
 pub mod rule;
 pub mod scope;
 pub mod section;

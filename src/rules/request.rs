@@ -1,5 +1,7 @@
 //! A request as the rules see it, and as their edits leave it.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use http::header::{CONTENT_LENGTH, CONTENT_TYPE};
 use http::request::Parts;
@@ -8,6 +10,7 @@ use http::{HeaderMap, HeaderValue, StatusCode};
 use super::decision::{Edit, Finding};
 use super::scope::Subject;
 use crate::k8s::body::{Document, MAX_BYTES, Unreadable, cheap_size};
+use crate::k8s::catalog::Catalog;
 use crate::k8s::delete::Delete;
 use crate::k8s::encoding::Encoding;
 use crate::k8s::query;
@@ -20,11 +23,16 @@ pub struct Head<'a> {
     pub info: &'a RequestInfo,
     pub headers: &'a HeaderMap,
     pub user_agent: &'a str,
+    pub types: Option<&'a Catalog>,
 }
 
 impl<'a> Head<'a> {
     pub fn subject(self) -> Subject<'a> {
-        Subject { target: self.info.resource().unwrap_or_default(), user_agent: self.user_agent }
+        Subject {
+            target: self.info.resource().unwrap_or_default(),
+            user_agent: self.user_agent,
+            types: self.types,
+        }
     }
 
     /// The largest body that the rules read. `None` if the body is a stream that is not theirs to hold.
@@ -51,6 +59,8 @@ pub struct Request {
     pub parts: Parts,
     /// Empty if the rules do not read it.
     pub body: Bytes,
+    /// The cluster's resource types, if a selector needed them.
+    pub types: Option<Arc<Catalog>>,
     /// `None` unless it is a delete or an eviction.
     delete: Option<Result<Delete, Unreadable>>,
 }
@@ -59,11 +69,16 @@ impl Request {
     pub fn new(info: RequestInfo, user_agent: String, parts: Parts, body: Bytes) -> Self {
         let (query, encoding) = (parts.uri.query().unwrap_or(""), Encoding::of(&parts.headers));
         let delete = info.removal().map(|removal| Delete::read(removal, query, encoding, body.clone()));
-        Self { info, user_agent, parts, body, delete }
+        Self { info, user_agent, parts, body, types: None, delete }
     }
 
     pub fn head(&self) -> Head<'_> {
-        Head { info: &self.info, headers: &self.parts.headers, user_agent: &self.user_agent }
+        Head {
+            info: &self.info,
+            headers: &self.parts.headers,
+            user_agent: &self.user_agent,
+            types: self.types.as_deref(),
+        }
     }
 
     pub fn subject(&self) -> Subject<'_> {

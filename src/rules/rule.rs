@@ -28,6 +28,11 @@ pub trait Rule: Default + Serialize + JsonSchema {
         Mode::Enforce
     }
 
+    /// The scopes among its own keys, each with its path from the rule, such as `limits[0]`.
+    fn scopes(&self) -> Vec<(String, &Scope)> {
+        Vec::new()
+    }
+
     /// Asked of every request, so it must be cheap.
     fn concerns(&self, head: Head<'_>) -> bool;
 

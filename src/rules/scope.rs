@@ -4,7 +4,9 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use wildmatch::WildMatch;
 
+use super::resource_name::{self, Fit};
 use super::section::Section;
+use crate::k8s::catalog::Catalog;
 use crate::k8s::request::Resource;
 
 /// What selectors are held against.
@@ -12,6 +14,8 @@ use crate::k8s::request::Resource;
 pub struct Subject<'a> {
     pub target: Resource<'a>,
     pub user_agent: &'a str,
+    /// The cluster's resource types, if they were looked up.
+    pub types: Option<&'a Catalog>,
 }
 
 /// Selects a request if each list that it sets has a pattern that fits. `*` is any text.
@@ -21,7 +25,7 @@ pub struct Selector {
     /// The object's namespace, or a Namespace's own name.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub namespaces: Vec<String>,
-    /// Plural names, with the group if there is one: `pods`, `deployments.apps`.
+    /// Types as kubectl takes them, such as `pvc` or `Deployment`, or patterns such as `*.apps`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub resources: Vec<String>,
     /// The object's name.
@@ -30,8 +34,12 @@ pub struct Selector {
     /// The caller's User-Agent.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub user_agents: Vec<String>,
+    /// The keys that were written with nothing in them.
+    #[serde(skip)]
+    pub empty_lists: Vec<&'static str>,
 }
 
+/// The requests that a rule or a limit applies to.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, JsonSchema)]
 #[serde(default)]
 pub struct Scope {
@@ -43,71 +51,104 @@ pub struct Scope {
     pub except: Vec<Selector>,
 }
 
+/// Which way a selector leans where a request does not settle it. Both ways keep the request in the scope.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Doubt {
+    Selects,
+    DoesNotSelect,
+}
+
 impl Scope {
     pub fn read(section: &mut Section<'_>) -> Self {
-        let mut selectors = |key| {
-            let mut all = Vec::new();
-            section.sections(key, |section| all.push(Selector::read(section)));
-            all
-        };
-        Self { r#match: selectors("match"), except: selectors("except") }
+        let mut scope = Self::default();
+        section.sections("match", |section| scope.r#match.push(Selector::read(section)));
+        section.sections("except", |section| scope.except.push(Selector::read(section).as_exception()));
+        scope
     }
 
-    /// A request with no name may touch any name, so `names` can take it in but cannot let it off.
+    /// A request with no name may touch any name, so `names` can take it in but cannot let it off. The same goes
+    /// for `resources`, and a type whose names are unknown.
     pub fn contains(&self, subject: Subject<'_>) -> bool {
-        (self.r#match.is_empty() || self.r#match.iter().any(|selector| selector.selects(subject, true)))
-            && !self.except.iter().any(|selector| selector.selects(subject, false))
+        let is_matched = |selector: &Selector| selector.selects(subject, Doubt::Selects);
+        let is_excepted =
+            |selector: &Selector| !selector.is_empty() && selector.selects(subject, Doubt::DoesNotSelect);
+        (self.r#match.is_empty() || self.r#match.iter().any(is_matched))
+            && !self.except.iter().any(is_excepted)
+    }
+
+    /// The entries of `resources` by which discovery might yet put the request outside.
+    pub fn undecided(&self, subject: Subject<'_>) -> Vec<&str> {
+        if !self.contains(subject) {
+            return Vec::new();
+        }
+        let selecting = |selector: &&Selector| selector.selects(subject, Doubt::Selects);
+        let is_open = |selector: &&Selector| selector.resource_fit(subject) == Fit::Unknown;
+        let mut open: Vec<_> = self.r#match.iter().filter(selecting).collect();
+        if !open.iter().all(is_open) {
+            open.clear();
+        }
+        open.extend(self.except.iter().filter(selecting).filter(is_open));
+        let entries = open.into_iter().flat_map(|selector| &selector.resources).map(String::as_str);
+        entries
+            .filter(|entry| resource_name::fit(entry, subject.target, subject.types) == Fit::Unknown)
+            .collect()
     }
 }
 
 impl Selector {
     fn read(section: &mut Section<'_>) -> Self {
+        let mut empty_lists = Vec::new();
+        let mut list = |key, check: fn(&str) -> Result<(), String>| {
+            let patterns = section.patterns(key, check);
+            if patterns.is_empty() && section.has(key) {
+                empty_lists.push(key);
+            }
+            patterns
+        };
         Self {
-            namespaces: section.patterns("namespaces", |_| Ok(())),
-            resources: section.patterns("resources", resource),
-            names: section.patterns("names", |_| Ok(())),
-            user_agents: section.patterns("userAgents", |_| Ok(())),
+            namespaces: list("namespaces", |_| Ok(())),
+            resources: list("resources", resource_name::check),
+            names: list("names", |_| Ok(())),
+            user_agents: list("userAgents", |_| Ok(())),
+            empty_lists,
         }
     }
 
-    fn selects(&self, Subject { target, user_agent }: Subject<'_>, if_unnamed: bool) -> bool {
+    /// An exception with an empty list excepts nothing. Protobuf cannot tell an empty list from none, so the
+    /// other lists go too, or they would come back from the admin API as a wider exception.
+    fn as_exception(&self) -> Self {
+        if self.empty_lists.is_empty() {
+            return self.clone();
+        }
+        Self { empty_lists: self.empty_lists.clone(), ..Self::default() }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        [&self.namespaces, &self.resources, &self.names, &self.user_agents].iter().all(|list| list.is_empty())
+    }
+
+    fn selects(&self, subject: Subject<'_>, doubt: Doubt) -> bool {
+        let Subject { target, user_agent, .. } = subject;
         let namespace = if target.is("", "namespaces") { target.name } else { target.namespace };
-        let resource = Resource { name: "", ..target }.to_string();
         let named = if target.name.is_empty() {
-            if_unnamed || self.names.is_empty()
+            doubt == Doubt::Selects || self.names.is_empty()
         } else {
             fits(&self.names, target.name)
         };
+        let least = if doubt == Doubt::Selects { Fit::Namesake } else { Fit::Yes };
         named
             && (self.namespaces.is_empty() || !namespace.is_empty() && fits(&self.namespaces, namespace))
-            && fits(&self.resources, &resource)
             && fits(&self.user_agents, user_agent)
+            && self.resource_fit(subject) >= least
+    }
+
+    fn resource_fit(&self, Subject { target, types, .. }: Subject<'_>) -> Fit {
+        self.resources.iter().map(|entry| resource_name::fit(entry, target, types)).max().unwrap_or(Fit::Yes)
     }
 }
 
 fn fits(patterns: &[String], text: &str) -> bool {
     patterns.is_empty() || patterns.iter().any(|pattern| WildMatch::new(pattern).matches(text))
-}
-
-/// A name that matches nothing would leave a guard silently open.
-fn resource(text: &str) -> Result<(), String> {
-    const COMMON: &str = "pods services secrets configmaps namespaces nodes persistentvolumes persistentvolumeclaims \
-        serviceaccounts deployments.apps statefulsets.apps daemonsets.apps replicasets.apps jobs.batch cronjobs.batch \
-        ingresses.networking.k8s.io leases.coordination.k8s.io customresourcedefinitions.apiextensions.k8s.io";
-    let lower = text.to_lowercase();
-    let (name, group) = lower.split_once('.').unwrap_or((&lower, ""));
-    let meant = COMMON.split_whitespace().find(|known| {
-        let (plural, known_group) = known.split_once('.').unwrap_or((known, ""));
-        (group.is_empty() || group == known_group)
-            && matches!(plural.strip_prefix(name), Some("" | "s" | "es"))
-    });
-    match meant.unwrap_or(&lower) {
-        _ if text.contains(['/', ' ', ',']) => {
-            Err(format!("{text:?} is not a resource such as pods or deployments.apps"))
-        }
-        meant if meant != text => Err(format!("{text:?} would match nothing; did you mean {meant}?")),
-        _ => Ok(()),
-    }
 }
 
 #[cfg(test)]
@@ -119,6 +160,7 @@ mod tests {
         scope.contains(Subject {
             target: info(&format!("DELETE {path}")).resource().unwrap(),
             user_agent: "kubectl/v1.34",
+            types: None,
         })
     }
 

@@ -61,6 +61,10 @@ impl<'a> Section<'a> {
         let entries = node.entries().unwrap_or_default();
         let mut section = Self { entries, path, line: node.line, asked: Vec::new(), violations };
         let Content::Mapping { entries: own, .. } = &node.content else {
+            // An item of a list with nothing after its dash is a mapping with no keys.
+            if node.is_null() && !section.path.is_empty() {
+                return read(&mut section);
+            }
             return section.fail("", node.line, "expected keys and values".into());
         };
         read(&mut section);
@@ -91,6 +95,11 @@ impl<'a> Section<'a> {
 
     pub fn missing(&mut self, key: &str, message: &str) {
         self.fail(key, self.line, message.into());
+    }
+
+    /// Whether the key is written, even with no value.
+    pub fn has(&self, key: &str) -> bool {
+        self.entries.iter().any(|(name, _)| name.text() == Some(key))
     }
 
     fn get(&mut self, key: &'static str) -> Option<&'a Node> {

@@ -9,6 +9,7 @@ use tokio::sync::broadcast;
 
 use super::record::Record;
 use crate::cache;
+use crate::k8s::catalog::Catalog;
 use crate::k8s::request::Verb;
 use crate::rules::decision::{Decision, Outcome};
 use crate::spelled::Spelled;
@@ -37,6 +38,9 @@ pub struct Event {
 pub struct Request {
     pub info: crate::k8s::request::RequestInfo,
     pub user_agent: String,
+    pub impersonated_user: String,
+    pub dry_run: bool,
+    pub types: Option<Arc<Catalog>>,
     pub status: Option<u16>,
     pub audit_id: String,
     pub trace_id: String,
@@ -74,6 +78,9 @@ impl Activity {
         let request = Arc::new(Request {
             info: record.info.clone(),
             user_agent: record.user_agent.clone(),
+            impersonated_user: notes.impersonated_user.clone(),
+            dry_run: notes.dry_run,
+            types: notes.types.clone(),
             status: notes.status.map(|status| status.as_u16()),
             audit_id: notes.audit_id.as_ref().and_then(|id| id.to_str().ok()).unwrap_or("").into(),
             trace_id: record.trace.as_ref().map(|trace| trace.id.to_string()).unwrap_or_default(),
@@ -113,6 +120,8 @@ fn log(decision: &Decision, request: &Request) {
         reason = decision.reason,
         status = request.status,
         user_agent = given(&request.user_agent),
+        impersonated_user = given(&request.impersonated_user),
+        dry_run = request.dry_run.then_some(true),
         audit_id = given(&request.audit_id),
         trace_id = given(&request.trace_id),
         "decision"

@@ -1,6 +1,7 @@
 //! What is known of one request. It holds no credential, no body and no query, so none can leak from it.
 
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use http::request::Parts;
@@ -11,6 +12,7 @@ use parking_lot::Mutex;
 use super::trace::{Trace, new_span_id};
 use crate::body::Body;
 use crate::k8s::caller::AUDIT_ID;
+use crate::k8s::catalog::Catalog;
 use crate::k8s::request::RequestInfo;
 use crate::rules::decision::Decision;
 use crate::rules::facts::Source;
@@ -41,6 +43,10 @@ pub struct Notes {
     pub decisions: Vec<Decision>,
     /// Known only for a request that the rules judged.
     pub dry_run: bool,
+    /// Likewise. Empty if the caller acts as itself.
+    pub impersonated_user: String,
+    /// The cluster's resource types, if they were looked up for it.
+    pub types: Option<Arc<Catalog>>,
     pub cache: Option<crate::cache::Outcome>,
     pub uid_source: Option<Source>,
     /// The answer's body broke off upstream.

@@ -135,6 +135,7 @@ impl Spans {
                 .map(|status| KeyValue::new(key::HTTP_RESPONSE_STATUS_CODE, i64::from(status.as_u16()))),
         );
         attributes.extend(audit_id(&notes.audit_id));
+        attributes.extend(notes.dry_run.then(|| KeyValue::new("kubepawl.dry_run", true)));
         attributes.extend(notes.cache.map(|outcome| KeyValue::new("kubepawl.cache", outcome.as_str())));
         attributes
             .extend(notes.uid_source.map(|source| KeyValue::new("kubepawl.uid_source", source.as_str())));

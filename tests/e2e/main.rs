@@ -2,6 +2,7 @@
 #![expect(clippy::unwrap_used, clippy::panic, reason = "in a test's helpers too, a panic is the failure")]
 
 mod admin;
+mod apply;
 mod budget;
 mod cache;
 mod certificates;
@@ -24,6 +25,7 @@ mod project;
 mod redirects;
 mod run;
 mod seen;
+mod selectors;
 mod signals;
 mod store;
 mod stuck;

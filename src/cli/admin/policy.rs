@@ -10,8 +10,10 @@ use crate::cli::flags;
 use crate::cli::output::{self, Format, items, text};
 use crate::escape::{Syntax, escape};
 use crate::k8s::yaml;
+use crate::policy::diff::Change;
+use crate::policy::read::{self, Invalid};
 use crate::policy::store::Update;
-use crate::policy::{Policy, read};
+use crate::policy::{Policy, lint};
 use crate::rules::units::Period;
 
 #[derive(clap::Args)]
@@ -31,6 +33,9 @@ enum Command {
         /// The policy; - reads stdin
         #[arg(short, long, value_name = "FILE")]
         filename: PathBuf,
+        /// Change only the keys that the file gives. A list is replaced whole
+        #[arg(long)]
+        merge: bool,
         /// Show what would differ, and change nothing
         #[arg(long)]
         dry_run: bool,
@@ -56,9 +61,13 @@ enum Command {
 }
 
 pub fn load(file: &Path) -> anyhow::Result<Policy> {
+    load_with(file, read::from_bytes)
+}
+
+fn load_with<T>(file: &Path, parse: fn(&[u8]) -> Result<T, Invalid>) -> anyhow::Result<T> {
     let bytes =
         read::bytes_of(flags::open(file)?).with_context(|| format!("cannot read {}", file.display()))?;
-    read::from_bytes(&bytes).with_context(|| format!("the policy {} is invalid", file.display()))
+    parse(&bytes).with_context(|| format!("the policy {} is invalid", file.display()))
 }
 
 pub async fn run(Args { command, flags }: Args) -> anyhow::Result<()> {
@@ -74,18 +83,28 @@ pub async fn run(Args { command, flags }: Args) -> anyhow::Result<()> {
                 &format!("# {}\n{}", describe::provenance(&provenance), yaml::to_string(&policy.to_json())),
             )
         }
-        Command::Apply { filename, dry_run, ttl, etag } => {
-            let update =
-                Update { etag: etag.unwrap_or_default(), validate_only: dry_run, ttl: ttl.map(|ttl| ttl.0) };
-            let policy = load(&filename)?;
-            let done = flags.connect().await?.apply(&policy, update).await?;
+        Command::Apply { filename, merge, dry_run, ttl, etag } => {
+            let update = Update {
+                etag: etag.unwrap_or_default(),
+                validate_only: dry_run,
+                ttl: ttl.map(|ttl| ttl.0),
+                is_partial: merge,
+            };
+            let (policy, keys) =
+                if merge { load_with(&filename, read::partial)? } else { (load(&filename)?, Vec::new()) };
+            warn(&lint::warnings(&policy));
+            let done = flags.connect().await?.apply(&policy, keys, update).await?;
             flags.output.print(&done, |done| changes(done, if dry_run { None } else { Some("applied") }))
         }
         Command::Reset => {
             flags.output.print(&flags.connect().await?.reset().await?, |done| changes(done, Some("reset")))
         }
         Command::Check { filename } => {
-            let valid = json!({"valid": true, "policy": load(&filename)?.to_json()});
+            let policy = load(&filename)?;
+            let mut warnings = lint::warnings(&policy);
+            warnings.extend(lint::not_built_in(&policy).iter().map(lint::Entry::unchecked));
+            warn(&warnings);
+            let valid = json!({"valid": true, "policy": policy.to_json(), "warnings": warnings});
             flags.output.print(&valid, |_| vec![format!("{} is valid", filename.display())])
         }
         Command::Default => document(&Policy::default(), &Policy::commented_default()),
@@ -93,11 +112,18 @@ pub async fn run(Args { command, flags }: Args) -> anyhow::Result<()> {
     }
 }
 
+fn warn(warnings: &[String]) {
+    for warning in warnings {
+        output::note(&format!("warning: {warning}"));
+    }
+}
+
 fn changes(done: &Value, verb: Option<&str>) -> Vec<String> {
     let change = |change: &Value| {
-        format!("{}: {} -> {}", text(&change["path"]), text(&change["before"]), text(&change["after"]))
+        let [path, before, after] = ["path", "before", "after"].map(|key| text(&change[key]));
+        Change { path, before, after }.lines()
     };
-    let mut lines: Vec<_> = items(&done["changes"]).iter().map(change).collect();
+    let mut lines: Vec<_> = items(&done["changes"]).iter().flat_map(change).collect();
     if lines.is_empty() {
         lines.push("no differences".into());
     }

@@ -83,6 +83,7 @@ fn lines(status: &Value) -> Vec<String> {
             .lines()
             .map(|error| ("PROBLEM", format!("the policy file is not in use: {error}"))),
     );
+    rows.extend(items(&status["policyWarnings"]).iter().map(|warning| ("WARNING", text(warning))));
     rows.extend(items(&status["damagedFiles"]).iter().map(|report| ("PROBLEM", text(report))));
     rows.extend(
         (status["spansDropped"] != 0)

@@ -10,6 +10,7 @@ use super::request::{Head, Request};
 use super::rule::{Case, Rule};
 use super::scope::{Scope, Subject};
 use super::section::{Section, choice};
+use crate::k8s::request::Resource;
 use crate::k8s::status::Status;
 use crate::spelled::Spelled;
 
@@ -88,6 +89,18 @@ impl Rules {
         self.all().iter().any(|rule| rule.mode_for_request(head).is_some())
     }
 
+    /// Whether it takes the cluster's resource types to tell which rules and limits apply.
+    pub fn needs_discovery(&self, head: Head<'_>) -> bool {
+        self.all()
+            .iter()
+            .any(|rule| rule.mode_for_request(head).is_some() && !rule.undecided(head).is_empty())
+    }
+
+    /// Every scope, with its path from `rules`.
+    pub fn scopes(&self) -> impl Iterator<Item = (String, &Scope)> {
+        self.all().into_iter().flat_map(AnyRule::scopes)
+    }
+
     pub fn needs(&self, request: &Request) -> Needs {
         let mut needs = Needs::default();
         for rule in self.all() {
@@ -134,7 +147,14 @@ fn decide(rules: &[&dyn AnyRule], asked: &Request, facts: &Facts) -> Plan {
     };
     for rule in rules {
         let Some(mode) = rule.mode_for_request(asked.head()) else { continue };
-        for finding in rule.check(&plan.request, facts) {
+        let doubt = doubt(*rule, asked.head());
+        if let Some(doubt) = &doubt {
+            plan.take(rule.name(), mode, Finding::Note(doubt.clone()));
+        }
+        for mut finding in rule.check(&plan.request, facts) {
+            if let (Finding::Refuse(status), Some(doubt)) = (&mut finding, &doubt) {
+                status.message = format!("{} ({doubt})", status.message);
+            }
             plan.take(rule.name(), mode, finding);
         }
     }
@@ -142,6 +162,16 @@ fn decide(rules: &[&dyn AnyRule], asked: &Request, facts: &Facts) -> Plan {
         plan.spare_dry_run();
     }
     plan
+}
+
+/// What is said when a rule applies only for want of discovery.
+fn doubt(rule: &dyn AnyRule, head: Head<'_>) -> Option<String> {
+    let entries = rule.undecided(head);
+    (!entries.is_empty()).then(|| {
+        let resource = Resource { name: "", ..head.subject().target };
+        let (entries, name) = (entries.join(" or "), rule.name());
+        format!("discovery did not tell whether {entries} means {resource}, so {name} applies to be safe")
+    })
 }
 
 impl Plan {
@@ -223,6 +253,8 @@ trait AnyRule {
     fn name(&self) -> &'static str;
     fn mode(&self) -> Mode;
     fn mode_for_request(&self, head: Head<'_>) -> Option<Mode>;
+    fn scopes(&self) -> Vec<(String, &Scope)>;
+    fn undecided(&self, head: Head<'_>) -> Vec<&str>;
     fn needs(&self, request: &Request, needs: &mut Needs);
     fn check(&self, request: &Request, facts: &Facts) -> Vec<Finding>;
     fn override_mode(&mut self, mode: Mode);
@@ -241,6 +273,17 @@ impl<T: Rule> AnyRule for Configured<T> {
 
     fn mode_for_request(&self, head: Head<'_>) -> Option<Mode> {
         self.settings.concerns(head).then(|| self.mode_for(head.subject())).flatten()
+    }
+
+    fn scopes(&self) -> Vec<(String, &Scope)> {
+        let inner =
+            self.settings.scopes().into_iter().map(|(path, scope)| (format!("{}.{path}", T::NAME), scope));
+        [(T::NAME.to_owned(), &self.scope)].into_iter().chain(inner).collect()
+    }
+
+    fn undecided(&self, head: Head<'_>) -> Vec<&str> {
+        let inner = self.settings.scopes().into_iter().map(|(_, scope)| scope);
+        inner.chain([&self.scope]).flat_map(|scope| scope.undecided(head.subject())).collect()
     }
 
     fn needs(&self, request: &Request, needs: &mut Needs) {

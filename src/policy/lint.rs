@@ -1,0 +1,93 @@
+//! What is valid in a policy, and yet probably not what its author meant.
+
+use super::Policy;
+use crate::k8s::catalog::Catalog;
+use crate::rules::resource_name::{fits_any, is_pattern, nearest};
+use crate::rules::scope::Selector;
+
+/// A selector, and where it stands.
+struct Placed<'a> {
+    /// As in `rules.deleteBudget.limits[0].except[1]`.
+    path: String,
+    is_exception: bool,
+    selector: &'a Selector,
+}
+
+/// An entry of `resources`, and the path of its selector.
+pub struct Entry<'a> {
+    path: String,
+    text: &'a str,
+}
+
+fn selectors(policy: &Policy) -> Vec<Placed<'_>> {
+    let mut placed = Vec::new();
+    for (path, scope) in policy.rules.scopes() {
+        for (key, list) in [("match", &scope.r#match), ("except", &scope.except)] {
+            placed.extend(list.iter().enumerate().map(|(index, selector)| Placed {
+                path: format!("rules.{path}.{key}[{index}]"),
+                is_exception: key == "except",
+                selector,
+            }));
+        }
+    }
+    placed
+}
+
+fn entries(policy: &Policy) -> impl Iterator<Item = Entry<'_>> {
+    selectors(policy).into_iter().flat_map(|Placed { path, selector, .. }| {
+        selector.resources.iter().map(move |text| Entry { path: path.clone(), text })
+    })
+}
+
+/// The warnings that hold in any cluster.
+pub fn warnings(policy: &Policy) -> Vec<String> {
+    let mut warnings: Vec<_> = selectors(policy).iter().filter_map(emptiness).collect();
+    let all = entries(policy).filter(|entry| entry.text.eq_ignore_ascii_case("all"));
+    warnings.extend(all.map(|Entry { path, .. }| {
+        format!(
+            "{path}: \"all\" is kubectl's category, which leaves out Secrets, volumes, namespaces and more; \
+             for every type, write \"*\""
+        )
+    }));
+    warnings
+}
+
+fn emptiness(Placed { path, is_exception, selector }: &Placed<'_>) -> Option<String> {
+    let what = match selector.empty_lists.first() {
+        Some(list) => format!("its list of {list} is empty"),
+        None => selector.is_empty().then(|| "the selector is empty".to_owned())?,
+    };
+    let effect = if *is_exception { "excepts nothing" } else { "narrows nothing" };
+    Some(format!("{path}: {what}, so it {effect}; fill it in or remove it"))
+}
+
+/// The entries that fit no built-in type.
+pub fn not_built_in(policy: &Policy) -> Vec<Entry<'_>> {
+    entries(policy).filter(|entry| !fits_any(entry.text, Catalog::built_in())).collect()
+}
+
+/// Whether the policy has a name that only discovery can explain.
+pub fn has_custom_names(policy: &Policy) -> bool {
+    not_built_in(policy).iter().any(|entry| !is_pattern(entry.text))
+}
+
+impl Entry<'_> {
+    /// What is said of it if it fits nothing in the cluster either.
+    pub fn unmatched_in(&self, cluster: &Catalog) -> Option<String> {
+        let Self { path, text } = self;
+        (!fits_any(text, cluster)).then(|| {
+            let nearest = nearest(text, &[Catalog::built_in(), cluster]);
+            format!("{path}: {text:?} fits no resource type in the cluster; did you mean {nearest}?")
+        })
+    }
+
+    /// What is said of it with no cluster to ask.
+    pub fn unchecked(&self) -> String {
+        let Self { path, text } = self;
+        let nearest = nearest(text, &[Catalog::built_in()]);
+        format!(
+            "{path}: {text:?} fits no built-in type, and was not checked against a cluster; \
+             if it is not a custom resource, did you mean {nearest}?"
+        )
+    }
+}

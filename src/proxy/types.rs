@@ -1,0 +1,167 @@
+//! Asks the cluster what its resource types are called, for selectors with names that are not built in.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use http::HeaderMap;
+use parking_lot::Mutex;
+use tokio::time::timeout;
+
+use crate::cache::{Cache, Query};
+use crate::k8s::catalog::Catalog;
+use crate::k8s::discovery::{ACCEPT_AGGREGATED, Endpoint};
+use crate::k8s::object::ACCEPT_JSON;
+use crate::k8s::query::escape;
+use crate::k8s::request::Resource;
+use crate::policy::store::PolicyStore;
+use crate::policy::{Policy, lint};
+use crate::rules::request::Head;
+use crate::upstream::lookup::{Lookup, TIMEOUT};
+use crate::upstream::{Credentials, Upstream};
+
+/// One cluster's resource types.
+pub struct Types {
+    upstream: Arc<Upstream>,
+    cache: Arc<Cache>,
+    /// What the last lookup found. It serves the admin API and the log, and never a caller's request.
+    latest: Mutex<Option<Arc<Catalog>>>,
+    /// Whether a request has come under this policy, whose credentials could check its names.
+    has_borrowed: AtomicBool,
+    /// Has a clone for each [`Interest`].
+    interest: Arc<()>,
+    /// The warnings about policies that are in the log.
+    logged: Mutex<HashSet<String>>,
+}
+
+/// While one lives, the type of every judged request is looked up unless it is built in.
+pub struct Interest {
+    _held: Arc<()>,
+}
+
+impl Types {
+    pub fn new(upstream: Arc<Upstream>, cache: Arc<Cache>) -> Self {
+        Self {
+            upstream,
+            cache,
+            latest: Mutex::default(),
+            has_borrowed: AtomicBool::new(false),
+            interest: Arc::default(),
+            logged: Mutex::default(),
+        }
+    }
+
+    pub fn interest(&self) -> Interest {
+        Interest { _held: self.interest.clone() }
+    }
+
+    fn has_credentials(&self) -> bool {
+        self.upstream.credentials == Credentials::Proxy
+    }
+
+    /// The catalog to judge a request by, looked up as its caller. `None` if nothing depends on one.
+    pub async fn for_request(&self, policy: &Policy, head: Head<'_>) -> Option<Arc<Catalog>> {
+        let target = head.subject().target;
+        let is_watched = Arc::strong_count(&self.interest) > 1 && !Catalog::built_in().has(target);
+        let is_first_chance = !self.has_credentials()
+            && !self.has_borrowed.swap(true, Ordering::Relaxed)
+            && lint::has_custom_names(policy);
+        if !(is_watched || is_first_chance || policy.rules.needs_discovery(head)) {
+            return None;
+        }
+        Some(self.look_up(policy, head.headers, Some(target)).await)
+    }
+
+    /// The same for `explain`, whose request brings no credentials.
+    pub async fn for_trial(&self, policy: &Policy, head: Head<'_>) -> Option<Arc<Catalog>> {
+        if !policy.rules.needs_discovery(head) {
+            return None;
+        }
+        if !self.has_credentials() {
+            return self.latest.lock().clone();
+        }
+        Some(self.look_up(policy, &HeaderMap::new(), Some(head.subject().target)).await)
+    }
+
+    /// What cannot be had is missing from it.
+    async fn look_up(
+        &self,
+        policy: &Policy,
+        caller: &HeaderMap,
+        target: Option<Resource<'_>>,
+    ) -> Arc<Catalog> {
+        let (lookup, endpoint) = (Lookup::new(&self.upstream, caller), Endpoint::Groups);
+        let mut catalog = Catalog::default();
+        if let Ok(request) = lookup.request(endpoint.route(), ACCEPT_AGGREGATED) {
+            let query = Query { request, endpoint, settings: policy.cache.discovery, observer: None };
+            if let Ok(Some(discovery)) = timeout(TIMEOUT, self.cache.aggregated(query)).await {
+                catalog = Catalog::from_aggregated(&discovery);
+            }
+        }
+        // A new CRD is served before the cache, or even the apiserver's list of all groups, has it.
+        let is_missing = |target: &Resource<'_>| {
+            !target.group.is_empty() && !catalog.has(*target) && !Catalog::built_in().has(*target)
+        };
+        if let Some(target) = target.filter(is_missing) {
+            let url = format!("/apis/{}/{}", escape(target.group), escape(target.version));
+            if let Ok((document, _)) = lookup.json(&url, ACCEPT_JSON).await {
+                catalog.add(target, document);
+            }
+        }
+        self.remember(catalog)
+    }
+
+    /// Equal catalogs share their memory, because each decision that waits for a `tail` holds one.
+    fn remember(&self, catalog: Catalog) -> Arc<Catalog> {
+        let mut latest = self.latest.lock();
+        if let Some(same) = latest.as_ref().filter(|latest| ***latest == catalog) {
+            return same.clone();
+        }
+        let catalog = Arc::new(catalog);
+        if catalog.has_every_group {
+            *latest = Some(catalog.clone());
+        }
+        catalog
+    }
+
+    /// A line on each entry of `resources` that fits nothing, or cannot be checked.
+    pub async fn unmatched(&self, policy: &Policy) -> Vec<String> {
+        let entries = lint::not_built_in(policy);
+        if self.has_credentials() && !entries.is_empty() {
+            self.look_up(policy, &HeaderMap::new(), None).await;
+        }
+        self.log_unmatched(policy).unwrap_or_else(|| entries.iter().map(lint::Entry::unchecked).collect())
+    }
+
+    /// Returns the lines too, or `None` if the cluster's types have never been seen.
+    pub fn log_unmatched(&self, policy: &Policy) -> Option<Vec<String>> {
+        let catalog = self.latest.lock().clone()?;
+        let entries = lint::not_built_in(policy);
+        let lines: Vec<_> = entries.iter().filter_map(|entry| entry.unmatched_in(&catalog)).collect();
+        self.log_once(&lines);
+        Some(lines)
+    }
+
+    fn log_once(&self, warnings: &[String]) {
+        let mut logged = self.logged.lock();
+        for warning in warnings.iter().filter(|warning| logged.insert((*warning).clone())) {
+            tracing::warn!(warning, "the policy may not do what it seems to");
+        }
+    }
+
+    /// Logs what is doubtful in each policy, for as long as it is polled.
+    pub async fn check_policies(self: Arc<Self>, policies: Arc<PolicyStore>) {
+        let mut changes = policies.subscribe();
+        loop {
+            let snapshot = changes.borrow_and_update().clone();
+            self.log_once(&lint::warnings(&snapshot.policy));
+            if lint::has_custom_names(&snapshot.policy) {
+                self.unmatched(&snapshot.policy).await;
+            }
+            if changes.changed().await.is_err() {
+                return;
+            }
+            self.has_borrowed.store(false, Ordering::Relaxed);
+        }
+    }
+}
