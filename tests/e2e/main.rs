@@ -30,6 +30,7 @@ mod signals;
 mod store;
 mod stuck;
 mod support;
+mod tail;
 mod telemetry;
 mod token_reviews;
 mod transparency;

@@ -354,7 +354,7 @@ fn a_users_text_is_escaped_wherever_it_is_printed() {
         let (flags, console) = (format!("--log-format {format}"), [("OTEL_TRACES_EXPORTER", "console")]);
         let policy = json!({"rules": {"deleteBudget": {"limits": [{"name": "l", "max": 9, "except": [{"userAgents": ["\u{202e}"]}]}]}}});
         let proxy = Proxy::start(&cluster().file("root.kubeconfig"), &policy.to_string(), &flags, &console);
-        let tail = proxy.admin(&format!("tail -o {format}")).spawn();
+        let tail = proxy.admin(&format!("tail --all -o {format}")).spawn();
         until("tail listens", || tail.stderr().contains("waiting"));
         let role = format!("{name}{format}");
         proxy.client.create(roles, &json!({"metadata": {"name": role, "finalizers": ["a.test/hold"]}}));

@@ -24,6 +24,9 @@ pub struct Args {
     /// Only namespaces that fit this pattern; may be repeated
     #[arg(short, long, value_delimiter = ',')]
     namespace: Vec<String>,
+    /// Also print routine UID pins and added bodies, as --rule, --outcome and -o json do
+    #[arg(long)]
+    all: bool,
     #[command(flatten)]
     flags: Flags,
 }
@@ -33,7 +36,8 @@ fn rule_name() -> impl TypedValueParser<Value = &'static str> {
     PossibleValuesParser::new(Rules::NAMES).try_map(move |text| known(text).ok_or("unknown"))
 }
 
-pub async fn run(Args { rule, outcome, namespace, flags }: Args) -> anyhow::Result<()> {
+pub async fn run(Args { rule, outcome, namespace, all, flags }: Args) -> anyhow::Result<()> {
+    let shows_routine = all || !rule.is_empty() || !outcome.is_empty();
     let mut client = flags.connect().await?;
     let mut events = pin!(
         client.decisions(&rule, &outcome, Selector { namespaces: namespace, ..Selector::default() }).await?
@@ -42,10 +46,27 @@ pub async fn run(Args { rule, outcome, namespace, flags }: Args) -> anyhow::Resu
     while let Some(event) = events.try_next().await? {
         match flags.output {
             Format::Json => output::print_json(&event.to_string())?,
-            Format::Text => output::print_lines(&[line(&event)])?,
+            Format::Text => {
+                if shows_routine || !is_routine(&event["decision"]) {
+                    output::print_lines(&[line(&event)])?;
+                }
+            }
         }
     }
     Ok(())
+}
+
+/// A pin or an added body, which nearly every delete gets.
+fn is_routine(decision: &Value) -> bool {
+    let is_change = decision["outcome"] == "changed" || decision["outcome"] == "would_change";
+    is_change && (decision["rule"] == "uidPrecondition" || decision["before"] == "no body")
+}
+
+/// As in ` by kubectl as alice`.
+fn caller(event: &Value) -> String {
+    let (agent, user) = (text(&event["userAgent"]), text(&event["impersonatedUser"]));
+    let program = agent.split(['/', ' ']).find(|word| !word.is_empty()).unwrap_or("an unnamed client");
+    if user.is_empty() { format!(" by {program}") } else { format!(" by {program} as {user}") }
 }
 
 fn line(event: &Value) -> String {
@@ -55,5 +76,7 @@ fn line(event: &Value) -> String {
     let [time, verb, namespace, object, status] =
         ["time", "verb", "namespace", "object", "status"].map(|key| text(&event[key]));
     let place = if namespace.is_empty() { String::new() } else { format!(" in {namespace}") };
-    format!("{time} {verb} {object}{place} ({status}) {}", describe::decision(&event["decision"]))
+    let dry_run = if event["dryRun"] == true { ", dry run" } else { "" };
+    let (caller, decision) = (caller(event), describe::decision(&event["decision"]));
+    format!("{time} {verb} {object}{place}{caller} ({status}{dry_run}) {decision}")
 }
