@@ -65,8 +65,10 @@ fn is_routine(decision: &Value) -> bool {
 /// As in ` by kubectl as alice`.
 fn caller(event: &Value) -> String {
     let (agent, user) = (text(&event["userAgent"]), text(&event["impersonatedUser"]));
-    let program = agent.split(['/', ' ']).find(|word| !word.is_empty()).unwrap_or("an unnamed client");
-    if user.is_empty() { format!(" by {program}") } else { format!(" by {program} as {user}") }
+    let program = agent.split(['/', ' ']).find(|word| !word.is_empty());
+    let mut phrase = program.map_or(String::new(), |program| format!(" by {program}"));
+    phrase.extend((!user.is_empty()).then(|| format!(" as {user}")));
+    phrase
 }
 
 fn line(event: &Value) -> String {
