@@ -162,6 +162,20 @@ impl Delete {
     }
 }
 
+/// The query that means what these options mean.
+pub fn as_query(options: &Value) -> String {
+    let mut pairs = Vec::new();
+    for (name, value) in options.as_object().into_iter().flatten() {
+        match value {
+            Value::Object(_) => pairs.push(as_query(value)),
+            Value::Array(items) => pairs.extend(items.iter().map(|item| as_query(&json!({name: item})))),
+            Value::String(text) => pairs.push(format!("{name}={}", query::escape(text))),
+            other => pairs.push(format!("{name}={other}")),
+        }
+    }
+    pairs.join("&")
+}
+
 /// The body that means what the query means. The apiserver reads the query only if there is no body.
 fn from_query(query: &str) -> Result<Value, Unreadable> {
     // Up to 1.25, a collection delete fails with `meta.k8s.io/v1`.
@@ -227,6 +241,7 @@ mod tests {
             ("orphanDependents=FALSE&dryRun=All&dryRun=All", json!({ORPHAN: false, DRY_RUN: ["All", "All"]})),
         ] {
             assert_eq!(read(query, Encoding::Json, "").unwrap().options(), &expected, "{query}");
+            assert_eq!(read(&as_query(&expected), Encoding::Json, "").unwrap().options(), &expected);
         }
     }
 

@@ -228,9 +228,9 @@ impl Carrier {
         };
         self.shared.telemetry.answered(&record);
         self.shared.telemetry.finished(record.clone());
-        // After a 404 or a 409 the pod is gone, which is all that was asked.
-        let is_done = answer.status.is_success()
-            || matches!(answer.status, StatusCode::NOT_FOUND | StatusCode::CONFLICT);
+        let is_namesake = answer.status == StatusCode::CONFLICT
+            && memchr::memmem::find(&answer.body, force.uid.as_bytes()).is_some();
+        let is_done = answer.status.is_success() || answer.status == StatusCode::NOT_FOUND || is_namesake;
         if is_done { Ok(()) } else { Err(Failure::Status(answer.status)) }
     }
 }

@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 
 use super::exchange::{Exchange, Failure};
 use crate::body::Body;
+use crate::k8s::request::Removal;
 use crate::k8s::status::Status;
 use crate::rules::decision::Edit;
 use crate::rules::engine::Plan;
@@ -40,7 +41,13 @@ fn as_dry_run(request: &Request) -> Option<Request> {
         return None;
     }
     let mut dry_run = request.clone();
-    dry_run.apply(Edit::DryRun).ok().map(|()| dry_run)
+    dry_run.apply(Edit::DryRun).ok()?;
+    // In the query too, because some gateways drop a DELETE's body.
+    if request.info.removal() != Some(Removal::Eviction) {
+        dry_run.parts.uri =
+            format!("{}?dryRun=All&{}", dry_run.parts.uri.path(), dry_run.query()).parse().ok()?;
+    }
+    Some(dry_run)
 }
 
 /// Fails only on a clear no.

@@ -3,6 +3,7 @@
 use http::{Method, StatusCode};
 use serde_json::{Value, json};
 
+use crate::k8s::delete::as_query;
 use crate::k8s::object::{ACCEPT_JSON, List};
 use crate::k8s::pod::Pod;
 use crate::k8s::query::escape;
@@ -38,22 +39,20 @@ impl PodRef {
     }
 
     /// The request that removes this pod alone, with these DeleteOptions.
-    pub fn remove(&self, mut options: Value) -> Removing {
+    pub fn remove(&self, options: Value) -> Removing {
         if self.removal == Removal::Eviction {
             let body = json!({
                 "apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": self.name}, "deleteOptions": options,
             });
             return Removing { method: Method::POST, url: self.url() + "/eviction", body };
         }
-        options["apiVersion"] = "v1".into();
-        options["kind"] = "DeleteOptions".into();
         let url = match self.removal {
             Removal::Collection => {
                 format!("{}?fieldSelector=metadata.name%3D{}", self.collection(), escape(&self.name))
             }
             _ => self.url(),
         };
-        Removing { method: Method::DELETE, url, body: options }
+        delete(&url, options)
     }
 
     /// The pod, or none if it is gone.
@@ -81,10 +80,20 @@ impl PodRef {
     }
 }
 
+/// With the options in the query too: some gateways drop a DELETE's body, and a dry run must stay one.
+fn delete(url: &str, mut options: Value) -> Removing {
+    let (path, own) = url.split_once('?').unwrap_or((url, ""));
+    let query = [&as_query(&options), own].join("&");
+    options["apiVersion"] = "v1".into();
+    options["kind"] = "DeleteOptions".into();
+    Removing { method: Method::DELETE, url: format!("{path}?{}", query.trim_matches('&')), body: options }
+}
+
 /// For a caller that may delete but not read: a dry run of its delete shows the pods, and changes nothing.
 pub async fn look_by_dry_run(lookup: &Lookup<'_>, url: &str) -> Result<Pods, Failure> {
-    let options = json!({"apiVersion": "v1", "kind": "DeleteOptions", "dryRun": ["All"], "gracePeriodSeconds": PROBING_GRACE});
-    let (shown, now) = lookup.send(Method::DELETE, url, &options).await?.json::<Value>()?;
+    let Removing { method, url, body } =
+        delete(url, json!({"dryRun": ["All"], "gracePeriodSeconds": PROBING_GRACE}));
+    let (shown, now) = lookup.send(method, &url, &body).await?.json::<Value>()?;
     let pods = match shown["kind"].as_str() {
         Some("PodList") => serde_json::from_value::<List<Value>>(shown).ok().and_then(|list| list.items),
         _ => Some(vec![shown]),

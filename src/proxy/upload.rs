@@ -1,7 +1,7 @@
 //! Request bodies, within one bound on memory for the whole process.
 //!
 //! A body is held in memory if there is room, because only then can it be sent again after a GOAWAY. Otherwise it
-//! is streamed, as it would be directly. Large bodies leave room for small ones, so no upload holds up a delete.
+//! is streamed, as it would be directly. Large bodies leave room for smaller ones, so no upload holds up a delete.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -12,6 +12,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
+use http::header::CONTENT_LENGTH;
 use http::{Request, StatusCode};
 use http_body::{Body as _, Frame};
 use http_body_util::{BodyExt, BodyStream, StreamBody};
@@ -20,19 +21,20 @@ use tokio::time::{Sleep, sleep, timeout};
 
 use crate::body::{Body, BoxError, Tap};
 use crate::k8s::body::MAX_BYTES;
+use crate::k8s::caller::header_text;
 use crate::k8s::status::Status;
 
-const MAX_HELD: usize = 24 << 20;
-/// The part of [`MAX_HELD`] that bodies over [`SMALL`] may take.
-const MAX_HELD_LARGE: usize = 16 << 20;
-const SMALL: usize = 128 << 10;
-/// Each of these holds its connections' buffers.
-const MAX_STREAMED: usize = 64;
+/// Bodies up to each size are held while all held bodies together take no more than its bound.
+const BOUNDS: [(usize, usize); 3] = [(128 << 10, 24 << 20), (MEDIUM, 20 << 20), (usize::MAX, 12 << 20)];
+/// As large as a ConfigMap or a Secret gets.
+const MEDIUM: usize = 3 << 19;
 /// For a held body to arrive, for a streamed one to move, and for its turn to come.
 const PATIENCE: Duration = Duration::from_secs(30);
 
 static HELD: AtomicUsize = AtomicUsize::new(0);
-static STREAMED: Semaphore = Semaphore::const_new(MAX_STREAMED);
+/// Turns at streaming, each of which holds its connections' buffers.
+static LARGE_STREAMS: Semaphore = Semaphore::const_new(64);
+static MEDIUM_STREAMS: Semaphore = Semaphore::const_new(32);
 
 /// What came of trying to hold a body. In the last two cases the request still has all of it, as a stream.
 pub enum Buffered {
@@ -41,7 +43,7 @@ pub enum Buffered {
     NoRoom,
 }
 
-/// Bytes that count against [`MAX_HELD`] for as long as anything refers to them.
+/// Bytes that count against the [`BOUNDS`] for as long as anything refers to them.
 #[derive(Default)]
 struct Held {
     bytes: Vec<u8>,
@@ -50,12 +52,13 @@ struct Held {
 
 impl Held {
     /// Grows with what has come, not with what is announced, which costs a client nothing.
-    fn make_room(&mut self, needed: usize, at_most: usize) -> bool {
+    fn make_room(&mut self, needed: usize, announced: Option<usize>) -> bool {
         if needed <= self.charged {
             return true;
         }
-        let capacity = (self.charged * 2).min(at_most).max(needed);
-        let (more, bound) = (capacity - self.charged, if needed > SMALL { MAX_HELD_LARGE } else { MAX_HELD });
+        let capacity = (self.charged * 2).min(announced.unwrap_or(MAX_BYTES)).max(needed);
+        let (more, size) = (capacity - self.charged, announced.unwrap_or(needed));
+        let bound = BOUNDS.iter().find(|(up_to, _)| size <= *up_to).map_or(0, |(_, bound)| *bound);
         let fits = HELD.try_update(Relaxed, Relaxed, |held| Some(held + more).filter(|all| *all <= bound));
         if fits.is_ok() {
             self.charged = capacity;
@@ -105,12 +108,12 @@ pub async fn buffer_up_to(request: &mut Request<Body>, limit: usize) -> Result<O
 }
 
 async fn read(body: &mut Body, limit: usize) -> Result<Buffered, BoxError> {
-    let at_most = body.size_hint().upper().map_or(limit, |size| size as usize);
+    let announced = body.size_hint().upper().map(|size| size as usize);
     let mut held = Held::default();
     while let Some(frame) = body.frame().await {
         let Ok(data) = frame?.into_data() else { continue };
         let needed = held.bytes.len() + data.len();
-        if needed > limit || !held.make_room(needed, at_most) {
+        if needed > limit || !held.make_room(needed, announced) {
             let read = stream::iter([Bytes::from_owner(held), data].map(|data| Ok(Frame::data(data))));
             let rest = BodyStream::new(std::mem::replace(body, Body::empty()));
             *body = Body::boxed(StreamBody::new(read.chain(rest)));
@@ -136,7 +139,9 @@ impl Stall {
 
 /// Waits for a streamed body's turn, and from then on cuts it if it stalls.
 pub async fn stream(request: &mut Request<Body>) -> Result<Stall, Status> {
-    let turn = timeout(PATIENCE, STREAMED.acquire()).await.ok().and_then(Result::ok).ok_or_else(busy)?;
+    let announced = header_text(request.headers(), CONTENT_LENGTH).parse::<usize>();
+    let turns = if announced.is_ok_and(|size| size <= MEDIUM) { &MEDIUM_STREAMS } else { &LARGE_STREAMS };
+    let turn = timeout(PATIENCE, turns.acquire()).await.ok().and_then(Result::ok).ok_or_else(busy)?;
     let stall = Stall::default();
     let watchdog = Watchdog { deadline: None, stall: stall.clone(), _turn: turn };
     *request.body_mut() = std::mem::replace(request.body_mut(), Body::empty()).tapped(watchdog);

@@ -34,7 +34,8 @@ impl Failure {
 
     /// Whether the same request could succeed later.
     pub fn may_pass(&self) -> bool {
-        !matches!(self, Self::Status(status) if status.is_client_error() && *status != StatusCode::TOO_MANY_REQUESTS)
+        let Self::Status(status) = self else { return true };
+        !status.is_client_error() || matches!(*status, StatusCode::CONFLICT | StatusCode::TOO_MANY_REQUESTS)
     }
 }
 

@@ -60,6 +60,9 @@ fn one_force_is_enough_in_every_way_and_with_no_right_but_that_one() {
                 options["gracePeriodSeconds"] == 0 && options["preconditions"]["uid"] == uid
             })
         });
+        if verb != "create" {
+            assert_has(sent["requestURI"].as_str().unwrap(), &format!("gracePeriodSeconds=0&uid={uid}"));
+        }
         assert_eq!([&sent["user"]["username"], &sent["userAgent"], &sent["verb"]], ["alice", "forcer", verb]);
         proxy.logged(&format!("the caller asked for 0 on pod p ({uid})"));
     });
@@ -147,4 +150,25 @@ fn no_warning_is_untrue() {
     namespace.pod("p");
     let dry_run = proxy.client.delete(&namespace.path(&format!("{FORCE}&dryRun=All"))).header("warning");
     assert!(dry_run.contains("gracePeriodSeconds=1") && !dry_run.contains("The proxy"), "{dry_run}");
+}
+
+#[test]
+fn the_proxys_own_dry_runs_stay_dry_behind_a_gateway_that_drops_their_bodies() {
+    let upstream = StandIn::start(|request| match request.method().as_str() {
+        "GET" => full(403, "{}"),
+        _ => full(200, "{}"),
+    });
+    let proxy = upstream.proxy(LATE);
+    proxy.client.delete("/api/v1/namespaces/n/pods?gracePeriodSeconds=0").expect(200);
+    proxy.client.delete("/api/v1/namespaces/n/pods/p?gracePeriodSeconds=0&dryRun=All").expect(200);
+    let own = || {
+        let is_own = |request: &http::Request<_>| {
+            request.method() == "DELETE" && request.headers().contains_key("user-agent")
+        };
+        upstream.seen("").into_iter().filter(is_own).collect::<Vec<_>>()
+    };
+    assert_eq!(own().len(), 2);
+    for request in own() {
+        assert_has(request.uri().query().unwrap(), "dryRun=All&gracePeriodSeconds=1073741824");
+    }
 }

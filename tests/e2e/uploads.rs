@@ -26,6 +26,11 @@ fn three_hundred_open_uploads_hold_little_memory_delay_nobody_and_all_finish() {
         let uploads: Vec<_> = (0..300).map(|_| scope.spawn(upload)).collect();
         until("as many are streamed as may be", || upstream.begun("/upload") >= 64);
         proxy.client.call("DELETE", "/api/v1/nodes/n").body("{}").send().expect(200);
+        proxy.client.call("PUT", "/medium").body(vec![b' '; 1 << 20]).send().expect(200);
+        assert!(
+            upstream.seen("/upload").is_empty() && upstream.begun("/upload") == 64,
+            "it waited for a turn"
+        );
         drop(hold);
         let answers: Vec<_> = uploads.into_iter().map(|upload| upload.join().unwrap()).collect();
         assert!(answers.iter().filter(|line| line.contains(" 200 ")).count() >= 64, "{answers:?}");
