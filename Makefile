@@ -28,9 +28,9 @@ test-node: image
 lint:
 	tests/lab/tools lint
 	cargo fmt --check
-	rustfmt --check --edition 2024 tests/fuzz/lib.rs tests/fuzz/targets/*.rs
+	rustfmt --check --edition 2024 tests/fuzz/lib.rs tests/fuzz/targets/*.rs benches/kube-rs/*.rs
 	cargo clippy --locked --all-targets --all-features -- -D warnings
-	shellcheck .ci/run deploy/build-image tests/fuzz/run tests/lab/cluster tests/lab/demo tests/lab/tools
+	shellcheck .ci/run benches/kube-rs/build deploy/build-image tests/fuzz/run tests/lab/cluster tests/lab/demo tests/lab/tools
 	ruff check benches tests
 	ruff format --check benches tests
 	mypy --strict benches
@@ -61,7 +61,9 @@ bench-discovery: release
 	python3 benches/discovery.py
 
 bench-race: release
+	tests/lab/tools kube-scheduler clients
 	python3 benches/race.py
+	python3 benches/programs.py
 
 bench-deletes: release
 	python3 benches/deletes.py

@@ -21,6 +21,8 @@ from typing import Any
 REPOSITORY = Path(__file__).resolve().parent.parent
 KUBEPAWL = os.environ.get("KUBEPAWL", str(REPOSITORY / "target/release/kubepawl"))
 TOKEN = "root-token"
+# The default policy's `settle`, in seconds.
+SETTLE = 2.0
 Json = dict[str, Any]
 
 # So that `finally` blocks stop the children.
@@ -80,25 +82,38 @@ class Process:
 
 
 @contextmanager
-def server(command: Sequence[object], port: int, env: dict[str, str] | None = None) -> Iterator[Process]:
+def background(
+    command: Sequence[object], env: dict[str, str] | None = None
+) -> Iterator[tuple[int, Callable[[], None]]]:
+    """A program's process ID, and a check that raises, with its output, if it has ended."""
     with tempfile.TemporaryFile("w+") as log:
         words, variables = list(map(str, command)), {**os.environ, **(env or {})}
         child = subprocess.Popen(words, stdout=log, stderr=log, env=variables, start_new_session=True)
 
-        def listens() -> bool:
+        def check() -> None:
             if child.poll() is not None:
                 log.seek(0)
                 raise RuntimeError(f"{words[0]} ended: {log.read()}")
-            socket.create_connection(("127.0.0.1", port)).close()
-            return True
 
         try:
-            until(f"{words[0]} listens", listens, pause=0.001)
-            yield Process(child.pid, port)
+            yield child.pid, check
         finally:
             with suppress(ProcessLookupError):
                 os.killpg(child.pid, signal.SIGKILL)
             child.wait()
+
+
+@contextmanager
+def server(command: Sequence[object], port: int, env: dict[str, str] | None = None) -> Iterator[Process]:
+    with background(command, env) as (pid, check):
+
+        def listens() -> bool:
+            check()
+            socket.create_connection(("127.0.0.1", port)).close()
+            return True
+
+        until(f"{command[0]} listens", listens, pause=0.001)
+        yield Process(pid, port)
 
 
 @contextmanager
@@ -131,25 +146,27 @@ class Endpoint:
         context.verify_flags &= ~ssl.VERIFY_X509_STRICT
         return http.client.HTTPSConnection("127.0.0.1", self.port, context=context, timeout=120)
 
-    def kubeconfig(self, path: Path) -> Path:
+    def kubeconfig(self, path: Path, user: Json | None = None, namespace: str = "default") -> Path:
         cluster = {"server": f"https://127.0.0.1:{self.port}", "certificate-authority": str(self.ca)}
         document = {
             "current-context": "c",
-            "contexts": [{"name": "c", "context": {"cluster": "c", "user": "u"}}],
+            "contexts": [{"name": "c", "context": {"cluster": "c", "user": "u", "namespace": namespace}}],
             "clusters": [{"name": "c", "cluster": cluster}],
-            "users": [{"name": "u", "user": {"token": TOKEN}}],
+            "users": [{"name": "u", "user": user or {"token": TOKEN}}],
         }
         path.write_text(json.dumps(document))
         return path
 
 
 @contextmanager
-def cluster() -> Iterator[tuple[Endpoint, Path]]:
+def cluster(env: dict[str, str] | None = None) -> Iterator[tuple[Endpoint, Path]]:
     """A real control plane, and its kubeconfig."""
     script = REPOSITORY / "tests/lab/cluster"
     with scratch() as directory:
         try:
-            subprocess.run([script, "up", directory], check=True, stdout=subprocess.DEVNULL)
+            subprocess.run(
+                [script, "up", directory], check=True, stdout=subprocess.DEVNULL, env={**os.environ, **(env or {})}
+            )
             kubeconfig = directory / "root.kubeconfig"
             port = int(re.findall(r"127.0.0.1:(\d+)", kubeconfig.read_text())[0])
             yield Endpoint(port, directory / "ca.crt"), kubeconfig
@@ -165,7 +182,8 @@ class Client:
         self.headers = {"Authorization": f"Bearer {TOKEN}", "User-Agent": agent}
 
     def open(self, method: str, path: str, body: Json | None = None) -> http.client.HTTPResponse:
-        self.connection.request(method, path, None if body is None else json.dumps(body).encode(), self.headers)
+        headers = self.headers | ({"Content-Type": "application/merge-patch+json"} if method == "PATCH" else {})
+        self.connection.request(method, path, None if body is None else json.dumps(body).encode(), headers)
         return self.connection.getresponse()
 
     def call(self, method: str, path: str, body: Json | None = None, expect: Iterable[int] = (200, 201)) -> bytes:
