@@ -173,6 +173,7 @@ impl Client {
             "cache": {"entries": cache.entries, "bytes": cache.bytes, "hits": cache.hits, "misses": cache.misses, "hitRate": cache.hit_rate},
             "limits": status.limits.iter().map(limit).collect::<Value>(),
             "budgetError": status.budget_error,
+            "pins": status.pins.iter().map(|pin| json!({"source": pin.source, "sent": pin.sent, "conflicts": pin.conflicts})).collect::<Value>(),
             "rememberedUids": status.remembered_uids,
             "unreadableAnswers": status.unreadable_answers,
             "spansDropped": status.spans_dropped,

@@ -92,7 +92,7 @@ async fn members(
         ..Needs::default()
     };
     Gatherer { cluster, request, discovery: policy.cache.discovery, observer: None }
-        .gather(needs)
+        .gather(needs, None)
         .await
         .members
 }

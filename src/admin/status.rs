@@ -74,6 +74,14 @@ pub async fn of(shared: &ProxyState) -> pb::GetStatusResponse {
         limits,
         budget_error: failure.map(|error| error.to_string()).unwrap_or_default(),
         damaged_files: damage.into_iter().collect(),
+        pins: seen
+            .pins_by_source()
+            .map(|(source, counts)| pb::PinStatus {
+                source: source.into(),
+                sent: counts.sent,
+                conflicts: counts.conflicts,
+            })
+            .collect(),
         remembered_uids: seen.entries as u64,
         unreadable_answers: seen.lost,
         spans_dropped: shared.telemetry.tracer.as_ref().map_or(0, |tracer| tracer.queue().counts().1),

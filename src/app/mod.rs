@@ -40,6 +40,8 @@ pub enum Lifetime {
     /// As long as one command: nothing of its identity is stored.
     Command,
     Service,
+    /// A service for the containers of one pod.
+    Pod,
 }
 
 /// What the command line has chosen for a proxy.
@@ -71,7 +73,7 @@ pub struct App {
 impl App {
     /// When it returns, clients can connect.
     pub async fn start(settings: Settings, upstream: Upstream, state_dir: StateDir) -> anyhow::Result<Self> {
-        let (dir, is_service) = (state_dir.path(), settings.lifetime == Lifetime::Service);
+        let (dir, is_service) = (state_dir.path(), settings.lifetime != Lifetime::Command);
         let policies = Arc::new(PolicyStore::open(settings.policy.as_deref(), settings.mode, dir)?);
         let budget = open_budget(&settings, &upstream, &state_dir, &policies).await?;
         let (stored, damaged) = if is_service { Identity::load(dir)? } else { (Identity::generate()?, None) };
@@ -115,6 +117,7 @@ impl App {
                 tracer,
             },
             token: (upstream.credentials == Credentials::Proxy).then(|| identity.token.clone()),
+            serves_one_program: settings.lifetime != Lifetime::Service,
             draining: Default::default(),
             tasks: Default::default(),
         });
@@ -239,7 +242,7 @@ async fn release_memory(shared: Arc<ProxyState>) {
         tokio::select! {
             _ = returns.tick() => mimalloc::collect(true),
             _ = policies.changed() => shared.cluster.cache.apply(&shared.policies.current().policy.cache.discovery),
-            _ = sweeps.tick() => shared.cluster.seen.sweep(),
+            _ = sweeps.tick() => shared.cluster.seen.sweep(&shared.policies.current().policy.rules.uid_precondition.settings),
         }
     }
 }

@@ -25,7 +25,7 @@ pub async fn run(flags: Proxy) -> anyhow::Result<()> {
         behind.is_none_or(|behind| behind != dir.canonicalize().unwrap_or(dir.clone())),
         "the kubeconfig points at this proxy itself; unset KUBECONFIG, or pass the cluster's own with --kubeconfig"
     );
-    let service = Service::start(flags.serving, upstream, &dir).await?;
+    let service = Service::start(flags.serving, Lifetime::Service, upstream, &dir).await?;
     let kubeconfig = service.app.write_kubeconfig()?;
     output::raw(&format!("export KUBECONFIG={}\n", shlex::try_quote(&kubeconfig.to_string_lossy())?))?;
     service.until_stopped().await;
@@ -39,7 +39,12 @@ pub struct Service {
 }
 
 impl Service {
-    pub async fn start(flags: Serving, upstream: Upstream, dir: &Path) -> anyhow::Result<Self> {
+    pub async fn start(
+        flags: Serving,
+        lifetime: Lifetime,
+        upstream: Upstream,
+        dir: &Path,
+    ) -> anyhow::Result<Self> {
         let signals = [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?];
         // As Go programs do. The soft limit is often 1,024, for the sake of `select`.
         let maximum = getrlimit(Resource::Nofile).maximum;
@@ -47,7 +52,7 @@ impl Service {
         let state_dir = StateDir::lock(dir)?.with_context(|| {
             format!("another proxy is using {}; stop it, or pass another --state-dir", dir.display())
         })?;
-        let settings = flags.into_settings(Lifetime::Service, state_dir.path());
+        let settings = flags.into_settings(lifetime, state_dir.path());
         Ok(Self { app: App::start(settings, upstream, state_dir).await?, signals })
     }
 

@@ -9,6 +9,7 @@ use anyhow::Context;
 
 use super::flags::Serving;
 use super::serve::Service;
+use crate::app::Lifetime;
 use crate::k8s::SERVICE_ACCOUNT;
 use crate::manifest::layout::{DEFAULT_PORT, PUBLISHED, REAL_ACCOUNT, STATE_DIR};
 use crate::state::write_atomically;
@@ -40,7 +41,7 @@ pub async fn run(Args { mut serving, publish_dir, service_account_dir }: Args) -
     )?;
     serving.sidecar = true;
     let dir = serving.state_dir.get_or_insert(STATE_DIR.into()).clone();
-    let service = Service::start(serving, upstream, &dir).await?;
+    let service = Service::start(serving, Lifetime::Pod, upstream, &dir).await?;
     // With no await since the start, the startup probe cannot have been answered before this is done.
     let own_ca = service.app.identity.ca_certificate.clone();
     let publish = move || publish(&publish_dir, &own_ca, &service_account_dir);

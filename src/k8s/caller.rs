@@ -19,7 +19,7 @@ pub const AUDIT_ID: HeaderName = HeaderName::from_static("audit-id");
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Identity(pub u128);
 
-/// An identity, a User-Agent and a kubectl session: one program's view of the cluster.
+/// An identity, a User-Agent and a kubectl session: the requests of one command.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Caller(pub u128);
 
@@ -30,8 +30,17 @@ pub fn is_identity_header(name: &HeaderName) -> bool {
 
 impl Identity {
     pub fn of(headers: &HeaderMap) -> Self {
+        Self::of_headers(headers, is_identity_header)
+    }
+
+    /// A digest of whom the caller acts as, apart from who it is.
+    pub fn impersonation(headers: &HeaderMap) -> u128 {
+        Self::of_headers(headers, |name| name != AUTHORIZATION && is_identity_header(name)).0
+    }
+
+    fn of_headers(headers: &HeaderMap, counts: impl Fn(&HeaderName) -> bool) -> Self {
         // Go sends headers in a random order. The order among one name's values does count.
-        let digests = headers.keys().filter(|name| is_identity_header(name)).map(|name| {
+        let digests = headers.keys().filter(|name| counts(name)).map(|name| {
             let values = headers.get_all(name).into_iter().map(|value| value.as_bytes());
             digest([name.as_str().as_bytes()].into_iter().chain(values))
         });

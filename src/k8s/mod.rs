@@ -11,6 +11,7 @@ pub mod encoding;
 pub mod job;
 pub mod object;
 pub mod pod;
+pub mod program;
 pub mod query;
 pub mod request;
 pub mod scan;

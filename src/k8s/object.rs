@@ -54,6 +54,13 @@ pub struct List<T> {
     pub items: Option<Vec<T>>,
 }
 
+/// The name in the body of a create, unless the server is to generate one.
+pub fn created_name(encoding: Option<Encoding>, body: Bytes) -> Option<String> {
+    const OBJECT: Schema = &[field(1, "metadata", Kind::Message(&[field(1, "name", Kind::Text)]))];
+    let object = Document::read(encoding, body, OBJECT).ok()?;
+    object.fields()["metadata"]["name"].as_str().filter(|name| !name.is_empty()).map(String::from)
+}
+
 /// The UID in the answer to a delete, which is the object or else a Status.
 pub fn deleted_uid(encoding: Option<Encoding>, body: Bytes) -> Option<String> {
     const OBJECT: Schema = &[field(1, "metadata", Kind::Message(&[field(5, "uid", Kind::Text)]))];

@@ -7,6 +7,9 @@ use http::header::{CONTENT_TYPE, RETRY_AFTER};
 use http::{HeaderValue, Response, StatusCode};
 use serde_json::json;
 
+use super::body::{Document, Kind, Schema, field};
+use super::encoding::Encoding;
+
 /// A failure that the proxy reports itself, as a `Status` object.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Status {
@@ -42,6 +45,16 @@ impl Status {
         *response.body_mut() = format!("{status}\n").into();
         response
     }
+}
+
+/// A Status of the apiserver's, in its own encoding, with our explanation before its message.
+pub fn explained(encoding: Option<Encoding>, status: Bytes, explanation: &str) -> Option<Bytes> {
+    const STATUS: Schema = &[field(3, "message", Kind::Text)];
+    let mut status = Document::read(encoding, status, STATUS).ok()?;
+    let message =
+        format!("kubepawl: {explanation}. The apiserver said: {}", status.fields()["message"].as_str()?);
+    status.set(&["message"], message.into()).ok()?;
+    Some(status.bytes().clone())
 }
 
 fn reason(code: StatusCode) -> &'static str {

@@ -4,11 +4,13 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use http::{HeaderMap, Request, Response};
+use parking_lot::Mutex;
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::state::{Cluster, ProxyState};
 use crate::body::Body;
 use crate::k8s::body::MAX_BYTES;
+use crate::k8s::program::Programs;
 use crate::k8s::request::RequestInfo;
 use crate::k8s::status::Status;
 use crate::policy::Policy;
@@ -52,7 +54,43 @@ pub trait Handler: Send + Sync + 'static {
 pub struct Client {
     pub address: SocketAddr,
     /// Its place among the connections that the proxy allows.
-    pub _permit: OwnedSemaphorePermit,
+    _permit: OwnedSemaphorePermit,
+    pub(super) programs: Programs,
+    /// The last few programs that have opened watches on it.
+    watchers: Mutex<Vec<u128>>,
+}
+
+impl Client {
+    pub fn new(address: SocketAddr, permit: OwnedSemaphorePermit) -> Self {
+        Self { address, _permit: permit, programs: Programs::default(), watchers: Mutex::default() }
+    }
+
+    pub(super) fn note_watcher(&self, program: u128) {
+        let mut watchers = self.watchers.lock();
+        watchers.retain(|known| *known != program);
+        watchers.insert(0, program);
+        watchers.truncate(8);
+    }
+
+    pub(super) fn watchers(&self) -> Vec<u128> {
+        self.watchers.lock().clone()
+    }
+}
+
+type Listener = dyn FnMut(&[u8]) + Send;
+
+/// On a 101, for a layer that wants to see what the server then sends.
+#[derive(Clone)]
+pub struct TunnelTap(Arc<Mutex<Listener>>);
+
+impl TunnelTap {
+    pub fn new(tap: impl FnMut(&[u8]) + Send + 'static) -> Self {
+        Self(Arc::new(Mutex::new(tap)))
+    }
+
+    pub fn show(&self, bytes: &[u8]) {
+        self.0.lock()(bytes);
+    }
 }
 
 /// One request's context.

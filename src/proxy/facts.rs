@@ -11,7 +11,6 @@ use tokio::time::timeout;
 use super::pods::{PodRef, look_by_dry_run};
 use super::state::Cluster;
 use crate::cache::Query;
-use crate::k8s::caller::Caller;
 use crate::k8s::discovery::{ACCEPT_AGGREGATED, Aggregated, Endpoint};
 use crate::k8s::object::{
     ACCEPT_JSON, ACCEPT_METADATA, ACCEPT_METADATA_LIST, List, Metadata, Object, conditions,
@@ -22,7 +21,7 @@ use crate::k8s::request::Removal;
 use crate::policy::DiscoverySettings;
 use crate::rules::facts::{Facts, Found, Needs, Pods, Source};
 use crate::rules::request::Request;
-use crate::seen::ScopeId;
+use crate::seen::Pin;
 use crate::upstream::Observer;
 use crate::upstream::lookup::{Failure, Lookup, TIMEOUT};
 
@@ -51,10 +50,8 @@ impl Gatherer<'_> {
         lookup
     }
 
-    pub async fn gather(&self, needs: Needs) -> Facts {
-        let target = self.request.subject().target;
-        let scope = || ScopeId::of(Caller::of(&self.request.parts.headers), &target);
-        let remembered = needs.uid.then(|| self.cluster.seen.pin(scope(), &target)).flatten();
+    /// `remembered` is the UID that the caller knows by the name, which spares a lookup.
+    pub async fn gather(&self, needs: Needs, remembered: Option<&Pin>) -> Facts {
         let whole = needs.pods || needs.object || needs.held_by || needs.contents;
         let must_read = whole || needs.members || needs.uid && remembered.is_none();
         let targets = async { if must_read { found(self.targets(whole).await) } else { Found::default() } };
@@ -74,7 +71,7 @@ impl Gatherer<'_> {
             }
         }
         if let Some(pin) = remembered {
-            facts.uid = Found::Yes(pin);
+            facts.uid = Found::Yes((pin.uid.clone(), pin.source));
         }
         if let Some(namespace) = targets.known().filter(|_| needs.held_by || needs.contents) {
             facts.held_by = self.held_by(&namespace.whole, needs).await;

@@ -17,6 +17,7 @@ use crate::k8s::status::Status;
 use crate::rules::engine::Plan;
 use crate::rules::facts::{Facts, Found};
 use crate::rules::request::{Head, Request};
+use crate::seen::Pin;
 
 pub struct Guard<H>(Arc<H>);
 
@@ -27,6 +28,7 @@ struct Passed {
     /// Its body, if that is a stream that the rules do not read.
     unread: Option<Body>,
     facts: Facts,
+    pin: Option<Pin>,
     reservation: Option<Reservation>,
 }
 
@@ -68,7 +70,9 @@ impl<H: Handler> Guard<H> {
         }
         let (mut asked, unread) = read(cx, request).await?;
         asked.types = types;
-        let mut facts = gatherer(cx, &asked).gather(judge::needs(rules, &asked).await).await;
+        let needs = judge::needs(rules, &asked).await;
+        let pin = needs.uid.then(|| pins::remembered(cx, &asked)).flatten();
+        let mut facts = gatherer(cx, &asked).gather(needs, pin.as_ref()).await;
         let (plan, reservation) = judge(rules, &cx.cluster.budget, &asked, &mut facts, Purpose::Send).await;
         if let Some(rejection) = latch::shut_unless_rejected(cx, &plan).await? {
             return Ok(rejection);
@@ -79,7 +83,7 @@ impl<H: Handler> Guard<H> {
         if let Some(status) = refusal {
             return Err(status.into());
         }
-        let passed = Passed { asked, sent, unread, facts, reservation };
+        let passed = Passed { asked, sent, unread, facts, pin, reservation };
         if passed.reservation.is_none() && !force::was_clamped(&passed.asked, &passed.sent) {
             return send(&*self.0, cx, passed).await;
         }
@@ -111,7 +115,7 @@ async fn read(cx: &Exchange, mut request: http::Request<Body>) -> Result<(Reques
 }
 
 async fn send(inner: &impl Handler, cx: &Exchange, passed: Passed) -> Reply {
-    let Passed { asked, sent, unread, facts, reservation } = passed;
+    let Passed { asked, sent, unread, facts, pin, reservation } = passed;
     let body = unread.unwrap_or_else(|| sent.body.clone().into());
     let mut reply = inner.handle(cx, http::Request::from_parts(sent.parts.clone(), body)).await;
     let was_clamped = force::was_clamped(&asked, &sent);
@@ -131,5 +135,5 @@ async fn send(inner: &impl Handler, cx: &Exchange, passed: Passed) -> Reply {
             force::carry_through(cx, &sent, &facts, &deleted).await;
         }
     }
-    pins::note_answer(cx, &asked, &sent, &facts, reply?).await
+    pins::note_answer(cx, &asked, &sent, &facts, pin, reply?).await
 }

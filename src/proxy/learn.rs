@@ -1,107 +1,217 @@
-//! Learns the UIDs that a caller is shown. Each chunk is scanned before it is passed on, and is never altered.
+//! Learns the UIDs that a program is shown. Each chunk is scanned before it is passed on, and is never altered.
 
 use std::sync::Arc;
 
 use bytes::Bytes;
 use http::header::ACCEPT;
-use http::{Method, Request, StatusCode};
+use http::{Method, Request, Response, StatusCode};
 
-use super::exchange::{Exchange, Handler, Reply};
+use super::exchange::{Exchange, Handler, Reply, TunnelTap};
 use super::state::Cluster;
+use super::upload::{Buffered, try_buffer};
 use crate::body::{Body, Tap, is_gzipped};
-use crate::k8s::caller::{Caller, header_text};
-use crate::k8s::encoding::Encoding;
+use crate::k8s::body::cheap_size;
+use crate::k8s::caller::header_text;
+use crate::k8s::encoding::{Encoding, is_apply};
+use crate::k8s::object::created_name;
 use crate::k8s::query;
-use crate::k8s::request::Verb;
-use crate::k8s::scan::{Scanner, Shape};
+use crate::k8s::request::{Removal, Resource, Verb};
+use crate::k8s::scan::{Lost, Scanner, Shape, Sighting, Sink, WebSocketScanner};
+use crate::k8s::status::Status;
 use crate::rules::decision::Mode;
 use crate::rules::uid_precondition::UidPrecondition;
-use crate::seen::{ScopeId, Shown, View};
+use crate::seen::{Open, ScopeId, Shown, View};
 use crate::telemetry::record::Record;
 
+/// The subresources whose answer has the object's own name and UID.
+const WHOLE_OBJECT: [&str; 7] =
+    ["", "status", "scale", "finalize", "approval", "resize", "ephemeralcontainers"];
+
+/// The layer that feeds the store of UIDs.
 pub struct Learn<H>(pub H);
 
 impl<H: Handler> Handler for Learn<H> {
-    async fn handle(&self, cx: &Exchange, request: Request<Body>) -> Reply {
-        let Some((scope, shown, shape)) = lesson(cx, &request) else {
-            return self.0.handle(cx, request).await;
+    async fn handle(&self, cx: &Exchange, mut request: Request<Body>) -> Reply {
+        let Some(shown) = how_it_shows(cx, &request) else { return self.0.handle(cx, request).await };
+        let (verb, target) = (cx.info().verb, cx.subject().target);
+        let table = header_text(request.headers(), ACCEPT).contains("as=Table");
+        let shape = Shape {
+            list: matches!(verb, Verb::List | Verb::DeleteCollection),
+            watch: verb == Verb::Watch,
+            table,
         };
-        let response = self.0.handle(cx, request).await?;
-        if response.status() == StatusCode::NOT_FOUND && cx.info().verb == Verb::Get {
-            cx.cluster.seen.forget(scope, &cx.subject().target);
+        let mut learner = Learner::new(cx, &request, shown);
+        if matches!(verb, Verb::Create | Verb::Patch) && cx.cluster.seen.is_watching(learner.scope) {
+            Box::pin(learner.note_create(&mut request)).await?;
         }
-        if !response.status().is_success() {
+        let mut response = self.0.handle(cx, request).await?;
+        let status = response.status();
+        if status == StatusCode::NOT_FOUND && verb == Verb::Get && target.subresource.is_empty() {
+            cx.cluster.seen.forget(learner.scope, &target);
+        }
+        if status == StatusCode::SWITCHING_PROTOCOLS && shape.watch {
+            learner.start(Ok(Reader::WebSocket(WebSocketScanner::new(shape))));
+            response.extensions_mut().insert(TunnelTap::new(move |bytes| learner.feed(bytes)));
             return Ok(response);
         }
-        let gzipped = is_gzipped(response.headers());
-        let Some(scanner) =
-            Encoding::of(response.headers()).and_then(|e| Scanner::new(shape, e, gzipped).ok())
-        else {
-            cx.cluster.seen.lost_track(scope, &cx.subject().target);
+        if !status.is_success() || shown == Shown::Deleted && cx.record.notes.lock().dry_run {
             return Ok(response);
-        };
-        if let Shown::Watch(view) = shown {
-            cx.cluster.seen.watch_opened(scope, view);
         }
-        let (cluster, record) = (cx.cluster.clone(), cx.record.clone());
-        let settings = cx.policy().rules.uid_precondition.settings.clone();
-        let learner = Learner { cluster, record, scope, shown, settings, scanner: Some(scanner) };
+        if status == StatusCode::CREATED {
+            learner.shown = Shown::ByName;
+        }
+        learner.start(reader(shape, &response));
         Ok(response.map(|body| body.tapped(learner)))
     }
 }
 
-/// What the answer to this request can teach, if anything.
-fn lesson(cx: &Exchange, request: &Request<Body>) -> Option<(ScopeId, Shown, Shape)> {
-    let (rule, verb) = (&cx.policy().rules.uid_precondition, cx.info().verb);
-    let target = cx.info().resource().filter(|target| matches!(target.subresource, "" | "status"))?;
+/// `None` if the answer to this request teaches nothing. What a single delete means is for `pins` to say.
+fn how_it_shows(cx: &Exchange, request: &Request<Body>) -> Option<Shown> {
+    let rule = &cx.policy().rules.uid_precondition;
+    let target = cx.info().resource().filter(|target| WHOLE_OBJECT.contains(&target.subresource))?;
+    if rule.mode == Mode::Disabled || request.method() == Method::HEAD {
+        return None;
+    }
     let query = request.uri().query().unwrap_or("");
-    let shown = match verb {
-        _ if rule.mode == Mode::Disabled || request.method() == Method::HEAD => return None,
-        Verb::Get => Shown::ByName,
-        Verb::Create | Verb::Update | Verb::Patch if query::first(query, "dryRun").is_none() => Shown::ByName,
-        Verb::List => Shown::List(View::of(&target, query)),
-        Verb::Watch if rule.settings.from_watches => Shown::Watch(View::of(&target, query)),
-        _ => return None,
-    };
-    let table = header_text(request.headers(), ACCEPT).contains("as=Table");
-    let shape = Shape { list: verb == Verb::List, watch: verb == Verb::Watch, table };
-    Some((ScopeId::of(Caller::of(request.headers()), &target), shown, shape))
+    let is_real = || query::first(query, "dryRun").is_none();
+    match cx.info().verb {
+        Verb::Get => Some(Shown::ByName),
+        Verb::Create => is_real().then_some(Shown::ByName),
+        Verb::Update | Verb::Patch => is_real().then_some(Shown::Written),
+        Verb::List => Some(Shown::List(View::of(&target, query))),
+        Verb::Watch => rule.settings.from_watches.then(|| Shown::Watch(View::of(&target, query))),
+        _ => (cx.info().removal() == Some(Removal::Collection)).then_some(Shown::Deleted),
+    }
 }
 
+/// What finds the objects in an answer.
+enum Reader {
+    Body(Scanner),
+    WebSocket(WebSocketScanner),
+}
+
+fn reader(shape: Shape, response: &Response<Body>) -> Result<Reader, Lost> {
+    let encoding = Encoding::of(response.headers()).ok_or(Lost)?;
+    Scanner::new(shape, encoding, is_gzipped(response.headers())).map(Reader::Body)
+}
+
+impl Reader {
+    fn feed(&mut self, bytes: &[u8], sink: Sink<'_>) -> Result<(), Lost> {
+        match self {
+            Self::Body(scanner) => scanner.feed(bytes, sink),
+            Self::WebSocket(scanner) => scanner.feed(bytes, sink),
+        }
+    }
+}
+
+/// Follows one request, from before it is sent until its answer ends.
 struct Learner {
     cluster: Arc<Cluster>,
     record: Arc<Record>,
     scope: ScopeId,
+    /// For a kubectl command's create or delete, the scope of the program that started the command.
+    parent: Option<ScopeId>,
     shown: Shown,
     settings: UidPrecondition,
-    /// `None` once the learning has stopped.
-    scanner: Option<Scanner>,
+    /// `None` before the answer, and once it cannot be followed.
+    reader: Option<Reader>,
+    open: Option<Open>,
 }
 
 impl Learner {
-    fn stop(&mut self) {
-        if let (Shown::Watch(view), Some(_)) = (self.shown, self.scanner.take()) {
-            self.cluster.seen.watch_closed(self.scope, view);
+    fn new(cx: &Exchange, request: &Request<Body>, shown: Shown) -> Self {
+        let (program, target) = (cx.client.programs.of(request.headers()), cx.subject().target);
+        if cx.info().verb == Verb::Watch {
+            cx.client.note_watcher(program.id);
+        }
+        let parent = program.parent.filter(|_| cx.shared.serves_one_program && cx.info().verb.is_write());
+        Self {
+            cluster: cx.cluster.clone(),
+            record: cx.record.clone(),
+            scope: ScopeId::of(program.id, &target),
+            parent: parent.map(|parent| ScopeId::of(parent, &target)),
+            shown,
+            settings: cx.policy().rules.uid_precondition.settings.clone(),
+            reader: None,
+            open: None,
+        }
+    }
+
+    async fn note_create(&mut self, request: &mut Request<Body>) -> Result<(), Status> {
+        let (record, encoding) = (self.record.clone(), Encoding::of(request.headers()));
+        let target = record.info.resource().unwrap_or_default();
+        let name = if record.info.verb == Verb::Create {
+            let Buffered::Whole(body) = try_buffer(request, cheap_size(encoding)).await? else {
+                return Ok(());
+            };
+            created_name(encoding, body)
+        } else {
+            // An apply creates only what is not there, so beside an object that the program knows it is a blind write.
+            let pin = self.cluster.seen.pin(self.scope, &target, &self.settings);
+            let may_create = is_apply(request.headers()) && pin.is_none_or(|pin| pin.is_gone);
+            may_create.then(|| target.name.to_owned())
+        };
+        if let Some(name) = name {
+            self.set_open(Some(Open::Create(self.cluster.seen.name(&Resource { name: &name, ..target }))));
+        }
+        Ok(())
+    }
+
+    fn set_open(&mut self, open: Option<Open>) {
+        // The new one first, so that the store keeps the scope in between.
+        if let Some(open) = open {
+            self.cluster.seen.began(self.scope, open);
+        }
+        if let Some(ended) = std::mem::replace(&mut self.open, open) {
+            self.cluster.seen.ended(self.scope, ended, &self.settings);
+        }
+    }
+
+    fn start(&mut self, reader: Result<Reader, Lost>) {
+        let Ok(reader) = reader else { return self.give_up() };
+        self.reader = Some(reader);
+        if let Shown::Watch(view) = self.shown {
+            self.set_open(Some(Open::Watch(view)));
+        }
+    }
+
+    fn give_up(&mut self) {
+        self.reader = None;
+        if let Shown::Watch(_) = self.shown {
+            self.set_open(Some(Open::UnreadableWatch));
+        }
+        self.cluster.seen.lost_track(self.scope, &self.record.info.resource().unwrap_or_default());
+    }
+
+    fn feed(&mut self, bytes: &[u8]) {
+        let Some(reader) = &mut self.reader else { return };
+        let seen = &self.cluster.seen;
+        let mut record = |sighting: Sighting<'_>| {
+            seen.record(self.scope, self.shown, sighting, &self.settings);
+            if let Some(parent) = self.parent.filter(|_| self.shown != Shown::Written) {
+                let [namespace, name] =
+                    [sighting.namespace, sighting.name].map(|text| str::from_utf8(text).unwrap_or(""));
+                seen.forget_unless_watched(
+                    parent,
+                    &Resource { namespace, name, ..Resource::default() },
+                    &self.settings,
+                );
+            }
+        };
+        if reader.feed(bytes, &mut record).is_err() {
+            self.give_up();
         }
     }
 }
 
 impl Tap for Learner {
     fn data(&mut self, chunk: &Bytes) {
-        let Some(scanner) = &mut self.scanner else { return };
-        let seen = &self.cluster.seen;
-        if scanner
-            .feed(chunk, &mut |sighting| seen.record(self.scope, self.shown, sighting, &self.settings))
-            .is_err()
-        {
-            self.stop();
-            self.cluster.seen.lost_track(self.scope, &self.record.info.resource().unwrap_or_default());
-        }
+        self.feed(chunk);
     }
 }
 
 impl Drop for Learner {
     fn drop(&mut self) {
-        self.stop();
+        self.set_open(None);
     }
 }

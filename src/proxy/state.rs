@@ -39,6 +39,8 @@ pub struct ProxyState {
     pub telemetry: Telemetry,
     /// What callers must present, if the proxy uses credentials of its own.
     pub token: Option<String>,
+    /// Under `run` and in a sidecar, a kubectl command was started by the program that the proxy serves.
+    pub serves_one_program: bool,
     /// Cancelled when the proxy begins to shut down.
     pub draining: CancellationToken,
     /// The connections, tunnels and unsettled deletes that shutdown waits for.

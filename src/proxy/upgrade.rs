@@ -10,8 +10,9 @@ use http::{HeaderMap, HeaderName, Request, StatusCode};
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
+use tokio_util::io::InspectReader;
 
-use super::exchange::{Exchange, Handler, Reply};
+use super::exchange::{Exchange, Handler, Reply, TunnelTap};
 use crate::body::Body;
 use crate::k8s::caller::is_identity_header;
 use crate::upstream::Lane;
@@ -24,7 +25,11 @@ pub struct Upgrade<H>(pub H);
 
 /// Both ends of an upgraded connection.
 #[derive(Clone)]
-pub struct Tunnel(OnUpgrade, OnUpgrade);
+pub struct Tunnel {
+    client: OnUpgrade,
+    server: OnUpgrade,
+    tap: Option<TunnelTap>,
+}
 
 impl<H: Handler> Handler for Upgrade<H> {
     async fn handle(&self, cx: &Exchange, mut request: Request<Body>) -> Reply {
@@ -42,7 +47,8 @@ impl<H: Handler> Handler for Upgrade<H> {
         request.extensions_mut().insert(Lane::Upgrade);
         let mut response = self.0.handle(cx, request).await?;
         if response.status() == StatusCode::SWITCHING_PROTOCOLS {
-            let tunnel = Tunnel(client, hyper::upgrade::on(&mut response));
+            let tap = response.extensions_mut().remove();
+            let tunnel = Tunnel { client, server: hyper::upgrade::on(&mut response), tap };
             response.extensions_mut().insert(tunnel);
         } else {
             strip_hop_by_hop(response.headers_mut());
@@ -85,9 +91,11 @@ fn strip_hop_by_hop(headers: &mut HeaderMap) {
 impl Tunnel {
     /// Copies both ways. An end is passed on as a half-close, so the tail of a `kubectl cp` still arrives.
     pub async fn splice(self) {
-        let Ok((client, server)) = tokio::try_join!(self.0, self.1) else { return };
+        let Ok((client, server)) = tokio::try_join!(self.client, self.server) else { return };
         let (from_client, to_client) = tokio::io::split(TokioIo::new(client));
         let (from_server, to_server) = tokio::io::split(TokioIo::new(server));
+        let from_server =
+            InspectReader::new(from_server, |bytes| self.tap.iter().for_each(|tap| tap.show(bytes)));
         let (mut up, mut down) =
             (Box::pin(pump(from_client, to_server)), Box::pin(pump(from_server, to_client)));
         tokio::select! {

@@ -8,19 +8,19 @@ use super::decision::{Change, Edit, Finding, Mode};
 use super::facts::{Found, Needs, Source};
 use super::request::{Head, Request};
 use super::rule::{Case, Rule};
-use super::scope::Subject;
 use super::section::{Section, choice, flag};
 use super::units::Period;
 use crate::k8s::request::Removal;
 use crate::k8s::status::Status;
 use crate::spelled::spelled;
 
+/// The rule, and its settings.
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct UidPrecondition {
-    /// How long a UID that a caller read or wrote stays its pin.
+    /// How long a UID stays the pin after a program last saw it, or after its watch broke.
     pub remember: Period,
-    /// How long the old UID stays the pin after a delete, or after a watch shows a replacement.
+    /// How long the old UID stays the pin after an informer is shown a replacement.
     pub settle: Period,
     /// Learn UIDs from watches too.
     pub from_watches: bool,
@@ -51,8 +51,8 @@ impl Rule for UidPrecondition {
     const SUMMARY: &str = "Pin each delete to a UID, so that it cannot hit a namesake.";
     const DEFAULT_MODE: Mode = Mode::Enforce;
     const COMMENTED_KEYS: &str = "\
-        remember: 60s # how long a UID that the caller read or wrote stays its pin\n\
-        settle: 2s # how long the old UID stays the pin after a delete or a replacement\n\
+        remember: 60s # how long a UID stays the pin after a program last saw it, or after its watch broke\n\
+        settle: 2s # how long the old UID stays the pin after an informer is shown a replacement\n\
         fromWatches: true # learn UIDs from watches too\n\
         onUnknown: forward # or deny, when no UID can be found";
 
@@ -109,16 +109,6 @@ fn origin(source: Source) -> &'static str {
         Source::Delete => "the UID of this caller's last delete of the name",
         Source::Lookup => "the UID that the object had just before the delete",
     }
-}
-
-/// For the 409 that a pin caused.
-pub fn conflict(subject: Subject<'_>, uid: &str, source: Source) -> String {
-    format!(
-        "{} has been replaced, and the new object was not deleted: the delete was pinned to {uid}, {}. \
-         To delete the new object, read it first",
-        subject.target,
-        origin(source)
-    )
 }
 
 #[cfg(test)]

@@ -1,126 +1,267 @@
-//! What one caller knows of one name, and how each event changes that.
+//! What one program knows of one name, and how each event changes that.
 
-use foldhash::HashMap;
+use std::time::Duration;
 
-use super::{Clock, View};
+use super::uid::Uid;
+use super::watches::{Clock, View, Watches};
 use crate::rules::facts::Source;
 
-/// How a caller came to see an object.
+/// How a program came to see an object.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Shown {
-    /// It read, created or changed the object.
+    /// It asked for this name, or made the object itself.
     ByName,
+    /// In the answer to an update or a patch, which it may have sent blindly.
+    Written,
     List(View),
     Watch(View),
+    /// It has deleted the object.
+    Deleted,
 }
 
-/// Nearly all UIDs are UUIDs, which fit in the entry itself.
+/// One object as an answer showed it.
+pub struct Seeing {
+    pub shown: Shown,
+    pub uid: Uid,
+    /// Its resourceVersion, or 0 if that is not a number.
+    pub version: u64,
+    /// A watch said that it has gone.
+    pub is_gone: bool,
+}
+
+/// The UID that a delete is taken to be meant for.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Uid {
-    Packed([u8; 16]),
-    Text(Box<[u8]>),
+pub struct Pin {
+    pub uid: String,
+    pub source: Source,
+    /// Since the program last saw it.
+    pub age: Duration,
+    /// The program has deleted it, or seen it go.
+    pub is_gone: bool,
+    /// Set if the program has been shown the replacement, and is only given time to act on that.
+    pub lifts_in: Option<Duration>,
 }
 
-impl Uid {
-    pub fn new(text: &[u8]) -> Self {
-        let canonical = text.len() == 36 && !text.iter().any(u8::is_ascii_uppercase);
-        let packed = canonical.then(|| uuid::Uuid::try_parse_ascii(text).ok()).flatten();
-        packed.map_or_else(|| Self::Text(text.into()), |uuid| Self::Packed(uuid.into_bytes()))
-    }
-
-    fn text(&self) -> String {
-        match self {
-            Self::Packed(bytes) => uuid::Uuid::from_bytes(*bytes).to_string(),
-            Self::Text(text) => String::from_utf8_lossy(text).into(),
-        }
-    }
-}
-
+/// One name. Times are in milliseconds since the store began.
 #[derive(Clone, Debug)]
 pub struct Entry {
     uid: Uid,
-    /// The UID that a watch replaced, and until when the caller may still be acting on it.
-    hold: Option<Box<(Uid, u64)>>,
-    expires: u64,
-    /// While a watch of this view is open, the entry does not expire.
+    /// When it was last shown.
+    seen: u64,
+    version: u64,
+    /// While a watch of this view lasts, so does the entry: that watch will correct it.
     view: View,
     source: Source,
-    /// When it last changed, in units of 1,024 ms that wrap. It only orders eviction.
-    touched: u16,
+    stage: Stage,
+    rare: Option<Box<Rare>>,
+}
+
+/// How far the object has got.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Stage {
+    Alive,
+    /// A watch showed it going. No watch need show the replacement, which may be outside the selector.
+    Gone,
+    /// The program itself has deleted it, so its next delete is not meant for it once it knows of another.
+    Spent,
+    SpentAndGone,
+}
+
+/// What few entries have.
+#[derive(Clone, Debug, Default)]
+struct Rare {
+    replaced: Option<Replaced>,
+    /// When the pin first caused a 409. From then on no watch keeps it alive, since none has shown the cause.
+    conflicted: Option<u64>,
+}
+
+/// The object that had the name before, on which the program may still be acting.
+#[derive(Clone, Debug)]
+struct Replaced {
+    uid: Uid,
+    seen: u64,
+    until: u64,
+    was_spent: bool,
+    /// Only a write's answer has shown the replacement, so the informer has yet to hear of it.
+    awaits_watch: bool,
+}
+
+impl Stage {
+    fn is_spent(self) -> bool {
+        matches!(self, Self::Spent | Self::SpentAndGone)
+    }
+
+    fn is_gone(self) -> bool {
+        matches!(self, Self::Gone | Self::SpentAndGone)
+    }
+
+    fn with(self, spent: bool, gone: bool) -> Self {
+        match (spent || self.is_spent(), gone || self.is_gone()) {
+            (false, false) => Self::Alive,
+            (false, true) => Self::Gone,
+            (true, false) => Self::Spent,
+            (true, true) => Self::SpentAndGone,
+        }
+    }
 }
 
 impl Entry {
-    fn new(uid: Uid, source: Source, expires: u64, clock: Clock) -> Self {
-        Self { uid, hold: None, expires, view: View::default(), source, touched: (clock.now >> 10) as u16 }
-    }
-
-    pub(super) fn is_live(&self, now: u64, watches: &HashMap<View, u32>) -> bool {
-        now < self.expires || watches.contains_key(&self.view)
-    }
-
-    pub(super) fn age(&self, now: u64) -> u16 {
-        ((now >> 10) as u16).wrapping_sub(self.touched)
-    }
-
-    pub(super) fn pin(&self, now: u64) -> (String, Source) {
-        match self.hold.as_deref() {
-            Some((held, until)) if now < *until => (held.text(), Source::Watch),
-            _ => (self.uid.text(), self.source),
+    pub(super) fn is_live(&self, clock: Clock, watches: &Watches) -> bool {
+        let remembers = |since: u64| clock.now < since + clock.remember;
+        if let Some(since) = self.rare.as_ref().and_then(|rare| rare.conflicted) {
+            return remembers(since) && (remembers(self.seen) || self.is_watched(clock, watches));
         }
+        remembers(self.seen)
+            || self.replaced().is_some_and(|old| clock.now < old.until)
+            || !self.stage.is_gone() && self.is_watched(clock, watches)
     }
 
-    pub(super) fn shown(
-        old: Option<Self>,
-        shown: Shown,
-        uid: Uid,
-        deleted: bool,
-        clock: Clock,
-    ) -> Option<Self> {
-        let (remembered, settled) = (clock.now + clock.remember, clock.now + clock.settle);
-        let (same, other) = match old {
-            Some(old) if old.uid == uid => (Some(old), None),
-            other => (None, other),
-        };
-        let (view, expires, hold) =
-            same.map_or_else(Default::default, |same| (same.view, same.expires, same.hold));
-        let new = |source, expires| Self::new(uid.clone(), source, expires, clock);
-        Some(match shown {
-            Shown::ByName => Self { view, ..new(Source::Answer, remembered) },
-            Shown::List(view) => Self { view, hold, ..new(Source::Answer, remembered) },
-            // News of an object that the caller is already past.
-            Shown::Watch(_) if deleted && other.is_some() => other?,
-            Shown::Watch(_) if deleted => Self { hold, ..new(Source::Watch, settled) },
-            Shown::Watch(view) => match other {
-                // A lagging watch has caught up with what the caller read by name.
-                Some(other) if other.hold.as_ref().is_some_and(|hold| hold.0 == uid) => {
-                    Self { view, ..new(Source::Watch, 0) }
-                }
-                Some(other) => {
-                    Self { view, hold: Some((other.uid, settled).into()), ..new(Source::Watch, settled) }
-                }
-                None => Self { view, hold, ..new(Source::Watch, expires) },
-            },
+    pub(super) fn is_watched(&self, clock: Clock, watches: &Watches) -> bool {
+        watches.covers(self.view, clock)
+    }
+
+    pub(super) fn last_seen(&self) -> u64 {
+        self.seen
+    }
+
+    fn replaced(&self) -> Option<&Replaced> {
+        self.rare.as_ref()?.replaced.as_ref()
+    }
+
+    fn set_replaced(&mut self, replaced: Option<Replaced>) {
+        self.rare = replaced.map(|replaced| Box::new(Rare { replaced: Some(replaced), conflicted: None }));
+    }
+
+    pub(super) fn pin(&self, clock: Clock, watches: &Watches) -> Option<Pin> {
+        let since = |seen: u64| Duration::from_millis(clock.now - seen);
+        if let Some(old) = self.replaced().filter(|old| clock.now < old.until) {
+            let lifts_in = Some(Duration::from_millis(old.until - clock.now));
+            return Some(Pin {
+                uid: old.uid.text(),
+                source: Source::Watch,
+                age: since(old.seen),
+                is_gone: false,
+                lifts_in,
+            });
+        }
+        // With no watch to lag behind, a second delete is a new one, and means whatever has the name.
+        if self.stage.is_spent() && !self.is_watched(clock, watches) {
+            return None;
+        }
+        let source = if self.stage.is_spent() { Source::Delete } else { self.source };
+        Some(Pin {
+            uid: self.uid.text(),
+            source,
+            age: since(self.seen),
+            is_gone: self.stage != Stage::Alive,
+            lifts_in: None,
         })
     }
 
-    pub(super) fn deleted(old: Option<Self>, uid: Uid, clock: Clock) -> Self {
-        // A watch may have shown the replacement before the delete's answer came.
-        old.filter(|old| old.uid != uid && old.hold.as_ref().is_some_and(|hold| hold.0 == uid))
-            .unwrap_or_else(|| Self::new(uid, Source::Delete, clock.now + clock.settle, clock))
+    /// `is_own` says that the program is creating this name just now.
+    pub(super) fn after(
+        old: Option<Self>,
+        seeing: Seeing,
+        is_own: bool,
+        clock: Clock,
+        watches: &Watches,
+    ) -> Self {
+        match old {
+            Some(old) if old.uid == seeing.uid => old.shown_again(&seeing, clock, watches),
+            Some(mut old)
+                if seeing.shown == Shown::Deleted
+                    && old.replaced().is_some_and(|held| held.uid == seeing.uid) =>
+            {
+                // The watch showed the replacement before the delete's answer came.
+                old.set_replaced(None);
+                old
+            }
+            Some(old) if old.is_past(&seeing) => old,
+            old => {
+                let replaced = old.filter(|_| !is_own).and_then(|old| old.replace(&seeing, clock, watches));
+                let (view, replaced) = replaced.unzip();
+                let mut new = Self::first(seeing, view.unwrap_or_default(), clock);
+                new.set_replaced(replaced.flatten());
+                new
+            }
+        }
     }
 
-    pub(super) fn conflicted(old: Option<Self>, uid: Uid, clock: Clock) -> Self {
-        let remembered = clock.now + clock.remember;
-        match old {
-            // Its watch has missed the replacement, and must not keep the name undeletable.
-            Some(old) if old.uid == uid && old.view != View::default() => Self {
-                view: View::default(),
-                expires: if old.expires > clock.now { old.expires } else { remembered },
-                ..old
-            },
-            Some(old) => old,
-            None => Self::new(uid, Source::Lookup, remembered, clock),
+    fn first(Seeing { shown, uid, version, is_gone }: Seeing, inherited: View, clock: Clock) -> Self {
+        let (view, source) = match shown {
+            Shown::Watch(view) => (view, Source::Watch),
+            Shown::List(view) if inherited == View::default() => (view, Source::Answer),
+            _ => (inherited, Source::Answer),
+        };
+        let stage = Stage::Alive.with(shown == Shown::Deleted, is_gone);
+        Self { uid, seen: clock.now, version, view, source, stage, rare: None }
+    }
+
+    /// Whether this is late news of an object that came before.
+    fn is_past(&self, seeing: &Seeing) -> bool {
+        match seeing.shown {
+            Shown::Watch(_) if seeing.version == 0 => seeing.is_gone,
+            Shown::Watch(_) | Shown::List(_) => seeing.version != 0 && seeing.version < self.version,
+            Shown::ByName | Shown::Written | Shown::Deleted => false,
         }
+    }
+
+    /// The view that goes on covering the name, and the hold on this object, if an informer may lag behind the news.
+    fn replace(self, seeing: &Seeing, clock: Clock, watches: &Watches) -> Option<(View, Option<Replaced>)> {
+        let (was_spent, is_watched) = (self.stage.is_spent(), self.is_watched(clock, watches));
+        let holds = match seeing.shown {
+            Shown::Watch(_) => !was_spent,
+            Shown::List(_) if is_watched => !was_spent,
+            Shown::Written if is_watched => true,
+            _ => return None,
+        };
+        let replaced = Replaced {
+            uid: self.uid,
+            seen: self.seen,
+            until: clock.now + clock.settle,
+            was_spent,
+            awaits_watch: seeing.shown == Shown::Written,
+        };
+        Some((self.view, holds.then_some(replaced)))
+    }
+
+    fn shown_again(mut self, seeing: &Seeing, clock: Clock, watches: &Watches) -> Self {
+        self.stage = self.stage.with(seeing.shown == Shown::Deleted, seeing.is_gone);
+        (self.seen, self.version) = (clock.now, self.version.max(seeing.version));
+        let mut replaced = self.rare.take().and_then(|rare| rare.replaced);
+        match seeing.shown {
+            Shown::ByName | Shown::Deleted => replaced = None,
+            Shown::Written => {}
+            Shown::List(view) => {
+                if !self.is_watched(clock, watches) {
+                    self.view = view;
+                }
+            }
+            Shown::Watch(view) => {
+                (self.view, self.source) = (view, Source::Watch);
+                replaced = replaced.filter(|old| !old.was_spent);
+                if let Some(old) = replaced.as_mut().filter(|old| old.awaits_watch) {
+                    (old.until, old.awaits_watch) = (clock.now + clock.settle, false);
+                }
+            }
+        }
+        self.set_replaced(replaced.filter(|old| old.awaits_watch || clock.now < old.until));
+        self
+    }
+
+    /// The program has removed whatever had the name.
+    pub(super) fn spent(mut self) -> Self {
+        self.stage = self.stage.with(true, false);
+        self.set_replaced(None);
+        self
+    }
+
+    /// The pin caused a 409. That never makes it last longer.
+    pub(super) fn conflicted(mut self, uid: &Uid, clock: Clock) -> Self {
+        if self.uid == *uid {
+            self.rare.get_or_insert_default().conflicted.get_or_insert(clock.now);
+        }
+        self
     }
 }
 
@@ -128,68 +269,91 @@ impl Entry {
 mod tests {
     use super::*;
 
-    /// Plays events such as `added:A`, or a number of seconds to wait, with a watch open. Returns the pin.
+    /// Plays events such as `added:A`, or a number of seconds to wait. Later letters are later objects.
     fn pin_after(events: &str) -> String {
-        let watches = HashMap::from_iter([(View(1), 1)]);
+        let (mut watches, view) = (Watches::default(), View::named("watched"));
         let mut clock = Clock { now: 0, remember: 60_000, settle: 2000 };
         let mut entry: Option<Entry> = None;
         for event in events.split(' ') {
-            let (verb, uid) = event.split_once(':').unwrap_or((event, ""));
-            let uid = Uid::new(uid.as_bytes());
-            match verb {
-                "get" => entry = Entry::shown(entry, Shown::ByName, uid, false, clock),
-                "list" => entry = Entry::shown(entry, Shown::List(View(3)), uid, false, clock),
-                "informer-list" => entry = Entry::shown(entry, Shown::List(View(1)), uid, false, clock),
-                "added" | "gone" => {
-                    entry = Entry::shown(entry, Shown::Watch(View(1)), uid, verb == "gone", clock)
+            let (verb, uid) = event.split_once(':').unwrap_or((event, "-"));
+            let (version, uid) = (u64::from(uid.as_bytes()[0]), Uid::new(uid.as_bytes()));
+            let shown = match verb {
+                "get" | "create" => Some(Shown::ByName),
+                "patch" => Some(Shown::Written),
+                "list" => Some(Shown::List(View::named("other"))),
+                "relist" => Some(Shown::List(view)),
+                "added" | "own" | "gone" => Some(Shown::Watch(view)),
+                "delete" => Some(Shown::Deleted),
+                _ => None,
+            };
+            match (shown, verb) {
+                (Some(shown), _) => {
+                    let seeing = Seeing { shown, uid, version, is_gone: verb == "gone" };
+                    entry = Some(Entry::after(entry, seeing, verb == "own", clock, &watches));
                 }
-                "delete" => entry = Some(Entry::deleted(entry, uid, clock)),
-                "409" => entry = Some(Entry::conflicted(entry, uid, clock)),
-                seconds => clock.now += seconds.parse::<u64>().unwrap() * 1000,
+                (_, "watch") => watches.opened(view),
+                (_, "break") => watches.closed(view, clock),
+                (_, "evict") => entry = entry.map(Entry::spent),
+                (_, "409") => entry = entry.map(|entry| entry.conflicted(&uid, clock)),
+                (_, seconds) => clock.now += seconds.parse::<u64>().unwrap() * 1000,
             }
-            entry = entry.filter(|entry| entry.is_live(clock.now, &watches));
+            entry = entry.filter(|entry| entry.is_live(clock, &watches));
         }
-        entry.map_or("lookup".into(), |entry| entry.pin(clock.now).0)
+        entry.and_then(|entry| entry.pin(clock, &watches)).map_or("lookup".into(), |pin| pin.uid)
     }
 
     #[test]
-    fn the_pin_is_what_the_caller_can_have_acted_on() {
+    fn a_replacement_is_spared_while_the_program_can_be_acting_on_the_old_object() {
+        for events in [
+            "get:A 59",
+            "list:A 409:A 30 409:A",
+            "relist:A watch 900",
+            "watch added:A 900 list:A 900",
+            "watch added:A gone:A 30 added:B 1 added:B",
+            "watch added:A gone:A added:B patch:B list:B 1",
+            "watch added:A patch:B 1",
+            "watch added:A patch:B 5 gone:A added:B 1",
+            "watch added:A 900 break 59",
+            "watch added:A 900 break 30 relist:B watch 1",
+            "watch added:A 900 gone:A 59",
+            "watch added:A delete:A gone:A 30",
+            "watch added:A delete:A patch:B",
+        ] {
+            assert_eq!(pin_after(events), "A", "{events}");
+        }
+    }
+
+    #[test]
+    fn a_delete_that_is_meant_for_the_replacement_passes() {
         for (events, pin) in [
-            ("get:A 59", "A"),
             ("get:A 60", "lookup"),
             ("get:A list:B", "B"),
-            ("informer-list:A 900", "A"),
-            ("added:A 900", "A"),
-            ("added:A gone:A 1", "A"),
-            ("added:A gone:A 2", "lookup"),
-            ("added:A gone:A added:B 1 added:B", "A"),
-            ("added:A gone:A added:B 2", "B"),
-            ("added:A gone:A added:B get:B", "B"),
-            ("added:A gone:A added:B 1 gone:B added:C 1", "B"),
-            ("added:A get:B gone:A added:B", "B"),
-            ("added:A get:B added:A gone:A", "B"),
-            ("added:A get:B added:A gone:A added:B", "B"),
-            ("get:A delete:A 1", "A"),
-            ("get:A delete:A 1 409:A 1", "lookup"),
-            ("added:A gone:A added:B delete:A 2", "B"),
-            ("409:A 59 409:A", "A"),
-            ("409:A 59 409:A 1", "lookup"),
-            ("409:A get:B", "B"),
-            ("added:A 900 409:A 30 409:A 30", "lookup"),
+            ("get:A patch:B", "B"),
+            ("get:A 409:A get:B", "B"),
+            ("get:A 59 409:A 1", "lookup"),
+            ("get:A 60 409:A", "lookup"),
+            ("delete:A", "lookup"),
+            ("get:A delete:A", "lookup"),
+            ("list:A evict", "lookup"),
+            ("watch added:A gone:A 60", "lookup"),
+            ("watch added:A break 60", "lookup"),
+            ("watch added:A 900 409:A 30 409:A 30", "lookup"),
+            ("watch added:A gone:A added:B 2", "B"),
+            ("watch added:A gone:A added:B get:B", "B"),
+            ("watch added:A gone:A added:B 1 gone:B added:C 2", "C"),
+            ("watch added:A gone:A own:B", "B"),
+            ("watch added:A create:B added:A gone:A", "B"),
+            ("watch added:A create:B added:A gone:A added:B", "B"),
+            ("watch added:A delete:A gone:A added:B", "B"),
+            ("watch added:A delete:A relist:B", "B"),
+            ("watch added:A delete:A patch:B added:B", "B"),
+            ("watch added:A evict gone:A added:B", "B"),
+            ("watch added:A gone:A added:B delete:A", "B"),
+            ("watch delete:A added:A gone:A added:B", "B"),
+            ("watch create:A delete:A added:A gone:A added:B", "B"),
+            ("watch create:A added:B 2", "B"),
         ] {
             assert_eq!(pin_after(events), pin, "{events}");
-        }
-    }
-
-    #[test]
-    fn any_uid_comes_back_as_it_was() {
-        for text in [
-            "e3e777d1-0a8d-4768-9aee-38b7f0012cd0",
-            "E3E777D1-0A8D-4768-9AEE-38B7F0012CD0",
-            "e3e777d10a8d47689aee38b7f0012cd0",
-            "7",
-        ] {
-            assert_eq!(Uid::new(text.as_bytes()).text(), text);
         }
     }
 }

@@ -61,12 +61,7 @@ pub async fn serve<H: Handler>(listener: TcpListener, tls: TlsAcceptor, proxy: A
     while let Some((stream, address)) = shared.draining.run_until_cancelled(accept(&listener)).await {
         let tls = tls.clone();
         if let Ok(permit) = places.clone().try_acquire_owned() {
-            shared.tasks.spawn(connection(
-                stream,
-                Client { address, _permit: permit }.into(),
-                tls,
-                proxy.clone(),
-            ));
+            shared.tasks.spawn(connection(stream, Client::new(address, permit).into(), tls, proxy.clone()));
         } else if let Ok(permit) = refusals.clone().try_acquire_owned() {
             tokio::spawn(async move {
                 (timeout(Duration::from_secs(1), refuse(stream, tls, limit)).await, permit)

@@ -94,6 +94,18 @@ async fn readings(shared: &ProxyState) -> Vec<Reading> {
             "result",
             vec![("ok", health.reloads), ("failed", health.failed_reloads)],
         ),
+        by(
+            "pins_total",
+            "Deletes sent with a UID",
+            "source",
+            seen.pins_by_source().map(|(source, counts)| (source, counts.sent)).collect(),
+        ),
+        by(
+            "pin_conflicts_total",
+            "Deletes that got 409 for their UID",
+            "source",
+            seen.pins_by_source().map(|(source, counts)| (source, counts.conflicts)).collect(),
+        ),
         one("remembered_uids", "UIDs in the store", seen.entries as u64),
         one("remembered_uids_evicted_total", "UIDs dropped to make room", seen.evicted),
         one("unreadable_answers_total", "Answers that no UIDs could be learned from", seen.lost),

@@ -140,7 +140,7 @@ fn a_namesake_created_after_the_lookup_survives() {
     let seen = upstream.seen("/n");
     assert_eq!(
         seen.iter().map(|request| request.method().as_str()).collect::<Vec<_>>(),
-        ["GET", "DELETE", "DELETE"]
+        ["GET", "DELETE", "GET", "DELETE"]
     );
     assert!(
         !seen[0].headers().contains_key("audit-id")

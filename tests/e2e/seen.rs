@@ -18,7 +18,7 @@ const FORMS: [&str; 7] = [
 #[test]
 fn a_late_delete_spares_the_replacement_whatever_form_the_caller_read() {
     let (namespace, proxy) =
-        (cluster().namespace(), cluster().proxy("rules: {uidPrecondition: {settle: 1m}}"));
+        (cluster().namespace(), cluster().proxy("rules: {uidPrecondition: {settle: 1h}}"));
     let url = namespace.path("configmaps/c");
     // So large that a list of it is gzipped.
     cluster().direct.create(
@@ -29,7 +29,7 @@ fn a_late_delete_spares_the_replacement_whatever_form_the_caller_read() {
         .iter()
         .flat_map(|form| ["configmaps/c", "configmaps", "configmaps?watch=true"].map(|read| (form, read)))
     {
-        let caller = proxy.client.with("user-agent", &format!("{form} {read}"));
+        let caller = proxy.client.with("kubectl-session", &format!("{form} {read}"));
         let old = namespace.config_map("c");
         let accept = form.replace("LIST", if read == "configmaps" { "List" } else { "" });
         let mut answer = caller
@@ -94,18 +94,6 @@ fn pages_and_writes_teach_but_dry_runs_and_other_callers_do_not() {
         namespace.config_map("c");
         assert_eq!(caller.delete(&url).code, code, "lesson {index}");
     }
-}
-
-#[test]
-fn a_duplicate_delete_is_caught_for_settle_and_retries_do_not_extend_that() {
-    let (namespace, proxy) =
-        (cluster().namespace(), cluster().proxy("rules: {uidPrecondition: {settle: 4s, remember: 1h}}"));
-    let url = namespace.path("configmaps/c");
-    namespace.config_map("c");
-    proxy.client.delete(&url).expect(200);
-    namespace.config_map("c");
-    proxy.client.delete(&url).expect(409);
-    until("the pin lapses", || proxy.client.delete(&url).code == 200);
 }
 
 #[test]

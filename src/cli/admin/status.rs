@@ -32,6 +32,15 @@ fn stored_lines(status: &Value) -> Vec<String> {
     rows.into_iter().map(line).collect()
 }
 
+fn pin_count(pins: &Value) -> String {
+    let [source, sent, conflicts] = ["source", "sent", "conflicts"].map(|key| text(&pins[key]));
+    if conflicts == "0" {
+        format!("{source} {sent}")
+    } else {
+        format!("{source} {sent} ({conflicts} conflicts)")
+    }
+}
+
 fn limit_row(limit: &Value) -> Row {
     let [name, used, max, per] = ["name", "used", "max", "per"].map(|key| text(&limit[key]));
     let window = if max.is_empty() { "not in use yet".into() } else { format!("{used} of {max} per {per}") };
@@ -75,6 +84,7 @@ fn lines(status: &Value) -> Vec<String> {
             "uids",
             format!("{} remembered, {} answers unreadable", at("/rememberedUids"), at("/unreadableAnswers")),
         ),
+        ("pins", items(&status["pins"]).iter().map(pin_count).collect::<Vec<_>>().join(", ")),
     ];
     rows.extend(items(&status["limits"]).iter().map(limit_row));
     rows.extend(at("/budgetError").lines().map(|error| ("PROBLEM", format!("the delete budget {error}"))));

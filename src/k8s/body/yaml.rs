@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::edit::{nest, splice};
+use super::edit::splice;
 use super::schema::Unreadable;
 use crate::k8s::yaml::{self, Content, Node};
 
@@ -31,7 +31,10 @@ fn set_in(bytes: &[u8], node: &Node, path: &[&str], value: &Value) -> Option<Vec
         return None;
     }
     let start = node.span.start;
-    let json = |path| nest(path, value).to_string().replace("\":", "\": ");
+    // With a space after each key's colon, as YAML wants.
+    let json = |path: &[&str]| {
+        path.iter().rfold(value.to_string(), |inner, name| format!("{{\"{name}\": {inner}}}"))
+    };
     match (&node.content, path) {
         (Content::Mapping { entries, indent }, [name, rest @ ..]) => {
             match (entries.iter().rfind(|(key, _)| key.text() == Some(name)), indent) {

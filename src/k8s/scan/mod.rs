@@ -10,9 +10,11 @@ mod place;
 mod protobuf;
 mod sighting;
 mod skip;
+mod websocket;
 
 use self::place::Collector;
 pub use self::sighting::{Lost, Shape, Sighting, Sink};
+pub use self::websocket::WebSocketScanner;
 use super::encoding::Encoding;
 
 /// The scanner for an answer's encoding.
