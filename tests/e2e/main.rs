@@ -21,6 +21,7 @@ mod kubeconfigs;
 mod limits;
 mod manifests;
 mod node;
+mod odd_certificates;
 mod pins;
 mod project;
 mod redirects;

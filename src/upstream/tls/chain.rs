@@ -6,7 +6,6 @@
 use anyhow::{anyhow, bail, ensure};
 use jiff::Timestamp;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
-use x509_parser::prelude::{ParsedExtension, X509Version};
 
 use super::certificate::Certificate;
 use super::{names, signature};
@@ -39,13 +38,13 @@ pub fn verify(
     let server = Certificate::parse(leaf)?;
     check_alone(&server, now)?;
     names::check_server(&server, name)?;
-    if roots.contains(leaf) {
-        return Ok(());
-    }
     let trusted = roots.iter().flat_map(|root| Certificate::parse(root));
     let mut issuers: Vec<_> = trusted.map(|certificate| Issuer { certificate, is_trusted: true }).collect();
     for der in intermediates {
         issuers.push(Issuer { certificate: Certificate::parse(der)?, is_trusted: false });
+    }
+    if roots.contains(leaf) {
+        return Ok(());
     }
     Search { issuers: &issuers, now, checks_left: MAX_SIGNATURE_CHECKS }.complete(&[], &server)
 }
@@ -58,7 +57,7 @@ impl Search<'_> {
         for issuer in self.issuers {
             let parent = &issuer.certificate;
             if parent.x509.subject().as_raw() != child.x509.issuer().as_raw()
-                || path.iter().any(|passed| passed.der == parent.der)
+                || path.iter().any(|passed| passed.is_same_party_as(parent))
             {
                 continue;
             }
@@ -91,61 +90,33 @@ fn check_alone(certificate: &Certificate<'_>, now: i64) -> anyhow::Result<()> {
     let (from, to) = (validity.not_before.timestamp(), validity.not_after.timestamp());
     ensure!(now >= from, "{certificate} is not valid until {}", Timestamp::from_second(from)?);
     ensure!(now <= to, "{certificate} expired at {}", Timestamp::from_second(to)?);
-    for extension in certificate.x509.extensions() {
-        match extension.parsed_extension() {
-            ParsedExtension::ExtendedKeyUsage(usage) => {
-                ensure!(
-                    usage.any || usage.server_auth,
-                    "the extended key usage of {certificate} lacks serverAuth"
-                );
-            }
-            ParsedExtension::PolicyConstraints(constraints) => ensure!(
-                constraints.require_explicit_policy.is_none(),
-                "{certificate} requires an explicit policy, which kubepawl cannot check"
-            ),
-            ParsedExtension::BasicConstraints(_)
-            | ParsedExtension::KeyUsage(_)
-            | ParsedExtension::SubjectAlternativeName(_)
-            | ParsedExtension::NameConstraints(_)
-            | ParsedExtension::CertificatePolicies(_)
-            | ParsedExtension::PolicyMappings(_)
-            | ParsedExtension::InhibitAnyPolicy(_)
-            | ParsedExtension::CRLDistributionPoints(_) => {}
-            _ => ensure!(
-                !extension.critical,
-                "{certificate} has the unknown critical extension {}",
-                extension.oid
-            ),
-        }
+    let extensions = &certificate.extensions;
+    ensure!(!extensions.forbids_serving, "the extended key usage of {certificate} lacks serverAuth");
+    ensure!(
+        !extensions.requires_policy,
+        "{certificate} requires an explicit policy, which kubepawl cannot check"
+    );
+    if let Some(id) = &extensions.unknown_critical {
+        bail!("{certificate} has the unknown critical extension {id}");
     }
     Ok(())
 }
 
 /// Whether the issuer may vouch for `path`, which starts at the server.
 fn check_authority(issuer: &Issuer<'_>, path: &[&Certificate<'_>]) -> anyhow::Result<()> {
-    let certificate = &issuer.certificate;
-    // Before version 3 there was no way to say so.
-    let mut is_authority = issuer.is_trusted && certificate.x509.version() != X509Version::V3;
-    for extension in certificate.extensions() {
-        match extension {
-            ParsedExtension::BasicConstraints(basic) => {
-                is_authority = basic.ca;
-                if basic.path_len_constraint.is_some_and(|most| path.len() - 1 > most as usize) {
-                    bail!("the path length that {certificate} allows is exceeded");
-                }
-            }
-            ParsedExtension::KeyUsage(usage) => {
-                ensure!(
-                    usage.flags == 0 || usage.key_cert_sign(),
-                    "the key usage of {certificate} lacks keyCertSign"
-                );
-            }
-            ParsedExtension::NameConstraints(constraints) => {
-                names::check_constraints(certificate, constraints, path)?
-            }
-            _ => {}
-        }
-    }
-    ensure!(is_authority, "{certificate} has signed another, but is not marked as a CA");
-    Ok(())
+    let (certificate, extensions) = (&issuer.certificate, &issuer.certificate.extensions);
+    ensure!(
+        extensions.is_authority.unwrap_or(issuer.is_trusted && certificate.predates_extensions()),
+        "{certificate} has signed another, but is not marked as a CA"
+    );
+    ensure!(
+        extensions.max_path_length.is_none_or(|most| path.len() as u64 - 1 <= most),
+        "the path length that {certificate} allows is exceeded"
+    );
+    ensure!(!extensions.forbids_signing, "the key usage of {certificate} lacks keyCertSign");
+    ensure!(
+        issuer.is_trusted || !(extensions.has_policies && extensions.maps_any_policy),
+        "{certificate} maps a policy to or from anyPolicy"
+    );
+    names::check_constraints(certificate, path)
 }

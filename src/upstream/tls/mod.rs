@@ -2,8 +2,11 @@
 
 mod certificate;
 mod chain;
+mod der;
+mod extensions;
 mod names;
 mod signature;
+mod syntax;
 
 use std::sync::Arc;
 
@@ -43,8 +46,10 @@ fn roots(pem: Option<&[u8]>) -> anyhow::Result<Vec<CertificateDer<'static>>> {
         return Ok(roots);
     };
     let mut roots = certificates(pem);
-    roots.retain(|root| Certificate::parse(root).is_ok());
-    ensure!(!roots.is_empty(), "the certificate authority holds no valid PEM certificate");
+    let mut fault = None;
+    roots.retain(|root| Certificate::parse(root).map_err(|error| fault = Some(error)).is_ok());
+    let cause = fault.map(|fault| format!(": {fault}")).unwrap_or_default();
+    ensure!(!roots.is_empty(), "the certificate authority holds no valid PEM certificate{cause}");
     Ok(roots)
 }
 
@@ -135,9 +140,12 @@ impl ServerCertVerifier for Verifier {
         _ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        if let Some(roots) = &self.roots {
-            chain::verify(leaf, intermediates, roots, name, now).map_err(invalid)?;
+        match &self.roots {
+            Some(roots) => chain::verify(leaf, intermediates, roots, name, now),
+            // Go parses all that the server sends, even when it verifies nothing.
+            None => intermediates.iter().try_for_each(|der| Certificate::parse(der).map(drop)),
         }
+        .map_err(invalid)?;
         Ok(ServerCertVerified::assertion())
     }
 

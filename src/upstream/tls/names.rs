@@ -5,49 +5,35 @@ use std::net::IpAddr;
 
 use anyhow::{bail, ensure};
 use rustls::pki_types::ServerName;
-use x509_parser::prelude::{GeneralName, GeneralSubtree, NameConstraints};
 
 use super::certificate::Certificate;
+use super::extensions::{Constraints, Name};
+use super::syntax;
 
 /// Succeeds if the certificate is for this server. As in Go, the common name does not count.
 pub fn check_server(certificate: &Certificate<'_>, server: &ServerName<'_>) -> anyhow::Result<()> {
-    let is_for_server = |name: &GeneralName<'_>| match (name, server) {
-        (GeneralName::DNSName(pattern), ServerName::DnsName(host)) => covers(pattern, host.as_ref()),
-        (GeneralName::IPAddress(bytes), ServerName::IpAddress(ip)) => {
+    let is_for_server = |name: &Name<'_>| match (name, server) {
+        (Name::Dns(pattern), ServerName::DnsName(host)) => covers(pattern, host.as_ref()),
+        (Name::Ip(bytes), ServerName::IpAddress(ip)) => {
             address(bytes) == Some(IpAddr::from(*ip).to_canonical())
         }
         _ => false,
     };
-    if certificate.names().iter().any(is_for_server) {
+    if certificate.extensions.names.iter().any(is_for_server) {
         return Ok(());
     }
-    let names: Vec<_> = certificate.names().iter().filter_map(text).take(8).collect();
+    let names: Vec<_> = certificate.extensions.names.iter().filter_map(text).take(8).collect();
     let wanted = server.to_str();
     ensure!(!names.is_empty(), "{certificate} is not valid for name {wanted:?}: it has no subjectAltName");
     bail!("{certificate} is not valid for name {wanted:?}, but for {names:?}; see tls-server-name")
 }
 
 /// Succeeds if every name in `path` is one that the authority may vouch for.
-pub fn check_constraints(
-    authority: &Certificate<'_>,
-    constraints: &NameConstraints<'_>,
-    path: &[&Certificate<'_>],
-) -> anyhow::Result<()> {
-    let permitted = constraints.permitted_subtrees.as_deref().unwrap_or_default();
-    let excluded = constraints.excluded_subtrees.as_deref().unwrap_or_default();
-    let is_critical = authority.x509.name_constraints().ok().flatten().is_some_and(|own| own.critical);
-    ensure!(
-        !is_critical || permitted.iter().chain(excluded).all(|subtree| can_be_constrained(&subtree.base)),
-        "{authority} has a critical name constraint of an unknown kind"
-    );
-    for name in path.iter().flat_map(|below| below.names()).filter(|name| can_be_constrained(name)) {
-        let is_alike = |subtree: &&GeneralSubtree<'_>| discriminant(&subtree.base) == discriminant(name);
-        let permitted: Vec<_> = permitted.iter().filter(is_alike).collect();
-        let is_permitted =
-            permitted.is_empty() || permitted.iter().any(|subtree| is_within(name, &subtree.base));
-        let is_excluded = excluded.iter().any(|subtree| overlaps(name, &subtree.base));
+pub fn check_constraints(authority: &Certificate<'_>, path: &[&Certificate<'_>]) -> anyhow::Result<()> {
+    let Some(constraints) = &authority.extensions.constraints else { return Ok(()) };
+    for name in path.iter().flat_map(|below| &below.extensions.names) {
         ensure!(
-            is_permitted && !is_excluded,
+            is_allowed(name, constraints),
             "the name constraints of {authority} forbid {:?}",
             text(name).unwrap_or_default()
         );
@@ -55,9 +41,23 @@ pub fn check_constraints(
     Ok(())
 }
 
-fn can_be_constrained(name: &GeneralName<'_>) -> bool {
-    use GeneralName::{DNSName, IPAddress, RFC822Name, URI};
-    matches!(name, DNSName(_) | IPAddress(_) | RFC822Name(_) | URI(_))
+/// A name that cannot be compared is refused, or it would slip past every exclusion.
+fn is_allowed(name: &Name<'_>, Constraints { permitted, excluded }: &Constraints<'_>) -> bool {
+    let is_alike = |base: &Name<'_>| discriminant(base) == discriminant(name);
+    let can_be_compared = match name {
+        Name::Dns(host) => syntax::is_domain(host),
+        Name::Ip(_) => true,
+        Name::Mailbox(mailbox) => syntax::mailbox(mailbox).is_some(),
+        Name::Uri(uri) => uri_domain(uri).is_some() || !permitted.iter().chain(excluded).any(is_alike),
+    };
+    let is_permitted = !permitted.iter().any(is_alike) || permitted.iter().any(|base| is_within(name, base));
+    can_be_compared && is_permitted && !excluded.iter().any(|base| overlaps(name, base))
+}
+
+/// `None` if the URI has no host, or an address for one.
+fn uri_domain(uri: &str) -> Option<&str> {
+    let is_address = |host: &str| host.starts_with('[') || host.parse::<IpAddr>().is_ok();
+    syntax::uri_host(uri).filter(|host| !host.is_empty() && syntax::is_domain(host) && !is_address(host))
 }
 
 /// A wildcard stands for exactly one label, the first.
@@ -69,24 +69,25 @@ fn covers(pattern: &str, host: &str) -> bool {
     }
 }
 
-fn overlaps(name: &GeneralName<'_>, base: &GeneralName<'_>) -> bool {
+fn overlaps(name: &Name<'_>, base: &Name<'_>) -> bool {
     is_within(name, base)
-        || matches!((name, base), (GeneralName::DNSName(pattern), GeneralName::DNSName(host)) if covers(pattern, host))
+        || matches!((name, base), (Name::Dns(pattern), Name::Dns(host)) if covers(pattern, host))
 }
 
-fn is_within(name: &GeneralName<'_>, base: &GeneralName<'_>) -> bool {
+fn is_within(name: &Name<'_>, base: &Name<'_>) -> bool {
     match (name, base) {
-        (GeneralName::DNSName(host), GeneralName::DNSName(domain)) => is_in_domain(host, domain),
-        (GeneralName::IPAddress(ip), GeneralName::IPAddress(range)) => {
+        (Name::Dns(host), Name::Dns(domain)) => is_in_domain(host, domain),
+        (Name::Ip(ip), Name::Ip(range)) => {
             let (network, mask) = range.split_at(range.len() / 2);
             ip.len() == network.len() && (0..ip.len()).all(|at| (ip[at] ^ network[at]) & mask[at] == 0)
         }
-        (GeneralName::RFC822Name(mailbox), GeneralName::RFC822Name(base)) => {
-            mailbox == base || mailbox.rsplit_once('@').is_some_and(|(_, host)| is_in_domain(host, base))
+        (Name::Mailbox(mailbox), Name::Mailbox(base)) => {
+            syntax::mailbox(mailbox).is_some_and(|(local, host)| match syntax::mailbox(base) {
+                Some((only, domain)) => local == only && host.eq_ignore_ascii_case(domain),
+                None => is_in_domain(host, base),
+            })
         }
-        (GeneralName::URI(uri), GeneralName::URI(domain)) => uri
-            .parse::<http::Uri>()
-            .is_ok_and(|uri| uri.host().is_some_and(|host| is_in_domain(host, domain))),
+        (Name::Uri(uri), Name::Uri(domain)) => uri_domain(uri).is_some_and(|host| is_in_domain(host, domain)),
         _ => false,
     }
 }
@@ -102,13 +103,10 @@ fn address(bytes: &[u8]) -> Option<IpAddr> {
     v4.or(<[u8; 16]>::try_from(bytes).map(IpAddr::from)).ok().map(|ip| ip.to_canonical())
 }
 
-fn text(name: &GeneralName<'_>) -> Option<String> {
+fn text(name: &Name<'_>) -> Option<String> {
     match name {
-        GeneralName::DNSName(text) | GeneralName::RFC822Name(text) | GeneralName::URI(text) => {
-            Some((*text).into())
-        }
-        GeneralName::IPAddress(bytes) => address(bytes).map(|ip| ip.to_string()),
-        _ => None,
+        Name::Dns(text) | Name::Mailbox(text) | Name::Uri(text) => Some((*text).into()),
+        Name::Ip(bytes) => address(bytes).map(|ip| ip.to_string()),
     }
 }
 

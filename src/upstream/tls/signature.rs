@@ -3,10 +3,10 @@
 use anyhow::{Context, bail, ensure};
 use rustls::pki_types::SignatureVerificationAlgorithm;
 use rustls::{DigitallySignedStruct, ProtocolVersion, SignatureScheme};
-use x509_parser::asn1_rs::{Any, FromDer};
 use x509_parser::public_key::PublicKey;
 
 use super::certificate::Certificate;
+use super::der::{Reader, SEQUENCE};
 use crate::crypto;
 
 pub const SUPPORTED_KEYS: &str = "RSA of 2048 to 8192 bits, P-256, P-384, P-521 or Ed25519";
@@ -82,9 +82,5 @@ fn has_signed(
 
 /// The content of one field of a DER sequence, which is the form that rustls names algorithms in.
 fn field(sequence: &[u8], index: usize) -> Option<&[u8]> {
-    let mut rest = Any::from_der(sequence).ok()?.1.data;
-    for _ in 0..index {
-        rest = Any::from_der(rest).ok()?.0;
-    }
-    Some(Any::from_der(rest).ok()?.1.data)
+    Reader(sequence).enter(SEQUENCE)?.all(Reader::any)?.get(index).map(|(_, content)| *content)
 }
