@@ -16,6 +16,9 @@ pub enum Error {
     /// It provably did nothing with the request.
     #[error("did not take the request: {0}")]
     Unprocessed(String),
+    /// A redirect that can be neither followed nor passed on.
+    #[error("redirected the request to {location} with {code}, which kubepawl does not follow: {advice}")]
+    Redirected { code: u16, location: String, advice: &'static str },
     #[error("broke off before it answered: {0}")]
     Broken(String),
     #[error("has stopped answering")]
@@ -49,6 +52,7 @@ impl Error {
             Self::Credentials(_) => "credentials",
             Self::Unreachable(_) => "unreachable",
             Self::Unprocessed(_) => "unprocessed",
+            Self::Redirected { .. } => "redirected",
             Self::Broken(_) => "broken",
             Self::Silent => "timeout",
         }
@@ -57,7 +61,7 @@ impl Error {
     /// It never has Retry-After, which would make client-go send a write again.
     pub fn to_status(&self, server: &Server, is_write: bool) -> Status {
         let code = match self {
-            Self::Credentials(_) | Self::Broken(_) => StatusCode::BAD_GATEWAY,
+            Self::Credentials(_) | Self::Redirected { .. } | Self::Broken(_) => StatusCode::BAD_GATEWAY,
             Self::Unreachable(_) | Self::Unprocessed(_) => StatusCode::SERVICE_UNAVAILABLE,
             Self::Silent => StatusCode::GATEWAY_TIMEOUT,
         };

@@ -2,14 +2,23 @@
 
 use http::header::{CONTENT_LENGTH, CONTENT_TYPE, LOCATION};
 use http::request::Parts;
-use http::{Method, Response, StatusCode};
+use http::{HeaderValue, Method, Response};
 
 use super::target::Server;
 use super::{Call, Error, Route, Upstream};
 use crate::body::Body;
+use crate::k8s::request::RequestInfo;
 
 /// As in Go.
 const MAX_HOPS: usize = 10;
+/// How much of a Location a message quotes.
+const MAX_SHOWN: usize = 200;
+
+const LEAVES_THE_SERVER: &str = "it leads away from the server; if the cluster is there, make that the \
+                                 kubeconfig's server, and if it is a login page, log in again";
+const DROPS_THE_WRITE: &str = "a GET would take the place of the write; log in to the gateway again, or \
+                               correct the kubeconfig's server";
+const CANNOT_BE_REPEATED: &str = "the request cannot be sent there again; correct the kubeconfig's server";
 
 impl Upstream {
     /// Points the answer's Location at the proxy. A redirect is followed here if the client cannot do so,
@@ -22,39 +31,75 @@ impl Upstream {
         mut response: Response<Body>,
     ) -> Result<Response<Body>, Error> {
         let server = &self.target.server;
+        let is_for_backend = !call.is_lookup && is_for_backend(request);
+        let is_read = matches!(request.method, Method::GET | Method::HEAD);
         let mut request = request.clone();
         let mut asked = format!("{}{}", server.prefix, request.uri.path());
         for _ in 0..MAX_HOPS {
-            let location = response.headers().get(LOCATION).and_then(|value| value.to_str().ok());
-            let Some(target) = location.and_then(|location| resolve(server, &asked, location)) else {
-                return Ok(response);
-            };
-            let inside = through_proxy(server, &target);
-            let keeps_body = matches!(response.status().as_u16(), 307 | 308);
-            let can_follow = if keeps_body { body.is_some() } else { becomes_a_read(response.status()) };
-            if !can_follow || inside.is_some() && !call.is_lookup {
-                if let Some(location) = inside.and_then(|path| path.try_into().ok()) {
-                    response.headers_mut().insert(LOCATION, location);
-                }
-                return Ok(response);
+            let Some(location) = response.headers().get(LOCATION) else { return Ok(response) };
+            let location = String::from_utf8_lossy(location.as_bytes()).into_owned();
+            let code = response.status().as_u16();
+            let refusal = |advice| Error::Redirected { code, location: without_secrets(&location), advice };
+            let target = resolve(server, &asked, &location);
+            let inside = target.as_ref().and_then(|target| through_proxy(server, target));
+            let inside = inside.and_then(|path| HeaderValue::try_from(path).ok());
+            let (is_redirect, drops_body) =
+                (matches!(code, 301..=303 | 307 | 308), matches!(code, 301..=303));
+            if is_for_backend && (target.is_none() || inside.is_some() || !is_redirect) {
+                return Ok(match inside {
+                    Some(_) => pointing_at(inside, response),
+                    None => response,
+                });
             }
-            let Ok(uri) = target.parse() else { return Ok(response) };
-            request.uri = uri;
-            asked = request.uri.path().into();
-            if !keeps_body && request.method != Method::HEAD {
-                (request.method, body) = (Method::GET, Some(Default::default()));
+            if !is_redirect {
+                return Ok(pointing_at(inside, response));
+            }
+            let target = target.ok_or_else(|| refusal(LEAVES_THE_SERVER))?;
+            // Whoever followed it would take a login page's 200 for the write's success.
+            if drops_body && !is_read {
+                return Err(refusal(DROPS_THE_WRITE));
+            }
+            if inside.is_some() && !call.is_lookup {
+                return Ok(pointing_at(inside, response));
+            }
+            if drops_body {
+                body = Some(Default::default());
                 request.headers.remove(CONTENT_LENGTH);
                 request.headers.remove(CONTENT_TYPE);
             }
+            let (Ok(uri), Some(body)) = (target.parse(), body.clone()) else {
+                return Err(refusal(CANNOT_BE_REPEATED));
+            };
+            request.uri = uri;
+            asked = request.uri.path().into();
             let route = Route { prefix: "", ..self.route(call) };
-            response = self.send_by(route, &request, Body::Full(body.clone().unwrap_or_default())).await?;
+            response = self.send_by(route, &request, Body::Full(body)).await?;
         }
         Err(Error::Unprocessed(format!("it was redirected {MAX_HOPS} times")))
     }
 }
 
-fn becomes_a_read(status: StatusCode) -> bool {
-    matches!(status.as_u16(), 301..=303)
+/// Whether a pod, a service or a node answers, whose redirects are its own content.
+fn is_for_backend(request: &Parts) -> bool {
+    let info = RequestInfo::new(&request.method, &request.uri);
+    info.resource().is_some_and(|target| target.subresource == "proxy")
+}
+
+fn pointing_at(location: Option<HeaderValue>, mut response: Response<Body>) -> Response<Body> {
+    match location {
+        Some(location) => response.headers_mut().insert(LOCATION, location),
+        None => response.headers_mut().remove(LOCATION),
+    };
+    response
+}
+
+/// A Location for a message. Its user and its parameters could hold credentials.
+fn without_secrets(location: &str) -> String {
+    let place = location.split(['?', '#']).next().unwrap_or("");
+    let (scheme, rest) = place.split_at(place.find("//").map_or(0, |at| at + 2));
+    let authority = rest.split('/').next().unwrap_or("");
+    let rest = &rest[authority.rfind('@').map_or(0, |at| at + 1)..];
+    scheme.chars().chain(rest.chars()).take_while(|letter| *letter != ';').take(MAX_SHOWN).collect()
 }
 
 /// The path and query that a Location names on the server. `None` if it names another host.
@@ -111,8 +156,8 @@ fn without_dots(path: &str) -> String {
 fn through_proxy(server: &Server, target: &str) -> Option<String> {
     let rest = target.strip_prefix(&server.prefix)?;
     match rest.as_bytes() {
-        // Two slashes would start a host.
-        [b'/', b'/', ..] => Some(format!("/.{rest}")),
+        // Two slashes would start a host. Some clients read a backslash as one, and skip a tab.
+        [b'/', b'/' | b'\\' | b'\t', ..] => Some(format!("/.{rest}")),
         [b'/', ..] => Some(rest.into()),
         [] | [b'?' | b'#', ..] => Some(format!("/{rest}")),
         _ => None,
@@ -132,6 +177,7 @@ mod tests {
             ("http://gateway.test/k8s/c1", Some("/k8s/c1"), Some("/")),
             ("//gateway.test/k8s/c1?a=//b", Some("/k8s/c1?a=//b"), Some("/?a=//b")),
             ("/k8s/c1//other.test", Some("/k8s/c1//other.test"), Some("/.//other.test")),
+            ("/k8s/c1/\\other.test", Some("/k8s/c1/\\other.test"), Some("/./\\other.test")),
             ("pods/", Some("/k8s/c1/api/v1/pods/"), Some("/api/v1/pods/")),
             ("?watch=1", Some("/k8s/c1/api/v1/pods?watch=1"), Some("/api/v1/pods?watch=1")),
             ("../../../c2/api", Some("/k8s/c2/api"), None),
