@@ -10,6 +10,8 @@ use super::request::Resource;
 pub struct ResourceType {
     pub group: String,
     pub plural: String,
+    /// Known only of the built-in types.
+    pub is_cluster_scoped: bool,
     singular: String,
     kind: String,
     short_names: Vec<String>,
@@ -37,13 +39,14 @@ pub enum Meaning<'a> {
 impl ResourceType {
     fn from_row(row: &str) -> Option<Self> {
         let list = |column: &str| column.split(',').filter(|word| *word != "-").map(String::from).collect();
-        let [name, kind, short_names, categories] = row.split(' ').collect::<Vec<_>>()[..] else {
+        let [name, kind, short_names, categories, scope] = row.split(' ').collect::<Vec<_>>()[..] else {
             return None;
         };
         let (plural, group) = name.split_once('.').unwrap_or((name, ""));
         Some(Self {
             group: group.into(),
             plural: plural.into(),
+            is_cluster_scoped: scope == "cluster",
             singular: kind.to_lowercase(),
             kind: kind.to_lowercase(),
             short_names: list(short_names),
@@ -110,6 +113,7 @@ impl Catalog {
                         short_names: found.short_names.clone(),
                         categories: found.categories.clone(),
                         versions: vec![version.version.clone()],
+                        ..ResourceType::default()
                     });
                 }
             }
@@ -128,6 +132,7 @@ impl Catalog {
             short_names: found.short_names,
             categories: found.categories,
             versions: vec![target.version.into()],
+            ..ResourceType::default()
         }));
     }
 

@@ -27,8 +27,10 @@ impl Endpoint {
     pub fn of(path: &str) -> Option<Self> {
         let path = path.strip_suffix('/').unwrap_or(path);
         let segments: Vec<_> = path.strip_prefix('/')?.split('/').collect();
+        if segments.iter().any(|segment| matches!(*segment, "" | "." | "..")) {
+            return None;
+        }
         Some(match segments[..] {
-            _ if segments.iter().any(|segment| matches!(*segment, "" | "." | "..")) => return None,
             ["version"] => Self::Version,
             ["api"] => Self::Core,
             ["api", "v1"] => Self::CoreVersion,

@@ -1,7 +1,7 @@
 //! What is valid in a policy, and yet probably not what its author meant.
 
 use super::Policy;
-use crate::k8s::catalog::Catalog;
+use crate::k8s::catalog::{Catalog, Meaning};
 use crate::rules::resource_name::{fits_any, is_pattern, nearest};
 use crate::rules::scope::Selector;
 
@@ -42,6 +42,7 @@ fn entries(policy: &Policy) -> impl Iterator<Item = Entry<'_>> {
 /// The warnings that hold in any cluster.
 pub fn warnings(policy: &Policy) -> Vec<String> {
     let mut warnings: Vec<_> = selectors(policy).iter().filter_map(emptiness).collect();
+    warnings.extend(selectors(policy).iter().flat_map(unfit_namespaces));
     let all = entries(policy).filter(|entry| entry.text.eq_ignore_ascii_case("all"));
     warnings.extend(all.map(|Entry { path, .. }| {
         format!(
@@ -59,6 +60,27 @@ fn emptiness(Placed { path, is_exception, selector }: &Placed<'_>) -> Option<Str
     };
     let effect = if *is_exception { "excepts nothing" } else { "narrows nothing" };
     Some(format!("{path}: {what}, so it {effect}; fill it in or remove it"))
+}
+
+/// What in a selector can never fit, because of its `namespaces`.
+fn unfit_namespaces(Placed { path, selector, .. }: &Placed<'_>) -> Vec<String> {
+    let is_possible =
+        |name: &&String| name.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '-' | '*' | '?'));
+    let names = selector.namespaces.iter().filter(|name| !is_possible(name)).map(|name| {
+        format!("{path}: {name:?} fits no namespace; give each as an item of its own, in lower case")
+    });
+    let has_no_namespace = |entry: &&String| match Catalog::built_in().meaning(entry) {
+        Meaning::Types(types) => {
+            types.first().is_some_and(|first| first.is_cluster_scoped && first.plural != "namespaces")
+        }
+        Meaning::Category(_) => false,
+    };
+    let types =
+        selector.resources.iter().filter(|_| !selector.namespaces.is_empty()).filter(has_no_namespace);
+    let types = types.map(|entry| {
+        format!("{path}: {entry:?} is in no namespace, so it never fits beside namespaces; give it a selector of its own")
+    });
+    names.chain(types).collect()
 }
 
 /// The entries that fit no built-in type.
@@ -89,5 +111,29 @@ impl Entry<'_> {
             "{path}: {text:?} fits no built-in type, and was not checked against a cluster; \
              if it is not a custom resource, did you mean {nearest}?"
         )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_selector_whose_namespaces_can_never_fit_is_warned_of() {
+        for (selector, expected) in [
+            ("{namespaces: ['prod-*'], resources: [ns, pvc, widgets]}", vec![]),
+            ("{resources: [pv]}", vec![]),
+            ("{namespaces: ['*'], resources: [pc, pods]}", vec!["\"pc\" is in no namespace"]),
+            ("{namespaces: [Prod, 'a,b']}", vec!["\"Prod\" fits no", "\"a,b\" fits no"]),
+        ] {
+            let text =
+                format!("rules: {{deleteBudget: {{limits: [{{name: l, max: 0, match: [{selector}]}}]}}}}");
+            let warnings = warnings(&crate::policy::read::from_bytes(text.as_bytes()).unwrap());
+            assert_eq!(warnings.len(), expected.len(), "{warnings:?}");
+            assert!(
+                warnings.iter().zip(expected).all(|(warning, part)| warning.contains(part)),
+                "{warnings:?}"
+            );
+        }
     }
 }

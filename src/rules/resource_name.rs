@@ -40,6 +40,19 @@ pub fn check(entry: &str) -> Result<(), String> {
 
 /// `discovered` is the cluster's own catalog, if it was looked up.
 pub fn fit(entry: &str, target: Resource<'_>, discovered: Option<&Catalog>) -> Fit {
+    // Two groups serve the same Events, so a name for either means both.
+    let groups = match (target.group, target.resource) {
+        ("" | "events.k8s.io", "events") => &["", "events.k8s.io"][..],
+        _ => &[target.group],
+    };
+    groups
+        .iter()
+        .map(|group| fit_as_served(entry, Resource { group, ..target }, discovered))
+        .max()
+        .unwrap_or(Fit::No)
+}
+
+fn fit_as_served(entry: &str, target: Resource<'_>, discovered: Option<&Catalog>) -> Fit {
     let yes_if = |fits| if fits { Fit::Yes } else { Fit::No };
     let full_name = Resource { name: "", ..target }.to_string();
     if is_pattern(entry) {

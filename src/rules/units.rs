@@ -29,11 +29,11 @@ impl FromStr for Period {
         if text.parse::<f64>().is_ok_and(|number| number > 0.0) {
             return Err(format!("{text} needs a unit; did you mean {text}s?"));
         }
+        // humantime would read it as months.
+        if text.contains('M') {
+            return Err(format!("{text:?} is ambiguous; did you mean {}?", text.to_lowercase()));
+        }
         match humantime::parse_duration(text) {
-            // humantime would read it as months.
-            _ if text.contains('M') => {
-                Err(format!("{text:?} is ambiguous; did you mean {}?", text.to_lowercase()))
-            }
             Ok(length) if length > Duration::from_hours(366 * 24) => {
                 Err(format!("{text:?} is longer than a year"))
             }
@@ -50,8 +50,10 @@ impl fmt::Display for Period {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let units = [(3_600_000, "h"), (60_000, "m"), (1000, "s")];
         let millis = self.0.as_millis();
+        if millis == 0 {
+            return f.write_str("0s");
+        }
         match units.iter().find(|(size, _)| millis.is_multiple_of(*size)) {
-            _ if millis == 0 => f.write_str("0s"),
             Some((size, unit)) => write!(f, "{}{unit}", millis / size),
             None => write!(f, "{millis}ms"),
         }

@@ -47,7 +47,8 @@ fn the_table_of_built_in_types_agrees_with_the_apiserver() {
         if !group.contains('.') || group.ends_with(".k8s.io") {
             let (short_names, categories) = (column(&found["shortNames"]), column(&found["categories"]));
             let name = format!("{name}.{group}");
-            served.push(format!("{} {kind} {short_names} {categories}", name.trim_end_matches('.')));
+            let scope = if found["namespaced"] == true { "namespaced" } else { "cluster" };
+            served.push(format!("{} {kind} {short_names} {categories} {scope}", name.trim_end_matches('.')));
         }
     }
     let rows: Vec<_> = table.lines().filter(|row| !row.starts_with('#')).collect();
