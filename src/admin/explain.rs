@@ -15,9 +15,12 @@ use crate::k8s::status::Status;
 use crate::policy::Policy;
 use crate::policy::read::{self, Invalid};
 use crate::proxy::{Cluster, Gatherer, ProxyState, Purpose, check_url, judge};
+use crate::rules::decision::{Decision, Outcome};
+use crate::rules::delete_budget::DeleteBudget;
 use crate::rules::engine::Plan;
 use crate::rules::facts::{Facts, Found, Needs, Pods, Source};
 use crate::rules::request::Request;
+use crate::rules::rule::Rule;
 use crate::upstream::Credentials;
 
 pub async fn explain(shared: &ProxyState, asked: pb::ExplainRequest) -> Result<pb::ExplainResponse, Invalid> {
@@ -32,8 +35,16 @@ pub async fn explain(shared: &ProxyState, asked: pb::ExplainRequest) -> Result<p
     }
     let members = members(&shared.cluster, &policy, &request, &facts).await;
     let mut facts = Facts { members, ..assumed(facts) };
-    let (plan, _) =
+    let (mut plan, _) =
         judge(&policy.rules, &shared.cluster.budget, &request, &mut facts, Purpose::Explain).await;
+    let is_guess = shared.cluster.upstream.credentials != Credentials::Proxy
+        && request.info.removal() == Some(Removal::Collection);
+    if is_guess && plan.charge.is_some() {
+        let reason = "the proxy has no credentials of its own to list this collection with, so it was taken for one \
+                      object; a dry run of the real request is counted exactly";
+        let mode = policy.rules.delete_budget.mode;
+        plan.decisions.push(Decision::new(DeleteBudget::NAME, mode, Outcome::Noted, reason.into()));
+    }
     Ok(response(plan, given))
 }
 

@@ -114,7 +114,7 @@ impl Ledger {
     pub fn reset(&mut self, db: &mut Connection, name: &str) -> Result<bool> {
         let (db, _) = self.begin(db)?;
         let record = limits::find_or_add(&db, &self.cluster, name)?;
-        let was_latched = record.latch && self.is_latched(name, record.latched)?;
+        let was_latched = self.is_latched(name, record.latched)?;
         limits::open(&db, &record)?;
         window::empty(&db, &record)?;
         db.commit()?;
@@ -144,7 +144,8 @@ impl Ledger {
             let window = Window { db: &db, record: &record, per: record.per.unwrap_or(0), now };
             remembered.push(Remembered {
                 used: window.used()?,
-                latched: record.latch && self.is_latched(&record.name, record.latched)?,
+                // Whatever the last policy said of `latch`: another may still be held by it.
+                latched: self.is_latched(&record.name, record.latched)?,
                 max: record.max,
                 per: record.per.map(clock::duration).map(Period),
                 name: record.name,

@@ -71,6 +71,10 @@ impl Delete {
         self.options()["preconditions"]["uid"].as_str()
     }
 
+    pub fn resource_version(&self) -> Option<&str> {
+        self.options()["preconditions"]["resourceVersion"].as_str()
+    }
+
     /// Whether this is the delete of a corrupt object, which may have no preconditions.
     pub fn ignores_read_errors(&self) -> bool {
         self.options()[UNSAFE] == true

@@ -41,7 +41,8 @@ impl Effect {
             200..300 => Self::Applied,
             // A gateway's error, or a timeout of the apiserver's own.
             502 | 504 => Self::Unknown,
-            500.. => Self::Failed,
+            // Some of what makes an answer impossible to encode is found only after the delete.
+            400 | 406 | 500.. => Self::Failed,
             // A collection stops at the first member that is refused, and those before it are gone.
             400.. if removal == Some(Removal::Collection) && status != StatusCode::UNAUTHORIZED => {
                 Self::Failed
@@ -57,6 +58,8 @@ pub async fn deleted(gatherer: &Gatherer<'_>, facts: &Facts, reply: &mut Reply) 
     match Effect::of(reply, gatherer.request.info.removal()) {
         Effect::Nothing => Vec::new(),
         Effect::Unknown => aimed_at,
+        // Its answer lists the objects of the snapshot, not those that had their names.
+        Effect::Applied if gatherer.lists_a_snapshot() => aimed_at,
         Effect::Applied => {
             let Some(shown) = read_answer(gatherer, reply).await else { return aimed_at };
             let before: HashMap<_, _> = aimed_at.iter().map(|object| (&object.uid, object)).collect();
@@ -131,6 +134,7 @@ mod tests {
             (answer(202), Effect::Applied, Effect::Applied),
             (answer(401), Effect::Nothing, Effect::Nothing),
             (answer(403), Effect::Nothing, Effect::Failed),
+            (answer(406), Effect::Failed, Effect::Failed),
             (answer(500), Effect::Failed, Effect::Failed),
             (answer(504), Effect::Unknown, Effect::Unknown),
             (failure(upstream::Error::Credentials(String::new())), Effect::Nothing, Effect::Nothing),

@@ -1,5 +1,6 @@
 //! Fetches what the rules asked for, as the caller: each fact once, and side by side.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use futures_util::{StreamExt, stream};
@@ -63,12 +64,17 @@ impl Gatherer<'_> {
         let mut facts = Facts { stale_groups, ..Facts::default() };
         facts.uid =
             targets.then(|targets| looked_up(targets.metadata.first().map_or("", |first| &first.uid)));
+        facts.members = targets.then(|targets| Found::Yes(targets.metadata.clone()));
         if needs.pods {
             facts.pods =
                 targets.known().map(|targets| Pods { items: targets.pods.clone(), now: targets.now });
-            if matches!(targets, Found::Unknown { status: Some(http::StatusCode::FORBIDDEN), .. }) {
-                self.pods_without_reading(&mut facts).await;
-            }
+        }
+        let counts_one_pod =
+            needs.members && !self.is_collection() && self.request.subject().target.is("", "pods");
+        let is_forbidden =
+            matches!(targets, Found::Unknown { status: Some(http::StatusCode::FORBIDDEN), .. });
+        if is_forbidden && (needs.pods || counts_one_pod) {
+            self.pods_without_reading(&mut facts).await;
         }
         if let Some(pin) = remembered {
             facts.uid = Found::Yes((pin.uid.clone(), pin.source));
@@ -76,7 +82,6 @@ impl Gatherer<'_> {
         if let Some(namespace) = targets.known().filter(|_| needs.held_by || needs.contents) {
             facts.held_by = self.held_by(&namespace.whole, needs).await;
         }
-        facts.members = targets.then(|targets| Found::Yes(targets.metadata.clone()));
         facts.object = targets.then(|targets| Found::Yes(targets.whole.clone()));
         facts
     }
@@ -84,6 +89,7 @@ impl Gatherer<'_> {
     /// The objects that the request's selectors choose now, whatever its other list options say.
     pub async fn still_there(&self) -> Found<Vec<Metadata>> {
         let targets = match self.request.info.removal() {
+            Some(Removal::Collection) if self.lists_a_snapshot() => self.list("", false).await,
             Some(Removal::Collection) => self.list(&query::selectors(self.request.query()), false).await,
             _ => self.targets(false).await,
         };
@@ -91,8 +97,9 @@ impl Gatherer<'_> {
     }
 
     async fn targets(&self, whole: bool) -> Result<Targets, Failure> {
-        if self.request.info.removal() == Some(Removal::Collection) {
-            return self.list(&query::list_options(self.request.query()), whole).await;
+        if self.is_collection() {
+            let listed = self.list(&query::list_options(self.request.query()), whole).await?;
+            return if self.lists_a_snapshot() { self.namesakes(&listed, whole).await } else { Ok(listed) };
         }
         let (url, lookup) = (self.object_url(), self.lookup());
         if !whole {
@@ -102,6 +109,25 @@ impl Gatherer<'_> {
         let (object, now) = lookup.json::<Value>(&url, ACCEPT_JSON).await?;
         let pods = vec![Pod::from_json(&object).unwrap_or_default()];
         Ok(Targets { metadata: vec![metadata_of(&object)], pods, whole: object, now })
+    }
+
+    fn is_collection(&self) -> bool {
+        self.request.info.removal() == Some(Removal::Collection)
+    }
+
+    /// Whether it chooses a collection's members as they were. The apiserver then deletes whatever has their names.
+    pub fn lists_a_snapshot(&self) -> bool {
+        let is_set = |key| query::first(self.request.query(), key).is_some_and(|value| !value.is_empty());
+        self.is_collection() && (is_set("continue") || is_set("resourceVersion"))
+    }
+
+    async fn namesakes(&self, snapshot: &Targets, as_pods: bool) -> Result<Targets, Failure> {
+        let names: HashSet<_> = snapshot.metadata.iter().map(|object| &object.name).collect();
+        let mut now = self.list("", as_pods).await?;
+        now.metadata.retain(|object| names.contains(&object.name));
+        let uids: HashSet<_> = now.metadata.iter().map(|object| &object.uid).collect();
+        now.pods.retain(|pod| uids.contains(&pod.uid));
+        Ok(now)
     }
 
     async fn list(&self, options: &str, as_pods: bool) -> Result<Targets, Failure> {
@@ -141,13 +167,34 @@ impl Gatherer<'_> {
             facts.pods = look_by_dry_run(&lookup, &url).await.ok();
             return;
         }
-        facts.pods = look_by_dry_run(&lookup, &self.object_url()).await.ok();
-        let mut uid = facts.pods.as_ref().and_then(|pods| Some(pods.items.first()?.uid.clone()));
-        if uid.is_none() && removal == Some(Removal::Eviction) {
-            uid = self.pod(Removal::Eviction).uid_by_dry_eviction(&lookup).await;
+        let mut member = None;
+        match look_by_dry_run(&lookup, &self.object_url()).await {
+            Ok(pods) => {
+                member = pods.items.first().map(|pod| Metadata {
+                    uid: pod.uid.clone(),
+                    // With no grace period, the mark may be the dry run's own.
+                    deletion_timestamp: pod
+                        .deletion_timestamp
+                        .filter(|_| pod.deletion_grace_seconds != Some(0)),
+                    ..Metadata::default()
+                });
+                facts.pods = Some(pods);
+            }
+            Err(Failure::NOT_FOUND) => facts.members = Found::No,
+            Err(_) if removal == Some(Removal::Eviction) => {
+                let uid = self.pod(Removal::Eviction).uid_by_dry_eviction(&lookup).await;
+                member = uid.map(|uid| Metadata { uid, ..Metadata::default() });
+            }
+            Err(_) => {}
         }
-        if let Some(uid) = uid {
-            facts.uid = looked_up(&uid);
+        if let Some(member) = member {
+            let target = self.request.subject().target;
+            facts.uid = looked_up(&member.uid);
+            facts.members = Found::Yes(vec![Metadata {
+                name: target.name.into(),
+                namespace: target.namespace.into(),
+                ..member
+            }]);
         }
     }
 

@@ -13,6 +13,7 @@ use super::{effect, force, latch, pins};
 use crate::body::Body;
 use crate::budget::Reservation;
 use crate::k8s::caller::impersonated_user;
+use crate::k8s::object::Metadata;
 use crate::k8s::status::Status;
 use crate::rules::engine::Plan;
 use crate::rules::facts::{Facts, Found};
@@ -122,7 +123,10 @@ async fn send(inner: &impl Handler, cx: &Exchange, passed: Passed) -> Reply {
     if reservation.is_some() || was_clamped {
         let deleted = effect::deleted(&gatherer(cx, &sent), &facts, &mut reply).await;
         if let Some(reservation) = reservation {
-            let members = Facts { members: Found::Yes(deleted.clone()), ..Facts::default() };
+            // Its version has met any precondition by now, whatever it was at the lookup.
+            let gone =
+                deleted.iter().map(|object| Metadata { resource_version: String::new(), ..object.clone() });
+            let members = Facts { members: Found::Yes(gone.collect()), ..Facts::default() };
             let charge = cx.policy().rules.decide(&sent, &members).charge;
             // The budget logs a failure, and until it is mended counts all that was reserved.
             _ = cx

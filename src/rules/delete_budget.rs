@@ -66,7 +66,7 @@ impl Rule for DeleteBudget {
         let claims: Vec<_> = limits.iter().filter_map(|limit| claim(case, limit, &members)).collect();
         let mut findings = match &case.facts.standings {
             None => Vec::new(),
-            Some(Ok(standings)) => judge(&claims, standings, case.facts.lost_state.as_deref()),
+            Some(Ok(standings)) => judge(case, &claims, standings),
             Some(Err(why)) => {
                 let message = format!("delete budget \"{}\" cannot be checked: {why}", first.name);
                 vec![Finding::Refuse(Status::new(StatusCode::SERVICE_UNAVAILABLE, message))]
@@ -98,7 +98,10 @@ fn members<'a>(Case { request, facts, .. }: Case<'a>, limit: &Limit) -> Result<V
     let (target, pin) = (request.subject().target, request.delete().and_then(|delete| delete.uid()));
     let member = |target, found: &'a Metadata| {
         let uid = Some(found.uid.as_str()).filter(|uid| !uid.is_empty());
-        let is_spared = pin.zip(uid).is_some_and(|(pin, uid)| pin != uid);
+        let differs =
+            |wanted: Option<&str>, own: &str| wanted.is_some_and(|wanted| !own.is_empty() && wanted != own);
+        let version = request.delete().and_then(|delete| delete.resource_version());
+        let is_spared = differs(pin, &found.uid) || differs(version, &found.resource_version);
         Member { target, uid, is_free: is_spared || found.deletion_timestamp.is_some() }
     };
     match (request.info.removal(), &facts.members) {
@@ -132,13 +135,13 @@ fn claim(case: Case<'_>, limit: &Limit, members: &[Member<'_>]) -> Option<Claim>
 }
 
 /// One refusal at most, and a latch for each limit that is full.
-fn judge(claims: &[Claim], standings: &[Standing], lost_state: Option<&str>) -> Vec<Finding> {
+fn judge(case: Case<'_>, claims: &[Claim], standings: &[Standing]) -> Vec<Finding> {
     let limits = claims.iter().map(|claim| &claim.limit).zip(standings);
     let over: Vec<_> = limits.filter(|(limit, standing)| !standing.admits(limit)).collect();
     // A limit that stays shut says more than one that frees up, and a long wait more than a short one.
-    let refusals = over.iter().map(|(limit, standing)| refusal(limit, standing, lost_state));
+    let refusals = over.iter().map(|(limit, standing)| refusal(case, limit, standing));
     let gravest = refusals.min_by_key(|status| (status.code, status.retry_after.is_some()));
-    let latches = over.iter().filter(|(limit, standing)| !standing.latched && shuts(limit, standing));
+    let latches = over.iter().filter(|(limit, standing)| !standing.latched && shuts(case, limit, standing));
     gravest
         .map(Finding::Refuse)
         .into_iter()
@@ -147,18 +150,19 @@ fn judge(claims: &[Claim], standings: &[Standing], lost_state: Option<&str>) -> 
 }
 
 /// Only what was deleted shuts a latch: not what is in flight, nor the size of a request that is refused.
-fn shuts(limit: &Limit, standing: &Standing) -> bool {
-    limit.latch && limit.max > 0 && standing.used >= limit.max as usize
+fn shuts(case: Case<'_>, limit: &Limit, standing: &Standing) -> bool {
+    // Options that we cannot read are nearly always rejected, and cannot be tried as a dry run.
+    limit.latch && limit.max > 0 && standing.used >= limit.max as usize && case.request.delete().is_some()
 }
 
-fn refusal(limit: &Limit, standing: &Standing, lost_state: Option<&str>) -> Status {
+fn refusal(case: Case<'_>, limit: &Limit, standing: &Standing) -> Status {
     let Limit { name, max, per, .. } = limit;
     let forbidden = |why: &str| Status::new(StatusCode::FORBIDDEN, format!("delete budget \"{name}\" {why}"));
     if *max == 0 {
         return forbidden("has max 0, which protects what it matches; change the policy to delete it");
     }
-    if standing.latched || shuts(limit, standing) {
-        let why = match lost_state.filter(|_| standing.latched) {
+    if standing.latched || shuts(case, limit, standing) {
+        let why = match case.facts.lost_state.as_ref().filter(|_| standing.latched) {
             Some(report) => format!("is latched shut, because {report}"),
             None => "was exceeded and is latched shut".into(),
         };
@@ -212,7 +216,7 @@ mod tests {
     }
 
     fn object(uid: &str) -> Metadata {
-        Metadata { name: "a".into(), uid: uid.into(), ..Metadata::default() }
+        Metadata { name: "a".into(), uid: uid.into(), resource_version: "2".into(), ..Metadata::default() }
     }
 
     #[test]
@@ -222,6 +226,7 @@ mod tests {
         for (url, members, expected) in [
             ("/api/v1/nodes/a", Found::Yes(vec![object("u")]), "count [1]"),
             ("/api/v1/nodes/a?uid=other", Found::Yes(vec![object("u")]), "count [0]"),
+            ("/api/v1/nodes/a?resourceVersion=1", Found::Yes(vec![object("u")]), "count [0]"),
             ("/api/v1/nodes/a", Found::No, "count [0]"),
             ("/api/v1/nodes/a", failed(403), "count [1]"),
             ("/api/v1/nodes", Found::Yes(vec![object("u"), object("v"), terminating]), "count [2]"),

@@ -182,3 +182,59 @@ fn a_delete_whose_caller_hangs_up_is_counted_by_its_answer() {
     assert_eq!(proxy.client.delete("/api/v1/nodes/b").expect(403).text(), "{}");
     assert_eq!(standing(&proxy), (0, false));
 }
+
+#[test]
+fn a_delete_whose_answer_cannot_be_encoded_still_counts() {
+    let (namespace, proxy) = (cluster().namespace(), proxy("max: 9"));
+    namespace.pod("p");
+    let accept = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
+    proxy.client.with("accept", accept).delete(&namespace.path("pods/p")).expect(406);
+    assert_eq!(standing(&proxy), (1, false));
+}
+
+#[test]
+fn a_collection_chosen_from_an_old_snapshot_is_charged_for_the_namesakes_that_go() {
+    let (namespace, proxy) = (cluster().namespace(), proxy("max: 4"));
+    let create = || ["a", "b", "c"].map(|name| namespace.config_map(name));
+    create();
+    let page = cluster().direct.get(&namespace.path("configmaps?limit=1")).json();
+    let url =
+        namespace.path(&format!("configmaps?continue={}", page["metadata"]["continue"].as_str().unwrap()));
+    let codes = [(); 3].map(|()| {
+        create();
+        proxy.client.delete(&url).code
+    });
+    assert_eq!((codes, standing(&proxy)), ([200, 200, 429], (4, false)));
+}
+
+#[test]
+fn a_caller_that_may_not_read_is_not_charged_for_repeats() {
+    for (verb, resource) in [("delete", "pods"), ("create", "pods/eviction")] {
+        let (namespace, proxy) = (cluster().namespace(), proxy("max: 1, latch: true"));
+        namespace.pod("p");
+        namespace.allow("--user bob", verb, resource);
+        let bob = proxy.client.with("impersonate-user", "bob");
+        let remove = || {
+            if verb == "delete" {
+                bob.delete(&namespace.path("pods/p"))
+            } else {
+                evict(&bob, &namespace, "p")
+            }
+        };
+        until("he may", || remove().code < 300);
+        assert!(remove().code < 300);
+        assert_eq!(standing(&proxy), (1, false));
+    }
+}
+
+#[test]
+fn events_are_protected_under_both_of_their_groups_and_explain_owns_up_to_a_guess() {
+    let upstream = StandIn::agreeable();
+    let proxy = upstream
+        .proxy("rules: {deleteBudget: {limits: [{name: l, max: 0, match: [{resources: [events]}]}]}}");
+    assert_has(&proxy.client.delete("/apis/events.k8s.io/v1/namespaces/n/events/e").status(403), "max 0");
+    assert_has(
+        &proxy.admin("explain DELETE /api/v1/namespaces/n/events").ok().stdout,
+        "taken for one object",
+    );
+}
