@@ -85,6 +85,8 @@ class Outcome:
     counts: Counter[str] = field(default_factory=Counter)
     # By UID: the seconds from the first 409 of a meant delete until the object went, and whether it ever did.
     holds: dict[str, tuple[float, bool]] = field(default_factory=dict)
+    # The greatest age of an object whose meant delete got a 409. Unlike a hold, it leaves out the program's backoff.
+    latest: float = 0
     # The User-Agents whose deletes arrived with a UID.
     pinning: set[str] = field(default_factory=set)
     misses: list[tuple[str, Request]] = field(default_factory=list)
@@ -98,11 +100,15 @@ def judge(requests: list[Request], namespace: str, pin_themselves: set[str]) -> 
     births = {request.uid: request for request in local if request.did("create", 201)}
     deaths = {request.uid: request for request in reversed(local) if request.did("delete", 200, 202)}
 
+    def age(delete: Request) -> float:
+        return delete.time("requestReceivedTimestamp") - births[delete.uid].time()
+
     def verdict(delete: Request) -> str:
-        if not delete.did("delete", 200, 202, 409) or not delete.uid:
+        # The garbage collector also asks for a resourceVersion, which no pin does.
+        if not delete.did("delete", 200, 202, 409) or "ResourceVersion in" in delete.field("responseStatus", "message"):
             return "other"
         birth, is_refused = births[delete.uid], delete.did("delete", 409)
-        is_fresh = delete.time("requestReceivedTimestamp") - birth.time() < SETTLE
+        is_fresh = age(delete) < SETTLE
         if birth.field("responseObject", "metadata", "labels", "fate") == KEEP["fate"]:
             return "spared" if is_refused else "replacement" if is_fresh else "replacement after settle"
         if not is_refused or delete.field("userAgent") in pin_themselves:
@@ -120,6 +126,7 @@ def judge(requests: list[Request], namespace: str, pin_themselves: set[str]) -> 
         if delete.precondition:
             outcome.pinning.add(delete.field("userAgent"))
         if result in ("refused", "no watch", "within settle"):
+            outcome.latest = max(outcome.latest, age(delete))
             end = deaths.get(delete.uid, requests[-1])
             outcome.holds.setdefault(delete.uid, (end.time() - delete.time(), delete.uid in deaths))
         if result in ("refused", "replacement"):

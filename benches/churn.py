@@ -6,6 +6,7 @@ import json
 import subprocess
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -41,6 +42,12 @@ def owner(kind: str, name: str, pods: int, node: str) -> Json:
     spec |= {"completions": 100} if kind == "Job" else {"selector": {"matchLabels": {"app": name}}}
     spec |= {"podManagementPolicy": "Parallel"} if kind == "StatefulSet" else {}
     return {"apiVersion": version, "kind": kind, "metadata": {"name": name}, "spec": spec}
+
+
+def at_once(action: Callable[[str], None], names: list[str]) -> None:
+    """One after another would be slower than the controller, on a busy machine, and there would be no race."""
+    with ThreadPoolExecutor(10) as pool:
+        list(pool.map(action, names))
 
 
 class Churn:
@@ -86,11 +93,14 @@ class Churn:
 
     def usurp(self, names: list[str]) -> None:
         """Pods that nothing owns take these names. kubectl would create none until all had gone, which is too late."""
-        client = Client(self.apiserver)
         stranger = {**template("", self.namespace, schedulerName="none"), "metadata": {"labels": KEEP}}
-        for name in names:
+
+        def take(name: str) -> None:
+            client = Client(self.apiserver)
             client.call("DELETE", f"{self.kubelet.path}/{name}", {"gracePeriodSeconds": 0}, (200, 404))
             client.call("POST", self.kubelet.path, pod(name, stranger), (201, 409))
+
+        at_once(take, names)
 
     def late(self, kind: str, name: str) -> None:
         """Pods are replaced while the controller's deletes of them queue behind its rate limit."""
@@ -107,10 +117,10 @@ class Churn:
         reference = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": name, "uid": made["metadata"]["uid"]}
         source = template(name, self.namespace, schedulerName="none")
         source["metadata"]["ownerReferences"] = [{**reference, "controller": True}]
-        for each in names:
-            client.call("POST", self.kubelet.path, pod(each, source))
-        until("it is under way", lambda: sum(each in self.kubelet.pods for each in names) < len(names) - 1)
-        self.usurp([each for each in names if each in self.kubelet.pods])
+        at_once(lambda each: self.call("POST", self.kubelet.path, pod(each, source)), names)
+        # The controller's first pass may have seen only one pod.
+        until("its second delete", lambda: len(self.kubelet.gone.intersection(names)) >= 2)
+        self.usurp([each for each in names if each not in self.kubelet.gone])
 
     def meant(self, kind: str, name: str) -> None:
         """An owner and then its pods are replaced by their like, and it is scaled to 0 once that is old news."""

@@ -11,6 +11,7 @@ from harness import Client, Endpoint, Json
 class Kubelet:
     def __init__(self, apiserver: Endpoint, namespace: str) -> None:
         self.pods: dict[str, Json] = {}
+        self.gone: set[str] = set()
         self.path, self.client = f"/api/v1/namespaces/{namespace}/pods", Client(apiserver, "kubelet")
         self.events = Client(apiserver, "kubelet").open("GET", f"{self.path}?watch=true")
         threading.Thread(target=self.follow, daemon=True).start()
@@ -20,6 +21,7 @@ class Kubelet:
             pod = event["object"]
             if event["type"] == "DELETED":
                 del self.pods[pod["metadata"]["name"]]
+                self.gone.add(pod["metadata"]["name"])
                 continue
             self.pods[pod["metadata"]["name"]] = pod
             if pod["spec"].get("nodeName"):

@@ -146,13 +146,15 @@ def main() -> None:
                     if not outcome.counts["sent"]:
                         raise RuntimeError(f"{program} sent no deletes")
                     pin_themselves = outcome.pinning
-                    rows.append([label, *(outcome.counts[key] for key in COLUMNS), longest(outcome)])
+                    rows.append(
+                        [label, *(outcome.counts[key] for key in COLUMNS), f"{outcome.latest:.2f} s", longest(outcome)]
+                    )
                     print(*rows[-1], file=sys.stderr)
                     if options.audit_log and way == "proxy":
                         shutil.copy(root.with_name("audit.log"), options.audit_log)
                         for verdict, delete in outcome.misses:
                             print(verdict, delete.field("auditID"), delete.field("requestURI"), file=sys.stderr)
-    table(["", *COLUMNS.values(), "Longest held up"], rows)
+    table(["", *COLUMNS.values(), "Latest 409", "Longest held up"], rows)
 
 
 if __name__ == "__main__":
