@@ -3,7 +3,7 @@
 ARG BINARY=source
 
 FROM docker.io/library/rust:1.95-alpine AS source
-RUN apk add --no-cache musl-dev
+RUN apk add --no-cache musl-dev linux-headers
 WORKDIR /src
 COPY Cargo.toml Cargo.lock build.rs ./
 COPY proto proto
