@@ -13,7 +13,7 @@ test-oldest:
 	tests/lab/tools cluster $(KUBE_APISERVER)
 	cargo test --locked --test e2e -- deletes:: differential:: generated:: force:: budget:: counting:: --test-threads 4
 
-# Go would spend a third of the run collecting garbage.
+# So that the apiserver and etcd spend less of the run collecting garbage.
 differential: export GOGC := 800
 differential: export DIFFERENTIAL_CASES ?= 100000
 differential:

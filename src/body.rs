@@ -70,6 +70,9 @@ pub trait Tap: Send + Unpin + 'static {
 
     fn failed(&mut self, _error: &BoxError) {}
 
+    /// The body has ended cleanly. It may be told twice.
+    fn ended(&mut self) {}
+
     /// Asked while the body has nothing to give. It may end the body, cleanly or not.
     fn poll_cut(&mut self, _cx: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
         Poll::Pending
@@ -91,12 +94,18 @@ impl<T: Tap> http_body::Body for Tapped<T> {
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
         let Self { body, tap } = self.get_mut();
-        let polled = Pin::new(body).poll_frame(cx);
+        let polled = Pin::new(&mut *body).poll_frame(cx);
         match &polled {
             Poll::Ready(Some(Ok(frame))) => frame.data_ref().into_iter().for_each(|chunk| tap.data(chunk)),
             Poll::Ready(Some(Err(error))) => tap.failed(error),
             Poll::Ready(None) => {}
             Poll::Pending => return tap.poll_cut(cx).map(|cut| cut.err().map(Err)),
+        }
+        // A body of known length is not polled again after its last chunk.
+        if matches!(polled, Poll::Ready(None))
+            || matches!(polled, Poll::Ready(Some(Ok(_)))) && body.is_end_stream()
+        {
+            tap.ended();
         }
         polled
     }

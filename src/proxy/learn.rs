@@ -84,6 +84,16 @@ fn how_it_shows(cx: &Exchange, request: &Request<Body>) -> Option<Shown> {
     }
 }
 
+fn page_size(query: &str) -> usize {
+    if query::first(query, "continue").is_some_and(|token| !token.is_empty()) {
+        return 0;
+    }
+    query::first(query, "limit")
+        .and_then(|limit| limit.parse().ok())
+        .filter(|limit| *limit > 0)
+        .unwrap_or(usize::MAX)
+}
+
 /// What finds the objects in an answer.
 enum Reader {
     Body(Scanner),
@@ -116,6 +126,9 @@ struct Learner {
     /// `None` before the answer, and once it cannot be followed.
     reader: Option<Reader>,
     open: Option<Open>,
+    count: usize,
+    /// A list is whole if it has fewer objects than this. 0 for a later page.
+    page_size: usize,
 }
 
 impl Learner {
@@ -134,6 +147,8 @@ impl Learner {
             settings: cx.policy().rules.uid_precondition.settings.clone(),
             reader: None,
             open: None,
+            count: 0,
+            page_size: page_size(request.uri().query().unwrap_or("")),
         }
     }
 
@@ -187,6 +202,7 @@ impl Learner {
         let Some(reader) = &mut self.reader else { return };
         let seen = &self.cluster.seen;
         let mut record = |sighting: Sighting<'_>| {
+            self.count += 1;
             seen.record(self.scope, self.shown, sighting, &self.settings);
             if let Some(parent) = self.parent.filter(|_| self.shown != Shown::Written) {
                 let [namespace, name] =
@@ -207,6 +223,15 @@ impl Learner {
 impl Tap for Learner {
     fn data(&mut self, chunk: &Bytes) {
         self.feed(chunk);
+    }
+
+    fn ended(&mut self) {
+        if let Shown::List(view) = self.shown
+            && self.reader.take().is_some()
+            && self.count < self.page_size
+        {
+            self.cluster.seen.listed(self.scope, view, self.count, self.record.started, &self.settings);
+        }
     }
 }
 

@@ -55,6 +55,10 @@ pub async fn note_answer(
     let applies = asked.info.removal() == Some(Removal::Object) && rule.mode_for(subject).is_some();
     let Some((uid, source)) = meant.filter(|_| applies) else { return Ok(response) };
     cx.record.notes.lock().uid_source = Some(source);
+    let scope = ScopeId::of(cx.client.programs.of(&asked.parts.headers).id, &subject.target);
+    if response.status() == StatusCode::NOT_FOUND {
+        cx.cluster.seen.forget_unless_watched(scope, &subject.target, &rule.settings);
+    }
     if sent.delete().is_none_or(|delete| delete.uid().is_none()) {
         return Ok(response);
     }
@@ -69,7 +73,6 @@ pub async fn note_answer(
     }
     cx.cluster.seen.count_pin(source, conflicted);
     if conflicted && source != Source::Caller {
-        let scope = ScopeId::of(cx.client.programs.of(&asked.parts.headers).id, &subject.target);
         cx.cluster.seen.conflicted(scope, &subject.target, uid, &rule.settings);
         let text = conflict(&subject.target, uid, pin.as_ref(), &rule.settings);
         explain(&mut response, &text);

@@ -86,6 +86,14 @@ struct Replaced {
     awaits_watch: bool,
 }
 
+impl Replaced {
+    /// `None` if nothing is left to hold.
+    fn informer_was_told(self, clock: Clock) -> Option<Self> {
+        let until = if self.awaits_watch { clock.now + clock.settle } else { self.until };
+        (!self.was_spent).then_some(Self { until, awaits_watch: false, ..self })
+    }
+}
+
 impl Stage {
     fn is_spent(self) -> bool {
         matches!(self, Self::Spent | Self::SpentAndGone)
@@ -201,8 +209,8 @@ impl Entry {
     fn is_past(&self, seeing: &Seeing) -> bool {
         match seeing.shown {
             Shown::Watch(_) if seeing.version == 0 => seeing.is_gone,
-            Shown::Watch(_) | Shown::List(_) => seeing.version != 0 && seeing.version < self.version,
-            Shown::ByName | Shown::Written | Shown::Deleted => false,
+            Shown::Deleted => false,
+            _ => seeing.version != 0 && seeing.version < self.version,
         }
     }
 
@@ -215,12 +223,13 @@ impl Entry {
             Shown::Written if is_watched => true,
             _ => return None,
         };
+        let awaits_watch = seeing.shown == Shown::Written;
         let replaced = Replaced {
             uid: self.uid,
             seen: self.seen,
-            until: clock.now + clock.settle,
+            until: clock.now + if awaits_watch { clock.remember } else { clock.settle },
             was_spent,
-            awaits_watch: seeing.shown == Shown::Written,
+            awaits_watch,
         };
         Some((self.view, holds.then_some(replaced)))
     }
@@ -233,20 +242,33 @@ impl Entry {
             Shown::ByName | Shown::Deleted => replaced = None,
             Shown::Written => {}
             Shown::List(view) => {
-                if !self.is_watched(clock, watches) {
+                if view == self.view {
+                    replaced = replaced.and_then(|old| old.informer_was_told(clock));
+                } else if !self.is_watched(clock, watches) {
                     self.view = view;
                 }
             }
             Shown::Watch(view) => {
-                (self.view, self.source) = (view, Source::Watch);
-                replaced = replaced.filter(|old| !old.was_spent);
-                if let Some(old) = replaced.as_mut().filter(|old| old.awaits_watch) {
-                    (old.until, old.awaits_watch) = (clock.now + clock.settle, false);
+                // A short wait for this object must not take the place of an informer that is still open.
+                if !watches.is_open(self.view) || self.view.is_of_one_name() {
+                    self.view = view;
                 }
+                self.source = Source::Watch;
+                replaced = replaced.and_then(|old| old.informer_was_told(clock));
             }
         }
-        self.set_replaced(replaced.filter(|old| old.awaits_watch || clock.now < old.until));
+        self.set_replaced(replaced.filter(|old| clock.now < old.until));
         self
+    }
+
+    /// A whole list of `view`, asked for at `since`, has ended. Says whether the entry is still of use.
+    pub(super) fn survives_list(&mut self, view: View, since: u64, clock: Clock, watches: &Watches) -> bool {
+        if self.view != view || self.seen >= since || self.stage.is_gone() {
+            return true;
+        }
+        // To an informer, an object that its list lacks is one that has just gone.
+        (self.stage, self.seen) = (self.stage.with(false, true), clock.now);
+        self.is_watched(clock, watches)
     }
 
     /// The program has removed whatever had the name.
@@ -272,6 +294,7 @@ mod tests {
     /// Plays events such as `added:A`, or a number of seconds to wait. Later letters are later objects.
     fn pin_after(events: &str) -> String {
         let (mut watches, view) = (Watches::default(), View::named("watched"));
+        let one_name = View::of(&Default::default(), "fieldSelector=metadata.name%3Dc");
         let mut clock = Clock { now: 0, remember: 60_000, settle: 2000 };
         let mut entry: Option<Entry> = None;
         for event in events.split(' ') {
@@ -283,6 +306,7 @@ mod tests {
                 "list" => Some(Shown::List(View::named("other"))),
                 "relist" => Some(Shown::List(view)),
                 "added" | "own" | "gone" => Some(Shown::Watch(view)),
+                "waited" => Some(Shown::Watch(one_name)),
                 "delete" => Some(Shown::Deleted),
                 _ => None,
             };
@@ -293,6 +317,13 @@ mod tests {
                 }
                 (_, "watch") => watches.opened(view),
                 (_, "break") => watches.closed(view, clock),
+                (_, "wait-ends") => watches.closed(one_name, clock),
+                (_, "wait") => watches.opened(one_name),
+                (_, "empty-relist") => {
+                    entry = entry.and_then(|mut entry| {
+                        entry.survives_list(view, clock.now, clock, &watches).then_some(entry)
+                    });
+                }
                 (_, "evict") => entry = entry.map(Entry::spent),
                 (_, "409") => entry = entry.map(|entry| entry.conflicted(&uid, clock)),
                 (_, seconds) => clock.now += seconds.parse::<u64>().unwrap() * 1000,
@@ -311,7 +342,12 @@ mod tests {
             "watch added:A 900 list:A 900",
             "watch added:A gone:A 30 added:B 1 added:B",
             "watch added:A gone:A added:B patch:B list:B 1",
-            "watch added:A patch:B 1",
+            "watch added:A patch:B 59",
+            "watch added:A gone:A patch:B 3",
+            "watch added:A break patch:B 3 relist:B 1",
+            "watch added:A break 1 empty-relist watch 59",
+            "watch added:A wait waited:A wait-ends 900 break 59",
+            "watch wait waited:A added:A wait-ends 900 break 59",
             "watch added:A patch:B 5 gone:A added:B 1",
             "watch added:A 900 break 59",
             "watch added:A 900 break 30 relist:B watch 1",
@@ -335,6 +371,11 @@ mod tests {
             ("delete:A", "lookup"),
             ("get:A delete:A", "lookup"),
             ("list:A evict", "lookup"),
+            ("relist:A 1 empty-relist", "lookup"),
+            ("watch added:A break 1 empty-relist watch 60", "lookup"),
+            ("wait waited:A wait-ends delete:A", "lookup"),
+            ("watch added:A added:B get:A patch:A 2", "B"),
+            ("watch added:A break patch:B relist:B watch 15 added:B", "B"),
             ("watch added:A gone:A 60", "lookup"),
             ("watch added:A break 60", "lookup"),
             ("watch added:A 900 409:A 30 409:A 30", "lookup"),

@@ -143,11 +143,25 @@ impl Seen {
         });
     }
 
-    /// Another part of the program has created or deleted this name. An informer still needs its watch's news.
+    /// The program has learned in another way that the object is gone. An informer still needs its watch's news.
     pub fn forget_unless_watched(&self, id: ScopeId, target: &Resource<'_>, settings: &UidPrecondition) {
         self.update(id, self.key(target), settings, |old, scope, clock| {
             old.filter(|entry| entry.is_watched(clock, &scope.watches))
         });
+    }
+
+    /// A whole list of `count` objects, asked for at `asked`, has ended. What its view had and it lacks is gone.
+    pub fn listed(&self, id: ScopeId, view: View, count: usize, asked: Instant, settings: &UidPrecondition) {
+        let mut table = self.table.lock();
+        let (clock, since) =
+            (self.clock(settings), asked.saturating_duration_since(self.epoch).as_millis() as u64);
+        let Some(Scope { entries, watches, .. }) = table.scopes.get_mut(&id) else { return };
+        let before = entries.len();
+        // A small list must not cost a walk through all of a large informer's entries.
+        if before <= 2000 + 10 * count {
+            entries.retain(|_, entry| entry.survives_list(view, since, clock, watches));
+        }
+        table.entries -= before - entries.len();
     }
 
     /// The program has read something newer of this object, or with no name of them all, and we do not know what.

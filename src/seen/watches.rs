@@ -6,8 +6,12 @@ use crate::k8s::caller::digest;
 use crate::k8s::query;
 use crate::k8s::request::Resource;
 
-/// Beyond this many views, a program is watching single objects, and those that have ended are dropped at once.
+/// Beyond this many views, those that have ended are dropped at once.
 const MAX_VIEWS: usize = 256;
+
+/// The low bits of a [`View`], one of which is set.
+const MANY: u32 = 1;
+const ONE_NAME: u32 = 2;
 
 /// The time, and the rule's periods, in milliseconds.
 #[derive(Clone, Copy)]
@@ -25,7 +29,15 @@ impl View {
     pub fn of(target: &Resource<'_>, query: &str) -> Self {
         let selector = |key| query::first(query, key).unwrap_or_default();
         let (labels, fields) = (selector("labelSelector"), selector("fieldSelector"));
-        Self(digest([target.namespace, target.name, &labels, &fields].map(str::as_bytes)) as u32 | 1)
+        let hash = digest([target.namespace, target.name, &labels, &fields].map(str::as_bytes)) as u32;
+        let is_of_one_name =
+            !target.name.is_empty() || fields.split(',').any(|field| field.starts_with("metadata.name="));
+        Self(hash << 2 | if is_of_one_name { ONE_NAME } else { MANY })
+    }
+
+    /// Such a watch is a wait, with no cache behind it.
+    pub fn is_of_one_name(self) -> bool {
+        self.0 & ONE_NAME != 0
     }
 
     #[cfg(test)]
@@ -61,13 +73,17 @@ impl Watches {
         let has_many = self.by_view.len() > MAX_VIEWS;
         let Some(watched) = self.by_view.get_mut(&view) else { return };
         (watched.open, watched.last_closed) = (watched.open.saturating_sub(1), clock.now);
-        if has_many && watched.open == 0 {
+        if (has_many || view.is_of_one_name()) && watched.open == 0 {
             self.by_view.remove(&view);
         }
     }
 
     pub fn covers(&self, view: View, clock: Clock) -> bool {
         self.by_view.get(&view).is_some_and(|watched| watched.lasts(clock))
+    }
+
+    pub fn is_open(&self, view: View) -> bool {
+        self.by_view.get(&view).is_some_and(|watched| watched.open > 0)
     }
 
     pub fn any_open(&self) -> bool {

@@ -204,6 +204,20 @@ fn with_no_watch_a_delete_spends_the_pin_and_a_lookup_is_not_remembered() {
 }
 
 #[test]
+fn a_404_or_a_list_that_lacks_the_object_clears_its_pin() {
+    in_every_proxy(LONG, |scene| {
+        for (method, url) in [("DELETE", &scene.url), ("GET", &scene.namespace.path("configmaps"))] {
+            scene.replace();
+            scene.program.get(&scene.namespace.path("configmaps")).expect(200);
+            cluster().direct.delete(&scene.url).expect(200);
+            scene.program.call(method, url).send();
+            scene.replace();
+            scene.program.delete(&scene.url).expect(200);
+        }
+    });
+}
+
+#[test]
 fn a_janitor_deletes_each_replacement_as_soon_as_it_is_shown() {
     in_every_proxy(LONG, |scene| {
         let mut watch = scene.watch(WATCH);
