@@ -166,7 +166,7 @@ impl Connection {
                 (4, _) if flags == 0 => self.socket.get_mut().write_all(&frame(4, 1, 0, &[])).ok()?,
                 _ => {}
             }
-            if is_ours && kind < 2 && (flags & 1 == 1 || may_never_end) {
+            if is_ours && kind < 2 && (flags & 1 == 1 || may_never_end && reply.code != 400) {
                 return Some((reply, flags & 1 == 1));
             }
         }
