@@ -113,12 +113,10 @@ fn directly_the_object_goes_first_and_through_the_proxy_the_process_does() {
         until("the object is gone", || !node.cluster.direct.exists(&namespace.path("pods/p")));
         assert_eq!(is_alive(), outlives);
         if !outlives {
-            assert!(
-                namespace
-                    .deletes_by("kubelet")
-                    .iter()
-                    .any(|event| event["requestObject"]["gracePeriodSeconds"] == 0)
-            );
+            // Once the pod has stopped, the kubelet's 0 and the proxy's own race, and either may win.
+            until("a 0 is audited", || {
+                namespace.deletes_by("").iter().any(|event| event["requestObject"]["gracePeriodSeconds"] == 0)
+            });
             node.proxy.logged("the pod is terminating and has stopped");
         }
     }
