@@ -1,6 +1,7 @@
 //! Arguments, with one file per command.
 
 mod admin;
+mod child;
 mod flags;
 mod inject;
 mod kubectl_cache;

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use tokio::process::Command;
 
+use super::child::{self, Session};
 use super::flags::Proxy;
 use super::signals::{Ending, Signals};
 use super::{kubectl_cache, output};
@@ -52,7 +53,7 @@ pub async fn run(Args { proxy, mut command }: Args) -> anyhow::Result<Ending> {
     let mut ending = match signals.take_interrupt() {
         // It came while the proxy was starting, so a child would never hear of it.
         Some(signal) => Ending::Signal(signal),
-        None => run_to_end(child(&app, &kubeconfig, &command), &mut signals).await,
+        None => run_to_end(child::command(&command, &session(&app, &kubeconfig))?, &mut signals).await,
     };
     _ = std::fs::remove_file(kubeconfig);
     let shared = app.shared.clone();
@@ -83,29 +84,14 @@ async fn run_to_end(mut command: Command, signals: &mut Signals) -> Ending {
     }
 }
 
-fn child(app: &App, kubeconfig: &Path, command: &[OsString]) -> Command {
-    let mut child = Command::new(&command[0]);
-    child.args(&command[1..]).env("KUBECONFIG", kubeconfig);
-    // These would send the admin commands, and a nested run, somewhere other than this proxy.
-    child.env_remove("KUBEPAWL_KUBECONFIG").env_remove("KUBEPAWL_STATE_DIR");
-    child.envs(kubectl_cache::link(app).map(|dir| ("KUBECACHEDIR", dir)));
-    child.envs(
-        app.shared
-            .telemetry
-            .tracer
-            .as_ref()
-            .and_then(|tracer| Some(("TRACEPARENT", tracer.command_traceparent()?))),
-    );
-    // Go never sends loopback through an HTTP proxy, but Python and curl do.
-    if ["HTTPS_PROXY", "https_proxy", "ALL_PROXY", "all_proxy"].iter().any(|name| env::var_os(name).is_some())
-    {
-        let list = ["no_proxy", "NO_PROXY"].into_iter().flat_map(env::var).find(|list| !list.is_empty());
-        if list.as_deref() != Some("*") {
-            let list = list.into_iter().chain([app.address.ip().to_string()]).collect::<Vec<_>>().join(",");
-            child.env("NO_PROXY", &list).env("no_proxy", list);
-        }
+fn session<'a>(app: &'a App, kubeconfig: &'a Path) -> Session<'a> {
+    Session {
+        kubeconfig,
+        dir: app.state_dir.path(),
+        address: app.address.ip(),
+        kubectl_cache: kubectl_cache::link(app),
+        traceparent: app.shared.telemetry.tracer.as_ref().and_then(|tracer| tracer.command_traceparent()),
     }
-    child
 }
 
 fn summary(counts: &Counts) -> String {
