@@ -41,6 +41,11 @@ pub fn sha256(bytes: &[u8]) -> String {
     hex(aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, bytes).as_ref())
 }
 
+pub fn hmac(key: &[u8], text: &[u8]) -> String {
+    use aws_lc_rs::hmac::{HMAC_SHA256, Key, sign};
+    hex(sign(&Key::new(HMAC_SHA256, key), text).as_ref())
+}
+
 /// Whether an Authorization header carries this token. Python writes `bearer` in lower case.
 pub fn is_bearer(authorization: &[u8], token: &str) -> bool {
     let (scheme, given) = authorization.split_at_checked("bearer ".len()).unwrap_or_default();
@@ -49,5 +54,9 @@ pub fn is_bearer(authorization: &[u8], token: &str) -> bool {
 }
 
 fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+    bytes
+        .iter()
+        .flat_map(|byte| [byte >> 4, byte & 15])
+        .filter_map(|digit| char::from_digit(digit.into(), 16))
+        .collect()
 }

@@ -34,7 +34,12 @@ impl Interceptor for Token {
     }
 }
 
-pub struct Client(AdminServiceClient<InterceptedService<Channel, Token>>);
+/// A connection to a proxy, and the context that its calls are about.
+pub struct Client {
+    api: AdminServiceClient<InterceptedService<Channel, Token>>,
+    /// Empty for the proxy's current one.
+    pub context: String,
+}
 
 /// Nothing took the connection.
 #[derive(Debug, thiserror::Error)]
@@ -96,12 +101,12 @@ impl Client {
             let cause = anyhow::Error::from(error).root_cause().to_string();
             NoProxy { endpoint: endpoint.clone(), cause }
         })?;
-        Ok(Self(AdminServiceClient::with_interceptor(channel, token)))
+        Ok(Self { api: AdminServiceClient::with_interceptor(channel, token), context: String::new() })
     }
 
     pub async fn policy(&mut self) -> anyhow::Result<(Policy, Value)> {
         let effective =
-            answer(self.0.get_policy(pb::GetPolicyRequest {}).await)?.effective.unwrap_or_default();
+            answer(self.api.get_policy(pb::GetPolicyRequest {}).await)?.effective.unwrap_or_default();
         Ok((
             read::from_json(&policy_message::to_document(&effective.policy.clone().unwrap_or_default()))?,
             provenance(Some(effective)),
@@ -118,7 +123,7 @@ impl Client {
         let (policy, ttl) =
             (Some(policy_message::from_policy(policy)), ttl.map(Period).and_then(wire::duration));
         let done = answer(
-            self.0
+            self.api
                 .update_policy(pb::UpdatePolicyRequest {
                     policy,
                     etag,
@@ -132,22 +137,27 @@ impl Client {
     }
 
     pub async fn reset(&mut self) -> anyhow::Result<Value> {
-        let done = answer(self.0.reset_policy(pb::ResetPolicyRequest::default()).await)?;
+        let done = answer(self.api.reset_policy(pb::ResetPolicyRequest::default()).await)?;
         Ok(changed(done.effective, &done.changes))
     }
 
-    pub async fn flush_cache(&mut self) -> anyhow::Result<Value> {
-        let held = answer(self.0.flush_cache(pb::FlushCacheRequest {}).await)?;
+    pub async fn flush_cache(&mut self, context: String) -> anyhow::Result<Value> {
+        let held = answer(self.api.flush_cache(pb::FlushCacheRequest { context }).await)?;
         Ok(json!({"entries": held.entries, "bytes": held.bytes}))
     }
 
     pub async fn reset_budget(&mut self, name: &str) -> anyhow::Result<Value> {
-        let done = answer(self.0.reset_budget(pb::ResetBudgetRequest { name: name.into() }).await)?;
+        let done = answer(
+            self.api
+                .reset_budget(pb::ResetBudgetRequest { name: name.into(), context: self.context.clone() })
+                .await,
+        )?;
         Ok(json!({"name": name, "wasLatched": done.was_latched}))
     }
 
     pub async fn status(&mut self) -> anyhow::Result<Value> {
-        let status = answer(self.0.get_status(pb::GetStatusRequest {}).await)?;
+        let status =
+            answer(self.api.get_status(pb::GetStatusRequest { context: self.context.clone() }).await)?;
         let (upstream, cache) = (status.upstream.unwrap_or_default(), status.cache.unwrap_or_default());
         let rules = status.rules.iter().map(|rule| {
             json!({
@@ -163,6 +173,8 @@ impl Client {
             "startTime": time(status.start_time),
             "url": status.url,
             "upstream": {"server": upstream.server, "context": upstream.context, "healthy": upstream.healthy, "error": upstream.error},
+            "contexts": status.contexts.iter().map(|c| json!({"name": c.name, "cluster": c.cluster, "url": c.url, "open": c.open})).collect::<Value>(),
+            "contextsAroundProxy": status.contexts_around_proxy,
             "requests": status.requests,
             "openWatches": status.open_watches,
             "policy": provenance(status.effective),
@@ -202,8 +214,9 @@ impl Client {
                 ..Default::default()
             }),
             policy: policy.as_ref().map(policy_message::from_policy),
+            context: self.context.clone(),
         };
-        let result = answer(self.0.explain(request).await)?;
+        let result = answer(self.api.explain(request).await)?;
         let sent = result.request.map(|sent| {
             let (key, body) = match String::from_utf8(sent.body) {
                 Ok(text) if !text.contains('\0') => ("body", text),
@@ -232,7 +245,7 @@ impl Client {
             outcomes.iter().copied().map(wire::number).collect(),
         );
         let events = answer(
-            self.0
+            self.api
                 .watch_decisions(pb::WatchDecisionsRequest {
                     rules,
                     outcomes,
@@ -247,7 +260,7 @@ impl Client {
                 "time": time(event.time), "verb": event.verb, "namespace": event.namespace, "object": event.object,
                 "decision": decision(made), "status": event.status, "userAgent": event.user_agent,
                 "auditId": event.audit_id, "traceId": event.trace_id,
-                "dryRun": event.dry_run, "impersonatedUser": event.impersonated_user,
+                "dryRun": event.dry_run, "impersonatedUser": event.impersonated_user, "context": event.context,
             }))
         }))
     }

@@ -23,21 +23,25 @@ use crate::rules::request::Request;
 use crate::rules::rule::Rule;
 use crate::upstream::Credentials;
 
-pub async fn explain(shared: &ProxyState, asked: pb::ExplainRequest) -> Result<pb::ExplainResponse, Invalid> {
+pub async fn explain(
+    shared: &ProxyState,
+    cluster: &Cluster,
+    asked: pb::ExplainRequest,
+) -> Result<pb::ExplainResponse, Invalid> {
     let (given, facts) = (asked.request.unwrap_or_default(), asked.facts.unwrap_or_default());
     let mut request = request(&given)?;
+    request.contexts = cluster.contexts.clone();
     let policy =
         asked.policy.map(|policy| read::from_json(&policy_message::to_document(&policy))).transpose()?;
     let policy = policy.unwrap_or_else(|| shared.policies.current().policy.clone());
-    request.types = shared.cluster.types.for_trial(&policy, request.head()).await;
+    request.types = cluster.types.for_trial(&policy, request.head()).await;
     if let Err(status) = check_form(&policy, &request) {
         return Ok(pb::ExplainResponse { refusal: Some(refusal(status)), ..Default::default() });
     }
-    let members = members(&shared.cluster, &policy, &request, &facts).await;
+    let members = members(cluster, &policy, &request, &facts).await;
     let mut facts = Facts { members, ..assumed(facts) };
-    let (mut plan, _) =
-        judge(&policy.rules, &shared.cluster.budget, &request, &mut facts, Purpose::Explain).await;
-    let is_guess = shared.cluster.upstream.credentials != Credentials::Proxy
+    let (mut plan, _) = judge(&policy.rules, &cluster.budget, &request, &mut facts, Purpose::Explain).await;
+    let is_guess = cluster.upstream.credentials != Credentials::Proxy
         && request.info.removal() == Some(Removal::Collection);
     if is_guess && plan.charge.is_some() {
         let reason = "the proxy has no credentials of its own to list this collection with, so it was taken for one \

@@ -114,7 +114,7 @@ mod tests {
 
     #[test]
     fn every_rule_has_its_message() {
-        let scope = "mode: observe, match: [{namespaces: [a], resources: [pods]}], except: [{names: [b], userAgents: [c]}]";
+        let scope = "mode: observe, match: [{namespaces: [a], resources: [pods]}], except: [{names: [b], userAgents: [c], contexts: [d]}]";
         for name in Rules::NAMES {
             let policy = read::from_bytes(format!("rules: {{{name}: {{{scope}}}}}").as_bytes()).unwrap();
             assert_eq!(through_the_wire(&policy), policy, "{name}");

@@ -15,7 +15,7 @@ use super::{explain, pb, policy_message, status, wire};
 use crate::policy::read::{self, Invalid};
 use crate::policy::store::{Update, UpdateError};
 use crate::policy::{Policy, diff};
-use crate::proxy::ProxyState;
+use crate::proxy::{Cluster, Context, ProxyState};
 use crate::rules::resource_name::needs_discovery;
 use crate::rules::scope::{Scope, Subject};
 use crate::rules::units::Period;
@@ -23,7 +23,6 @@ use crate::telemetry::activity::Event;
 
 pub struct Admin {
     pub shared: Arc<ProxyState>,
-    pub url: String,
     pub started: Timestamp,
     /// Reports on stored files that were set aside.
     pub damaged: Vec<String>,
@@ -33,6 +32,16 @@ type Reply<T> = Result<Response<T>, Status>;
 type Replies<T> = Pin<Box<dyn Stream<Item = Result<T, Status>> + Send>>;
 
 impl Admin {
+    /// An empty name is the current context.
+    fn context(&self, name: &str) -> Result<&Context, Status> {
+        Ok(self.shared.contexts.named(name).map_err(|error| Status::not_found(error.to_string()))?)
+    }
+
+    fn cluster(&self, context: &str) -> Result<Arc<Cluster>, Status> {
+        let opened = self.shared.contexts.open(self.context(context)?);
+        opened.map_err(|error| Status::failed_precondition(format!("{error:#}")))
+    }
+
     /// For what waits on the disk, so that requests do not.
     async fn blocking<T: Send + 'static>(
         &self,
@@ -112,6 +121,7 @@ fn described(Event { time, decision, request }: Event) -> pb::WatchDecisionsResp
         lost: 0,
         dry_run: request.dry_run,
         impersonated_user: request.impersonated_user.clone(),
+        context: request.context.to_string(),
     }
 }
 
@@ -160,7 +170,8 @@ impl AdminService for Admin {
     }
 
     async fn explain(&self, request: Request<pb::ExplainRequest>) -> Reply<pb::ExplainResponse> {
-        Ok(explain::explain(&self.shared, request.into_inner()).await?.into())
+        let cluster = self.cluster(&request.get_ref().context)?;
+        Ok(explain::explain(&self.shared, &cluster, request.into_inner()).await?.into())
     }
 
     async fn watch_decisions(
@@ -171,7 +182,7 @@ impl AdminService for Admin {
         let scope = Scope { r#match: selector.into_iter().map(Into::into).collect(), except: Vec::new() };
         let mut entries = scope.r#match.iter().flat_map(|selector| &selector.resources);
         let interest =
-            entries.any(|entry| needs_discovery(entry)).then(|| self.shared.cluster.types.interest());
+            entries.any(|entry| needs_discovery(entry)).then(|| self.shared.contexts.interests.add());
         let wanted = move |Event { decision, request, .. }: &Event| {
             let _held_by_the_stream = &interest;
             (rules.is_empty() || rules.contains(&wire::rule_number(decision.rule)))
@@ -179,6 +190,7 @@ impl AdminService for Admin {
                 && scope.contains(Subject {
                     target: request.info.resource().unwrap_or_default(),
                     user_agent: &request.user_agent,
+                    contexts: &[request.context.to_string()],
                     types: request.types.as_deref(),
                 })
         };
@@ -194,30 +206,37 @@ impl AdminService for Admin {
         Ok(Response::new(Box::pin(events)))
     }
 
-    async fn get_status(&self, _: Request<pb::GetStatusRequest>) -> Reply<pb::GetStatusResponse> {
-        let status = status::of(&self.shared).await;
-        let (start_time, url) = (Some(wire::timestamp(self.started)), self.url.clone());
+    async fn get_status(&self, request: Request<pb::GetStatusRequest>) -> Reply<pb::GetStatusResponse> {
+        let status = status::of(&self.shared, self.context(&request.get_ref().context)?).await;
+        let start_time = Some(wire::timestamp(self.started));
         let damaged_files = [&self.damaged[..], &status.damaged_files].concat();
-        Ok(pb::GetStatusResponse { start_time, url, damaged_files, ..status }.into())
+        Ok(pb::GetStatusResponse { start_time, damaged_files, ..status }.into())
     }
 
-    async fn flush_cache(&self, _: Request<pb::FlushCacheRequest>) -> Reply<pb::FlushCacheResponse> {
-        let held = self.shared.cluster.cache.flush();
-        tracing::info!(entries = held.entries, "cache flushed over the API");
-        Ok(pb::FlushCacheResponse { entries: held.entries as u64, bytes: held.bytes as u64 }.into())
+    async fn flush_cache(&self, request: Request<pb::FlushCacheRequest>) -> Reply<pb::FlushCacheResponse> {
+        let clusters = match request.get_ref().context.as_str() {
+            "" => self.shared.contexts.clusters(),
+            context => vec![self.cluster(context)?],
+        };
+        let mut flushed = pb::FlushCacheResponse::default();
+        for held in clusters.iter().map(|cluster| cluster.cache.flush()) {
+            flushed.entries += held.entries as u64;
+            flushed.bytes += held.bytes as u64;
+        }
+        tracing::info!(entries = flushed.entries, "cache flushed over the API");
+        Ok(flushed.into())
     }
 
     async fn reset_budget(&self, request: Request<pb::ResetBudgetRequest>) -> Reply<pb::ResetBudgetResponse> {
-        let (name, snapshot) = (request.into_inner().name, self.shared.policies.current());
+        let pb::ResetBudgetRequest { name, context } = request.into_inner();
+        let (cluster, snapshot) = (self.cluster(&context)?, self.shared.policies.current());
         let names: Vec<_> =
             snapshot.policy.rules.delete_budget.settings.limits.iter().map(|limit| &limit.name).collect();
         if !names.contains(&&name) {
             return Err(Status::not_found(format!("the policy has no limit {name:?}; it has {names:?}")));
         }
-        tracing::info!(limit = name, "budget reset over the API");
-        let was_latched = self
-            .shared
-            .cluster
+        tracing::info!(limit = name, context = cluster.context(), "budget reset over the API");
+        let was_latched = cluster
             .budget
             .reset(&name)
             .await

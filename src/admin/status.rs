@@ -7,33 +7,27 @@ use http::HeaderMap;
 
 use super::{pb, wire};
 use crate::cache;
-use crate::policy::lint;
-use crate::proxy::ProxyState;
+use crate::policy::{Policy, lint};
+use crate::proxy::{Cluster, Context, ProxyState};
 use crate::rules::decision::Outcome;
 use crate::upstream::lookup::{Failure, Lookup};
 use crate::upstream::{Credentials, Upstream};
 
-pub async fn of(shared: &ProxyState) -> pb::GetStatusResponse {
+/// What belongs to a cluster is reported for that of `context`.
+pub async fn of(shared: &ProxyState, context: &Context) -> pb::GetStatusResponse {
     let snapshot = shared.policies.current();
-    let (upstream, unmatched) =
-        tokio::join!(probe(&shared.cluster.upstream), shared.cluster.types.unmatched(&snapshot.policy));
-    let (counts, seen) = (shared.telemetry.activity.counts(), shared.cluster.seen.stats());
-    let limits = &snapshot.policy.rules.delete_budget.settings.limits;
-    let standings = shared.cluster.budget.states(limits).await;
-    let failure = standings.clone().err().or_else(|| shared.cluster.budget.failure());
-    let damage: BTreeSet<_> =
-        limits.iter().filter_map(|limit| shared.cluster.budget.damage(&limit.name)).collect();
-    let limits = limits.iter().zip(standings.unwrap_or_default()).map(|(limit, standing)| {
-        let (name, per) = (limit.name.clone(), wire::duration(limit.per));
-        pb::LimitStatus {
-            name,
-            used: standing.used as u64,
-            max: limit.max.into(),
-            per,
-            latched: standing.latched,
+    let mut status = match shared.contexts.open(context) {
+        Ok(cluster) => of_cluster(&cluster, &snapshot.policy).await,
+        Err(error) => {
+            let upstream = pb::UpstreamStatus {
+                context: context.name().into(),
+                error: format!("{error:#}"),
+                ..Default::default()
+            };
+            pb::GetStatusResponse { upstream: Some(upstream), ..Default::default() }
         }
-    });
-    let limits = limits.collect();
+    };
+    let counts = shared.telemetry.activity.counts();
     let mut modes: Vec<_> = snapshot.policy.rules.modes().collect();
     modes.sort_by_key(|(rule, _)| wire::rule_number(rule));
     let rules = modes.into_iter().map(|(rule, mode)| {
@@ -53,38 +47,72 @@ pub async fn of(shared: &ProxyState) -> pb::GetStatusResponse {
         .iter()
         .filter_map(|o| counts.cache.get(o))
         .sum();
-    let (all, held) = (counts.cache.values().sum::<u64>(), shared.cluster.cache.stats());
-    let hit_rate = hits as f64 / all.max(1) as f64;
+    let all: u64 = counts.cache.values().sum();
+    let cache = status.cache.get_or_insert_default();
+    (cache.hits, cache.misses, cache.hit_rate) = (hits, all - hits, hits as f64 / all.max(1) as f64);
     pb::GetStatusResponse {
         version: env!("CARGO_PKG_VERSION").into(),
-        upstream: Some(upstream),
-        policy_warnings: [lint::warnings(&snapshot.policy), unmatched].concat(),
+        url: context.url.clone(),
+        policy_warnings: [lint::warnings(&snapshot.policy), unfit_contexts(shared), status.policy_warnings]
+            .concat(),
         requests: counts.requests,
         open_watches: counts.open_watches,
         effective: wire::effective(&snapshot),
         policy_file_error: shared.policies.health().file_error.unwrap_or_default(),
         rules: rules.collect(),
+        spans_dropped: shared.telemetry.tracer.as_ref().map_or(0, |tracer| tracer.queue().counts().1),
+        contexts: shared.contexts.served.iter().flat_map(|context| listed(context)).collect(),
+        contexts_around_proxy: shared.around.lock().clone(),
+        ..status
+    }
+}
+
+fn unfit_contexts(shared: &ProxyState) -> Vec<String> {
+    lint::unfit_contexts(&shared.policies.current().policy, &shared.contexts.listed)
+}
+
+fn listed(context: &Context) -> impl Iterator<Item = pb::ContextStatus> {
+    context.names.iter().map(|name| pb::ContextStatus {
+        name: name.clone(),
+        cluster: context.cluster_name.clone(),
+        url: context.url.clone(),
+        open: context.if_open().is_some(),
+    })
+}
+
+async fn of_cluster(cluster: &Cluster, policy: &Policy) -> pb::GetStatusResponse {
+    let (upstream, unmatched) = tokio::join!(probe(&cluster.upstream), cluster.types.unmatched(policy));
+    let (seen, held, budget) = (cluster.seen.stats(), cluster.cache.stats(), &cluster.budget);
+    let limits = &policy.rules.delete_budget.settings.limits;
+    let standings = budget.states(limits).await;
+    let failure = standings.clone().err().or_else(|| budget.failure());
+    let damage: BTreeSet<_> = limits.iter().filter_map(|limit| budget.damage(&limit.name)).collect();
+    let limits = limits.iter().zip(standings.unwrap_or_default()).map(|(limit, standing)| pb::LimitStatus {
+        name: limit.name.clone(),
+        used: standing.used as u64,
+        max: limit.max.into(),
+        per: wire::duration(limit.per),
+        latched: standing.latched,
+    });
+    let pins = seen.pins_by_source().map(|(source, counts)| pb::PinStatus {
+        source: source.into(),
+        sent: counts.sent,
+        conflicts: counts.conflicts,
+    });
+    pb::GetStatusResponse {
+        upstream: Some(upstream),
+        policy_warnings: unmatched,
         cache: Some(pb::CacheStatus {
             entries: held.entries as u64,
             bytes: held.bytes as u64,
-            hits,
-            misses: all - hits,
-            hit_rate,
+            ..Default::default()
         }),
-        limits,
+        limits: limits.collect(),
         budget_error: failure.map(|error| error.to_string()).unwrap_or_default(),
         damaged_files: damage.into_iter().collect(),
-        pins: seen
-            .pins_by_source()
-            .map(|(source, counts)| pb::PinStatus {
-                source: source.into(),
-                sent: counts.sent,
-                conflicts: counts.conflicts,
-            })
-            .collect(),
+        pins: pins.collect(),
         remembered_uids: seen.entries as u64,
         unreadable_answers: seen.lost,
-        spans_dropped: shared.telemetry.tracer.as_ref().map_or(0, |tracer| tracer.queue().counts().1),
         ..Default::default()
     }
 }

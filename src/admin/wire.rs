@@ -81,14 +81,14 @@ pub fn decision(decision: &Decision) -> pb::Decision {
 }
 
 impl From<Selector> for pb::Selector {
-    fn from(Selector { namespaces, resources, names, user_agents, .. }: Selector) -> Self {
-        Self { namespaces, resources, names, user_agents }
+    fn from(Selector { contexts, namespaces, resources, names, user_agents, .. }: Selector) -> Self {
+        Self { contexts, namespaces, resources, names, user_agents }
     }
 }
 
 impl From<pb::Selector> for Selector {
-    fn from(pb::Selector { namespaces, resources, names, user_agents }: pb::Selector) -> Self {
-        Self { namespaces, resources, names, user_agents, empty_lists: Vec::new() }
+    fn from(pb::Selector { contexts, namespaces, resources, names, user_agents }: pb::Selector) -> Self {
+        Self { contexts, namespaces, resources, names, user_agents, empty_lists: Vec::new() }
     }
 }
 

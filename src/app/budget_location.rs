@@ -1,6 +1,7 @@
 //! Where a proxy's budget is stored, and how a command finds that out when the proxy has gone.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -17,7 +18,7 @@ pub struct BudgetLocation {
     pub cluster: ClusterKey,
     store_dir: Option<PathBuf>,
     /// Where release 0.1 kept the latches of the same proxy.
-    legacy_dir: Option<PathBuf>,
+    pub legacy_dir: Option<PathBuf>,
 }
 
 /// `proxy.json`: what the last proxy to hold a state directory says of itself.
@@ -30,18 +31,28 @@ pub struct LastProxy {
     pub sidecar: bool,
 }
 
+/// `flag` is `--state-dir`.
+pub fn store_dir(flag: Option<&Path>) -> Option<PathBuf> {
+    flag.map(PathBuf::from).or_else(state_dir::users_own)
+}
+
 impl BudgetLocation {
     /// `flag` is `--state-dir`.
     pub fn new(flag: Option<&Path>, target: &Target) -> Self {
         Self {
-            cluster: ClusterKey::of(&target.server),
-            store_dir: flag.map(PathBuf::from).or_else(state_dir::users_own),
+            cluster: ClusterKey::of(target),
+            store_dir: store_dir(flag),
             legacy_dir: flag.map(PathBuf::from).or_else(|| state_dir::default_for(target).ok()),
         }
     }
 
     pub fn budget(&self) -> Budget {
-        Budget::new(Store::new(self.store_dir.clone()).into(), self.cluster.clone(), self.legacy_dir.clone())
+        self.budget_in(Store::new(self.store_dir.clone()).into())
+    }
+
+    /// For a process that has the store open already.
+    pub fn budget_in(&self, store: Arc<Store>) -> Budget {
+        Budget::new(store, self.cluster.clone(), self.legacy_dir.clone())
     }
 }
 

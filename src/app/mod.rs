@@ -2,37 +2,41 @@
 
 pub mod budget_location;
 mod kubeconfig;
+pub mod offer;
+mod ports;
 pub mod state_dir;
+mod upkeep;
 
-use std::net::SocketAddr;
+use std::net::IpAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
-use tokio::net::TcpListener;
+use anyhow::Context;
+use parking_lot::Mutex;
 use tokio::task::JoinSet;
 
 use self::budget_location::{BudgetLocation, LastProxy};
-pub use self::kubeconfig::can_be_written;
+use self::kubeconfig::{Choices, Generated};
+use self::offer::Offer;
+use self::ports::{Ports, bind};
 use self::state_dir::StateDir;
 use crate::admin::endpoint::Endpoint;
 use crate::admin::server::{self as admin, Admin};
-use crate::budget::Budget;
 use crate::policy::store::PolicyStore;
-use crate::proxy::{self, Cluster, ProxyState};
+use crate::proxy::{self, Contexts, Opener, ProxyState};
 use crate::rules::decision::Mode;
 use crate::server::identity::Identity;
-use crate::server::{listener, probes};
+use crate::server::listener::{self, Places};
+use crate::server::probes;
+use crate::state::write_atomically;
+use crate::store::Store;
 use crate::telemetry::tracer::Tracer;
 use crate::telemetry::{Telemetry, activity::Activity, metrics::Metrics};
-use crate::upstream::{Credentials, Upstream};
+use crate::upstream::target::Target;
 
 /// The longest that shutdown waits for requests and tunnels.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(10);
-/// mimalloc returns freed memory only while it is being used, which an idle proxy does not do.
-const RETURN_MEMORY: Duration = Duration::from_secs(3);
-const SWEEP: Duration = Duration::from_secs(30);
 
 /// How long the proxy is meant to run.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -51,7 +55,6 @@ pub struct Settings {
     pub listen: Option<String>,
     /// `--state-dir`, even if another proxy holds it. Without it, the store is the user's own.
     pub store_dir: Option<PathBuf>,
-    pub sidecar: bool,
     pub policy: Option<PathBuf>,
     pub mode: Option<Mode>,
     pub admin: admin::Settings,
@@ -63,60 +66,52 @@ pub struct Settings {
 pub struct App {
     pub shared: Arc<ProxyState>,
     pub state_dir: StateDir,
-    pub address: SocketAddr,
-    pub url: String,
+    /// The address by which clients reach it.
+    pub host: IpAddr,
     pub identity: Identity,
+    /// The name of each cluster, with its real server.
+    pub servers: Vec<(String, String)>,
+    /// A sidecar writes none.
+    kubeconfig: Option<Arc<Mutex<Generated>>>,
     admin_endpoint: Endpoint,
     background: JoinSet<()>,
 }
 
 impl App {
-    /// When it returns, clients can connect.
-    pub async fn start(settings: Settings, upstream: Upstream, state_dir: StateDir) -> anyhow::Result<Self> {
-        let (dir, is_service) = (state_dir.path(), settings.lifetime != Lifetime::Command);
+    /// When it returns, clients can connect, and their kubeconfig is written.
+    pub async fn start(settings: Settings, mut offer: Offer, state_dir: StateDir) -> anyhow::Result<Self> {
+        let (dir, lasts) = (state_dir.path(), settings.lifetime != Lifetime::Command);
         let policies = Arc::new(PolicyStore::open(settings.policy.as_deref(), settings.mode, dir)?);
-        let budget = open_budget(&settings, &upstream, &state_dir, &policies).await?;
-        let (stored, damaged) = if is_service { Identity::load(dir)? } else { (Identity::generate()?, None) };
+        let (mut identity, damaged) =
+            if lasts { Identity::load(dir)? } else { (Identity::generate()?, None) };
         let damaged = [damaged, policies.health().damaged].into_iter().flatten().collect();
-
-        let socket = listen(settings.listen.as_deref(), stored.port, &upstream, settings.lifetime).await?;
-        let address = socket.local_addr()?;
-        let server = &upstream.target.server;
-        let is_own_host = server.host() == address.ip().to_string()
-            || server.is_loopback() && (address.ip().is_unspecified() || server.host() == "localhost");
-        ensure!(
-            !(is_own_host && server.port() == address.port()),
-            "the upstream {server} is this proxy itself; give it the cluster's kubeconfig"
-        );
-        upstream.listening_on(address);
+        if identity.context.is_none() {
+            let chosen = offer.kubeconfig.chosen_context().map(String::from);
+            identity.context = kubeconfig::last_context(dir).or(chosen);
+        }
+        let ports = Ports::bind(&offer, settings.listen.as_deref(), &mut identity, lasts).await?;
+        let contexts = open_first(&settings, &mut offer, &ports, &state_dir, &policies).await?;
         let admin = admin::bind(&settings.admin).await?;
         let metrics = match &settings.metrics_listen {
             Some(at) => Some(bind(at).await.with_context(|| format!("cannot listen for metrics on {at}"))?),
             None => None,
         };
-        let mut identity = stored;
-        identity.port = Some(address.port());
-        if is_service {
+        if lasts {
             identity.store(dir)?;
         }
-        let reached_at = if address.ip().is_unspecified() {
-            SocketAddr::from(([127, 0, 0, 1], address.port()))
-        } else {
-            address
-        };
-        let (url, tls) = (format!("https://{reached_at}"), identity.acceptor(reached_at.ip())?);
+        let generated = write_kubeconfig(&settings, &offer, &ports, &identity, &state_dir)?;
+        generated.as_ref().inspect(|generated| contexts.set_current(&generated.current_context));
+        let kubeconfig = generated.map(|generated| Arc::new(Mutex::new(generated)));
 
-        let tracer = Tracer::from_env(server, !is_service);
-        let upstream = Arc::new(upstream);
         let shared = Arc::new(ProxyState {
             policies,
-            cluster: Cluster::new(upstream.clone(), budget, settings.max_remembered).into(),
+            contexts,
+            around: Mutex::default(),
             telemetry: Telemetry {
                 activity: Activity::default(),
-                metrics: metrics.as_ref().map(|_| Metrics::default()),
-                tracer,
+                metrics: metrics.as_ref().map(|_| Metrics::new(offer.serves_several())),
+                tracer: Tracer::from_env(!lasts),
             },
-            token: (upstream.credentials == Credentials::Proxy).then(|| identity.token.clone()),
             serves_one_program: settings.lifetime != Lifetime::Service,
             draining: Default::default(),
             tasks: Default::default(),
@@ -125,25 +120,61 @@ impl App {
             metrics.as_ref().and_then(|socket| socket.local_addr().ok()).map(|at| at.to_string());
         let admin_endpoint = admin.endpoint.clone();
         let mut background = JoinSet::new();
-        background.spawn(listener::serve(socket, tls, proxy::stack(shared.clone()).into()));
-        background.spawn(shared.policies.clone().run());
-        background.spawn(shared.cluster.types.clone().check_policies(shared.policies.clone()));
-        background.spawn(release_memory(shared.clone()));
-        background.spawn(remember_limits(shared.clone()));
-        metrics.into_iter().for_each(|socket| _ = background.spawn(probes::serve(socket, shared.clone())));
-        if is_service && shared.token.is_some() {
-            background.spawn(shared.cluster.cache.clone().follow_changes());
+        let (tls, places) = (identity.acceptor(ports.host)?, Places::beside(ports.listeners.len()));
+        for (socket, port) in ports.listeners {
+            let stack = proxy::stack(shared.clone(), port).into();
+            background.spawn(listener::serve(socket, tls.clone(), stack, places.clone()));
         }
-        let service =
-            Admin { shared: shared.clone(), url: url.clone(), started: jiff::Timestamp::now(), damaged };
+        background.spawn(shared.policies.clone().run());
+        background.spawn(upkeep::of_contexts(shared.clone(), lasts));
+        background.spawn(upkeep::check_contexts(shared.clone()));
+        background.spawn(upkeep::release_memory(shared.clone()));
+        kubeconfig
+            .iter()
+            .for_each(|file| _ = background.spawn(upkeep::follow_edits(shared.clone(), file.clone())));
+        metrics.into_iter().for_each(|socket| _ = background.spawn(probes::serve(socket, shared.clone())));
+        let service = Admin { shared: shared.clone(), started: jiff::Timestamp::now(), damaged };
         background.spawn(async {
             if let Err(error) = admin.serve(service).await {
                 tracing::error!(error = format!("{error:#}"), "the admin API has stopped");
             }
         });
-        let upstream = shared.cluster.upstream.target.server.to_string();
-        tracing::info!(url, upstream, admin = admin_endpoint.to_string(), metrics = metrics_at, "listening");
-        Ok(Self { shared, state_dir, address, url, identity, admin_endpoint, background })
+        let first = shared.contexts.served.first();
+        tracing::info!(
+            url = first.map(|context| &context.url),
+            upstream = first.and_then(|context| context.if_open()).map(|cluster| &cluster.destination.url),
+            admin = admin_endpoint.to_string(),
+            metrics = metrics_at,
+            contexts =
+                offer.serves_several().then(|| offer.contexts.iter().filter(|it| it.is_served()).count()),
+            "listening"
+        );
+        let servers = offer.kubeconfig.entries("cluster");
+        let servers =
+            servers.filter_map(|entry| Some((entry.name.into(), entry.text("server")?.into()))).collect();
+        Ok(Self {
+            shared,
+            state_dir,
+            host: ports.host,
+            identity,
+            servers,
+            kubeconfig,
+            admin_endpoint,
+            background,
+        })
+    }
+
+    pub fn kubeconfig(&self) -> PathBuf {
+        self.kubeconfig.as_ref().map(|generated| generated.lock().path.clone()).unwrap_or_default()
+    }
+
+    /// Deals with the last edits of the generated kubeconfig. False if a choice could not be made to last.
+    pub fn finish_kubeconfig(&self) -> bool {
+        self.kubeconfig.as_ref().is_none_or(|generated| {
+            let mut generated = generated.lock();
+            generated.finish();
+            !generated.has_lost_a_choice
+        })
     }
 
     /// Finishes the requests in flight, ends watches and flushes spans, all within a bound.
@@ -166,83 +197,58 @@ impl App {
     }
 }
 
-async fn open_budget(
+/// Opens the chosen context, so that what is wrong with it or with the store stops the start.
+async fn open_first(
     settings: &Settings,
-    upstream: &Upstream,
+    offer: &mut Offer,
+    ports: &Ports,
     state_dir: &StateDir,
     policies: &PolicyStore,
-) -> anyhow::Result<Budget> {
-    let location = BudgetLocation::new(settings.store_dir.as_deref(), &upstream.target);
-    let budget = location.budget();
+) -> anyhow::Result<Contexts> {
+    let flag = settings.store_dir.clone();
+    let store = Arc::new(Store::new(budget_location::store_dir(flag.as_deref())));
+    let first_name = offer.first.as_ref().map(|first| first.target.context.clone());
+    let budget = move |target: &Target| {
+        let mut location = BudgetLocation::new(flag.as_deref(), target);
+        if flag.is_some() && first_name.as_ref() != Some(&target.context) {
+            location.legacy_dir = None;
+        }
+        location.budget_in(store.clone())
+    };
+    let (source, credentials) = (offer.kubeconfig.source.clone(), offer.credentials);
+    let opener =
+        Opener { source, credentials, max_remembered: settings.max_remembered, budget: Box::new(budget) };
+    let listed = offer.contexts.iter().map(|context| context.name.clone()).collect();
+    let contexts = Contexts::new(ports.contexts.clone(), listed, opener);
+    let Some(upstream) = offer.first.take() else { return Ok(contexts) };
+    let cluster = contexts.open_with(contexts.named(&upstream.target.context)?, upstream)?;
     if !state_dir.is_temporary() {
-        let own_store = settings.store_dir.is_some();
-        LastProxy { cluster: location.cluster, own_store, sidecar: settings.sidecar }
-            .write(state_dir.path())?;
+        let (own_store, sidecar) = (settings.store_dir.is_some(), settings.lifetime == Lifetime::Pod);
+        LastProxy { cluster: cluster.key.clone(), own_store, sidecar }.write(state_dir.path())?;
     }
-    match budget.remember(&policies.current().policy.rules.delete_budget.settings.limits).await {
+    match cluster.budget.remember(&policies.current().policy.rules.delete_budget.settings.limits).await {
         Err(error) if error.needs_upgrade => Err(error.into()),
         // Any other failure has been logged, may pass, and until then stops only the deletes that count.
-        _ => Ok(budget),
+        _ => Ok(contexts),
     }
 }
 
-/// `:PORT` is every interface, as it is in Go.
-async fn bind(at: &str) -> std::io::Result<TcpListener> {
-    TcpListener::bind(if at.starts_with(':') { format!("0.0.0.0{at}") } else { at.into() }).await
-}
-
-async fn listen(
-    flag: Option<&str>,
-    last_port: Option<u16>,
-    upstream: &Upstream,
-    lifetime: Lifetime,
-) -> anyhow::Result<TcpListener> {
-    if let Some(at) = flag {
-        return bind(at).await.with_context(|| format!("cannot listen on {at}"));
-    }
-    if let Some(port) = last_port {
-        let advice = || {
-            format!(
-                "cannot listen on 127.0.0.1:{port}, where running clients expect this proxy; pass --listen to move it"
-            )
-        };
-        return TcpListener::bind(("127.0.0.1", port)).await.with_context(advice);
-    }
-    // kubectl names its cache after the port, so each cluster gets a port of its own, below the ephemeral ones.
-    let hash =
-        u16::from_str_radix(&crate::crypto::sha256(upstream.target.server.to_string().as_bytes())[..4], 16)?;
-    let first =
-        if lifetime == Lifetime::Command { 10_000 + hash % 6000 } else { 20_000 + fastrand::u16(..12_000) };
-    for port in first..first + 64 {
-        if let Ok(socket) = TcpListener::bind(("127.0.0.1", port)).await {
-            return Ok(socket);
-        }
-    }
-    TcpListener::bind(("127.0.0.1", 0)).await.context("cannot listen on loopback")
-}
-
-/// Tells the store of each new policy's limits. The budget logs a failure.
-async fn remember_limits(shared: Arc<ProxyState>) {
-    let mut policies = shared.policies.subscribe();
-    while policies.changed().await.is_ok() {
-        _ = shared
-            .cluster
-            .budget
-            .remember(&shared.policies.current().policy.rules.delete_budget.settings.limits)
-            .await;
-    }
-}
-
-/// Gives back the memory that time, or a new policy, has made spare.
-async fn release_memory(shared: Arc<ProxyState>) {
-    let mut policies = shared.policies.subscribe();
-    let mut sweeps = tokio::time::interval(SWEEP);
-    let mut returns = tokio::time::interval(RETURN_MEMORY);
-    loop {
-        tokio::select! {
-            _ = returns.tick() => mimalloc::collect(true),
-            _ = policies.changed() => shared.cluster.cache.apply(&shared.policies.current().policy.cache.discovery),
-            _ = sweeps.tick() => shared.cluster.seen.sweep(&shared.policies.current().policy.rules.uid_precondition.settings),
-        }
-    }
+/// Writes `ca.crt` and `kubeconfig` to the state directory.
+fn write_kubeconfig(
+    settings: &Settings,
+    offer: &Offer,
+    ports: &Ports,
+    identity: &Identity,
+    state_dir: &StateDir,
+) -> anyhow::Result<Option<Generated>> {
+    let choices = match settings.lifetime {
+        Lifetime::Pod => return Ok(None),
+        Lifetime::Command => Choices::CarriedTo(offer.kubeconfig.source.clone()),
+        Lifetime::Service => Choices::Kept { context_flag: offer.kubeconfig.named_context().map(Into::into) },
+    };
+    let (dir, ca) = (state_dir.path(), &identity.ca_certificate);
+    write_atomically(&dir.join("ca.crt"), ca.as_bytes(), 0o644)?;
+    let copies = budget_location::store_dir(settings.store_dir.as_deref());
+    let copies = copies.unwrap_or_else(|| dir.with_file_name(""));
+    Generated::write(dir, kubeconfig::generate(offer, ports, ca, dir)?, choices, copies).map(Some)
 }

@@ -2,12 +2,15 @@
 
 use std::fs::{self, DirBuilder, File, Permissions};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::{env, io};
 
 use anyhow::{Context, ensure};
 
+use crate::admin::endpoint::{Endpoint, with_short_path};
 use crate::crypto::sha256;
+use crate::upstream::kubeconfig::Source;
 use crate::upstream::target::Target;
 
 const RUN_PREFIX: &str = "kubepawl-run-";
@@ -33,6 +36,22 @@ pub fn default_for(target: &Target) -> anyhow::Result<PathBuf> {
         target.context.chars().take(24).map(|c| if c.is_ascii_alphanumeric() { c } else { '-' }).collect();
     let hash = sha256(format!("{}\n{}", target.context, target.server).as_bytes());
     Ok(base.join(format!("{name}-{}", &hash[..8])))
+}
+
+/// For `serve --all-contexts`: one per kubeconfig.
+pub fn default_for_all(source: &Source) -> anyhow::Result<PathBuf> {
+    let base = users_own().context("there is no home directory; pass --state-dir")?;
+    let files = match source {
+        Source::Kubeconfig { files, .. } => env::join_paths(files).unwrap_or_default(),
+        Source::InCluster { service_account } => service_account.into(),
+    };
+    Ok(base.join(format!("all-contexts-{}", &sha256(files.as_encoded_bytes())[..8])))
+}
+
+/// Whether a proxy listens there.
+pub fn is_held(dir: &Path) -> bool {
+    let Endpoint::Unix(socket) = Endpoint::default_in(dir) else { return false };
+    with_short_path(&socket, |socket| UnixStream::connect(socket)).is_ok()
 }
 
 impl StateDir {

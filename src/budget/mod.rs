@@ -30,17 +30,22 @@ pub use self::summary::{Remembered, Summary};
 use crate::rules::limit::{Claim, Limit, Standing};
 pub use crate::store::Error;
 use crate::store::{Job, Store};
-use crate::upstream::target::Server;
+use crate::upstream::target::{Server, Target};
 
 /// How soon a change by another process is noticed.
 const POLL: Duration = Duration::from_millis(50);
 
 /// A cluster's name in the store: its server's URL, spelled one way.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct ClusterKey(pub String);
 
 impl ClusterKey {
-    pub fn of(server: &Server) -> Self {
+    /// A proxy behind another has the same key as that one.
+    pub fn of(target: &Target) -> Self {
+        Self::of_server(&target.server_behind_proxy().unwrap_or_else(|| target.server.clone()))
+    }
+
+    fn of_server(server: &Server) -> Self {
         let host = match server.host().parse::<std::net::Ipv6Addr>() {
             Ok(address) => format!("[{address}]"),
             Err(_) => server.host().trim_end_matches('.').to_ascii_lowercase(),

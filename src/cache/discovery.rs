@@ -5,15 +5,17 @@ use std::time::{Duration, Instant};
 
 use http::header::{CACHE_CONTROL, ETAG, IF_MODIFIED_SINCE, IF_NONE_MATCH};
 use http::request::Parts;
-use http::{Response, StatusCode};
+use http::{HeaderMap, Response, StatusCode};
 use tokio::sync::watch;
 
 use super::query::{Query, has};
 use super::store::{Answer, Class};
 use super::{Cache, Outcome, State, reply};
 use crate::body::Body;
-use crate::k8s::discovery::{Aggregated, Endpoint};
-use crate::upstream::{Call, Error};
+use crate::k8s::discovery::{ACCEPT_AGGREGATED, Aggregated, Endpoint};
+use crate::policy::DiscoverySettings;
+use crate::upstream::lookup::{Lookup, TIMEOUT};
+use crate::upstream::{Call, Error, Observer, Upstream};
 
 /// No client can cancel a fetch, so it needs an end of its own. The apiserver gives up after 60 s.
 const FILL_TIMEOUT: Duration = Duration::from_secs(70);
@@ -60,9 +62,19 @@ impl Cache {
         })
     }
 
-    /// Aggregated discovery as the apiserver says it, whatever `lastKnownGood` serves.
-    pub async fn aggregated(self: &Arc<Self>, query: Query) -> Option<Aggregated> {
-        let Ok((Fetched::Whole(answer), _)) = self.find(&Arc::new(query)).await else { return None };
+    /// Aggregated discovery as the apiserver says it to this caller, whatever `lastKnownGood` serves.
+    pub async fn aggregated(
+        self: &Arc<Self>,
+        upstream: &Arc<Upstream>,
+        caller: &HeaderMap,
+        endpoint: Endpoint,
+        settings: DiscoverySettings,
+        observer: Option<Arc<dyn Observer>>,
+    ) -> Option<Aggregated> {
+        let request = Lookup::new(upstream, caller).request(endpoint.route(), ACCEPT_AGGREGATED).ok()?;
+        let query = Arc::new(Query { upstream: upstream.clone(), request, endpoint, settings, observer });
+        let found = tokio::time::timeout(TIMEOUT, self.find(&query)).await.ok()?;
+        let Ok((Fetched::Whole(answer), _)) = found else { return None };
         serde_json::from_slice(&answer.body).ok()
     }
 
@@ -87,7 +99,8 @@ impl Cache {
     }
 
     async fn send(&self, query: &Query, request: Parts) -> Result<Response<Body>, Error> {
-        self.upstream
+        query
+            .upstream
             .send(&request, Body::empty(), Call { observer: query.observer.as_deref(), ..Call::default() })
             .await
     }

@@ -10,7 +10,7 @@ mod store;
 mod watch;
 
 use std::collections::{HashMap, HashSet};
-use std::sync::{Arc, Weak};
+use std::sync::Weak;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -21,7 +21,6 @@ use self::store::{Class, Store};
 use crate::k8s::request::Resource;
 use crate::policy::DiscoverySettings;
 use crate::spelled::spelled;
-use crate::upstream::Upstream;
 
 /// The apiserver's own documents lag a CRD write by up to a second, so one flush would refill with old data.
 const BYPASS: Duration = Duration::from_secs(3);
@@ -53,9 +52,9 @@ struct State {
     bypass_holders: Vec<Weak<dyn Send + Sync>>,
 }
 
-/// Answers that are kept, and the upstream that fills them.
+/// One cluster's answers, for all of its contexts.
+#[derive(Default)]
 pub struct Cache {
-    upstream: Arc<Upstream>,
     state: Mutex<State>,
 }
 
@@ -67,10 +66,6 @@ pub struct Stats {
 }
 
 impl Cache {
-    pub fn new(upstream: Arc<Upstream>) -> Self {
-        Self { upstream, state: Mutex::default() }
-    }
-
     pub fn stats(&self) -> Stats {
         let store = &self.state.lock().store;
         Stats { entries: store.documents(), bytes: store.bytes }

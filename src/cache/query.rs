@@ -10,10 +10,12 @@ use crate::k8s::caller::{Identity, digest};
 use crate::k8s::discovery::Endpoint;
 use crate::k8s::query::Pair;
 use crate::policy::DiscoverySettings;
-use crate::upstream::Observer;
+use crate::upstream::{Observer, Upstream};
 
 /// A discovery request, with the settings in force for it.
 pub struct Query {
+    /// Its context counts as part of who is asking.
+    pub upstream: Arc<Upstream>,
     pub request: Parts,
     pub endpoint: Endpoint,
     pub settings: DiscoverySettings,
@@ -39,7 +41,8 @@ impl Query {
     }
 
     pub(super) fn identity(&self) -> [u8; 16] {
-        Identity::of(&self.request.headers).0.to_le_bytes()
+        let caller = Identity::of(&self.request.headers).0.to_le_bytes();
+        digest([&caller, self.upstream.target.context.as_bytes()]).to_le_bytes()
     }
 
     pub(super) fn accepted_key(&self) -> u128 {

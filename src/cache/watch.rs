@@ -11,22 +11,22 @@ use crate::body::Body;
 use crate::k8s::object::{ACCEPT_METADATA, ACCEPT_METADATA_LIST, Object};
 use crate::k8s::query::escape;
 use crate::upstream::lookup::{Failure, Lookup};
-use crate::upstream::{Call, Lane};
+use crate::upstream::{Call, Lane, Upstream};
 
 impl Cache {
     /// Runs for as long as it is polled, with the proxy's own credentials.
-    pub async fn follow_changes(self: Arc<Self>) {
+    pub async fn follow_changes(self: Arc<Self>, upstream: Arc<Upstream>) {
         tokio::join!(
-            self.follow("/apis/apiextensions.k8s.io/v1/customresourcedefinitions"),
-            self.follow("/apis/apiregistration.k8s.io/v1/apiservices"),
+            self.follow(&upstream, "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"),
+            self.follow(&upstream, "/apis/apiregistration.k8s.io/v1/apiservices"),
         );
     }
 
-    async fn follow(&self, path: &str) {
+    async fn follow(&self, upstream: &Upstream, path: &str) {
         let mut missed_some = false;
         let mut refused_since = None;
         loop {
-            let result = self.watch(path, missed_some).await;
+            let result = self.watch(upstream, path, missed_some).await;
             let pause = if result.as_ref().is_err_and(is_refusal) {
                 pause_after_refusals(refused_since.get_or_insert_with(Instant::now).elapsed())
             } else {
@@ -39,16 +39,15 @@ impl Cache {
         }
     }
 
-    async fn watch(&self, path: &str, missed_some: bool) -> Result<(), Failure> {
-        let lookup = Lookup::new(&self.upstream, &HeaderMap::new());
+    async fn watch(&self, upstream: &Upstream, path: &str, missed_some: bool) -> Result<(), Failure> {
+        let lookup = Lookup::new(upstream, &HeaderMap::new());
         let (list, _) = lookup.json::<Object>(&format!("{path}?limit=1"), ACCEPT_METADATA_LIST).await?;
         let url = format!("{path}?watch=true&resourceVersion={}", escape(&list.metadata.resource_version));
         let (request, call) = (
             lookup.request(&url, ACCEPT_METADATA)?,
             Call { lane: Lane::LongRunning, is_lookup: true, observer: None },
         );
-        let response = self
-            .upstream
+        let response = upstream
             .send(&request, Body::empty(), call)
             .await
             .map_err(|error| Failure::Other(error.to_string()))?;

@@ -7,13 +7,14 @@ use anyhow::Context;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 
 use crate::admin::endpoint::Endpoint;
+use crate::app::offer::{Offer, Reach};
 use crate::app::{Lifetime, Settings};
 use crate::rules::decision::Mode;
 use crate::seen::DEFAULT_CAPACITY;
 use crate::spelled::Spelled;
 use crate::telemetry::logs::{self, Format, Level};
+use crate::upstream::Credentials;
 use crate::upstream::kubeconfig::Source;
-use crate::upstream::{Credentials, Upstream};
 
 pub fn choice<T: Spelled + Send + Sync>() -> impl TypedValueParser<Value = T> {
     PossibleValuesParser::new(T::ALL.iter().map(|value| value.as_str()))
@@ -64,9 +65,12 @@ pub struct Proxy {
 }
 
 impl Proxy {
-    pub fn upstream(&self) -> anyhow::Result<Upstream> {
-        let upstream = Upstream::new(self.cluster.source()?, self.credentials)?;
-        crate::app::can_be_written(&upstream).map(|()| upstream)
+    pub fn names_a_context(&self) -> bool {
+        self.cluster.context.is_some()
+    }
+
+    pub fn offer(&self, reach: Reach) -> anyhow::Result<Offer> {
+        Offer::new(&self.cluster.source()?, self.credentials, reach)
     }
 }
 
@@ -109,8 +113,6 @@ pub struct Serving {
     /// Decisions are logged at info [default: info, and warn for run]
     #[arg(long, env = "KUBEPAWL_LOG_LEVEL", ignore_case = true, value_parser = choice::<Level>())]
     log_level: Option<Level>,
-    #[arg(skip)]
-    pub sidecar: bool,
 }
 
 impl Serving {
@@ -125,9 +127,7 @@ impl Serving {
             token_file: self.admin_token_file,
             tls: self.admin_tls_cert_file.zip(self.admin_tls_key_file),
         };
-        let Self {
-            state_dir: store_dir, sidecar, listen, policy, mode, metrics_listen, max_remembered, ..
-        } = self;
-        Settings { lifetime, listen, store_dir, sidecar, policy, mode, admin, metrics_listen, max_remembered }
+        let Self { state_dir: store_dir, listen, policy, mode, metrics_listen, max_remembered, .. } = self;
+        Settings { lifetime, listen, store_dir, policy, mode, admin, metrics_listen, max_remembered }
     }
 }

@@ -3,30 +3,89 @@
 //! kubectl names its discovery cache after host and port. Left at that, concurrent runs would litter it, and two
 //! clusters that met on one port would share one. So each run gets a cache directory of links into the real one.
 
+use std::collections::HashMap;
 use std::os::unix::fs::symlink;
 use std::path::PathBuf;
-use std::{env, fs};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::thread::JoinHandle;
+use std::{env, fs, io};
 
 use crate::app::App;
+use crate::upstream::target::Server;
 
 /// The directory for `KUBECACHEDIR`. Without it, kubectl works all the same.
-pub fn link(app: &App) -> Option<PathBuf> {
-    let real = env::var_os("KUBECACHEDIR")
-        .map(PathBuf::from)
-        .or_else(|| Some(env::home_dir()?.join(".kube/cache")))?;
-    let real = std::path::absolute(real).ok()?;
-    let cluster = name(&app.shared.cluster.upstream.target.server.to_string());
-    let (discovery, http) = (
-        real.join("discovery").join(&cluster),
-        real.join("http").join(format!("kubepawl-{}", cluster.replace('/', "_"))),
-    );
-    let own = app.state_dir.path().join("kubectl-cache");
-    _ = fs::remove_dir_all(&own);
-    [&discovery, &http, &own.join("discovery")].into_iter().try_for_each(fs::create_dir_all).ok()?;
-    symlink(discovery, own.join("discovery").join(name(&app.url)))
-        .and_then(|()| symlink(http, own.join("http")))
-        .ok()?;
-    Some(own)
+pub struct KubectlCache {
+    pub dir: PathBuf,
+    /// Links the other clusters while the child starts. A kubectl that comes first only fills a cache that is lost.
+    linker: Option<JoinHandle<()>>,
+    is_dropped: Arc<AtomicBool>,
+}
+
+/// The real cache, and the run's.
+struct Dirs {
+    real: PathBuf,
+    own: PathBuf,
+}
+
+impl KubectlCache {
+    pub fn link(app: &App) -> Option<Self> {
+        let real = env::var_os("KUBECACHEDIR")
+            .map(PathBuf::from)
+            .or_else(|| Some(env::home_dir()?.join(".kube/cache")))?;
+        let dirs =
+            Dirs { real: std::path::absolute(real).ok()?, own: app.state_dir.path().join("kubectl-cache") };
+        let mut servers: HashMap<_, _> = app.servers.iter().cloned().collect();
+        let served = app.shared.contexts.served.iter();
+        let clusters: Vec<_> = served
+            .filter_map(|context| Some((servers.remove(&context.cluster_name)?, context.url.clone())))
+            .collect();
+        let mut clusters = clusters.into_iter();
+
+        let (server, url) = clusters.next()?;
+        _ = fs::remove_dir_all(&dirs.own);
+        fs::create_dir_all(dirs.own.join("discovery")).ok()?;
+        dirs.link_http(&server).and_then(|()| dirs.link_discovery(&server, &url)).ok()?;
+        let (dir, is_dropped) = (dirs.own.clone(), Arc::new(AtomicBool::new(false)));
+        let stop = is_dropped.clone();
+        let has_others = clusters.len() > 0;
+        let link_others = move || {
+            clusters
+                .take_while(|_| !stop.load(Relaxed))
+                .for_each(|(server, url)| _ = dirs.link_discovery(&server, &url));
+        };
+        let linker = has_others.then(|| std::thread::Builder::new().spawn(link_others).ok()).flatten();
+        Some(Self { dir, linker, is_dropped })
+    }
+}
+
+impl Drop for KubectlCache {
+    fn drop(&mut self) {
+        self.is_dropped.store(true, Relaxed);
+        _ = self.linker.take().map(JoinHandle::join);
+    }
+}
+
+impl Dirs {
+    fn link_discovery(&self, server: &str, url: &str) -> io::Result<()> {
+        let real = self.real.join("discovery").join(name_of_real(server));
+        fs::create_dir_all(&real)?;
+        symlink(real, self.own.join("discovery").join(name(url)))
+    }
+
+    /// Its entries are named by URL and revalidated, so the other clusters can share it.
+    fn link_http(&self, server: &str) -> io::Result<()> {
+        let real =
+            self.real.join("http").join(format!("kubepawl-{}", name_of_real(server).replace('/', "_")));
+        fs::create_dir_all(&real)?;
+        symlink(real, self.own.join("http"))
+    }
+}
+
+/// Parsed first, so that no password becomes part of a file's name.
+fn name_of_real(server: &str) -> String {
+    Server::parse(server).map_or("unknown".into(), |server| name(&server.to_string()))
 }
 
 /// What kubectl calls a server's directory.

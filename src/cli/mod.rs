@@ -5,6 +5,7 @@ mod child;
 mod flags;
 mod inject;
 mod kubectl_cache;
+mod open_files;
 mod output;
 mod run;
 mod serve;
@@ -38,7 +39,7 @@ enum Command {
     /// Run a command, or a shell, with KUBECONFIG pointed at a proxy that lives as long as it does
     Run(run::Args),
     /// Start a long-lived proxy, and print the line that points KUBECONFIG at it
-    Serve(flags::Proxy),
+    Serve(serve::Args),
     /// Serve the other containers of a pod
     Sidecar(sidecar::Args),
     /// Add the sidecar to manifests
@@ -86,7 +87,7 @@ pub fn main() -> ExitCode {
 async fn dispatch(command: Command) -> anyhow::Result<Ending> {
     match command {
         Command::Run(args) => return run::run(args).await,
-        Command::Serve(flags) => serve::run(flags).await,
+        Command::Serve(args) => serve::run(args).await,
         Command::Sidecar(args) => sidecar::run(args).await,
         Command::Inject(args) => inject::run(args),
         Command::Policy(args) => admin::policy::run(args).await,

@@ -2,15 +2,18 @@
 
 use std::env;
 use std::ffi::OsString;
-use std::io::ErrorKind;
+use std::io::{ErrorKind, IsTerminal};
 use std::path::{Path, PathBuf};
 
+use rustix::process::Rlimit;
 use tokio::process::Command;
 
 use super::child::{self, Session};
 use super::flags::Proxy;
+use super::kubectl_cache::KubectlCache;
 use super::signals::{Ending, Signals};
-use super::{kubectl_cache, output};
+use super::{open_files, output};
+use crate::app::offer::{Offer, Reach};
 use crate::app::state_dir::StateDir;
 use crate::app::{App, Lifetime};
 use crate::rules::decision::Mode;
@@ -28,9 +31,13 @@ pub struct Args {
 }
 
 pub async fn run(Args { proxy, mut command }: Args) -> anyhow::Result<Ending> {
-    let upstream = proxy.upstream()?;
+    let offer = proxy.offer(if proxy.names_a_context() { Reach::One } else { Reach::All })?;
+    if command.is_empty() {
+        command.push(env::var_os("SHELL").unwrap_or("/bin/sh".into()));
+    }
     // Before the signals are ours, so that Ctrl-C still ends a login.
-    upstream.log_in().await?;
+    log_in(&offer, &command).await?;
+    let inherited_limit = open_files::raise();
     let mut signals = Signals::catch()?;
     let state_dir = match &proxy.serving.state_dir {
         Some(dir) => StateDir::lock(dir)?.map_or_else(|| StateDir::temporary(dir), Ok)?,
@@ -43,19 +50,22 @@ pub async fn run(Args { proxy, mut command }: Args) -> anyhow::Result<Ending> {
     };
     let settings = proxy.serving.into_settings(Lifetime::Command, state_dir.path());
     let observing = settings.mode == Some(Mode::Observe);
-    let app = App::start(settings, upstream, state_dir).await?;
-    let kubeconfig = app.write_kubeconfig()?;
+    let app = App::start(settings, offer, state_dir).await?;
 
-    if command.is_empty() {
-        command.push(env::var_os("SHELL").unwrap_or("/bin/sh".into()));
-    }
-    let program = Path::new(&command[0]);
+    let (program, kubeconfig, cache) = (Path::new(&command[0]), app.kubeconfig(), KubectlCache::link(&app));
     let mut ending = match signals.take_interrupt() {
         // It came while the proxy was starting, so a child would never hear of it.
         Some(signal) => Ending::Signal(signal),
-        None => run_to_end(child::command(&command, &session(&app, &kubeconfig))?, &mut signals).await,
+        None => {
+            let child = child::command(&command, &session(&app, &kubeconfig, cache.as_ref()))?;
+            run_to_end(child, inherited_limit, &mut signals).await
+        }
     };
-    _ = std::fs::remove_file(kubeconfig);
+    drop(cache);
+    // Directly, the command itself would have failed to write the kubeconfig.
+    if !app.finish_kubeconfig() && ending == Ending::Code(0) {
+        ending = Ending::Code(1);
+    }
     let shared = app.shared.clone();
     if let Some(tracer) = &shared.telemetry.tracer {
         tracer.command_finished(
@@ -73,9 +83,32 @@ pub async fn run(Args { proxy, mut command }: Args) -> anyhow::Result<Ending> {
     Ok(signals.take_interrupt().map_or(ending, Ending::Signal))
 }
 
+/// Among several contexts, the command may want another one, so each logs in when it is first used. But a shell
+/// takes the terminal, after which no plugin can prompt.
+async fn log_in(offer: &Offer, command: &[OsString]) -> anyhow::Result<()> {
+    let Some(first) = &offer.first else { return Ok(()) };
+    if !offer.serves_several() {
+        return first.log_in().await;
+    }
+    if std::io::stdin().is_terminal()
+        && takes_the_terminal(command)
+        && let Err(error) = first.log_in().await
+    {
+        output::note(&format!("not logged in to {}: {error:#}", first.target.context));
+    }
+    Ok(())
+}
+
+/// Whether it is a shell with no command or script to run.
+fn takes_the_terminal(command: &[OsString]) -> bool {
+    let name = Path::new(&command[0]).file_name().unwrap_or_default().as_encoded_bytes();
+    let is_shell = name.ends_with(b"sh") && name != b"ssh" && !name.ends_with(b".sh") || name == b"nu";
+    is_shell && command[1..].iter().all(|word| word.as_encoded_bytes().starts_with(b"-"))
+}
+
 /// A command that cannot be started ends with the code that a shell would give.
-async fn run_to_end(mut command: Command, signals: &mut Signals) -> Ending {
-    match command.spawn() {
+async fn run_to_end(mut command: Command, limit: Rlimit, signals: &mut Signals) -> Ending {
+    match open_files::under(limit, || command.spawn()) {
         Ok(child) => signals.relay_to(child).await.unwrap_or(Ending::Code(1)),
         Err(error) => {
             output::note(&format!("cannot run {}: {error}", command.as_std().get_program().display()));
@@ -84,12 +117,12 @@ async fn run_to_end(mut command: Command, signals: &mut Signals) -> Ending {
     }
 }
 
-fn session<'a>(app: &'a App, kubeconfig: &'a Path) -> Session<'a> {
+fn session<'a>(app: &'a App, kubeconfig: &'a Path, cache: Option<&KubectlCache>) -> Session<'a> {
     Session {
         kubeconfig,
         dir: app.state_dir.path(),
-        address: app.address.ip(),
-        kubectl_cache: kubectl_cache::link(app),
+        address: app.host,
+        kubectl_cache: cache.map(|cache| cache.dir.clone()),
         traceparent: app.shared.telemetry.tracer.as_ref().and_then(|tracer| tracer.command_traceparent()),
     }
 }

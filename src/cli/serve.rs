@@ -3,30 +3,40 @@
 use std::path::Path;
 
 use anyhow::{Context, ensure};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use super::flags::{Proxy, Serving};
-use super::output;
+use super::{open_files, output};
+use crate::app::offer::{Offer, Reach};
 use crate::app::state_dir::{self, StateDir};
 use crate::app::{App, Lifetime};
-use crate::upstream::Upstream;
+use crate::upstream::target::Target;
 
-pub async fn run(flags: Proxy) -> anyhow::Result<()> {
-    let upstream = flags.upstream()?;
-    let behind = upstream.target.proxy_state_dir();
-    let dir = flags
-        .serving
-        .state_dir
-        .clone()
-        .or(behind.clone())
-        .map_or_else(|| state_dir::default_for(&upstream.target), Ok)?;
+// The arguments of `serve`.
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    proxy: Proxy,
+    /// Serve every context of the kubeconfig, and not only one
+    #[arg(long, env = "KUBEPAWL_ALL_CONTEXTS")]
+    all_contexts: bool,
+}
+
+pub async fn run(Args { proxy, all_contexts }: Args) -> anyhow::Result<()> {
+    let offer = proxy.offer(if all_contexts { Reach::All } else { Reach::One })?;
+    let first = offer.first.as_ref().map(|upstream| &upstream.target);
+    let behind = first.and_then(Target::proxy_state_dir);
+    let default = || match first.filter(|_| !all_contexts) {
+        Some(target) => state_dir::default_for(target),
+        None => state_dir::default_for_all(&offer.kubeconfig.source),
+    };
+    let dir = proxy.serving.state_dir.clone().or(behind.clone()).map_or_else(default, Ok)?;
     ensure!(
         behind.is_none_or(|behind| behind != dir.canonicalize().unwrap_or(dir.clone())),
         "the kubeconfig points at this proxy itself; unset KUBECONFIG, or pass the cluster's own with --kubeconfig"
     );
-    let service = Service::start(flags.serving, Lifetime::Service, upstream, &dir).await?;
-    let kubeconfig = service.app.write_kubeconfig()?;
+    let service = Service::start(proxy.serving, Lifetime::Service, offer, &dir).await?;
+    let kubeconfig = service.app.kubeconfig();
     output::raw(&format!("export KUBECONFIG={}\n", shlex::try_quote(&kubeconfig.to_string_lossy())?))?;
     service.until_stopped().await;
     Ok(())
@@ -39,21 +49,14 @@ pub struct Service {
 }
 
 impl Service {
-    pub async fn start(
-        flags: Serving,
-        lifetime: Lifetime,
-        upstream: Upstream,
-        dir: &Path,
-    ) -> anyhow::Result<Self> {
+    pub async fn start(flags: Serving, lifetime: Lifetime, offer: Offer, dir: &Path) -> anyhow::Result<Self> {
         let signals = [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?];
-        // As Go programs do. The soft limit is often 1,024, for the sake of `select`.
-        let maximum = getrlimit(Resource::Nofile).maximum;
-        _ = setrlimit(Resource::Nofile, Rlimit { current: maximum.or(Some(10_240)), maximum });
+        open_files::raise();
         let state_dir = StateDir::lock(dir)?.with_context(|| {
             format!("another proxy is using {}; stop it, or pass another --state-dir", dir.display())
         })?;
         let settings = flags.into_settings(lifetime, state_dir.path());
-        Ok(Self { app: App::start(settings, upstream, state_dir).await?, signals })
+        Ok(Self { app: App::start(settings, offer, state_dir).await?, signals })
     }
 
     /// A second signal cuts the drain short.

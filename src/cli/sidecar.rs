@@ -10,11 +10,11 @@ use anyhow::Context;
 use super::flags::Serving;
 use super::serve::Service;
 use crate::app::Lifetime;
+use crate::app::offer::Offer;
 use crate::k8s::SERVICE_ACCOUNT;
 use crate::manifest::layout::{DEFAULT_PORT, PUBLISHED, REAL_ACCOUNT, STATE_DIR};
 use crate::state::write_atomically;
 use crate::upstream::kubeconfig::Source;
-use crate::upstream::{Credentials, Upstream};
 
 // The arguments of `sidecar`.
 #[derive(clap::Args)]
@@ -35,13 +35,9 @@ pub async fn run(Args { mut serving, publish_dir, service_account_dir }: Args) -
         .await
         .is_ok_and(|mut all| all.all(|address| address.ip().is_loopback()));
     anyhow::ensure!(is_loopback, "a sidecar listens on loopback only, and {listen} is not that");
-    let upstream = Upstream::new(
-        Source::InCluster { service_account: service_account_dir.clone() },
-        Credentials::Client,
-    )?;
-    serving.sidecar = true;
+    let offer = Offer::of_pod(&Source::InCluster { service_account: service_account_dir.clone() })?;
     let dir = serving.state_dir.get_or_insert(STATE_DIR.into()).clone();
-    let service = Service::start(serving, Lifetime::Pod, upstream, &dir).await?;
+    let service = Service::start(serving, Lifetime::Pod, offer, &dir).await?;
     // With no await since the start, the startup probe cannot have been answered before this is done.
     let own_ca = service.app.identity.ca_certificate.clone();
     let publish = move || publish(&publish_dir, &own_ca, &service_account_dir);

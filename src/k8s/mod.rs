@@ -15,8 +15,12 @@ pub mod program;
 pub mod query;
 pub mod request;
 pub mod scan;
+mod splice;
 pub mod status;
 pub mod yaml;
 
 /// Where in-cluster clients look for their token, CA and namespace.
 pub const SERVICE_ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
+
+/// What the context is called when it is a pod's own service account.
+pub const IN_CLUSTER: &str = "in-cluster";

@@ -1,5 +1,7 @@
 //! What is valid in a policy, and yet probably not what its author meant.
 
+use wildmatch::WildMatch;
+
 use super::Policy;
 use crate::k8s::catalog::{Catalog, Meaning};
 use crate::rules::resource_name::{fits_any, is_pattern, nearest};
@@ -81,6 +83,22 @@ fn unfit_namespaces(Placed { path, selector, .. }: &Placed<'_>) -> Vec<String> {
         format!("{path}: {entry:?} is in no namespace, so it never fits beside namespaces; give it a selector of its own")
     });
     names.chain(types).collect()
+}
+
+/// A line on each entry of `contexts` that fits none of the kubeconfig's.
+pub fn unfit_contexts(policy: &Policy, known: &[String]) -> Vec<String> {
+    let mut lines = Vec::new();
+    for Placed { path, selector, .. } in selectors(policy).into_iter().filter(|placed| !placed.is_exception) {
+        let fits = |pattern: &String| known.iter().any(|name| WildMatch::new(pattern).matches(name));
+        if !selector.contexts.is_empty() && !selector.contexts.iter().any(fits) {
+            let some: Vec<_> = known.iter().take(8).collect();
+            lines.push(format!(
+                "{path}: {:?} fits no context, so it selects nothing; there are {some:?}",
+                selector.contexts
+            ));
+        }
+    }
+    lines
 }
 
 /// The entries that fit no built-in type.

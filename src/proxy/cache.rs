@@ -50,6 +50,7 @@ fn cacheable(cx: &Exchange, request: &Request<Body>) -> Option<Endpoint> {
 
 async fn discover(cx: &Exchange, endpoint: Endpoint, request: Request<Body>) -> Reply {
     let query = Query {
+        upstream: cx.cluster.upstream.clone(),
         request: request.into_parts().0,
         endpoint,
         settings: cx.policy().cache.discovery,

@@ -7,7 +7,9 @@ use http::{HeaderMap, Request, Response};
 use parking_lot::Mutex;
 use tokio::sync::OwnedSemaphorePermit;
 
-use super::state::{Cluster, ProxyState};
+use super::cluster::Cluster;
+use super::contexts::Context;
+use super::state::ProxyState;
 use crate::body::Body;
 use crate::k8s::body::MAX_BYTES;
 use crate::k8s::program::Programs;
@@ -97,6 +99,7 @@ impl TunnelTap {
 #[derive(Clone)]
 pub struct Exchange {
     pub shared: Arc<ProxyState>,
+    pub context: Arc<Context>,
     pub cluster: Arc<Cluster>,
     pub snapshot: Arc<Snapshot>,
     pub record: Arc<Record>,
@@ -116,6 +119,7 @@ impl Exchange {
         Subject {
             target: self.info().resource().unwrap_or_default(),
             user_agent: &self.record.user_agent,
+            contexts: &self.cluster.contexts,
             types: None,
         }
     }

@@ -9,10 +9,9 @@ use serde::Deserialize;
 use serde_json::Value;
 use tokio::time::timeout;
 
+use super::cluster::Cluster;
 use super::pods::{PodRef, look_by_dry_run};
-use super::state::Cluster;
-use crate::cache::Query;
-use crate::k8s::discovery::{ACCEPT_AGGREGATED, Aggregated, Endpoint};
+use crate::k8s::discovery::{Aggregated, Endpoint};
 use crate::k8s::object::{
     ACCEPT_JSON, ACCEPT_METADATA, ACCEPT_METADATA_LIST, List, Metadata, Object, conditions,
 };
@@ -227,11 +226,11 @@ impl Gatherer<'_> {
 
     /// From the cache, as the apiserver says it. It is empty if it cannot be had.
     async fn discover(&self, endpoint: Endpoint) -> Aggregated {
-        let Ok(request) = self.lookup().request(endpoint.route(), ACCEPT_AGGREGATED) else {
-            return Aggregated::default();
-        };
-        let query = Query { request, endpoint, settings: self.discovery, observer: self.observer.clone() };
-        timeout(TIMEOUT, self.cluster.cache.aggregated(query)).await.ok().flatten().unwrap_or_default()
+        let (Cluster { cache, upstream, .. }, caller) = (self.cluster, &self.request.parts.headers);
+        cache
+            .aggregated(upstream, caller, endpoint, self.discovery, self.observer.clone())
+            .await
+            .unwrap_or_default()
     }
 }
 

@@ -10,10 +10,11 @@ use http::{StatusCode, Version};
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
+use super::cluster::Cluster;
 use super::exchange::Exchange;
 use super::pending::{Added, Force, Forcer, MAX_PENDING};
 use super::pods::{PodRef, Removing};
-use super::state::{Cluster, ProxyState};
+use super::state::ProxyState;
 use crate::k8s::caller::{header_text, impersonated_user, is_identity_header};
 use crate::k8s::object::Metadata;
 use crate::k8s::pod::Pod;
@@ -195,6 +196,7 @@ impl Carrier {
         let Removing { method, url, body } = force.pod.remove(options);
         let _turn = self.cluster.forces.turns.acquire().await;
         let record = Arc::new(Record {
+            destination: Some(self.cluster.destination.clone()),
             info: RequestInfo::new(&method, &url.parse().unwrap_or_default()),
             method: method.clone(),
             version: Version::HTTP_11,

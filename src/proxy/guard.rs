@@ -43,7 +43,13 @@ impl<H: Handler> Handler for Guard<H> {
 }
 
 fn head<'a>(cx: &'a Exchange, request: &'a http::Request<Body>) -> Head<'a> {
-    Head { info: cx.info(), headers: request.headers(), user_agent: &cx.record.user_agent, types: None }
+    Head {
+        info: cx.info(),
+        headers: request.headers(),
+        user_agent: &cx.record.user_agent,
+        contexts: &cx.cluster.contexts,
+        types: None,
+    }
 }
 
 fn gatherer<'a>(cx: &'a Exchange, request: &'a Request) -> Gatherer<'a> {
@@ -112,7 +118,9 @@ async fn read(cx: &Exchange, mut request: http::Request<Body>) -> Result<(Reques
     let (parts, body) = request.into_parts();
     let unread = held.is_none().then_some(body);
     let body: Bytes = held.unwrap_or_default();
-    Ok((Request::new(cx.info().clone(), cx.record.user_agent.clone(), parts, body), unread))
+    let mut request = Request::new(cx.info().clone(), cx.record.user_agent.clone(), parts, body);
+    request.contexts = cx.cluster.contexts.clone();
+    Ok((request, unread))
 }
 
 async fn send(inner: &impl Handler, cx: &Exchange, passed: Passed) -> Reply {

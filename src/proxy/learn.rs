@@ -6,8 +6,8 @@ use bytes::Bytes;
 use http::header::ACCEPT;
 use http::{Method, Request, Response, StatusCode};
 
+use super::cluster::Cluster;
 use super::exchange::{Exchange, Handler, Reply, TunnelTap};
-use super::state::Cluster;
 use super::upload::{Buffered, try_buffer};
 use crate::body::{Body, Tap, is_gzipped};
 use crate::k8s::body::cheap_size;

@@ -43,7 +43,7 @@ fn bad_escape() -> Status {
     bad("the URL's path has a % that two hex digits do not follow; write it as %25")
 }
 
-fn check(info: &RequestInfo, request: &Request<Body>) -> Result<(), Status> {
+pub(super) fn check(info: &RequestInfo, request: &Request<Body>) -> Result<(), Status> {
     let size: usize = request.headers().iter().map(|(name, value)| name.as_str().len() + value.len()).sum();
     if size > MAX_HEADER_BYTES {
         let message = "the request's headers are over 256 KiB";

@@ -1,8 +1,9 @@
 //! The life of a request. Each layer of the stack has a file, and the other files serve the guard.
 
-mod authenticate;
 mod cache;
 mod classify;
+mod cluster;
+mod contexts;
 mod effect;
 mod exchange;
 mod facts;
@@ -18,6 +19,7 @@ mod pending;
 mod pins;
 mod pods;
 mod rescue;
+mod route;
 mod state;
 mod token_review;
 mod types;
@@ -29,21 +31,23 @@ use std::sync::Arc;
 use tower::ServiceBuilder;
 
 pub use self::classify::Proxy;
+pub use self::cluster::Cluster;
+pub use self::contexts::{Context, Contexts, Opener};
 pub use self::exchange::{Client, Handler};
 pub use self::facts::Gatherer;
 pub use self::judge::{Purpose, judge};
 pub use self::malformed::{MAX_URL_BYTES, URL_TOO_LONG, check_url};
-pub use self::state::{Cluster, ProxyState};
+pub use self::route::{Port, placeholder_token};
+pub use self::state::ProxyState;
 
-/// The stack, outermost first. [`Proxy`] classifies each request and takes its one policy snapshot.
-pub fn stack(shared: Arc<ProxyState>) -> Proxy<impl Handler> {
+/// The stack, outermost first. [`Proxy`] classifies each request and takes its one policy snapshot. It also finds
+/// the context, so no layer, the cache least of all, is reached without that context's token.
+pub fn stack(shared: Arc<ProxyState>, port: Port) -> Proxy<impl Handler> {
     let layers = ServiceBuilder::new()
         .layer_fn(observe::Observe)
         // Below this a failure keeps its type. Above it there are only responses.
         .layer_fn(rescue::Rescue)
         .layer_fn(malformed::RefuseMalformed)
-        // Nothing below, the cache least of all, is reached without the token.
-        .layer_fn(authenticate::Authenticate)
         .layer_fn(token_review::ReviewOwnToken)
         .layer_fn(upgrade::Upgrade)
         // Above the rules, so that it learns what callers are shown and not what lookups find.
@@ -51,5 +55,5 @@ pub fn stack(shared: Arc<ProxyState>) -> Proxy<impl Handler> {
         .layer_fn(guard::Guard::new)
         .layer_fn(cache::Cached)
         .service(forward::Forward);
-    Proxy::new(shared, layers)
+    Proxy::new(shared, port, layers)
 }

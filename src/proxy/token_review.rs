@@ -21,7 +21,7 @@ pub struct ReviewOwnToken<H>(pub H);
 
 impl<H: Handler> Handler for ReviewOwnToken<H> {
     async fn handle(&self, cx: &Exchange, mut request: Request<Body>) -> Reply {
-        if let Some(token) = &cx.shared.token
+        if let Some(token) = &cx.context.token
             && cx.info().resource().is_some_and(|target| target.is("authentication.k8s.io", "tokenreviews"))
             && let Some(body) = buffer(&mut request).await?
             && memchr::memmem::find(&body, token.as_bytes()).is_some()

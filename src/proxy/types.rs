@@ -6,18 +6,17 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use http::HeaderMap;
 use parking_lot::Mutex;
-use tokio::time::timeout;
 
-use crate::cache::{Cache, Query};
+use crate::cache::Cache;
 use crate::k8s::catalog::Catalog;
-use crate::k8s::discovery::{ACCEPT_AGGREGATED, Endpoint};
+use crate::k8s::discovery::Endpoint;
 use crate::k8s::object::ACCEPT_JSON;
 use crate::k8s::query::escape;
 use crate::k8s::request::Resource;
 use crate::policy::store::PolicyStore;
 use crate::policy::{Policy, lint};
 use crate::rules::request::Head;
-use crate::upstream::lookup::{Lookup, TIMEOUT};
+use crate::upstream::lookup::Lookup;
 use crate::upstream::{Credentials, Upstream};
 
 /// One cluster's resource types.
@@ -28,8 +27,7 @@ pub struct Types {
     latest: Mutex<Option<Arc<Catalog>>>,
     /// Whether a request has come under this policy, whose credentials could check its names.
     has_borrowed: AtomicBool,
-    /// Has a clone for each [`Interest`].
-    interest: Arc<()>,
+    interest: Interests,
     /// The warnings about policies that are in the log.
     logged: Mutex<HashSet<String>>,
 }
@@ -39,20 +37,30 @@ pub struct Interest {
     _held: Arc<()>,
 }
 
+/// Counts a proxy's [`Interest`]s, for all of its contexts.
+#[derive(Clone, Default)]
+pub struct Interests(Arc<Arc<()>>);
+
+impl Interests {
+    pub fn add(&self) -> Interest {
+        Interest { _held: Arc::clone(&self.0) }
+    }
+
+    fn any(&self) -> bool {
+        Arc::strong_count(&*self.0) > 1
+    }
+}
+
 impl Types {
-    pub fn new(upstream: Arc<Upstream>, cache: Arc<Cache>) -> Self {
+    pub fn new(upstream: Arc<Upstream>, cache: Arc<Cache>, interest: Interests) -> Self {
         Self {
             upstream,
             cache,
             latest: Mutex::default(),
             has_borrowed: AtomicBool::new(false),
-            interest: Arc::default(),
+            interest,
             logged: Mutex::default(),
         }
-    }
-
-    pub fn interest(&self) -> Interest {
-        Interest { _held: self.interest.clone() }
     }
 
     fn has_credentials(&self) -> bool {
@@ -62,7 +70,7 @@ impl Types {
     /// The catalog to judge a request by, looked up as its caller. `None` if nothing depends on one.
     pub async fn for_request(&self, policy: &Policy, head: Head<'_>) -> Option<Arc<Catalog>> {
         let target = head.subject().target;
-        let is_watched = Arc::strong_count(&self.interest) > 1 && !Catalog::built_in().has(target);
+        let is_watched = self.interest.any() && !Catalog::built_in().has(target);
         let is_first_chance = !self.has_credentials()
             && !self.has_borrowed.swap(true, Ordering::Relaxed)
             && lint::has_custom_names(policy);
@@ -90,21 +98,16 @@ impl Types {
         caller: &HeaderMap,
         target: Option<Resource<'_>>,
     ) -> Arc<Catalog> {
-        let (lookup, endpoint) = (Lookup::new(&self.upstream, caller), Endpoint::Groups);
-        let mut catalog = Catalog::default();
-        if let Ok(request) = lookup.request(endpoint.route(), ACCEPT_AGGREGATED) {
-            let query = Query { request, endpoint, settings: policy.cache.discovery, observer: None };
-            if let Ok(Some(discovery)) = timeout(TIMEOUT, self.cache.aggregated(query)).await {
-                catalog = Catalog::from_aggregated(&discovery);
-            }
-        }
+        let settings = policy.cache.discovery;
+        let groups = self.cache.aggregated(&self.upstream, caller, Endpoint::Groups, settings, None).await;
+        let mut catalog = Catalog::from_aggregated(&groups.unwrap_or_default());
         // A new CRD is served before the cache, or even the apiserver's list of all groups, has it.
         let is_missing = |target: &Resource<'_>| {
             !target.group.is_empty() && !catalog.has(*target) && !Catalog::built_in().has(*target)
         };
         if let Some(target) = target.filter(is_missing) {
             let url = format!("/apis/{}/{}", escape(target.group), escape(target.version));
-            if let Ok((document, _)) = lookup.json(&url, ACCEPT_JSON).await {
+            if let Ok((document, _)) = Lookup::new(&self.upstream, caller).json(&url, ACCEPT_JSON).await {
                 catalog.add(target, document);
             }
         }

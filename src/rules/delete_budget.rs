@@ -158,6 +158,7 @@ fn shuts(case: Case<'_>, limit: &Limit, standing: &Standing) -> bool {
 fn refusal(case: Case<'_>, limit: &Limit, standing: &Standing) -> Status {
     let Limit { name, max, per, .. } = limit;
     let forbidden = |why: &str| Status::new(StatusCode::FORBIDDEN, format!("delete budget \"{name}\" {why}"));
+    let reset = case.request.command(&["budget", "reset", name]);
     if *max == 0 {
         return forbidden("has max 0, which protects what it matches; change the policy to delete it");
     }
@@ -166,7 +167,7 @@ fn refusal(case: Case<'_>, limit: &Limit, standing: &Standing) -> Status {
             Some(report) => format!("is latched shut, because {report}"),
             None => "was exceeded and is latched shut".into(),
         };
-        return forbidden(&format!("({max} per {per}) {why}; reopen it with: kubepawl budget reset {name}"));
+        return forbidden(&format!("({max} per {per}) {why}; reopen it with: {reset}"));
     }
     let no_room = format!("({max} per {per}) has no room for {} more", standing.wanted);
     let too_many = |advice: &str, wait: Option<Duration>| Status {
@@ -183,10 +184,7 @@ fn refusal(case: Case<'_>, limit: &Limit, standing: &Standing) -> Status {
         return too_many("delete fewer at once, or raise its max", None);
     }
     let wait = Period::seconds(standing.frees_in.as_secs() + 1);
-    too_many(
-        &format!("wait {wait}, or reopen it with: kubepawl budget reset {name}"),
-        Some(standing.frees_in),
-    )
+    too_many(&format!("wait {wait}, or reopen it with: {reset}"), Some(standing.frees_in))
 }
 
 /// The refusal for a collection that could not be listed. It is as final as the list's own failure.

@@ -9,6 +9,7 @@ use http::{HeaderMap, HeaderValue, StatusCode};
 
 use super::decision::{Edit, Finding};
 use super::scope::Subject;
+use crate::k8s::IN_CLUSTER;
 use crate::k8s::body::{Document, MAX_BYTES, Unreadable, cheap_size};
 use crate::k8s::catalog::Catalog;
 use crate::k8s::delete::Delete;
@@ -23,6 +24,7 @@ pub struct Head<'a> {
     pub info: &'a RequestInfo,
     pub headers: &'a HeaderMap,
     pub user_agent: &'a str,
+    pub contexts: &'a [String],
     pub types: Option<&'a Catalog>,
 }
 
@@ -31,6 +33,7 @@ impl<'a> Head<'a> {
         Subject {
             target: self.info.resource().unwrap_or_default(),
             user_agent: self.user_agent,
+            contexts: self.contexts,
             types: self.types,
         }
     }
@@ -51,11 +54,22 @@ impl<'a> Head<'a> {
     }
 }
 
+/// A command of ours, ready to paste, that is about one context.
+pub fn command_in(context: &str, words: &[&str]) -> String {
+    let mut words = [&["kubepawl"], words].concat();
+    if !["", IN_CLUSTER].contains(&context) {
+        words.extend(["--context", context]);
+    }
+    shlex::try_join(words).unwrap_or_default()
+}
+
 /// A request that at least one rule concerns.
 #[derive(Clone, Debug)]
 pub struct Request {
     pub info: RequestInfo,
     pub user_agent: String,
+    /// As in [`Subject`]. Messages name the first.
+    pub contexts: Arc<[String]>,
     pub parts: Parts,
     /// Empty if the rules do not read it.
     pub body: Bytes,
@@ -69,7 +83,7 @@ impl Request {
     pub fn new(info: RequestInfo, user_agent: String, parts: Parts, body: Bytes) -> Self {
         let (query, encoding) = (parts.uri.query().unwrap_or(""), Encoding::of(&parts.headers));
         let delete = info.removal().map(|removal| Delete::read(removal, query, encoding, body.clone()));
-        Self { info, user_agent, parts, body, types: None, delete }
+        Self { info, user_agent, contexts: Arc::default(), parts, body, types: None, delete }
     }
 
     pub fn head(&self) -> Head<'_> {
@@ -77,12 +91,22 @@ impl Request {
             info: &self.info,
             headers: &self.parts.headers,
             user_agent: &self.user_agent,
+            contexts: &self.contexts,
             types: self.types.as_deref(),
         }
     }
 
     pub fn subject(&self) -> Subject<'_> {
         self.head().subject()
+    }
+
+    pub fn context(&self) -> &str {
+        self.contexts.first().map_or("", String::as_str)
+    }
+
+    /// A command of ours, ready to paste, that is about this request's cluster.
+    pub fn command(&self, words: &[&str]) -> String {
+        command_in(self.context(), words)
     }
 
     pub fn query(&self) -> &str {

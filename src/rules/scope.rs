@@ -14,6 +14,8 @@ use crate::k8s::request::Resource;
 pub struct Subject<'a> {
     pub target: Resource<'a>,
     pub user_agent: &'a str,
+    /// The request's context. Callers that bring their own credentials may be on any context of their cluster.
+    pub contexts: &'a [String],
     /// The cluster's resource types, if they were looked up.
     pub types: Option<&'a Catalog>,
 }
@@ -22,6 +24,9 @@ pub struct Subject<'a> {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub struct Selector {
+    /// The name of the kubeconfig's context.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub contexts: Vec<String>,
     /// The object's namespace, or a Namespace's own name.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub namespaces: Vec<String>,
@@ -106,6 +111,7 @@ impl Selector {
             patterns
         };
         Self {
+            contexts: list("contexts", |_| Ok(())),
             namespaces: list("namespaces", |_| Ok(())),
             resources: list("resources", resource_name::check),
             names: list("names", |_| Ok(())),
@@ -124,11 +130,13 @@ impl Selector {
     }
 
     pub fn is_empty(&self) -> bool {
-        [&self.namespaces, &self.resources, &self.names, &self.user_agents].iter().all(|list| list.is_empty())
+        [&self.contexts, &self.namespaces, &self.resources, &self.names, &self.user_agents]
+            .iter()
+            .all(|list| list.is_empty())
     }
 
     fn selects(&self, subject: Subject<'_>, doubt: Doubt) -> bool {
-        let Subject { target, user_agent, .. } = subject;
+        let Subject { target, user_agent, contexts, .. } = subject;
         let namespace = if target.is("", "namespaces") { target.name } else { target.namespace };
         let named = if target.name.is_empty() {
             doubt == Doubt::Selects || self.names.is_empty()
@@ -136,7 +144,13 @@ impl Selector {
             fits(&self.names, target.name)
         };
         let least = if doubt == Doubt::Selects { Fit::Namesake } else { Fit::Yes };
+        let fits_context = |context: &String| fits(&self.contexts, context);
+        let in_context = match doubt {
+            Doubt::Selects => contexts.iter().any(fits_context),
+            Doubt::DoesNotSelect => contexts.iter().all(fits_context),
+        };
         named
+            && (self.contexts.is_empty() || in_context)
             && (self.namespaces.is_empty() || !namespace.is_empty() && fits(&self.namespaces, namespace))
             && fits(&self.user_agents, user_agent)
             && self.resource_fit(subject) >= least
@@ -160,6 +174,7 @@ mod tests {
         scope.contains(Subject {
             target: info(&format!("DELETE {path}")).resource().unwrap(),
             user_agent: "kubectl/v1.34",
+            contexts: &["prod".into(), "prod-view".into()],
             types: None,
         })
     }
@@ -177,6 +192,23 @@ mod tests {
         assert!(contains(&scope, "/api/v1/namespaces/prod-1"));
         assert!(!contains(&scope, "/apis/apps/v1/namespaces/dev/deployments/a"));
         assert!(!contains(&scope, "/api/v1/namespaces/prod-1/pods/a"));
+    }
+
+    #[test]
+    fn a_request_that_may_be_on_either_of_two_contexts_is_let_off_only_if_both_are() {
+        let on = |pattern: &str| vec![Selector { contexts: vec![pattern.into()], ..Selector::default() }];
+        for (pattern, is_matched, is_excepted) in
+            [("prod", true, false), ("prod*", true, true), ("dev", false, false)]
+        {
+            assert_eq!(
+                contains(&Scope { r#match: on(pattern), except: vec![] }, "/api/v1/nodes/n"),
+                is_matched
+            );
+            assert_eq!(
+                contains(&Scope { r#match: vec![], except: on(pattern) }, "/api/v1/nodes/n"),
+                !is_excepted
+            );
+        }
     }
 
     #[test]

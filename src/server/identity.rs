@@ -1,5 +1,6 @@
-//! What running clients rely on across a restart: the proxy's CA, token and port.
+//! What running clients rely on across a restart: the proxy's CA, tokens and ports.
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::path::Path;
 use std::sync::Arc;
@@ -24,8 +25,16 @@ pub struct Identity {
     /// PEM.
     pub ca_certificate: String,
     ca_key: String,
-    pub token: String,
-    pub port: Option<u16>,
+    /// The token of `context`. Those of other contexts are derived from the key.
+    token: String,
+    /// The port of `context`'s cluster.
+    port: Option<u16>,
+    /// The first context that was served. Release 0.1 did not note it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub context: Option<String>,
+    /// By the cluster's name.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    ports: BTreeMap<String, u16>,
 }
 
 fn authority() -> CertificateParams {
@@ -56,7 +65,48 @@ impl Identity {
     pub fn generate() -> anyhow::Result<Self> {
         let key = KeyPair::generate()?;
         let ca_certificate = authority().self_signed(&key)?.pem();
-        Ok(Self { ca_certificate, ca_key: key.serialize_pem(), token: crypto::random_token()?, port: None })
+        Ok(Self {
+            ca_certificate,
+            ca_key: key.serialize_pem(),
+            token: crypto::random_token()?,
+            port: None,
+            context: None,
+            ports: BTreeMap::new(),
+        })
+    }
+
+    /// No token tells anything of another.
+    pub fn token_for(&self, context: &str) -> String {
+        if self.context.as_deref() == Some(context) {
+            return self.token.clone();
+        }
+        crypto::hmac(self.ca_key.as_bytes(), context.as_bytes())
+    }
+
+    /// Where running clients expect the cluster that has these contexts.
+    pub fn port_of(&self, cluster: &str, contexts: &[String]) -> Option<u16> {
+        let released = self
+            .port
+            .filter(|port| self.is_first_among(contexts) && !self.ports.values().any(|own| own == port));
+        self.ports.get(cluster).copied().or(released)
+    }
+
+    pub fn has_port(&self, port: u16) -> bool {
+        self.port == Some(port) || self.ports.values().any(|own| *own == port)
+    }
+
+    pub fn set_port(&mut self, cluster: &str, contexts: &[String], port: u16) {
+        if self.is_first_among(contexts) {
+            self.port = Some(port);
+        } else if self.port == Some(port) {
+            self.port = None;
+        }
+        self.ports.retain(|_, own| *own != port);
+        self.ports.insert(cluster.into(), port);
+    }
+
+    fn is_first_among(&self, contexts: &[String]) -> bool {
+        self.context.as_ref().is_some_and(|first| contexts.contains(first))
     }
 
     pub fn store(&self, state_dir: &Path) -> anyhow::Result<()> {

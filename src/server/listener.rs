@@ -34,10 +34,21 @@ const MAX_CONNECTIONS: u64 = 32_768;
 /// How many connections over the limit are told so at once. The rest are just closed.
 const MAX_REFUSALS: usize = 16;
 
-/// Each client may need a connection upstream too, and some descriptors stay free for all else.
-fn max_connections() -> usize {
-    let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-    (descriptors.saturating_sub(48) / 2).clamp(4, MAX_CONNECTIONS) as usize
+/// The places for connections, which all of a proxy's ports share.
+#[derive(Clone)]
+pub struct Places {
+    limit: usize,
+    served: Arc<Semaphore>,
+    refused: Arc<Semaphore>,
+}
+
+impl Places {
+    /// Each client may need a connection upstream too, and some descriptors stay free for all else.
+    pub fn beside(ports: usize) -> Self {
+        let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+        let limit = (descriptors.saturating_sub(47 + ports as u64) / 2).clamp(4, MAX_CONNECTIONS) as usize;
+        Self { limit, served: Semaphore::new(limit).into(), refused: Semaphore::new(MAX_REFUSALS).into() }
+    }
 }
 
 /// The next connection. When descriptors run out it waits for some to be freed.
@@ -54,9 +65,13 @@ pub async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
     std::future::pending().await
 }
 
-pub async fn serve<H: Handler>(listener: TcpListener, tls: TlsAcceptor, proxy: Arc<Proxy<H>>) {
-    let limit = max_connections();
-    let (places, refusals) = (Arc::new(Semaphore::new(limit)), Arc::new(Semaphore::new(MAX_REFUSALS)));
+pub async fn serve<H: Handler>(
+    listener: TcpListener,
+    tls: TlsAcceptor,
+    proxy: Arc<Proxy<H>>,
+    places: Places,
+) {
+    let Places { limit, served: places, refused: refusals } = places;
     let shared = proxy.shared.clone();
     while let Some((stream, address)) = shared.draining.run_until_cancelled(accept(&listener)).await {
         let tls = tls.clone();

@@ -4,3 +4,4 @@ mod escaping;
 pub mod identity;
 pub mod listener;
 pub mod probes;
+mod readings;

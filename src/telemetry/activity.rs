@@ -24,6 +24,8 @@ pub struct Counts {
     pub open_watches: u64,
     pub decisions: BTreeMap<(&'static str, Outcome), u64>,
     pub cache: BTreeMap<cache::Outcome, u64>,
+    /// The decisions again, by context.
+    pub decisions_in: BTreeMap<(Arc<str>, &'static str, Outcome), u64>,
 }
 
 /// A decision, and the request that it was about.
@@ -36,6 +38,7 @@ pub struct Event {
 
 /// What is told of a request along with its decisions.
 pub struct Request {
+    pub context: Arc<str>,
     pub info: crate::k8s::request::RequestInfo,
     pub user_agent: String,
     pub impersonated_user: String,
@@ -76,6 +79,7 @@ impl Activity {
             return;
         }
         let request = Arc::new(Request {
+            context: record.context(),
             info: record.info.clone(),
             user_agent: record.user_agent.clone(),
             impersonated_user: notes.impersonated_user.clone(),
@@ -87,6 +91,10 @@ impl Activity {
         });
         for decision in &notes.decisions {
             *counts.decisions.entry((decision.rule, decision.outcome)).or_default() += 1;
+            *counts
+                .decisions_in
+                .entry((request.context.clone(), decision.rule, decision.outcome))
+                .or_default() += 1;
             log(decision, &request);
             _ = self.events.send(Event {
                 time: Timestamp::now(),
@@ -118,6 +126,7 @@ fn log(decision: &Decision, request: &Request) {
         before = given(&decision.before),
         after = given(&decision.after),
         reason = decision.reason,
+        context = given(&request.context),
         status = request.status,
         user_agent = given(&request.user_agent),
         impersonated_user = given(&request.impersonated_user),

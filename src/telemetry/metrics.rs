@@ -22,15 +22,17 @@ const MAX_RESOURCES: usize = 256;
 const BUCKETS: [f64; 10] = [0.001, 0.005, 0.025, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 60.0];
 
 /// The names and values of one series.
-type Labels<const N: usize> = [(&'static str, Arc<str>); N];
+type Labels = Vec<(&'static str, Arc<str>)>;
 
 /// The metrics that are counted as requests pass.
 pub struct Metrics {
-    requests: Family<Labels<3>, Counter>,
-    errors: Family<Labels<2>, Counter>,
-    durations: Family<Labels<2>, Histogram>,
+    requests: Family<Labels, Counter>,
+    errors: Family<Labels, Counter>,
+    durations: Family<Labels, Histogram>,
     /// The resources that the apiserver has confirmed by answering for them.
     resources: Mutex<HashMap<String, Arc<str>>>,
+    /// Whether series have a `context`. Those of a proxy with one context do not.
+    pub by_context: bool,
 }
 
 /// A metric that is read off the proxy's state at each scrape. A name that ends in `_total` is a counter.
@@ -41,20 +43,19 @@ pub struct Reading {
     pub samples: Vec<(Vec<(&'static str, String)>, u64)>,
 }
 
-impl Default for Metrics {
-    fn default() -> Self {
+impl Metrics {
+    pub fn new(by_context: bool) -> Self {
         let durations = Family::new_with_constructor((|| Histogram::new(BUCKETS)) as fn() -> Histogram);
         Self {
             requests: Family::default(),
             errors: Family::default(),
             durations,
             resources: Mutex::default(),
+            by_context,
         }
     }
-}
 
-impl Metrics {
-    fn labels(&self, record: &Record, confirmed: bool) -> Labels<2> {
+    fn labels(&self, record: &Record, confirmed: bool) -> Labels {
         let resource = match record.info.resource() {
             None if Endpoint::of(record.info.path()).is_some() => "discovery".into(),
             None => "other".into(),
@@ -75,7 +76,9 @@ impl Metrics {
                 }
             }
         };
-        [("verb", record.info.verb.as_str().into()), ("resource", resource)]
+        let mut labels = vec![("verb", record.info.verb.as_str().into()), ("resource", resource)];
+        labels.extend(self.by_context.then(|| ("context", record.context())));
+        labels
     }
 
     pub(super) fn answered(&self, record: &Record) {
@@ -86,8 +89,7 @@ impl Metrics {
         );
         // nginx's code for a client that left.
         let code = notes.status.as_ref().map_or("499", |status| status.as_str());
-        let [verb, resource] = labels.clone();
-        self.requests.get_or_create(&[verb, resource, ("code", code.into())]).inc();
+        self.requests.get_or_create(&[&labels[..], &[("code", code.into())]].concat()).inc();
         self.durations.get_or_create(&labels).observe(record.started.elapsed().as_secs_f64());
         if notes.status.is_some_and(|status| status.is_server_error()) {
             self.errors.get_or_create(&labels).inc();

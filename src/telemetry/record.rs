@@ -16,6 +16,7 @@ use crate::k8s::catalog::Catalog;
 use crate::k8s::request::RequestInfo;
 use crate::rules::decision::Decision;
 use crate::rules::facts::Source;
+use crate::upstream::target::Server;
 use crate::upstream::{self, Observer};
 
 /// A paged lookup could otherwise make any number.
@@ -23,6 +24,8 @@ const MAX_ATTEMPTS: usize = 128;
 
 /// One request, from its arrival until its answer ends.
 pub struct Record {
+    /// `None` for a request that no context admitted.
+    pub destination: Option<Arc<Destination>>,
     pub info: RequestInfo,
     pub method: Method,
     pub version: Version,
@@ -32,6 +35,25 @@ pub struct Record {
     /// Only with an exporter.
     pub trace: Option<Trace>,
     pub notes: Mutex<Notes>,
+}
+
+/// The context that a request is for, and its apiserver.
+pub struct Destination {
+    pub context: Arc<str>,
+    pub url: String,
+    pub host: Arc<str>,
+    pub port: u16,
+}
+
+impl Destination {
+    pub fn new(context: &str, server: &Server) -> Self {
+        Self {
+            context: context.into(),
+            url: server.to_string(),
+            host: server.host().into(),
+            port: server.port(),
+        }
+    }
 }
 
 /// What the layers add to a [`Record`] as the request passes them.
@@ -69,6 +91,11 @@ pub struct Attempt {
 }
 
 impl Record {
+    /// Empty if no context admitted it.
+    pub fn context(&self) -> Arc<str> {
+        self.destination.as_ref().map(|destination| destination.context.clone()).unwrap_or_default()
+    }
+
     pub fn start_time(&self) -> SystemTime {
         SystemTime::now() - self.started.elapsed()
     }

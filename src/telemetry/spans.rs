@@ -15,7 +15,6 @@ use super::trace::Trace;
 use crate::k8s::discovery::Endpoint;
 use crate::k8s::request::RequestInfo;
 use crate::spelled::Spelled;
-use crate::upstream::target::Server;
 
 /// Something that has ended, and whose spans are yet to be made.
 pub enum Finished {
@@ -34,18 +33,18 @@ impl Finished {
 
 /// Makes spans, and holds what all of them have in common.
 pub struct Spans {
-    upstream: Server,
-    url: String,
-    host: Arc<str>,
     scope: InstrumentationScope,
 }
 
-impl Spans {
-    pub fn new(upstream: Server) -> Self {
-        let scope = InstrumentationScope::builder("kubepawl").with_version(env!("CARGO_PKG_VERSION")).build();
-        Self { url: upstream.to_string(), host: upstream.host().into(), upstream, scope }
+impl Default for Spans {
+    fn default() -> Self {
+        Self {
+            scope: InstrumentationScope::builder("kubepawl").with_version(env!("CARGO_PKG_VERSION")).build(),
+        }
     }
+}
 
+impl Spans {
     pub fn make(&self, finished: &Finished, into: &mut Vec<SpanData>) {
         match finished {
             Finished::Request(record) => {
@@ -109,6 +108,9 @@ impl Spans {
             KeyValue::new(key::CLIENT_ADDRESS, record.peer.ip().to_string()),
             KeyValue::new("kubepawl.verb", record.info.verb.as_str()),
         ]);
+        attributes.extend(
+            record.destination.as_ref().map(|to| KeyValue::new("kubepawl.context", to.context.clone())),
+        );
         let target = record.info.resource().unwrap_or_default();
         let texts = [
             (key::USER_AGENT_ORIGINAL, record.user_agent.as_str()),
@@ -173,15 +175,15 @@ impl Spans {
         (span.span_context, span.parent_span_id, span.parent_span_is_remote) =
             (trace.context(attempt.span_id), trace.span_id, false);
         let attributes = &mut span.attributes;
-        attributes.extend([
-            KeyValue::new(key::HTTP_REQUEST_METHOD, method),
-            KeyValue::new(key::SERVER_ADDRESS, self.host.clone()),
-            KeyValue::new(key::SERVER_PORT, i64::from(self.upstream.port())),
-            KeyValue::new(
-                key::URL_FULL,
-                [&self.url, attempt.lookup_path.as_deref().unwrap_or(record.info.path())].concat(),
-            ),
-        ]);
+        attributes.push(KeyValue::new(key::HTTP_REQUEST_METHOD, method));
+        if let Some(to) = &record.destination {
+            let path = attempt.lookup_path.as_deref().unwrap_or(record.info.path());
+            attributes.extend([
+                KeyValue::new(key::SERVER_ADDRESS, to.host.clone()),
+                KeyValue::new(key::SERVER_PORT, i64::from(to.port)),
+                KeyValue::new(key::URL_FULL, [&to.url, path].concat()),
+            ]);
+        }
         attributes.extend(attempt.lookup_path.as_ref().map(|_| KeyValue::new("kubepawl.lookup", true)));
         attributes.extend(
             (attempt.resends > 0)

@@ -14,7 +14,6 @@ use super::settings::Settings;
 use super::spans::{Finished, Spans};
 use super::trace::{Trace, new_span_id, parent_in};
 use super::variables::Variables;
-use crate::upstream::target::Server;
 
 /// Starts spans, and queues the finished ones.
 pub struct Tracer {
@@ -28,14 +27,14 @@ pub struct Tracer {
 impl Tracer {
     /// `None`, with nothing dialled or started, unless the `OTEL_*` variables ask for an exporter.
     /// Whatever is wrong with them is only a warning.
-    pub fn from_env(upstream: &Server, for_a_command: bool) -> Option<Self> {
+    pub fn from_env(for_a_command: bool) -> Option<Self> {
         let mut env = Variables::new(&|name| std::env::var_os(name));
         let settings = Settings::read(&mut env);
         for problem in env.warnings {
             tracing::warn!(problem, "a telemetry setting is not usable");
         }
         let Settings { sampler, propagate, export } = settings?;
-        let queue = Queue::start(export, Spans::new(upstream.clone()))
+        let queue = Queue::start(export, Spans::default())
             .inspect_err(|error| tracing::warn!(error = error.to_string(), "spans cannot be exported"))
             .ok()?;
         let mut tracer = Self { sampler, propagate, queue, command: None };

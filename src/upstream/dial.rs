@@ -45,7 +45,13 @@ struct Tls {
 }
 
 fn without_user(target: &Target) -> Target {
-    Target { user: User::default(), files: Vec::new(), namespace: None, ..target.clone() }
+    Target {
+        user: User::default(),
+        files: Vec::new(),
+        namespace: None,
+        cluster: String::new(),
+        ..target.clone()
+    }
 }
 
 impl Dialer {

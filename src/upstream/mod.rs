@@ -79,7 +79,11 @@ pub struct Upstream {
 
 impl Upstream {
     pub fn new(source: Source, credentials: Credentials) -> anyhow::Result<Self> {
-        let target = source.load()?;
+        Self::of(source.load()?, &source, credentials)
+    }
+
+    /// For a target that was just read from `source`.
+    pub fn of(target: Target, source: &Source, credentials: Credentials) -> anyhow::Result<Self> {
         let sessions = Arc::new(Sessions::new(source, &target, credentials)?);
         Ok(Self { target, credentials, sessions, pool: Pool::default(), failing: false.into() })
     }

@@ -1,6 +1,5 @@
 //! A kubeconfig's `oidc` auth-provider: its id-token is refreshed and written back, as kubectl does it.
 
-use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -15,6 +14,7 @@ use serde_json::Value;
 
 use super::dial::Dialer;
 use super::kubeconfig::document::{self, decode_base64, text};
+use super::kubeconfig::locked;
 use super::pool::{Lane, Pool};
 use super::target::{Basic, Credential, Server, Target};
 use crate::body::Body;
@@ -131,12 +131,7 @@ impl Provider {
 
     /// A refresh-token may work only once, so kubectl must find its successor in the kubeconfig.
     fn store(&self, answer: &Value) -> anyhow::Result<()> {
-        let lock = self.file.with_added_extension("lock");
-        fs::File::create_new(&lock)
-            .with_context(|| format!("cannot take kubectl's lock {}", lock.display()))?;
-        let stored = self.rewrite(answer);
-        fs::remove_file(&lock)?;
-        stored
+        locked(&self.file, || self.rewrite(answer))
     }
 
     fn rewrite(&self, answer: &Value) -> anyhow::Result<()> {

@@ -51,11 +51,9 @@ pub struct Sessions {
 }
 
 impl Sessions {
-    pub fn new(mut source: Source, target: &Target, credentials: Credentials) -> anyhow::Result<Self> {
-        // `kubectl config use-context` must not move a running proxy to another cluster.
-        if let Source::Kubeconfig { context, .. } = &mut source {
-            *context = Some(target.context.clone());
-        }
+    pub fn new(source: &Source, target: &Target, credentials: Credentials) -> anyhow::Result<Self> {
+        // `kubectl config use-context` must not move this to another cluster.
+        let source = source.for_context(&target.context);
         let session = Session::new(only_for(credentials, target.clone()), None, None)?;
         Ok(Self { source, credentials, current: ArcSwap::from_pointee(session), renewal: Mutex::default() })
     }
@@ -224,7 +222,7 @@ mod tests {
             files.write("https://127.0.0.1:1", user);
             let source = Source::Kubeconfig { files: vec![files.0.path().join("config")], context: None };
             let target = source.load().unwrap();
-            (files, Sessions::new(source, &target, Credentials::Proxy).unwrap().into())
+            (files, Sessions::new(&source, &target, Credentials::Proxy).unwrap().into())
         }
 
         fn write(&self, server: &str, mut user: Value) {

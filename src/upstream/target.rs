@@ -16,11 +16,16 @@ use super::exec::Plugin;
 use super::oidc::Provider;
 use super::paths::clean;
 
+/// Marks the clusters of a generated kubeconfig.
+pub const OWN_EXTENSION: &str = "kubepawl";
+
 /// One context of a kubeconfig, with its files read.
 #[derive(Clone, PartialEq)]
 pub struct Target {
     pub server: Server,
     pub context: String,
+    /// The name of the kubeconfig's cluster.
+    pub cluster: String,
     pub namespace: Option<String>,
     /// PEM. Without it, the system's roots are trusted.
     pub ca: Option<Vec<u8>>,
@@ -90,6 +95,7 @@ impl Target {
         Self {
             server,
             context,
+            cluster: String::new(),
             namespace: None,
             ca: None,
             insecure: false,
@@ -110,13 +116,23 @@ impl Target {
     }
 
     pub fn extension(&self, name: &str) -> Option<&Value> {
-        self.extensions.as_array()?.iter().find(|item| item["name"] == name).map(|item| &item["extension"])
+        extension(&self.extensions, name)
     }
 
     /// If the server is a kubepawl, that proxy's state directory.
     pub fn proxy_state_dir(&self) -> Option<PathBuf> {
-        self.extension("kubepawl")?["stateDir"].as_str().map(Into::into)
+        self.extension(OWN_EXTENSION)?["stateDir"].as_str().map(Into::into)
     }
+
+    /// If the server is a kubepawl that says so, the apiserver behind it.
+    pub fn server_behind_proxy(&self) -> Option<Server> {
+        Server::parse(self.extension(OWN_EXTENSION)?["server"].as_str()?).ok()
+    }
+}
+
+/// One of the `extensions` of a kubeconfig's entry.
+pub fn extension<'a>(extensions: &'a Value, name: &str) -> Option<&'a Value> {
+    extensions.as_array()?.iter().find(|item| item["name"] == name).map(|item| &item["extension"])
 }
 
 impl User {

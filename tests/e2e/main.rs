@@ -7,6 +7,7 @@ mod budget;
 mod cache;
 mod certificates;
 mod clients;
+mod contexts;
 mod controllers;
 mod counting;
 mod deletes;

@@ -42,11 +42,19 @@ pub enum Budgets {
 
 impl Flags {
     pub async fn connect(&self) -> anyhow::Result<Client> {
-        let endpoint = match &self.admin {
-            Some(endpoint) => endpoint.clone(),
-            None => Endpoint::default_in(&self.state_dir()?),
+        let (endpoint, context) = match &self.admin {
+            Some(endpoint) => (endpoint.clone(), self.context()),
+            None => self.find().map(|(dir, context)| (Endpoint::default_in(&dir), context))?,
         };
-        Client::connect(&endpoint, self.admin_token_file.clone(), self.admin_ca_file.clone()).await
+        let mut client =
+            Client::connect(&endpoint, self.admin_token_file.clone(), self.admin_ca_file.clone()).await?;
+        client.context = context.unwrap_or_default();
+        Ok(client)
+    }
+
+    /// `--context`.
+    pub fn context(&self) -> Option<String> {
+        self.cluster.context.clone()
     }
 
     /// The proxy, or else its store. The proxy that `--admin` names may be on another machine.
@@ -54,21 +62,27 @@ impl Flags {
         match self.connect().await {
             Err(error) if self.admin.is_none() => {
                 let absent = error.downcast::<NoProxy>()?;
-                Offline::open(&self.state_dir()?, &self.cluster, absent).await.map(Budgets::Store)
+                Offline::open(&self.find()?.0, &self.cluster, absent).await.map(Budgets::Store)
             }
             connected => connected.map(Budgets::Proxy),
         }
     }
 
-    fn state_dir(&self) -> anyhow::Result<PathBuf> {
+    /// The proxy's state directory, and the context that is meant.
+    fn find(&self) -> anyhow::Result<(PathBuf, Option<String>)> {
         if let Some(dir) = &self.state_dir {
-            return Ok(dir.clone());
+            return Ok((dir.clone(), self.context()));
         }
         if Path::new(STATE_DIR).is_dir() {
-            return Ok(STATE_DIR.into());
+            return Ok((STATE_DIR.into(), None));
         }
-        let target = self.cluster.source().and_then(|source| source.load());
-        let target = target.context("cannot tell which proxy is meant; pass its --state-dir")?;
-        target.proxy_state_dir().map_or_else(|| state_dir::default_for(&target), Ok)
+        let found = self.cluster.source().and_then(|source| Ok((source.load()?, source)));
+        let (target, source) = found.context("cannot tell which proxy is meant; pass its --state-dir")?;
+        if let Some(dir) = target.proxy_state_dir() {
+            return Ok((dir, Some(target.context)));
+        }
+        let (own, of_all) = (state_dir::default_for(&target)?, state_dir::default_for_all(&source)?);
+        let dir = if !state_dir::is_held(&own) && state_dir::is_held(&of_all) { of_all } else { own };
+        Ok((dir, Some(target.context)))
     }
 }

@@ -12,11 +12,14 @@ use crate::budget::{Budget, ClusterKey, Remembered, Summary};
 use crate::cli::flags::Cluster;
 use crate::manifest::layout::STATE_VOLUME;
 use crate::upstream::kubeconfig::Source;
+use crate::upstream::target::Target;
 
 /// A budget that has something stored.
 pub struct Offline {
     budget: Budget,
     cluster: ClusterKey,
+    /// `--context`.
+    context: Option<String>,
     summary: Summary,
 }
 
@@ -30,7 +33,7 @@ impl Offline {
         let budget = location.budget();
         let summary = budget.summary().await.map_err(|error| anyhow!("{absent}\n{error}"))?;
         ensure!(!summary.limits.is_empty() || summary.damage.is_some(), absent);
-        Ok(Self { budget, cluster: location.cluster, summary })
+        Ok(Self { budget, cluster: location.cluster, context: flags.context.clone(), summary })
     }
 
     /// Those fields of a proxy's status that do not describe the proxy.
@@ -41,7 +44,7 @@ impl Offline {
         };
         json!({
             "running": false,
-            "upstream": {"server": self.cluster.0},
+            "upstream": {"server": self.cluster.0, "context": self.context},
             "damagedFiles": self.summary.damage.as_slice(),
             "limits": self.summary.limits.iter().map(limit).collect::<Value>(),
         })
@@ -69,8 +72,12 @@ impl Offline {
 fn locate(state_dir: &Path, last: Option<LastProxy>, flags: &Cluster) -> Option<BudgetLocation> {
     let load = |file: Option<&Path>, context: Option<&str>| Source::find(file, context).ok()?.load().ok();
     let is_named = flags.kubeconfig.is_some() || flags.context.is_some();
+    let through_last = |last: LastProxy, target: Option<&Target>| {
+        let named = target.filter(|target| target.server_behind_proxy().is_some()).map(ClusterKey::of);
+        LastProxy { cluster: named.unwrap_or(last.cluster), ..last }.budget_location(state_dir)
+    };
     if last.is_some() && !is_named {
-        return Some(last?.budget_location(state_dir));
+        return Some(through_last(last?, load(Some(&state_dir.join("kubeconfig")), None).as_ref()));
     }
     // Release 0.1 left only the name of its context, and its latches must not go to another's cluster.
     let context = flags.context.clone().or_else(|| {
@@ -78,7 +85,7 @@ fn locate(state_dir: &Path, last: Option<LastProxy>, flags: &Cluster) -> Option<
     });
     let target = load(flags.kubeconfig.as_deref(), context.as_deref())?;
     if target.proxy_state_dir().is_some() {
-        return Some(last?.budget_location(state_dir));
+        return Some(through_last(last?, Some(&target)));
     }
     let default = state_dir::default_for(&target).ok();
     let is_default = default.is_some_and(|default| resolved(&default) == resolved(state_dir));

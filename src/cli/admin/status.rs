@@ -5,6 +5,7 @@ use serde_json::Value;
 use super::connect::Budgets;
 use super::{Flags, describe};
 use crate::cli::output::{items, text};
+use crate::rules::request::command_in;
 
 pub async fn run(flags: Flags) -> anyhow::Result<()> {
     match flags.budgets().await? {
@@ -25,7 +26,9 @@ fn stored_lines(status: &Value) -> Vec<String> {
         ("proxy", "none is running here; this is what is stored".into()),
         ("upstream", text(&status["upstream"]["server"])),
     ];
-    rows.extend(items(&status["limits"]).iter().map(limit_row));
+    rows.extend(
+        items(&status["limits"]).iter().map(|limit| limit_row(limit, &text(&status["upstream"]["context"]))),
+    );
     let consequence = "every limit with a latch is shut until `kubepawl budget reset NAME`";
     let damage = items(&status["damagedFiles"]).iter();
     rows.extend(damage.map(|report| ("PROBLEM", format!("{}; {consequence}", text(report)))));
@@ -41,11 +44,19 @@ fn pin_count(pins: &Value) -> String {
     }
 }
 
-fn limit_row(limit: &Value) -> Row {
+/// Only where there are several.
+fn contexts_row(contexts: &[Value]) -> Option<Row> {
+    let open =
+        contexts.iter().filter(|context| context["open"] == true).map(|context| text(&context["name"]));
+    let (count, open) = (contexts.len(), open.collect::<Vec<_>>().join(", "));
+    (count > 1).then(|| ("contexts", format!("{count} served, and open: {open}; --context shows another")))
+}
+
+fn limit_row(limit: &Value, context: &str) -> Row {
     let [name, used, max, per] = ["name", "used", "max", "per"].map(|key| text(&limit[key]));
     let window = if max.is_empty() { "not in use yet".into() } else { format!("{used} of {max} per {per}") };
     let latch = if limit["latched"] == true {
-        format!(", LATCHED; reopen it with: kubepawl budget reset {name}")
+        format!(", LATCHED; reopen it with: {}", command_in(context, &["budget", "reset", &name]))
     } else {
         String::new()
     };
@@ -86,7 +97,12 @@ fn lines(status: &Value) -> Vec<String> {
         ),
         ("pins", items(&status["pins"]).iter().map(pin_count).collect::<Vec<_>>().join(", ")),
     ];
-    rows.extend(items(&status["limits"]).iter().map(limit_row));
+    rows.extend(contexts_row(items(&status["contexts"])));
+    rows.extend(items(&status["contextsAroundProxy"]).iter().map(|name| {
+        ("WARNING", format!("the context {} goes around the proxy, and no rule applies to it", text(name)))
+    }));
+    let context = at("/upstream/context");
+    rows.extend(items(&status["limits"]).iter().map(|limit| limit_row(limit, &context)));
     rows.extend(at("/budgetError").lines().map(|error| ("PROBLEM", format!("the delete budget {error}"))));
     rows.extend(
         at("/policyFileError")

@@ -39,9 +39,12 @@ fn rule_name() -> impl TypedValueParser<Value = &'static str> {
 pub async fn run(Args { rule, outcome, namespace, all, flags }: Args) -> anyhow::Result<()> {
     let shows_routine = all || !rule.is_empty() || !outcome.is_empty();
     let mut client = flags.connect().await?;
-    let mut events = pin!(
-        client.decisions(&rule, &outcome, Selector { namespaces: namespace, ..Selector::default() }).await?
-    );
+    let selector = Selector {
+        contexts: flags.context().into_iter().collect(),
+        namespaces: namespace,
+        ..Selector::default()
+    };
+    let mut events = pin!(client.decisions(&rule, &outcome, selector).await?);
     output::note("waiting for decisions");
     while let Some(event) = events.try_next().await? {
         match flags.output {
@@ -75,10 +78,10 @@ fn line(event: &Value) -> String {
     if let Some(lost) = event.get("lost") {
         return format!("({lost} decisions were lost, because this reader was too slow)");
     }
-    let [time, verb, namespace, object, status] =
-        ["time", "verb", "namespace", "object", "status"].map(|key| text(&event[key]));
+    let [time, context, verb, namespace, object, status] =
+        ["time", "context", "verb", "namespace", "object", "status"].map(|key| text(&event[key]));
     let place = if namespace.is_empty() { String::new() } else { format!(" in {namespace}") };
     let dry_run = if event["dryRun"] == true { ", dry run" } else { "" };
     let (caller, decision) = (caller(event), describe::decision(&event["decision"]));
-    format!("{time} {verb} {object}{place}{caller} ({status}{dry_run}) {decision}")
+    format!("{time} {context}: {verb} {object}{place}{caller} ({status}{dry_run}) {decision}")
 }

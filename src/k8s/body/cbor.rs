@@ -3,8 +3,8 @@
 use ciborium::Value as Cbor;
 use serde_json::Value;
 
-use super::edit::nest;
 use super::schema::Unreadable;
+use crate::k8s::splice::nest;
 
 const SELF_DESCRIBED: u64 = 55799;
 

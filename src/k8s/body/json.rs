@@ -4,8 +4,8 @@ use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::edit::{nest, range_in, splice};
 use super::schema::{Kind, Schema, Unreadable};
+use crate::k8s::splice::{nest, range_in, splice};
 
 pub fn read(bytes: &[u8], schema: Schema) -> Result<Value, Unreadable> {
     let mut fields = Value::Null;

@@ -4,7 +4,6 @@
 //! unknown fields survive, and a body that the apiserver would reject is never tidied into a valid one.
 
 mod cbor;
-mod edit;
 mod json;
 mod protobuf;
 mod schema;

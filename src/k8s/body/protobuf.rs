@@ -3,9 +3,9 @@
 use prost::encoding::{decode_varint, encode_varint};
 use serde_json::{Value, json};
 
-use super::edit::{range_in, splice};
 use super::schema::{Field, Kind, Schema, Unreadable};
 use crate::k8s::encoding::PROTOBUF_MAGIC;
+use crate::k8s::splice::{range_in, splice};
 
 /// The envelope's field that holds the object.
 const RAW: u32 = 2;

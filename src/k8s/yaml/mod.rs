@@ -1,6 +1,7 @@
 //! YAML as Kubernetes reads it: version 1.1 scalars, where `no` is false and `0755` is 493.
 //! Nodes keep their place in the text, for error messages and for edits that change nothing else.
 
+pub mod edit;
 mod scalar;
 mod write;
 

@@ -82,16 +82,18 @@ const CONFIG: Shape = Fields(&[
 
 /// The file's content. As in kubectl, YAML documents after the first do not count.
 pub fn read(file: &Path) -> anyhow::Result<Value> {
-    let read = || {
-        let documents = yaml::parse(&yaml::decode(&std::fs::read(file)?)?)?;
-        let document = documents.first().map_or(Value::Null, yaml::Node::to_json);
-        ensure!(document.is_object() || document.is_null(), "it does not hold keys and values");
-        check(&document, &CONFIG, "")?;
-        ensure!(matches!(text(&document["kind"]), "" | "Config"), "its kind is not Config");
-        ensure!(matches!(text(&document["apiVersion"]), "" | "v1"), "its apiVersion is not v1");
-        Ok(document)
-    };
-    read().with_context(|| format!("cannot read the kubeconfig {}", file.display()))
+    let document = std::fs::read(file).map_err(Into::into).and_then(|bytes| parse(&bytes));
+    document.with_context(|| format!("cannot read the kubeconfig {}", file.display()))
+}
+
+pub fn parse(bytes: &[u8]) -> anyhow::Result<Value> {
+    let documents = yaml::parse(&yaml::decode(bytes)?)?;
+    let document = documents.first().map_or(Value::Null, yaml::Node::to_json);
+    ensure!(document.is_object() || document.is_null(), "it does not hold keys and values");
+    check(&document, &CONFIG, "")?;
+    ensure!(matches!(text(&document["kind"]), "" | "Config"), "its kind is not Config");
+    ensure!(matches!(text(&document["apiVersion"]), "" | "v1"), "its apiVersion is not v1");
+    Ok(document)
 }
 
 /// A text field. To Go, an absent one is empty.
@@ -102,6 +104,18 @@ pub fn text(value: &Value) -> &str {
 /// The items of a list field.
 pub fn items(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// Whether Go would take it for a field that was never given.
+pub fn is_unset(value: &Value) -> bool {
+    match value {
+        Value::Null => true,
+        Value::Bool(flag) => !flag,
+        Value::String(text) => text.is_empty(),
+        Value::Array(items) => items.is_empty(),
+        Value::Object(fields) => fields.values().all(is_unset),
+        Value::Number(_) => false,
+    }
 }
 
 /// Base64 as Go reads it: line breaks and stray bits at the end are ignored, and spaces are not.

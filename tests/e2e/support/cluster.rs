@@ -22,6 +22,12 @@ pub fn cluster() -> &'static Cluster {
     &SHARED
 }
 
+/// A second one, with the garbage collector and the other controllers.
+pub fn controlled() -> &'static Cluster {
+    static SHARED: LazyLock<Cluster> = LazyLock::new(|| Cluster::start(&["--controllers"], ""));
+    &SHARED
+}
+
 /// Whether `make test-oldest` has chosen the apiserver.
 pub fn is_oldest_version() -> bool {
     std::env::var_os("KUBE_APISERVER").is_some()

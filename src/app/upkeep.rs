@@ -1,0 +1,96 @@
+//! What runs in the background for as long as the proxy does.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::task::JoinSet;
+
+use super::kubeconfig::Generated;
+use crate::policy::lint;
+use crate::proxy::{Cluster, ProxyState};
+use crate::upstream::Credentials;
+
+/// mimalloc returns freed memory only while it is being used, which an idle proxy does not do.
+const RETURN_MEMORY: Duration = Duration::from_secs(3);
+const SWEEP: Duration = Duration::from_secs(30);
+const LOOK_AT_KUBECONFIG: Duration = Duration::from_millis(500);
+
+/// Starts each context's own upkeep when it is opened.
+pub async fn of_contexts(shared: Arc<ProxyState>, lasts: bool) {
+    let (mut opened, mut tasks, mut started) = (shared.contexts.subscribe(), JoinSet::new(), 0);
+    loop {
+        let clusters = opened.borrow_and_update().clone();
+        for cluster in &clusters[started..] {
+            tasks.spawn(cluster.types.clone().check_policies(shared.policies.clone()));
+            tasks.spawn(remember_limits(shared.clone(), cluster.clone()));
+            if lasts && cluster.upstream.credentials == Credentials::Proxy {
+                tasks.spawn(cluster.cache.clone().follow_changes(cluster.upstream.clone()));
+            }
+        }
+        started = clusters.len();
+        if opened.changed().await.is_err() {
+            return;
+        }
+    }
+}
+
+/// Tells the store of each policy's limits. The budget logs a failure.
+async fn remember_limits(shared: Arc<ProxyState>, cluster: Arc<Cluster>) {
+    let mut policies = shared.policies.subscribe();
+    loop {
+        _ = cluster
+            .budget
+            .remember(&shared.policies.current().policy.rules.delete_budget.settings.limits)
+            .await;
+        if policies.changed().await.is_err() {
+            return;
+        }
+    }
+}
+
+/// Logs each policy's selectors that fit no context.
+pub async fn check_contexts(shared: Arc<ProxyState>) {
+    let mut policies = shared.policies.subscribe();
+    loop {
+        for warning in lint::unfit_contexts(&shared.policies.current().policy, &shared.contexts.listed) {
+            tracing::warn!(warning, "the policy may not do what it seems to");
+        }
+        if policies.changed().await.is_err() {
+            return;
+        }
+    }
+}
+
+/// Gives back the memory that time, or a new policy, has made spare.
+pub async fn release_memory(shared: Arc<ProxyState>) {
+    let mut policies = shared.policies.subscribe();
+    let mut sweeps = tokio::time::interval(SWEEP);
+    let mut returns = tokio::time::interval(RETURN_MEMORY);
+    loop {
+        tokio::select! {
+            _ = returns.tick() => mimalloc::collect(true),
+            _ = policies.changed() => for cluster in shared.contexts.clusters() {
+                cluster.cache.apply(&shared.policies.current().policy.cache.discovery);
+            },
+            _ = sweeps.tick() => for cluster in shared.contexts.clusters() {
+                cluster.seen.sweep(&shared.policies.current().policy.rules.uid_precondition.settings);
+            },
+        }
+    }
+}
+
+/// On another thread, since a look may wait for kubectl's lock.
+pub async fn follow_edits(shared: Arc<ProxyState>, generated: Arc<Mutex<Generated>>) {
+    loop {
+        tokio::time::sleep(LOOK_AT_KUBECONFIG).await;
+        let (shared, generated) = (shared.clone(), generated.clone());
+        let look = move || {
+            let mut generated = generated.lock();
+            generated.look();
+            shared.contexts.set_current(&generated.current_context);
+            shared.around.lock().clone_from(&generated.around);
+        };
+        _ = tokio::task::spawn_blocking(look).await;
+    }
+}

@@ -1,0 +1,63 @@
+//! A cluster, as one context reaches it.
+
+use std::sync::Arc;
+
+use super::pending::PendingForces;
+use super::types::{Interests, Types};
+use crate::budget::{Budget, ClusterKey};
+use crate::cache::Cache;
+use crate::seen::Seen;
+use crate::telemetry::record::Destination;
+use crate::upstream::Upstream;
+
+/// The way to a cluster, and all that is known of it. Its contexts share the cache, the pins and the store.
+pub struct Cluster {
+    /// The contexts that its callers may be on: one, unless they bring their own credentials.
+    pub contexts: Arc<[String]>,
+    pub key: ClusterKey,
+    pub destination: Arc<Destination>,
+    pub upstream: Arc<Upstream>,
+    pub cache: Arc<Cache>,
+    pub seen: Arc<Seen>,
+    pub types: Arc<Types>,
+    pub budget: Budget,
+    pub(super) forces: PendingForces,
+}
+
+impl Cluster {
+    /// `others` are those that are open already.
+    pub(super) fn new(
+        contexts: Arc<[String]>,
+        upstream: Upstream,
+        budget: Budget,
+        max_remembered: usize,
+        interests: Interests,
+        others: &[Arc<Self>],
+    ) -> Self {
+        let (key, upstream) = (ClusterKey::of(&upstream.target), Arc::new(upstream));
+        let target = &upstream.target;
+        // Through two tunnels, one URL can be two clusters.
+        let same = others
+            .iter()
+            .find(|other| other.key == key && other.upstream.target.proxy_url == target.proxy_url);
+        let cache = same.map(|same| same.cache.clone()).unwrap_or_default();
+        let seen = same.map_or_else(|| Seen::new(max_remembered).into(), |same| same.seen.clone());
+        let types = Types::new(upstream.clone(), cache.clone(), interests).into();
+        let destination = Destination::new(&target.context, &target.server).into();
+        Self {
+            contexts,
+            key,
+            destination,
+            upstream,
+            cache,
+            seen,
+            types,
+            budget,
+            forces: PendingForces::default(),
+        }
+    }
+
+    pub fn context(&self) -> &str {
+        &self.destination.context
+    }
+}
