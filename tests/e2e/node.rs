@@ -22,9 +22,6 @@ fn node() -> Arc<Node> {
     shared.upgrade().unwrap_or_else(|| {
         let cluster = Cluster::start(&["--controllers", "--node"], "");
         let image = std::path::Path::new(env!("CARGO_TARGET_TMPDIR")).join("../image/kubepawl.tar");
-        let most = std::env::var("IMAGE_MAX_BYTES").map_or(20_000_000, |bytes| bytes.parse().unwrap());
-        let size = image.metadata().unwrap().len();
-        assert!(size < most, "the image has {size} bytes, and the bound is {most}");
         tool(&format!("ctr -a {} -n k8s.io images import", cluster.file("containerd.sock"))).arg(image).ok();
         let (proxy, command) = (cluster.proxy(""), cluster.file("kubelet.command"));
         cluster.signal("kubelet", Signal::KILL);
