@@ -29,6 +29,7 @@ mod redirects;
 mod run;
 mod seen;
 mod selectors;
+mod shells;
 mod signals;
 mod store;
 mod stuck;

@@ -1,11 +1,26 @@
 //! The command that `run` starts, and the environment that sends it through the proxy.
 
+mod bash;
+mod fish;
+mod scripts;
+mod zsh;
+
 use std::env;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
 use tokio::process::Command;
+
+use self::scripts::Scripts;
+use super::output;
+
+/// These would send the admin commands to another proxy, and a nested run around this one or onto its ports.
+const REMOVED: [&str; 4] =
+    ["KUBEPAWL_KUBECONFIG", "KUBEPAWL_STATE_DIR", "KUBEPAWL_LISTEN", "KUBEPAWL_METRICS_LISTEN"];
+
+/// The programs that are known to prefer `KUBECONFIG` to their pod's service account.
+const PREFER_KUBECONFIG: [&str; 4] = ["kubectl", "helm", "k9s", "kubepawl"];
 
 /// What a child must know of the proxy.
 pub struct Session<'a> {
@@ -19,20 +34,43 @@ pub struct Session<'a> {
 
 /// `words` is not empty.
 pub fn command(words: &[OsString], session: &Session<'_>) -> anyhow::Result<Command> {
-    let mut child = Command::new(&words[0]);
-    child.args(&words[1..]).env("KUBECONFIG", session.kubeconfig);
-    // These would send the admin commands, and a nested run, somewhere other than this proxy.
-    child.env_remove("KUBEPAWL_KUBECONFIG").env_remove("KUBEPAWL_STATE_DIR");
-    child.envs(session.kubectl_cache.as_ref().map(|dir| ("KUBECACHEDIR", dir)));
+    let (mut child, args) = (Command::new(&words[0]), &words[1..]);
+    let mut exported = vec![("KUBECONFIG", session.kubeconfig), ("KUBEPAWL_RUN", session.kubeconfig)];
+    exported.extend(session.kubectl_cache.as_deref().map(|dir| ("KUBECACHEDIR", dir)));
+    child.envs(exported.iter().copied());
+    for name in REMOVED {
+        child.env_remove(name);
+    }
     child.envs(session.traceparent.as_ref().map(|parent| ("TRACEPARENT", parent)));
-    // Go never sends loopback through an HTTP proxy, but Python and curl do.
-    if ["HTTPS_PROXY", "https_proxy", "ALL_PROXY", "all_proxy"].iter().any(|name| env::var_os(name).is_some())
+    if let Some(list) = no_proxy(session.address) {
+        child.env("NO_PROXY", &list).env("no_proxy", list);
+    }
+
+    let name = Path::new(&words[0]).file_name().and_then(OsStr::to_str).unwrap_or_default();
+    let scripts = Scripts::new(session.dir, &exported, &REMOVED, session.address);
+    match name {
+        "bash" => bash::prepare(&mut child, args, &scripts)?,
+        "zsh" => zsh::prepare(&mut child, args, &scripts)?,
+        "fish" => fish::prepare(&mut child, args, &scripts)?,
+        _ => _ = child.args(args),
+    }
+    // The pod's variables stay, since a program that knows no other way would break without them.
+    if env::var_os("KUBERNETES_SERVICE_HOST").is_some_and(|host| !host.is_empty())
+        && !PREFER_KUBECONFIG.contains(&name)
     {
-        let list = ["no_proxy", "NO_PROXY"].into_iter().flat_map(env::var).find(|list| !list.is_empty());
-        if list.as_deref() != Some("*") {
-            let list = list.into_iter().chain([session.address.to_string()]).collect::<Vec<_>>().join(",");
-            child.env("NO_PROXY", &list).env("no_proxy", list);
-        }
+        output::note(
+            "a program that prefers this pod's service account to KUBECONFIG will go around the proxy; \
+             the sidecar (kubepawl inject) covers those",
+        );
     }
     Ok(child)
+}
+
+/// Go never sends loopback through an HTTP proxy, but Python and curl do.
+fn no_proxy(address: IpAddr) -> Option<String> {
+    ["HTTPS_PROXY", "https_proxy", "ALL_PROXY", "all_proxy"].into_iter().find_map(env::var_os)?;
+    match ["no_proxy", "NO_PROXY"].into_iter().flat_map(env::var).find(|list| !list.is_empty()) {
+        None => Some(address.to_string()),
+        Some(list) => (list != "*").then(|| format!("{list},{address}")),
+    }
 }
