@@ -8,7 +8,7 @@ use std::{fmt, io};
 
 use anyhow::{Context, ensure};
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Endpoint {
     Unix(PathBuf),
     /// `HOST:PORT`.

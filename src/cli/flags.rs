@@ -91,7 +91,7 @@ pub struct Serving {
     mode: Option<Mode>,
     /// Where the admin API listens [default: admin.sock in the state directory]
     #[arg(long, env = "KUBEPAWL_ADMIN", value_name = "unix:PATH|HOST:PORT")]
-    admin: Option<Endpoint>,
+    pub admin: Option<Endpoint>,
     /// The bearer token for the admin API; TCP needs one
     #[arg(long, env = "KUBEPAWL_ADMIN_TOKEN_FILE", value_name = "FILE")]
     admin_token_file: Option<PathBuf>,

@@ -13,12 +13,15 @@ use super::flags::Proxy;
 use super::kubectl_cache::KubectlCache;
 use super::signals::{Ending, Signals};
 use super::{open_files, output};
+use crate::admin::endpoint::Endpoint;
 use crate::app::offer::{Offer, Reach};
 use crate::app::state_dir::StateDir;
 use crate::app::{App, Lifetime};
 use crate::rules::decision::Mode;
 use crate::rules::decision::Outcome;
 use crate::telemetry::activity::Counts;
+
+const ADMIN: &str = "KUBEPAWL_ADMIN";
 
 // The arguments of `run`.
 #[derive(clap::Args)]
@@ -30,7 +33,7 @@ pub struct Args {
     command: Vec<OsString>,
 }
 
-pub async fn run(Args { proxy, mut command }: Args) -> anyhow::Result<Ending> {
+pub async fn run(Args { mut proxy, mut command }: Args) -> anyhow::Result<Ending> {
     let offer = proxy.offer(if proxy.names_a_context() { Reach::One } else { Reach::All })?;
     if command.is_empty() {
         command.push(env::var_os("SHELL").unwrap_or("/bin/sh".into()));
@@ -48,6 +51,10 @@ pub async fn run(Args { proxy, mut command }: Args) -> anyhow::Result<Ending> {
                 .unwrap_or_else(env::temp_dir),
         )?,
     };
+    // Inside another run, the variable names that proxy's endpoint, which is taken.
+    let outer_admin = env::var(ADMIN).ok().filter(|_| env::var_os("KUBEPAWL_RUN").is_some());
+    let outer_admin = outer_admin.and_then(|text| text.parse::<Endpoint>().ok());
+    let has_own_admin = proxy.serving.admin.take_if(|admin| Some(&*admin) == outer_admin.as_ref()).is_some();
     let settings = proxy.serving.into_settings(Lifetime::Command, state_dir.path());
     let observing = settings.mode == Some(Mode::Observe);
     let app = App::start(settings, offer, state_dir).await?;
@@ -57,7 +64,10 @@ pub async fn run(Args { proxy, mut command }: Args) -> anyhow::Result<Ending> {
         // It came while the proxy was starting, so a child would never hear of it.
         Some(signal) => Ending::Signal(signal),
         None => {
-            let child = child::command(&command, &session(&app, &kubeconfig, cache.as_ref()))?;
+            let mut child = child::command(&command, &session(&app, &kubeconfig, cache.as_ref()))?;
+            if has_own_admin {
+                child.env_remove(ADMIN);
+            }
             run_to_end(child, inherited_limit, &mut signals).await
         }
     };

@@ -110,3 +110,12 @@ fn admin_commands_find_the_default_state_directory_however_long_its_path() {
     until("it listens", || !serve.stdout().is_empty());
     assert_has(&command("status").ok().stdout, "healthy");
 }
+
+#[test]
+fn a_run_inside_a_run_has_an_admin_socket_of_its_own() {
+    let (upstream, files) = (StandIn::agreeable(), Scratch::new());
+    let script = "for run in '' 'kubepawl run --'; do $run kubepawl status | grep '^proxy'; done";
+    let ran = run(&upstream, script).env("KUBEPAWL_ADMIN", format!("unix:{}", files.path("sock"))).ok();
+    let urls: Vec<_> = ran.stdout.lines().map(|line| line.split(',').next().unwrap()).collect();
+    assert!(urls.len() == 2 && urls[0] != urls[1], "{urls:?}");
+}

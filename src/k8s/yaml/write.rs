@@ -63,6 +63,9 @@ fn string(text: &str) -> String {
     if is_quantity || is_word && resolve(text).is_none() {
         return text.into();
     }
+    if text.bytes().all(|byte| matches!(byte, b' '..=b'~') && byte != b'"' && byte != b'\\') {
+        return ["\"", text, "\""].concat();
+    }
     let escape = |c: char| {
         if matches!(c, '"' | '\\' | '\n' | '\r' | '\t') {
             c.escape_default().to_string()
