@@ -5,6 +5,12 @@ use std::collections::HashSet;
 use serde::Deserialize;
 
 use super::query::escape;
+use super::request;
+
+pub const NAMESPACES: &str = "namespaces";
+pub const DEFINITIONS: &str = "customresourcedefinitions.apiextensions.k8s.io";
+pub const CLAIMS: &str = "persistentvolumeclaims";
+pub const VOLUMES: &str = "persistentvolumes";
 
 pub const ACCEPT_AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,\
      application/json;g=apidiscovery.k8s.io;v=v2beta1;as=APIGroupDiscoveryList,application/json";
@@ -116,6 +122,27 @@ pub struct ListedResource {
     pub kind: String,
     pub short_names: Vec<String>,
     pub categories: Vec<String>,
+    pub namespaced: bool,
+    pub verbs: Option<Vec<String>>,
+    /// Set only for what the apiserver's own library stores.
+    pub storage_version_hash: String,
+}
+
+impl GroupVersion {
+    /// Its resources, as aggregated discovery would give them.
+    pub fn aggregated(self) -> Vec<Resource> {
+        let resources = self.resources.into_iter().filter(|listed| !listed.name.contains('/'));
+        let convert = |listed: ListedResource| Resource {
+            resource: listed.name,
+            singular_resource: listed.singular_name,
+            short_names: listed.short_names,
+            categories: listed.categories,
+            response_kind: Some(ResponseKind { kind: listed.kind }),
+            scope: if listed.namespaced { "Namespaced" } else { "Cluster" }.into(),
+            verbs: listed.verbs,
+        };
+        resources.map(convert).collect()
+    }
 }
 
 impl Aggregated {
@@ -145,6 +172,7 @@ impl Aggregated {
 }
 
 /// A resource type, in its preferred version.
+#[derive(Clone, Debug, Default)]
 pub struct Kind {
     /// As kubectl takes it: `pods`, `deployments.apps`.
     pub name: String,
@@ -154,14 +182,18 @@ pub struct Kind {
     pub aliases: Vec<String>,
     /// It can be listed and deleted, and is not events, which go by themselves.
     pub holds_things: bool,
-    root: String,
-    plural: String,
+    pub version: String,
+    pub plural: String,
+    /// As in a manifest: `Deployment`.
+    pub kind: String,
+    /// The first of its short names, if it has one.
+    pub short_name: Option<String>,
+    pub can_create: bool,
 }
 
 impl Kind {
     fn new(group: &str, version: &str, found: &Resource) -> Self {
         let can = |verb: &&str| found.verbs.iter().flatten().any(|own| own == verb);
-        let root = if group.is_empty() { "/api".into() } else { format!("/apis/{}", escape(group)) };
         Self {
             name: format!("{}.{group}", found.resource).trim_end_matches('.').into(),
             group: group.into(),
@@ -173,9 +205,29 @@ impl Kind {
                 .cloned()
                 .collect(),
             holds_things: found.resource != "events" && ["list", "delete"].iter().all(can),
-            root: format!("{root}/{}", escape(version)),
-            plural: escape(&found.resource),
+            version: version.into(),
+            plural: found.resource.clone(),
+            kind: found.response_kind.as_ref().map(|of| of.kind.clone()).unwrap_or_default(),
+            short_name: found.short_names.first().cloned(),
+            can_create: can(&"create"),
         }
+    }
+
+    pub fn resource<'a>(&'a self, namespace: &'a str, name: &'a str) -> request::Resource<'a> {
+        let Self { group, version, plural, .. } = self;
+        request::Resource { group, version, namespace, resource: plural, name, subresource: "" }
+    }
+
+    /// As in `1 Ingress` and `2 Ingresses`.
+    pub fn counted(&self, count: usize) -> String {
+        if count == 1 {
+            return format!("1 {}", self.kind);
+        }
+        // The plural has the right ending, and the kind the right capitals.
+        let same =
+            self.kind.chars().zip(self.plural.chars()).take_while(|(a, b)| a.eq_ignore_ascii_case(b)).count();
+        let word: String = self.kind.chars().take(same).chain(self.plural.chars().skip(same)).collect();
+        format!("{count} {word}")
     }
 
     /// An empty name is the collection, and an empty namespace is all of them.
@@ -185,6 +237,10 @@ impl Kind {
         } else {
             String::new()
         };
-        format!("{}{scope}/{}/{}", self.root, self.plural, escape(name)).trim_end_matches('/').into()
+        let root =
+            if self.group.is_empty() { "/api".into() } else { format!("/apis/{}", escape(&self.group)) };
+        format!("{root}/{}{scope}/{}/{}", escape(&self.version), escape(&self.plural), escape(name))
+            .trim_end_matches('/')
+            .into()
     }
 }

@@ -8,6 +8,8 @@ pub mod catalog;
 pub mod delete;
 pub mod discovery;
 pub mod encoding;
+pub mod graph;
+pub mod impact;
 pub mod job;
 pub mod object;
 pub mod pod;

@@ -1,5 +1,7 @@
 //! The parts that all objects and lists have, as JSON.
 
+use std::collections::BTreeMap;
+
 use bytes::Bytes;
 use jiff::Timestamp;
 use serde::Deserialize;
@@ -30,6 +32,8 @@ pub struct Metadata {
     pub namespace: String,
     pub uid: String,
     pub resource_version: String,
+    pub labels: BTreeMap<String, String>,
+    pub creation_timestamp: Option<Timestamp>,
     pub deletion_timestamp: Option<Timestamp>,
     pub finalizers: Vec<String>,
     pub owner_references: Vec<Owner>,
@@ -37,11 +41,22 @@ pub struct Metadata {
     pub r#continue: String,
 }
 
+impl Metadata {
+    /// Empty if the object has none that can be read.
+    pub fn of(object: &Value) -> Self {
+        Self::deserialize(&object["metadata"]).unwrap_or_default()
+    }
+}
+
 /// One of an object's `ownerReferences`.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Owner {
+    pub api_version: String,
+    pub kind: String,
+    pub name: String,
     pub uid: String,
+    pub controller: bool,
     pub block_owner_deletion: bool,
 }
 

@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use futures_util::{StreamExt, stream};
 use jiff::Timestamp;
-use serde::Deserialize;
 use serde_json::Value;
 use tokio::time::timeout;
 
@@ -107,7 +106,7 @@ impl Gatherer<'_> {
         }
         let (object, now) = lookup.json::<Value>(&url, ACCEPT_JSON).await?;
         let pods = vec![Pod::from_json(&object).unwrap_or_default()];
-        Ok(Targets { metadata: vec![metadata_of(&object)], pods, whole: object, now })
+        Ok(Targets { metadata: vec![Metadata::of(&object)], pods, whole: object, now })
     }
 
     fn is_collection(&self) -> bool {
@@ -132,7 +131,7 @@ impl Gatherer<'_> {
     async fn list(&self, options: &str, as_pods: bool) -> Result<Targets, Failure> {
         let mut targets = Targets::default();
         let page = |page: Vec<Value>| {
-            targets.metadata.extend(page.iter().map(metadata_of));
+            targets.metadata.extend(page.iter().map(Metadata::of));
             if as_pods {
                 targets.pods.extend(page.iter().map(|pod| Pod::from_json(pod).unwrap_or_default()));
             }
@@ -232,10 +231,6 @@ impl Gatherer<'_> {
             .await
             .unwrap_or_default()
     }
-}
-
-fn metadata_of(object: &Value) -> Metadata {
-    Metadata::deserialize(&object["metadata"]).unwrap_or_default()
 }
 
 fn looked_up(uid: &str) -> Found<(String, Source)> {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::{ACCEPT, CONTENT_TYPE, DATE, USER_AGENT};
+use http::header::{ACCEPT, CONTENT_TYPE, DATE, RETRY_AFTER, USER_AGENT};
 use http::request::Parts;
 use http::{HeaderMap, HeaderValue, Method, Request, StatusCode};
 use jiff::Timestamp;
@@ -11,12 +11,16 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::{Call, Lane, Observer, Upstream};
-use crate::k8s::caller::{AUDIT_ID, is_identity_header};
+use crate::k8s::caller::{AUDIT_ID, header_text, is_identity_header};
 use crate::k8s::object::{ACCEPT_JSON, List};
 use crate::k8s::query::{self, escape};
 
 /// What a delete may be delayed by.
 pub const TIMEOUT: Duration = Duration::from_secs(3);
+/// The same for one page of a list that a delete must wait for.
+const PATIENT_TIMEOUT: Duration = Duration::from_secs(20);
+const PATIENT_RETRIES: u32 = 5;
+const MAX_RETRY_AFTER: u64 = 5;
 const MAX_BYTES: usize = 64 << 20;
 const PAGE: usize = 500;
 
@@ -46,6 +50,8 @@ pub struct Answer {
     pub audit_id: Option<HeaderValue>,
     /// The apiserver's time.
     pub now: Timestamp,
+    /// In seconds.
+    retry_after: Option<u64>,
 }
 
 impl Answer {
@@ -69,6 +75,8 @@ pub struct Lookup<'a> {
     headers: HeaderMap,
     pub observer: Option<&'a dyn Observer>,
     pub timeout: Duration,
+    /// How often a request that gets 429 is sent again.
+    retries: u32,
 }
 
 impl<'a> Lookup<'a> {
@@ -77,7 +85,12 @@ impl<'a> Lookup<'a> {
         let identity = caller.iter().filter(|(name, _)| is_identity_header(name));
         let mut headers: HeaderMap = identity.map(|(name, value)| (name.clone(), value.clone())).collect();
         headers.insert(USER_AGENT, HeaderValue::from_static(concat!("kubepawl/", env!("CARGO_PKG_VERSION"))));
-        Self { upstream, headers, observer: None, timeout: TIMEOUT }
+        Self { upstream, headers, observer: None, timeout: TIMEOUT, retries: 0 }
+    }
+
+    /// For reads that matter more than their time. They wait as long as a 429 asks, and try again.
+    pub fn patient(self) -> Self {
+        Self { timeout: PATIENT_TIMEOUT, retries: PATIENT_RETRIES, ..self }
     }
 
     /// For a request that the caller asked for, so that the audit log names its program.
@@ -96,7 +109,19 @@ impl<'a> Lookup<'a> {
         Ok(parts)
     }
 
-    async fn exchange(&self, request: &Parts, body: Bytes) -> Result<Answer, Failure> {
+    pub async fn exchange(&self, request: &Parts, body: Bytes) -> Result<Answer, Failure> {
+        for _ in 0..self.retries {
+            let answer = self.attempt(request, body.clone()).await?;
+            let wait = answer.retry_after.unwrap_or(1);
+            if answer.status != StatusCode::TOO_MANY_REQUESTS || wait > MAX_RETRY_AFTER {
+                return Ok(answer);
+            }
+            tokio::time::sleep(Duration::from_secs(wait)).await;
+        }
+        self.attempt(request, body).await
+    }
+
+    async fn attempt(&self, request: &Parts, body: Bytes) -> Result<Answer, Failure> {
         let call = Call { lane: Lane::Short, is_lookup: true, observer: self.observer };
         let read = async {
             let (head, body) = self
@@ -114,7 +139,8 @@ impl<'a> Lookup<'a> {
             let body =
                 body.as_full().cloned().ok_or_else(|| Failure::Other("the answer is too large".into()))?;
             let audit_id = head.headers.get(AUDIT_ID).cloned();
-            Ok(Answer { status: head.status, body, audit_id, now: server_time(&head.headers) })
+            let retry_after = header_text(&head.headers, RETRY_AFTER).parse().ok();
+            Ok(Answer { status: head.status, body, audit_id, retry_after, now: server_time(&head.headers) })
         };
         tokio::time::timeout(self.timeout, read)
             .await

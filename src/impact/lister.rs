@@ -1,0 +1,101 @@
+//! Lists of metadata: paged, few at once, and patient with a busy apiserver.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
+use futures_util::future::join_all;
+use jiff::Timestamp;
+use tokio::sync::Semaphore;
+
+use super::kinds::Kinds;
+use super::memory::{Asker, Listed, Memory};
+use crate::k8s::discovery::Kind;
+use crate::k8s::graph::Item;
+use crate::k8s::object::{ACCEPT_METADATA_LIST, Object};
+use crate::upstream::lookup::{Failure, Lookup};
+
+/// What to list of a type.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Place {
+    In(String),
+    Everywhere,
+    /// Everywhere, but only the objects that have an owner are kept.
+    Owned,
+}
+
+/// The objects of one type, or why they cannot be had.
+pub type Items = Result<Arc<[Arc<Item>]>, Failure>;
+
+/// Reads the cluster as one caller.
+pub struct Lister<'a> {
+    pub lookup: Lookup<'a>,
+    /// With it, a list that is recent enough is not made again.
+    pub memory: Option<(&'a Memory, Asker)>,
+    /// Is told how many lists are done, and of how many.
+    pub progress: Option<&'a (dyn Fn(usize, usize) + Sync)>,
+}
+
+impl Place {
+    /// Empty for all.
+    pub fn namespace(&self) -> &str {
+        match self {
+            Self::In(namespace) => namespace,
+            Self::Everywhere | Self::Owned => "",
+        }
+    }
+}
+
+impl<'a> Lister<'a> {
+    pub fn new(lookup: Lookup<'a>) -> Self {
+        Self { lookup: lookup.patient(), memory: None, progress: None }
+    }
+
+    pub async fn kinds(&self) -> Result<Arc<Kinds>, Failure> {
+        let discover = async { Kinds::discover(&self.lookup).await.map(Arc::new) };
+        match &self.memory {
+            Some((memory, asker)) => memory.kinds(asker, discover).await,
+            None => discover.await,
+        }
+    }
+
+    /// One result for each kind, in their order.
+    pub async fn lists(&self, kinds: &[Arc<Kind>], place: &Place) -> Vec<Items> {
+        let done = &AtomicUsize::new(0);
+        let list = async |kind: &Arc<Kind>| {
+            let items = match &self.memory {
+                Some((memory, asker)) => memory.list(asker, kind, place, self.fetch(kind, place)).await,
+                None => self.fetch(kind, place).await.items,
+            };
+            self.progress.inspect(|tell| tell(done.fetch_add(1, Relaxed) + 1, kinds.len()));
+            items
+        };
+        join_all(kinds.iter().map(list).collect::<Vec<_>>()).await
+    }
+
+    async fn fetch(&self, kind: &Arc<Kind>, place: &Place) -> Listed {
+        let mut items = Vec::new();
+        let page = |page: Vec<Object>| {
+            let kept = page.into_iter().map(|object| object.metadata);
+            let kept =
+                kept.filter(|metadata| *place != Place::Owned || !metadata.owner_references.is_empty());
+            items.extend(kept.map(|metadata| Arc::new(Item { kind: kind.clone(), metadata })));
+            true
+        };
+        let url = kind.url(place.namespace(), "");
+        // Boxed, so that the many lists that wait for a turn take little room.
+        match in_turn(|| Box::pin(self.lookup.list(&url, "", ACCEPT_METADATA_LIST, page))).await {
+            Ok(server_time) => Listed { items: Ok(items.into()), server_time },
+            // Its CRD has gone since discovery.
+            Err(Failure::NOT_FOUND) => Listed { items: Ok(Arc::default()), server_time: Timestamp::now() },
+            Err(failure) => Listed { items: Err(failure), server_time: Timestamp::now() },
+        }
+    }
+}
+
+/// The whole process makes only so many of these reads at once.
+pub async fn in_turn<F: Future>(read: impl FnOnce() -> F) -> F::Output {
+    static TURNS: Semaphore = Semaphore::const_new(32);
+    let _turn = TURNS.acquire().await;
+    read().await
+}

@@ -1,0 +1,11 @@
+//! Works out what a delete takes along, by reading the cluster with the caller's rights.
+
+mod kinds;
+mod lister;
+mod memory;
+mod survey;
+
+pub use self::kinds::Kinds;
+pub use self::lister::{Lister, Place};
+pub use self::memory::{Asker, Memory};
+pub use self::survey::{Wanted, survey};

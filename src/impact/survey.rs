@@ -1,0 +1,288 @@
+//! Follows a delete as the cluster's controllers will: contents, instances, volumes and dependents, and so on.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use futures_util::future::join_all;
+use serde_json::Value;
+
+use super::kinds::Kinds;
+use super::lister::{Lister, Place, in_turn};
+use crate::k8s::discovery::{CLAIMS, DEFINITIONS, Kind, NAMESPACES, VOLUMES};
+use crate::k8s::graph::{Graph, Item};
+use crate::k8s::impact::{Cascade, Gone, Impact, Link, Unknown};
+use crate::k8s::object::{ACCEPT_JSON, ACCEPT_METADATA, Metadata, Object, Owner};
+use crate::upstream::lookup::Failure;
+
+/// Whether objects of a type, in a namespace or with an empty one anywhere, are of interest. Other types are
+/// listed only if they lead to such objects, so with few wanted types a survey is short, and incomplete.
+pub type Wanted<'a> = &'a (dyn Fn(&Kind, &str) -> bool + Sync);
+
+/// What goes when `roots` are deleted. Without `cascade`, each has its own default.
+pub async fn survey(
+    lister: &Lister<'_>,
+    kinds: &Kinds,
+    roots: Vec<Arc<Item>>,
+    cascade: Option<Cascade>,
+    wanted: Wanted<'_>,
+) -> Impact {
+    let mut survey = Survey {
+        lister,
+        kinds,
+        wanted,
+        impact: Impact { types: kinds.catalog.clone(), ..Impact::default() },
+        cascades: HashMap::new(),
+        emptied: HashSet::new(),
+        graph: Graph::default(),
+        mapped: HashSet::new(),
+        keeps: HashMap::new(),
+    };
+    for root in roots {
+        let cascade = cascade.unwrap_or_else(|| Cascade::default_for(&root));
+        survey.add(root, Link::Named, None, cascade);
+    }
+    let mut done = 0;
+    while done < survey.impact.gone.len() {
+        let wave = done..survey.impact.gone.len();
+        done = wave.end;
+        for index in wave.clone() {
+            survey.add_contents(index).await;
+        }
+        survey.add_volumes(wave.clone()).await;
+        for index in wave {
+            survey.add_dependents(index).await;
+        }
+    }
+    survey.impact
+}
+
+struct Survey<'a> {
+    lister: &'a Lister<'a>,
+    kinds: &'a Kinds,
+    wanted: Wanted<'a>,
+    impact: Impact,
+    /// By UID, how each object that goes is deleted.
+    cascades: HashMap<String, Cascade>,
+    /// The namespaces that go whole.
+    emptied: HashSet<String>,
+    graph: Graph,
+    /// The places whose owned objects are in the graph.
+    mapped: HashSet<Place>,
+    /// By UID, whether an owner that does not go is there to keep its dependents.
+    keeps: HashMap<String, bool>,
+}
+
+impl Survey<'_> {
+    fn add(&mut self, item: Arc<Item>, link: Link, cause: Option<usize>, cascade: Cascade) {
+        if !self.cascades.contains_key(&item.metadata.uid) {
+            self.cascades.insert(item.metadata.uid.clone(), cascade);
+            self.impact.gone.push(Gone { item, link, cause });
+        }
+    }
+
+    fn could_not_see(&mut self, kind: &Arc<Kind>, namespace: &str, link: Link, failure: &Failure) {
+        let why = if *failure == Failure::FORBIDDEN { "not allowed".into() } else { failure.to_string() };
+        let (what, namespace) = (kind.name.clone(), namespace.into());
+        let lasts = !failure.may_pass();
+        self.impact.unknown.push(Unknown { kind: Some(kind.clone()), what, namespace, link, why, lasts });
+    }
+
+    fn could_not_discover(&mut self, namespace: &str, link: Link) {
+        self.impact.unknown.extend(self.kinds.stale.iter().map(|group| Unknown {
+            kind: None,
+            what: group.clone(),
+            namespace: namespace.into(),
+            link,
+            why: "it fails discovery".into(),
+            lasts: true,
+        }));
+    }
+
+    /// The wanted types in a place, and those whose objects hold others.
+    fn kinds_to_list(&self, place: &Place) -> Vec<Arc<Kind>> {
+        let namespace = place.namespace();
+        let wants_volumes = self.kinds.named(VOLUMES).is_some_and(|volumes| (self.wanted)(volumes, ""));
+        let leads_on = |kind: &Kind| match kind.name.as_str() {
+            CLAIMS => wants_volumes,
+            name => name == NAMESPACES || name == DEFINITIONS,
+        };
+        let there = self
+            .kinds
+            .all
+            .iter()
+            .filter(|kind| kind.holds_things && (kind.namespaced || namespace.is_empty()));
+        there.filter(|kind| (self.wanted)(kind, namespace) || leads_on(kind)).cloned().collect()
+    }
+
+    async fn list(&mut self, kinds: &[Arc<Kind>], place: &Place, link: Link) -> Vec<Arc<Item>> {
+        let mut all = Vec::new();
+        for (kind, items) in kinds.iter().zip(self.lister.lists(kinds, place).await) {
+            match items {
+                Ok(items) => all.extend(items.iter().cloned()),
+                Err(failure) => self.could_not_see(kind, place.namespace(), link, &failure),
+            }
+        }
+        all
+    }
+
+    /// A namespace's objects, or a CRD's.
+    async fn add_contents(&mut self, index: usize) {
+        let holder = self.impact.gone[index].item.clone();
+        let name = &holder.metadata.name;
+        let (kinds, place, link) = match holder.kind.name.as_str() {
+            NAMESPACES => {
+                self.emptied.insert(name.clone());
+                self.could_not_discover(name, Link::Contained);
+                let place = Place::In(name.clone());
+                (self.kinds_to_list(&place), place, Link::Contained)
+            }
+            DEFINITIONS => {
+                let Some(kind) = self.kinds.named(name) else { return self.could_not_serve(name) };
+                (vec![kind.clone()], Place::Everywhere, Link::Defined)
+            }
+            _ => return,
+        };
+        for item in self.list(&kinds, &place, link).await {
+            let cascade = Cascade::preset(&item).filter(|_| link == Link::Defined);
+            self.add(item, link, Some(index), cascade.unwrap_or(Cascade::Background));
+        }
+    }
+
+    /// A CRD that serves no version may still have stored objects.
+    fn could_not_serve(&mut self, definition: &str) {
+        let (what, why) = (definition.into(), "the cluster does not serve it".into());
+        self.impact.unknown.push(Unknown {
+            kind: None,
+            what,
+            namespace: String::new(),
+            link: Link::Defined,
+            why,
+            lasts: true,
+        });
+    }
+
+    async fn add_volumes(&mut self, wave: std::ops::Range<usize>) {
+        let Some(volumes) = self.kinds.named(VOLUMES).filter(|volumes| (self.wanted)(volumes, "")) else {
+            return;
+        };
+        let claims: Vec<_> = wave.filter(|index| self.impact.gone[*index].item.kind.name == CLAIMS).collect();
+        let reads: Vec<_> = claims
+            .iter()
+            .map(|index| erased_volume(self.lister, volumes, &self.impact.gone[*index].item))
+            .collect();
+        let found = join_all(reads).await;
+        for (index, volume) in claims.into_iter().zip(found) {
+            match volume {
+                Ok(Some(metadata)) => {
+                    let item = Arc::new(Item { kind: volumes.clone(), metadata });
+                    let cascade = Cascade::default_for(&item);
+                    self.add(item, Link::Volume, Some(index), cascade);
+                }
+                Ok(None) | Err(Failure::NOT_FOUND) => {}
+                Err(failure) => self.could_not_see(volumes, "", Link::Volume, &failure),
+            }
+        }
+    }
+
+    async fn add_dependents(&mut self, index: usize) {
+        let owner = self.impact.gone[index].item.clone();
+        let Metadata { uid, namespace, .. } = &owner.metadata;
+        let cascade = self.cascades[uid];
+        if cascade == Cascade::Orphan || self.emptied.contains(namespace) {
+            return;
+        }
+        self.map(if namespace.is_empty() { Place::Owned } else { Place::In(namespace.clone()) }).await;
+        let dependents: Vec<_> = self.graph.dependents(&owner.metadata).cloned().collect();
+        for dependent in dependents {
+            if self.cascades.contains_key(&dependent.metadata.uid) || self.is_kept(&dependent).await {
+                continue;
+            }
+            // The garbage collector passes a foreground deletion on to those that have dependents of their own.
+            let passes_on =
+                cascade == Cascade::Foreground && self.graph.dependents(&dependent.metadata).next().is_some();
+            let own = if passes_on { Some(cascade) } else { Cascade::preset(&dependent) };
+            self.add(dependent, Link::Owned, Some(index), own.unwrap_or(Cascade::Background));
+        }
+    }
+
+    /// Puts a place's wanted objects in the graph, then the types of their owners, and so on up.
+    async fn map(&mut self, place: Place) {
+        if self.mapped.contains(&Place::Owned) || !self.mapped.insert(place.clone()) {
+            return;
+        }
+        self.could_not_discover(place.namespace(), Link::Owned);
+        let mut kinds = self.kinds_to_list(&place);
+        let mut listed: HashSet<_> = kinds.iter().map(|kind| kind.name.clone()).collect();
+        while !kinds.is_empty() {
+            let items = self.list(&kinds, &place, Link::Owned).await;
+            items.iter().for_each(|item| self.graph.add(item));
+            let mut named = HashSet::new();
+            let owners = items.iter().flat_map(|item| &item.metadata.owner_references);
+            let owners = owners.filter(|owner| named.insert((&owner.api_version, &owner.kind)));
+            let above = owners.filter_map(|owner| self.kinds.of_owner(owner));
+            let above = above.filter(|kind| kind.holds_things && (kind.namespaced || place == Place::Owned));
+            kinds = above.filter(|kind| listed.insert(kind.name.clone())).cloned().collect();
+        }
+    }
+
+    /// Whether the object has an owner that stays, or that orphans it.
+    async fn is_kept(&mut self, dependent: &Item) -> bool {
+        for owner in &dependent.metadata.owner_references {
+            let keeps = match (self.cascades.get(&owner.uid), self.keeps.get(&owner.uid)) {
+                // That one's reference is taken out, so the others decide.
+                (Some(_), _) => false,
+                (None, Some(keeps)) => *keeps,
+                (None, None) => self.look_up_owner(owner, dependent).await,
+            };
+            if keeps {
+                return true;
+            }
+        }
+        false
+    }
+
+    /// A list may be older than this command's own earlier deletes, so the owner itself is read.
+    async fn look_up_owner(&mut self, owner: &Owner, dependent: &Item) -> bool {
+        let namespace = &dependent.metadata.namespace;
+        // The garbage collector leaves alone an object with a reference that it cannot resolve.
+        let Some(kind) = self.kinds.of_owner(owner).filter(|kind| !kind.namespaced || !namespace.is_empty())
+        else {
+            return true;
+        };
+        let url = kind.url(namespace, &owner.name);
+        let keeps = match in_turn(|| self.lister.lookup.json::<Object>(&url, ACCEPT_METADATA)).await {
+            Ok((Object { metadata }, _)) => {
+                metadata.uid == owner.uid && metadata.deletion_timestamp.is_none()
+            }
+            Err(Failure::NOT_FOUND) => false,
+            Err(failure) => {
+                let failure =
+                    Failure::Other(format!("the other owner of {dependent} cannot be read: {failure}"));
+                self.could_not_see(&dependent.kind, namespace, Link::Owned, &failure);
+                true
+            }
+        };
+        self.keeps.insert(owner.uid.clone(), keeps);
+        keeps
+    }
+}
+
+/// The claim's volume, if it is deleted once the claim has gone.
+async fn erased_volume(
+    lister: &Lister<'_>,
+    volumes: &Kind,
+    claim: &Item,
+) -> Result<Option<Metadata>, Failure> {
+    let read = async |url: String| {
+        in_turn(|| lister.lookup.json::<Value>(&url, ACCEPT_JSON)).await.map(|(object, _)| object)
+    };
+    let whole = read(claim.url()).await?;
+    let Some(name) = whole["spec"]["volumeName"].as_str().filter(|name| !name.is_empty()) else {
+        return Ok(None);
+    };
+    let volume = read(volumes.url("", name)).await?;
+    let spec = &volume["spec"];
+    let is_erased =
+        spec["claimRef"]["uid"] == claim.metadata.uid && spec["persistentVolumeReclaimPolicy"] == "Delete";
+    Ok(is_erased.then(|| Metadata::of(&volume)))
+}

@@ -1,0 +1,120 @@
+//! What the cluster removes after a delete.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::catalog::Catalog;
+use super::discovery::Kind;
+use super::graph::Item;
+use crate::spelled::spelled;
+
+spelled!(
+    /// Why an object goes with another.
+    Link {
+        /// The request itself names or selects it.
+        Named = "named",
+        /// It is in the namespace.
+        Contained = "contained",
+        /// It is of the type that the CRD defines.
+        Defined = "defined",
+        /// It has no other owner that stays.
+        Owned = "owned",
+        /// It is the claim's volume, and its reclaim policy is Delete.
+        Volume = "volume",
+    }
+);
+
+spelled!(
+    /// What a delete does to the object's dependents.
+    Cascade {
+        Background = "background",
+        Foreground = "foreground",
+        Orphan = "orphan",
+    }
+);
+
+/// One object that goes.
+#[derive(Clone, Debug)]
+pub struct Gone {
+    pub item: Arc<Item>,
+    pub link: Link,
+    /// The earlier one that takes it along.
+    pub cause: Option<usize>,
+}
+
+/// Objects that may go, and could not be seen.
+#[derive(Clone, Debug)]
+pub struct Unknown {
+    /// `None` for all the types of a group that fails discovery.
+    pub kind: Option<Arc<Kind>>,
+    /// The type's name, or the group's.
+    pub what: String,
+    /// Empty for any.
+    pub namespace: String,
+    pub link: Link,
+    pub why: String,
+    /// Asking again would not help, as when the caller may not list the type.
+    pub lasts: bool,
+}
+
+/// A delete's whole effect. The objects that it names come first.
+#[derive(Clone, Debug, Default)]
+pub struct Impact {
+    pub gone: Vec<Gone>,
+    pub unknown: Vec<Unknown>,
+    /// The cluster's resource types.
+    pub types: Arc<Catalog>,
+}
+
+impl Cascade {
+    /// What a delete's options ask for, if they say.
+    pub fn asked(options: &Value) -> Option<Self> {
+        match (options["propagationPolicy"].as_str(), options["orphanDependents"].as_bool()) {
+            (Some("Orphan"), _) | (_, Some(true)) => Some(Self::Orphan),
+            (Some("Foreground"), _) => Some(Self::Foreground),
+            (Some(_), _) | (_, Some(false)) => Some(Self::Background),
+            (None, None) => None,
+        }
+    }
+
+    /// What the object's own finalizers ask for, if they say.
+    pub fn preset(item: &Item) -> Option<Self> {
+        item.metadata.finalizers.iter().find_map(|name| match name.as_str() {
+            "orphan" => Some(Self::Orphan),
+            "foregroundDeletion" => Some(Self::Foreground),
+            _ => None,
+        })
+    }
+
+    /// What the apiserver does when the options do not say. Two old types keep their dependents.
+    pub fn default_for(item: &Item) -> Self {
+        let orphans = matches!(item.kind.name.as_str(), "jobs.batch" | "replicationcontrollers");
+        Self::preset(item).unwrap_or(if orphans { Self::Orphan } else { Self::Background })
+    }
+}
+
+impl Impact {
+    /// The object at `index`, and each that takes it along, up to the one that was named.
+    pub fn chain(&self, index: usize) -> impl Iterator<Item = &Gone> {
+        std::iter::successors(self.gone.get(index), |gone| self.gone.get(gone.cause?))
+    }
+}
+
+/// As in `14 Pods` and `1 Secret`, the most numerous first.
+pub fn counts_by_kind<'a>(kinds: impl IntoIterator<Item = &'a Kind>) -> Vec<String> {
+    let mut counts = BTreeMap::<_, (&Kind, usize)>::new();
+    for kind in kinds {
+        counts.entry(&kind.name).or_insert((kind, 0)).1 += 1;
+    }
+    let mut counts: Vec<_> = counts.into_values().collect();
+    counts.sort_by_key(|(_, count)| std::cmp::Reverse(*count));
+    counts.into_iter().map(|(kind, count)| kind.counted(count)).collect()
+}
+
+/// As in `a, b and c`.
+pub fn in_words(mut parts: Vec<String>) -> String {
+    let Some(last) = parts.pop() else { return String::new() };
+    if parts.is_empty() { last } else { format!("{} and {last}", parts.join(", ")) }
+}
