@@ -168,12 +168,13 @@ impl App {
         self.kubeconfig.as_ref().map(|generated| generated.lock().path.clone()).unwrap_or_default()
     }
 
-    /// Deals with the last edits of the generated kubeconfig. False if a choice could not be made to last.
-    pub fn finish_kubeconfig(&self) -> bool {
+    /// Deals with the last edits of the generated kubeconfig. False if a choice could not be made to last, or with
+    /// `every_edit` any other.
+    pub fn finish_kubeconfig(&self, every_edit: bool) -> bool {
         self.kubeconfig.as_ref().is_none_or(|generated| {
             let mut generated = generated.lock();
             generated.finish();
-            !generated.has_lost_a_choice
+            !(generated.has_lost_a_choice || every_edit && generated.has_other_edits())
         })
     }
 

@@ -36,7 +36,8 @@ pub async fn bind(at: &str) -> std::io::Result<TcpListener> {
 }
 
 impl Ports {
-    /// `flag` is `--listen`: it places the chosen context's cluster, and the others go on the same host.
+    /// `flag` is `--listen`: it places the cluster that had its port, or else the chosen context's. The others go
+    /// on the same host.
     /// A lasting proxy's ports are noted in `identity`.
     pub async fn bind(
         offer: &Offer,
@@ -52,22 +53,28 @@ impl Ports {
         let servers =
             offer.kubeconfig.entries("cluster").map(|entry| (entry.name, text(&entry.fields["server"])));
         let mut servers: HashMap<_, _> = servers.collect();
-        let (mut listeners, mut contexts, mut interface) = (Vec::new(), Vec::new(), LOOPBACK);
-        for (cluster, names) in served_by_cluster(offer) {
+        let (clusters, mut listeners, mut contexts) = (served_by_cluster(offer), Vec::new(), Vec::new());
+        let (mut placed, mut interface) = (None, LOOPBACK);
+        if let Some(at) = flag {
+            let socket = bind(at).await.with_context(|| format!("cannot listen on {at}"))?;
+            let address = socket.local_addr()?;
+            // Running clients must not find another cluster on the port that they know.
+            let had_it = clusters
+                .iter()
+                .position(|(cluster, names)| identity.port_of(cluster, names) == Some(address.port()));
+            (placed, interface) = (Some((had_it.unwrap_or(0), socket)), address.ip());
+        }
+        for (index, (cluster, names)) in clusters.into_iter().enumerate() {
             let server = servers.remove(cluster).unwrap_or_default();
-            let socket = match (flag.filter(|_| listeners.is_empty()), identity.port_of(cluster, &names)) {
-                (Some(at), _) => bind(at).await.with_context(|| format!("cannot listen on {at}"))?,
+            let socket = match (placed.take_if(|(own, _)| *own == index), identity.port_of(cluster, &names)) {
+                (Some((_, socket)), _) => socket,
                 (None, Some(port)) => TcpListener::bind((interface, port)).await.with_context(|| {
-                    let at = SocketAddr::new(interface, port);
-                    format!(
-                        "cannot listen on {at}, where running clients expect {cluster:?}; {}",
-                        advice(listeners.is_empty())
-                    )
+                    let (at, advice) = (SocketAddr::new(interface, port), advice(index == 0));
+                    format!("cannot listen on {at}, where running clients expect {cluster:?}; {advice}")
                 })?,
                 (None, None) => bind_free(interface, server, lasts, identity).await?,
             };
             let address = socket.local_addr()?;
-            interface = address.ip();
             identity.set_port(cluster, &names, address.port());
             let context = |names: Vec<String>, token| {
                 Arc::new(Context::new(names, cluster.into(), token, address, url(address)))

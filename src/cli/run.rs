@@ -72,8 +72,10 @@ pub async fn run(Args { mut proxy, mut command }: Args) -> anyhow::Result<Ending
         }
     };
     drop(cache);
-    // Directly, the command itself would have failed to write the kubeconfig.
-    if !app.finish_kubeconfig() && ending == Ending::Code(0) {
+    // A command whose job was an edit must not seem to have made it, or the next one goes to the old cluster.
+    let is_kubectl = program.file_name().is_some_and(|name| name == "kubectl");
+    let is_edit = is_kubectl && command.iter().any(|word| word == "config");
+    if !app.finish_kubeconfig(is_edit) && ending == Ending::Code(0) {
         ending = Ending::Code(1);
     }
     let shared = app.shared.clone();

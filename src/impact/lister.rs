@@ -59,14 +59,18 @@ impl<'a> Lister<'a> {
         }
     }
 
+    async fn list(&self, kind: &Arc<Kind>, place: &Place) -> Items {
+        match &self.memory {
+            Some((memory, asker)) => memory.list(asker, kind, place, self.fetch(kind, place)).await,
+            None => self.fetch(kind, place).await.items,
+        }
+    }
+
     /// One result for each kind, in their order.
     pub async fn lists(&self, kinds: &[Arc<Kind>], place: &Place) -> Vec<Items> {
         let done = &AtomicUsize::new(0);
-        let list = async |kind: &Arc<Kind>| {
-            let items = match &self.memory {
-                Some((memory, asker)) => memory.list(asker, kind, place, self.fetch(kind, place)).await,
-                None => self.fetch(kind, place).await.items,
-            };
+        let list = |kind| async move {
+            let items = self.list(kind, place).await;
             self.progress.inspect(|tell| tell(done.fetch_add(1, Relaxed) + 1, kinds.len()));
             items
         };

@@ -235,6 +235,8 @@ fn a_switch_that_cannot_last_fails_the_command() {
     let user = User::new();
     user.home.write(".kube/config.lock", "");
     assert_has(&user.run("", "kubectl config use-context staging").fails(), "keeps its old context");
+    let edit = user.tool("kubepawl run -- kubectl config set-context prod --cluster staging-cluster");
+    assert_has(&edit.fails(), "context 'prod' was changed");
 }
 
 #[test]
@@ -243,7 +245,7 @@ fn other_edits_are_reported_and_kept_and_an_added_context_goes_around_the_proxy(
     let before = user.kubeconfig();
     let script = "kubectl config set-cluster new --server https://127.0.0.1:2; kubectl config set-credentials new --token s3cret
         kubectl config set-context new --cluster new --user new; kubectl config use-context new; kubectl config delete-context dead
-        until kubepawl status --context prod | grep -q 'new goes around the proxy'; do sleep 0.1; done";
+        until kubepawl status | grep -q 'new goes around the proxy'; do sleep 0.1; done";
     let told = user.run("", script).ok().stderr;
     for part in [
         "goes around the proxy",
@@ -286,6 +288,41 @@ fn serve_keeps_choices_ports_and_tokens_across_restarts() {
 }
 
 #[test]
+fn a_choice_in_serve_outlasts_the_users_own_switches_and_a_run_but_not_a_new_flag() {
+    let user = User::new();
+    let (state, port) =
+        (user.home.path("state"), std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap());
+    let served = |flags: &str, script: &str| {
+        let serve = user
+            .tool(&format!("kubepawl serve --all-contexts --state-dir {state} --listen {port} {flags}"))
+            .spawn();
+        until("it listens", || !serve.stdout().is_empty());
+        let generated = |words| user.tool(words).env("KUBECONFIG", format!("{state}/kubeconfig"));
+        generated("sh -ec").arg(script).ok();
+        let config = view(generated("kubectl"));
+        assert_eq!(entry(&config, "cluster", "prod-cluster")["server"], format!("https://{port}"));
+        config["current-context"].clone()
+    };
+    served("", "kubectl config use-context staging");
+    for own in ["staging", "prod"] {
+        user.tool(&format!("kubectl config use-context {own}")).ok();
+        assert_eq!(served("", ""), "staging");
+    }
+    user.run(&format!("--state-dir {state}"), "").ok();
+    assert_eq!(served("", ""), "staging");
+    assert_eq!(served("--context prod", ""), "prod");
+}
+
+#[test]
+fn run_tells_of_a_switch_from_outside_and_of_a_flag_that_goes_around_it() {
+    let user = User::new();
+    let outside = "sleep 0.1; KUBECONFIG= kubectl config use-context staging";
+    assert_has(&user.run("", outside).ok().stderr, "was switched meanwhile");
+    let flag = format!("kubepawl run -- kubectl --kubeconfig {} get cm", user.home.path(".kube/config"));
+    assert_has(&user.tool(&flag).ok().stderr, "goes around the proxy");
+}
+
+#[test]
 fn a_state_directory_of_release_0_1_keeps_its_token_port_and_namespace() {
     let user = User::new();
     let mut proxy = user.serve("");
@@ -294,7 +331,7 @@ fn a_state_directory_of_release_0_1_keeps_its_token_port_and_namespace() {
         let mut identity: Value = serde_json::from_str(&files.read("state/identity.json")).unwrap();
         identity.as_object_mut().unwrap().retain(|key, _| key != "context" && key != "ports");
         files.write("state/identity.json", identity.to_string());
-        std::fs::remove_file(files.path("state/kubeconfig.original")).unwrap();
+        std::fs::remove_file(files.path("state/kubeconfig.json")).unwrap();
         let entries = "clusters: [{name: kubepawl, cluster: {server: 'https://127.0.0.1:1'}}]\nusers: [{name: kubepawl, user: {token: t}}]";
         let context = "{name: prod, context: {cluster: kubepawl, user: kubepawl, namespace: scratch}}";
         files.write("state/kubeconfig", format!("current-context: prod\ncontexts: [{context}]\n{entries}"));

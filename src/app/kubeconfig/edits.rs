@@ -1,7 +1,8 @@
 //! How a generated kubeconfig differs from what the proxy wrote. kubectl's way of rewriting a file is no edit.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::document::named;
@@ -10,16 +11,22 @@ use crate::upstream::kubeconfig::document::{is_unset, items, text};
 /// What clients have done to the file.
 #[derive(Debug, Default, PartialEq)]
 pub struct Edits {
-    /// The new current context, if it is one of the proxy's or none.
-    pub current: Option<String>,
-    /// A context of the proxy's, and its new namespace.
-    pub namespaces: Vec<(String, String)>,
+    pub chosen: Chosen,
     /// A phrase on each other edit.
     pub others: Vec<String>,
     /// What those added or changed, as a kubeconfig.
     pub content: Map<String, Value>,
     /// The contexts whose server is not the proxy.
     pub around: Vec<String>,
+}
+
+/// The edits that last.
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Chosen {
+    /// The new current context, if it is one of the proxy's or none.
+    pub current: Option<String>,
+    /// By the name of a context of the proxy's.
+    pub namespaces: BTreeMap<String, String>,
 }
 
 impl Edits {
@@ -31,7 +38,7 @@ impl Edits {
         let current = text(&now["current-context"]);
         if current != text(&written["current-context"]) {
             if current.is_empty() || entries(written, "context").any(|(name, _)| name == current) {
-                edits.current = Some(current.into());
+                edits.chosen.current = Some(current.into());
             } else {
                 edits.others.push(format!("the current context became {current:?}"));
                 edits.content.insert("current-context".into(), current.into());
@@ -64,7 +71,7 @@ impl Edits {
             if kind == "context"
                 && let Some(namespace) = changed.remove("namespace")
             {
-                self.namespaces.push((name.into(), text(&namespace).into()));
+                self.chosen.namespaces.insert(name.into(), text(&namespace).into());
             }
             if !changed.is_empty() {
                 self.others.push(format!("{kind} {name:?} was changed"));
@@ -77,16 +84,23 @@ impl Edits {
             self.content.insert(format!("{kind}s"), kept.into());
         }
     }
+}
+
+impl Chosen {
+    pub fn add(&mut self, later: Self) {
+        self.current = later.current.or(self.current.take());
+        self.namespaces.extend(later.namespaces);
+    }
 
     /// Makes the same choices of context and namespace in another document, as far as it has the contexts.
-    pub fn choose_in(&self, document: &mut Value) {
+    pub fn apply_to(&self, document: &mut Value) {
         let has =
             |name: &&String| name.is_empty() || entries(document, "context").any(|(own, _)| own == *name);
         if let Some(current) = self.current.as_ref().filter(has) {
             document["current-context"] = json!(current);
         }
         for entry in document["contexts"].as_array_mut().into_iter().flatten() {
-            if let Some((_, namespace)) = self.namespaces.iter().find(|(name, _)| entry["name"] == *name) {
+            if let Some(namespace) = self.namespaces.get(text(&entry["name"])) {
                 entry["context"]["namespace"] = json!(namespace);
             }
         }
@@ -158,8 +172,8 @@ mod tests {
         now["users"] = Value::Null;
         let edits = Edits::between(&written(), &now);
         assert_eq!(
-            (edits.current.as_deref(), edits.namespaces),
-            (Some("b"), vec![("a".into(), String::new())])
+            edits.chosen,
+            Chosen { current: Some("b".into()), namespaces: [("a".into(), String::new())].into() }
         );
         assert_eq!(
             edits.others,

@@ -3,22 +3,34 @@
 use std::collections::HashSet;
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use anyhow::{Context, ensure};
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::edits::{Edits, entries};
+use super::edits::{Chosen, Edits, entries};
 use crate::crypto::sha256;
 use crate::k8s::yaml;
-use crate::state::write_atomically;
+use crate::state::{self, Stored, write_atomically};
 use crate::store::create_private_dir;
 use crate::upstream::kubeconfig::document::{self, text};
 use crate::upstream::kubeconfig::{Kubeconfig, Source};
 use crate::upstream::target::OWN_EXTENSION;
 
 const FILE: &str = "kubeconfig";
-/// What a lasting proxy generated, before any choice of a client's. Edits are measured against it at a restart.
-const ORIGINAL: &str = "kubeconfig.original";
+const HISTORY: &str = "kubeconfig.json";
+
+/// What a lasting proxy must know of its kubeconfig at the next start.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct History {
+    /// Edits are measured against it.
+    written: Value,
+    /// Since the first start.
+    chosen: Chosen,
+    context_flag: Option<String>,
+}
 
 /// Where a change of current context or namespace lasts.
 pub enum Choices {
@@ -38,6 +50,7 @@ pub struct Generated {
     settled: Vec<u8>,
     /// The content at the last look, if that was new.
     unsettled: Option<Vec<u8>>,
+    since: SystemTime,
     copies_dir: PathBuf,
     copy: Option<PathBuf>,
     reported: HashSet<String>,
@@ -57,47 +70,65 @@ pub fn last_context(dir: &Path) -> Option<String> {
 
 impl Generated {
     /// Other edits than choices are copied to `copies_dir`.
-    pub fn write(dir: &Path, document: Value, choices: Choices, copies_dir: PathBuf) -> anyhow::Result<Self> {
+    pub fn write(
+        dir: &Path,
+        mut document: Value,
+        choices: Choices,
+        copies_dir: PathBuf,
+    ) -> anyhow::Result<Self> {
         let mut generated = Self {
             path: dir.join(FILE),
             choices,
             baseline: Value::Null,
             settled: Vec::new(),
             unsettled: None,
+            since: SystemTime::now(),
             copies_dir,
             copy: None,
             reported: HashSet::new(),
-            current_context: text(&document["current-context"]).into(),
+            current_context: String::new(),
             around: Vec::new(),
             has_lost_a_choice: false,
         };
-        let earlier = generated.edits_left_in(dir, &document);
-        generated.settled = yaml::to_string(&document).into();
-        if matches!(generated.choices, Choices::Kept { .. }) {
-            let mut chosen = document.clone();
-            earlier.choose_in(&mut chosen);
-            generated.current_context = text(&chosen["current-context"]).into();
-            let original = std::mem::replace(&mut generated.settled, yaml::to_string(&chosen).into());
-            write_atomically(&dir.join(ORIGINAL), &original, 0o600)?;
+        let mut history = generated.history(dir, &document)?;
+        if let Choices::Kept { context_flag } = &generated.choices {
+            if context_flag.is_some() && *context_flag != history.context_flag {
+                history.chosen.current = None;
+            }
+            history.chosen.apply_to(&mut document);
+            (history.written, history.context_flag) = (document.clone(), context_flag.clone());
         }
-        write_atomically(&generated.path, &generated.settled, 0o600)?;
-        Ok(Self { baseline: document, copy: None, reported: HashSet::new(), ..generated })
+        // A run that borrows the directory leaves it for the next `serve`.
+        if !history.written.is_null() || history.chosen != Chosen::default() || dir.join(HISTORY).exists() {
+            state::store(&dir.join(HISTORY), &history)?;
+        }
+        let (current_context, settled) =
+            (text(&document["current-context"]).into(), yaml::to_string(&document).into_bytes());
+        write_atomically(&generated.path, &settled, 0o600)?;
+        Ok(Self {
+            baseline: document,
+            current_context,
+            settled,
+            copy: None,
+            reported: HashSet::new(),
+            ..generated
+        })
     }
 
-    /// Reports the edits in the file that is about to be replaced.
-    fn edits_left_in(&mut self, dir: &Path, new: &Value) -> Edits {
-        let Ok(content) = fs::read(&self.path) else { return Edits::default() };
-        let Some(old) = self.read(&content) else { return Edits::default() };
-        let original =
-            document::read(&dir.join(ORIGINAL)).unwrap_or_else(|_| as_release_0_1_wrote(&old, new));
-        let mut edits = Edits::between(&original, &old);
-        if let Choices::Kept { context_flag: Some(named) } = &self.choices
-            && original["current-context"] != *named
-        {
-            edits.current = None;
+    /// With the choices in the file that is about to be replaced. Its other edits are reported.
+    fn history(&mut self, dir: &Path, new: &Value) -> anyhow::Result<History> {
+        let mut history = match state::load::<History>(&dir.join(HISTORY))? {
+            Stored::Found(history) => history,
+            Stored::Missing | Stored::Damaged(_) => History::default(),
+        };
+        let written = history.written.take();
+        if let Some(old) = fs::read(&self.path).ok().and_then(|content| self.read(&content)) {
+            let written = if written.is_null() { as_release_0_1_wrote(&old, new) } else { written };
+            let edits = Edits::between(&written, &old);
+            self.report_others(&edits);
+            history.chosen.add(edits.chosen);
         }
-        self.report_others(&edits);
-        edits
+        Ok(history)
     }
 
     /// Deals with a change once it has stood still between two looks, since kubectl empties a file to write it.
@@ -115,17 +146,40 @@ impl Generated {
         if let Some(content) = content.filter(|content| *content != self.settled || self.has_lost_a_choice) {
             self.settle(content);
         }
-        if matches!(self.choices, Choices::CarriedTo(_)) {
+        if let Choices::CarriedTo(source) = &self.choices {
             _ = fs::remove_file(&self.path);
-            _ = fs::remove_file(self.path.with_file_name(ORIGINAL));
+            self.note_switch_from_outside(source);
         }
+    }
+
+    /// kubectl writes nothing for a switch to the context that is current already, so that one cannot be carried.
+    fn note_switch_from_outside(&self, source: &Source) {
+        let Source::Kubeconfig { files, context: None } = source else { return };
+        let is_changed = |file: &PathBuf| {
+            fs::metadata(file).and_then(|it| it.modified()).is_ok_and(|time| time >= self.since)
+        };
+        if files.iter().any(is_changed)
+            && !self.has_lost_a_choice
+            && let Ok(own) = Kubeconfig::read(source)
+            && let Some(context) = own.chosen_context().filter(|own| self.baseline["current-context"] != *own)
+        {
+            tracing::warn!(
+                context,
+                "your own kubeconfig was switched meanwhile, and the next command uses this context"
+            );
+        }
+    }
+
+    /// Whether the file has edits that end with the proxy.
+    pub fn has_other_edits(&self) -> bool {
+        !self.reported.is_empty()
     }
 
     fn settle(&mut self, content: Vec<u8>) {
         if let Some(now) = self.read(&content) {
             let edits = Edits::between(&self.baseline, &now);
             self.current_context = text(&now["current-context"]).into();
-            self.carry(&edits);
+            self.carry(&edits.chosen);
             for context in edits.around.iter().filter(|context| !self.around.contains(context)) {
                 tracing::warn!(context, "this context goes around the proxy, and no rule applies to it");
             }
@@ -144,20 +198,23 @@ impl Generated {
         read.inspect_err(|error| self.report(&[format!("it cannot be read: {error:#}")], content)).ok()
     }
 
-    fn carry(&mut self, edits: &Edits) {
+    fn carry(&mut self, chosen: &Chosen) {
         let Choices::CarriedTo(source) = &self.choices else { return };
         let carry = || {
-            if edits.current.is_none() && edits.namespaces.is_empty() {
+            if *chosen == Chosen::default() {
                 return Ok(());
             }
             let own = Kubeconfig::read(source)?;
-            edits.current.iter().try_for_each(|name| own.set_current_context(name))?;
-            edits.namespaces.iter().try_for_each(|(context, namespace)| own.set_namespace(context, namespace))
+            chosen.current.iter().try_for_each(|name| own.set_current_context(name))?;
+            chosen
+                .namespaces
+                .iter()
+                .try_for_each(|(context, namespace)| own.set_namespace(context, namespace))
         };
         let carried = carry();
         self.has_lost_a_choice = carried.is_err();
         match carried {
-            Ok(()) => edits.choose_in(&mut self.baseline),
+            Ok(()) => chosen.apply_to(&mut self.baseline),
             Err(error) => tracing::error!(
                 error = format!("{error:#}"),
                 "your own kubeconfig keeps its old context and namespace, and the next command will use those"
@@ -192,19 +249,23 @@ impl Generated {
         }
     }
 
-    /// Named by its content, so that a restart makes no second copy.
+    /// Named by its content and this process, so that no other proxy takes it for its own.
     fn keep_copy(&self, content: &[u8]) -> anyhow::Result<Option<PathBuf>> {
         if content.is_empty() {
             return Ok(None);
         }
-        let copy = self.copies_dir.join(format!("kubeconfig-edits-{}.yaml", &sha256(content)[..8]));
+        let copy = self.copies_dir.join(format!(
+            "kubeconfig-edits-{}-{}.yaml",
+            std::process::id(),
+            &sha256(content)[..8]
+        ));
         create_private_dir(&self.copies_dir)
             .with_context(|| format!("cannot make {}", self.copies_dir.display()))?;
         write_atomically(&copy, content, 0o600).map(|()| Some(copy))
     }
 }
 
-/// That release kept no original. It wrote one context, whose cluster and user were named `kubepawl`.
+/// That release kept no history. It wrote one context, whose cluster and user were named `kubepawl`.
 fn as_release_0_1_wrote(old: &Value, new: &Value) -> Value {
     let only = |kind, wanted: fn(&str, &Value) -> bool| -> Value {
         let kept = entries(old, kind).filter(|(name, fields)| wanted(name, fields));

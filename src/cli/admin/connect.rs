@@ -11,6 +11,7 @@ use crate::app::state_dir;
 use crate::cli::flags::{Cluster, choice};
 use crate::cli::output::Format;
 use crate::manifest::layout::STATE_DIR;
+use crate::upstream::kubeconfig::{Kubeconfig, NO_CONTEXT};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Finding the proxy")]
@@ -76,11 +77,20 @@ impl Flags {
         if Path::new(STATE_DIR).is_dir() {
             return Ok((STATE_DIR.into(), None));
         }
-        let found = self.cluster.source().and_then(|source| Ok((source.load()?, source)));
-        let (target, source) = found.context("cannot tell which proxy is meant; pass its --state-dir")?;
-        if let Some(dir) = target.proxy_state_dir() {
-            return Ok((dir, Some(target.context)));
+        let unclear = "cannot tell which proxy is meant; pass its --state-dir";
+        let source = self.cluster.source().context(unclear)?;
+        let kubeconfig = Kubeconfig::read(&source).context(unclear)?;
+        let target = kubeconfig.chosen_context().context(NO_CONTEXT).and_then(|name| kubeconfig.target(name));
+        if let Ok(target) = &target
+            && let Some(dir) = target.proxy_state_dir()
+        {
+            return Ok((dir, Some(target.context.clone())));
         }
+        // The current context is one that was added to a generated kubeconfig, or there is none.
+        if let Some(dir) = kubeconfig.proxy_state_dir() {
+            return Ok((dir, self.context()));
+        }
+        let target = target.context(unclear)?;
         let (own, of_all) = (state_dir::default_for(&target)?, state_dir::default_for_all(&source)?);
         let dir = if !state_dir::is_held(&own) && state_dir::is_held(&of_all) { of_all } else { own };
         Ok((dir, Some(target.context)))

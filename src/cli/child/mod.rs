@@ -54,6 +54,16 @@ pub fn command(words: &[OsString], session: &Session<'_>) -> anyhow::Result<Comm
         "fish" => fish::prepare(&mut child, args, &scripts)?,
         _ => _ = child.args(args),
     }
+    let names_a_file =
+        |word: &OsString| word == "--kubeconfig" || word.as_encoded_bytes().starts_with(b"--kubeconfig=");
+    if name != "kubepawl"
+        && PREFER_KUBECONFIG.contains(&name)
+        && args.iter().take_while(|word| *word != "--").any(names_a_file)
+    {
+        output::note(&format!(
+            "with --kubeconfig, {name} goes around the proxy; give that flag to `kubepawl run`"
+        ));
+    }
     // The pod's variables stay, since a program that knows no other way would break without them.
     if env::var_os("KUBERNETES_SERVICE_HOST").is_some_and(|host| !host.is_empty())
         && !PREFER_KUBECONFIG.contains(&name)

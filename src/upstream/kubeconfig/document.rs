@@ -9,6 +9,7 @@ use base64::engine::{GeneralPurpose, GeneralPurposeConfig};
 use serde_json::Value;
 
 use self::Shape::{Any, Base64, Bool, Fields, List, Map, Named, Text};
+use super::blobs;
 use crate::k8s::yaml;
 
 /// What a value must be for Go to decode it. Null and unknown fields always pass.
@@ -87,8 +88,11 @@ pub fn read(file: &Path) -> anyhow::Result<Value> {
 }
 
 pub fn parse(bytes: &[u8]) -> anyhow::Result<Value> {
-    let documents = yaml::parse(&yaml::decode(bytes)?)?;
-    let document = documents.first().map_or(Value::Null, yaml::Node::to_json);
+    let source = yaml::decode(bytes)?;
+    let document = match blobs::parse_around(&source) {
+        Some(document) => document,
+        None => yaml::parse(&source)?.first().map_or(Value::Null, yaml::Node::to_json),
+    };
     ensure!(document.is_object() || document.is_null(), "it does not hold keys and values");
     check(&document, &CONFIG, "")?;
     ensure!(matches!(text(&document["kind"]), "" | "Config"), "its kind is not Config");
@@ -121,7 +125,8 @@ pub fn is_unset(value: &Value) -> bool {
 /// Base64 as Go reads it: line breaks and stray bits at the end are ignored, and spaces are not.
 pub fn decode_base64(text: &str) -> Option<Vec<u8>> {
     let config = GeneralPurposeConfig::new().with_decode_allow_trailing_bits(true);
-    GeneralPurpose::new(&base64::alphabet::STANDARD, config).decode(text.replace(['\r', '\n'], "")).ok()
+    let engine = GeneralPurpose::new(&base64::alphabet::STANDARD, config);
+    engine.decode(text).or_else(|_| engine.decode(text.replace(['\r', '\n'], ""))).ok()
 }
 
 fn check(value: &Value, shape: &Shape, place: &str) -> anyhow::Result<()> {

@@ -12,7 +12,7 @@ use super::entry::Entry;
 use super::source::Source;
 use super::user;
 use crate::k8s::IN_CLUSTER;
-use crate::upstream::target::{Basic, Server, Target};
+use crate::upstream::target::{Basic, OWN_EXTENSION, Server, Target, extension};
 
 pub const NO_CONTEXT: &str = "the kubeconfig has no current-context; pass --context";
 
@@ -87,6 +87,15 @@ impl Kubeconfig {
             let names: Vec<_> = self.entries(kind).map(|entry| entry.name).collect();
             format!("the kubeconfig has no {kind} {name:?}; it has {names:?}")
         })
+    }
+
+    /// If the first file is one that a proxy generated, that proxy's state directory.
+    pub fn proxy_state_dir(&self) -> Option<PathBuf> {
+        let (file, document) = self.files.first()?;
+        let marks = items(&document["clusters"])
+            .iter()
+            .filter_map(|it| extension(&it["cluster"]["extensions"], OWN_EXTENSION));
+        marks.map(|mark| PathBuf::from(text(&mark["stateDir"]))).find(|dir| file.parent() == Some(dir))
     }
 
     /// Reads the files that the context refers to, and runs nothing.
