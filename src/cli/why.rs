@@ -8,14 +8,17 @@ use super::flags::{Cluster, choice};
 use super::output::Format;
 use crate::escape::{Syntax, escape};
 use crate::upstream::{Credentials, Upstream};
-use crate::why::{self, Question};
+use crate::why::{Kubectl, Subject, Why, text};
 
 // The arguments of `why`.
 #[derive(clap::Args)]
 pub struct Args {
     /// The object, as in namespace/shop, pod/web-0 or `pvc data`
-    #[arg(value_name = "TYPE/NAME", required = true, num_args = 1..=2)]
+    #[arg(value_name = "TYPE/NAME", required_unless_present = "all", num_args = 1..=2)]
     object: Vec<String>,
+    /// List everything that is stuck, in the whole cluster
+    #[arg(short = 'A', long = "all-namespaces", id = "all", conflicts_with_all = ["object", "namespace"])]
+    all_namespaces: bool,
     /// The object's namespace [default: the context's]
     #[arg(short, long)]
     namespace: Option<String>,
@@ -28,25 +31,32 @@ pub struct Args {
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
     let object = args.object.join("/");
-    let Some((kind, name)) =
-        object.split_once('/').filter(|(kind, name)| !kind.is_empty() && !name.is_empty())
-    else {
+    let named = object.split_once('/').filter(|(kind, name)| !kind.is_empty() && !name.is_empty());
+    if named.is_none() && !args.all_namespaces {
         bail!("name the object as TYPE/NAME, such as namespace/{object}");
-    };
+    }
     let upstream = Upstream::new(args.cluster.source()?, Credentials::Proxy)?;
     upstream.log_in().await?;
     // The printed commands must reach the same cluster.
     let mut kubectl = vec!["kubectl".to_owned()];
     kubectl.extend(args.cluster.kubeconfig.map(|file| format!("--kubeconfig={}", file.display())));
     kubectl.extend(args.cluster.context.map(|context| format!("--context={context}")));
+    let kubectl = Kubectl(kubectl);
     let show = |line: &str| {
         if std::io::stderr().is_terminal() {
             _ = write!(std::io::stderr(), "\r\x1b[K{}", escape(line, Syntax::Line));
         }
     };
     let namespace = args.namespace.as_deref().or(upstream.target.namespace.as_deref()).unwrap_or("default");
-    let report = why::ask(&upstream, Question { kind, name, namespace, kubectl, progress: &show }).await;
+    let ask = async {
+        let why = Why::new(&upstream, &kubectl, &show).await?;
+        match named {
+            Some((kind, name)) => why.one(&Subject { kind, name, namespace }).await,
+            None => why.everything().await,
+        }
+    };
+    let report = ask.await;
     show("");
     let report = report?;
-    args.output.print(&serde_json::to_value(&report)?, |_| report.lines())
+    args.output.print(&serde_json::to_value(&report)?, |_| text::report(&report, &kubectl))
 }

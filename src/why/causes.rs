@@ -1,285 +1,221 @@
-//! What holds each remaining object: finalizers, dependents, or a node that is gone.
+//! What holds each remaining object: finalizers, dependents, other objects that use it, or a node that is gone.
 
-use std::cell::RefCell;
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
 
+use http::Method;
 use jiff::Timestamp;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::cluster::Cluster;
-pub use super::cluster::Item;
-use super::report::{Cause, CauseKind, Fix, Kubectl};
-use crate::k8s::object::{ACCEPT_JSON, conditions};
-use crate::k8s::query::escape;
+use super::fix::{Change, Fix, Kubectl};
+use super::holders::{self, ATTACHMENTS, Holder, Protection};
+use super::nodes;
+use super::report::{Cause, CauseKind, SAMPLE};
+use crate::k8s::graph::{Graph, Item};
 
 const FOREGROUND: &str = "foregroundDeletion";
 const MAX_DEPTH: usize = 50;
-const READS: &str = "none; it only reads";
 
-impl Item<'_> {
-    fn label(&self) -> String {
-        format!("{}/{}", self.kind.name, self.metadata.name)
-    }
-
-    /// Seconds past its deletionTimestamp, which for a pod is the end of its grace period.
-    pub fn waited(&self, now: Timestamp) -> Option<i64> {
-        self.metadata.deletion_timestamp.map(|since| now.duration_since(since).as_secs().max(0))
-    }
-
-    pub fn waits_for_dependents(&self) -> bool {
-        self.metadata.deletion_timestamp.is_some()
-            && self.metadata.finalizers.iter().any(|name| name == FOREGROUND)
-    }
-
-    fn is_terminating_pod(&self) -> bool {
-        self.kind.name == "pods" && self.metadata.deletion_timestamp.is_some()
-    }
+/// Seconds past its deletionTimestamp, which for a pod is the end of its grace period.
+pub fn waited(item: &Item, now: Timestamp) -> Option<i64> {
+    item.metadata.deletion_timestamp.map(|since| now.duration_since(since).as_secs().max(0))
 }
 
-/// The state of a terminating pod's node.
-#[derive(Clone, Copy, PartialEq)]
-enum NodeState {
-    Gone,
-    NotReady,
-    Ready,
-    Unknown,
+pub fn waits_for_dependents(item: &Item) -> bool {
+    is_terminating(item) && item.has_finalizer(FOREGROUND)
 }
 
-/// The remaining objects, with what is needed to say why each remains.
+fn is_terminating(item: &Item) -> bool {
+    item.metadata.deletion_timestamp.is_some()
+}
+
+fn is_terminating_pod(item: &Item) -> bool {
+    item.kind.name == "pods" && is_terminating(item)
+}
+
+/// Says why objects remain, and describes each only once.
 pub struct Inquiry<'a> {
+    cluster: &'a Cluster<'a>,
     kubectl: &'a Kubectl,
     now: Timestamp,
-    items: &'a [Item<'a>],
-    /// By the UID of the owner that they block.
-    blockers: HashMap<&'a str, Vec<&'a Item<'a>>>,
-    /// By UID, the node of each pod that waits for its kubelet.
-    nodes: HashMap<String, (String, NodeState)>,
-    told: RefCell<HashSet<String>>,
+    graph: Graph,
+    told: HashSet<String>,
 }
 
 impl<'a> Inquiry<'a> {
-    pub async fn new(
-        cluster: &Cluster<'_>,
-        kubectl: &'a Kubectl,
-        now: Timestamp,
-        subject: &Item<'_>,
-        items: &'a [Item<'a>],
-    ) -> Self {
-        let mut blockers = HashMap::<_, Vec<_>>::new();
-        for item in items {
-            for owner in item.metadata.owner_references.iter().filter(|owner| owner.block_owner_deletion) {
-                blockers.entry(owner.uid.as_str()).or_default().push(item);
-            }
-        }
-        // Metadata does not say which node a pod is on.
-        let mut placed = Vec::new();
-        let mut note = |pod: &Value| {
-            let waits = pod["metadata"]["deletionGracePeriodSeconds"].as_i64().is_some_and(|grace| grace > 0);
-            if let (Some(uid), Some(node), true) =
-                (pod["metadata"]["uid"].as_str(), pod["spec"]["nodeName"].as_str(), waits)
-            {
-                placed.push((uid.to_owned(), node.to_owned()));
-            }
-        };
-        if subject.is_terminating_pod() {
-            let url = subject.kind.url(&subject.metadata.namespace, &subject.metadata.name);
-            cluster.get(&url, &subject.label()).await.flatten().iter().for_each(&mut note);
-        }
-        let lists: HashSet<_> = items
-            .iter()
-            .filter(|item| item.is_terminating_pod())
-            .map(|pod| pod.kind.url(&pod.metadata.namespace, ""))
-            .collect();
-        for url in lists {
-            let page = |pods: Vec<Value>| {
-                pods.iter().for_each(&mut note);
-                true
-            };
-            _ = cluster
-                .lookup
-                .list(&url, "", ACCEPT_JSON, page)
-                .await
-                .inspect_err(|failure| cluster.could_not_see("the pods' nodes", failure));
-        }
-        let mut states = HashMap::new();
-        for name in placed.iter().map(|(_, node)| node.clone()).collect::<HashSet<_>>() {
-            let state = match cluster
-                .get(&format!("/api/v1/nodes/{}", escape(&name)), &format!("nodes/{name}"))
-                .await
-            {
-                None => NodeState::Unknown,
-                Some(None) => NodeState::Gone,
-                Some(Some(node)) if conditions(&node, "True").any(|(kind, _)| kind == "Ready") => {
-                    NodeState::Ready
-                }
-                Some(Some(_)) => NodeState::NotReady,
-            };
-            states.insert(name, state);
-        }
-        let nodes = placed
-            .into_iter()
-            .filter_map(|(uid, name)| Some((uid, (name.clone(), *states.get(&name)?))))
-            .collect();
-        Self { kubectl, now, items, blockers, nodes, told: RefCell::default() }
+    /// Dependents are looked for among `items`.
+    pub fn new(cluster: &'a Cluster<'a>, kubectl: &'a Kubectl, now: Timestamp, items: &[Arc<Item>]) -> Self {
+        let mut graph = Graph::default();
+        items.iter().for_each(|item| graph.add(item));
+        Self { cluster, kubectl, now, graph, told: HashSet::new() }
     }
 
-    /// A cause for each object that is stuck, with dependents under their owners, then a count of the rest.
-    pub fn contents(&self) -> Vec<Cause> {
-        let waiting = self.items.iter().filter(|item| item.waits_for_dependents());
-        let below: HashSet<_> = waiting
-            .filter_map(|item| self.blockers.get(&*item.metadata.uid))
-            .flatten()
-            .map(|item| &item.metadata.uid)
-            .collect();
-        let mut stuck: Vec<_> =
-            self.items.iter().filter(|item| item.metadata.deletion_timestamp.is_some()).collect();
+    fn blockers(&self, owner: &Item) -> Vec<Arc<Item>> {
+        let blocks = |dependent: &&Arc<Item>| {
+            let mut references = dependent.metadata.owner_references.iter();
+            references.any(|reference| reference.uid == owner.metadata.uid && reference.block_owner_deletion)
+        };
+        self.graph.dependents(&owner.metadata).filter(blocks).cloned().collect()
+    }
+
+    /// A cause for each of these that is being deleted, with dependents under their owners.
+    pub async fn stuck(&mut self, items: &[Arc<Item>]) -> Vec<Cause> {
+        let waiting = items.iter().filter(|item| waits_for_dependents(item));
+        let below: HashSet<_> =
+            waiting.flat_map(|item| self.blockers(item)).map(|it| it.metadata.uid.clone()).collect();
+        let mut stuck: Vec<_> = items.iter().filter(|item| is_terminating(item)).collect();
         // Owners first. What is then still untold is in a cycle of owners.
         stuck.sort_by_key(|item| below.contains(&item.metadata.uid));
-        let is_untold = |item: &&Item<'_>| !self.told.borrow().contains(&item.metadata.uid);
-        let mut causes: Vec<_> = stuck.into_iter().filter(is_untold).map(|item| self.cause(item)).collect();
-        let waits_for_pods = self.items.iter().any(Item::is_terminating_pod);
-        let mut untouched = BTreeMap::<_, usize>::new();
-        for item in self.items.iter().filter(is_untold) {
-            *untouched.entry((&item.kind.name, &item.metadata.namespace)).or_default() += 1;
-        }
-        causes.extend(untouched.into_iter().map(|((kind, namespace), count)| {
-            let mut cause = Cause::new(
-                CauseKind::NotDeleted,
-                kind.clone(),
-                namespace,
-                format!("{count} not deleted yet"),
-            );
-            if waits_for_pods {
-                cause.summary += "; a namespace's pods go first";
-                return cause;
+        let mut causes = Vec::new();
+        for item in stuck {
+            if !self.told.contains(&item.metadata.uid) {
+                causes.push(self.cause(item).await);
             }
-            let risk = "none; it is a dry run. It shows whether a webhook or a policy refuses the deletes";
-            cause.fixes.push(self.kubectl.fix(
-                namespace,
-                &["delete", kind, "--all", "--dry-run=server"],
-                risk,
-            ));
-            cause
-        }));
+        }
         causes
     }
 
-    pub fn cause(&self, item: &Item<'_>) -> Cause {
-        self.cause_at(item, 0)
+    /// What is stuck among a namespace's or a CRD's objects, then a count of the rest.
+    pub async fn contents(&mut self, items: &[Arc<Item>]) -> Vec<Cause> {
+        let mut causes = self.stuck(items).await;
+        let waits_for_pods = items.iter().any(|item| is_terminating_pod(item));
+        let mut untouched = BTreeMap::<_, Vec<_>>::new();
+        for item in items.iter().filter(|item| !self.told.contains(&item.metadata.uid)) {
+            untouched.entry((&item.kind.name, &item.metadata.namespace)).or_default().push(item);
+        }
+        for ((kind, namespace), items) in untouched {
+            let summary = format!("{} not deleted yet", items.len());
+            let mut cause = Cause::new(CauseKind::NotDeleted, kind.clone(), namespace, summary);
+            if waits_for_pods && kind != "pods" {
+                cause.summary += "; a namespace's pods go first";
+            } else {
+                let risk =
+                    "none; it is a dry run. It shows whether a webhook or a policy refuses the deletes";
+                let fix = self.kubectl.fix(namespace, &["delete", kind, "--all", "--dry-run=server"], risk);
+                let changes = items.into_iter().take(SAMPLE).map(|item| Change::delete(item)).collect();
+                cause.fixes.push(Fix { changes, ..fix });
+            }
+            causes.push(cause);
+        }
+        causes
     }
 
-    fn cause_at(&self, item: &Item<'_>, depth: usize) -> Cause {
-        let (label, metadata) = (item.label(), &item.metadata);
-        let fix = |words: &[&str], risk: &str| self.kubectl.fix(&metadata.namespace, words, risk);
-        let mut cause = Cause::new(CauseKind::Finalizers, label.clone(), &metadata.namespace, String::new());
-        (cause.finalizers, cause.waited_seconds) = (metadata.finalizers.clone(), item.waited(self.now));
-        if !self.told.borrow_mut().insert(metadata.uid.clone()) || depth > MAX_DEPTH {
-            cause.summary = "described above".into();
+    pub async fn cause(&mut self, item: &Item) -> Cause {
+        self.cause_at(item, None, 0).await
+    }
+
+    /// `holder` says how the item holds the object above it, unless it is that one's dependent.
+    async fn cause_at(&mut self, item: &Item, holder: Option<&Holder>, depth: usize) -> Cause {
+        let mut cause = Cause::of(item, CauseKind::Finalizers, "described above");
+        cause.waited_seconds = waited(item, self.now);
+        if !self.told.insert(item.metadata.uid.clone()) || depth > MAX_DEPTH {
             return cause;
         }
-        if cause.waited_seconds.is_none() {
-            (cause.kind, cause.summary) =
-                (CauseKind::NotDeleted, "not deleted yet; the garbage collector should do that".into());
-            cause.fixes.push(fix(
-                &["delete", &label, "--wait=false"],
-                "deletes it, as its owner's deletion was meant to",
-            ));
-            return cause;
+        let mut reasons: Vec<_> = holder.map(|holder| holder.how.clone()).into_iter().collect();
+        match (is_terminating(item), holder) {
+            (true, _) => reasons.extend(self.explain_terminating(item, &mut cause, depth).await),
+            (false, Some(Holder { risk: Some(risk), .. })) => {
+                cause.kind = CauseKind::Holder;
+                cause.fixes.push(self.kubectl.delete(item, risk));
+                self.add_holders(item, &mut cause, depth).await;
+            }
+            (false, Some(_)) => {
+                cause.kind = CauseKind::Holder;
+                cause.fixes.push(self.kubectl.describe(item, "Change it to use another, or delete it"));
+            }
+            (false, None) => {
+                cause.kind = CauseKind::NotDeleted;
+                reasons.push("not deleted yet; the garbage collector should do that".into());
+                cause
+                    .fixes
+                    .push(self.kubectl.delete(item, "deletes it, as its owner's deletion was meant to"));
+            }
         }
-        let mut reasons = Vec::new();
-        cause.fixes.push(fix(
-            &["describe", &label],
-            &format!("{READS}. A controller that is repaired or restarted cleans up by itself"),
-        ));
-        if let Some((name, node)) = self.nodes.get(&metadata.uid) {
-            let (kind, state, risk) = match node {
-                NodeState::Gone => (
-                    CauseKind::NodeGone,
-                    "which is gone",
-                    "if that machine is only cut off, the containers still run there",
-                ),
-                NodeState::NotReady => (
-                    CauseKind::NodeNotReady,
-                    "which is not ready",
-                    "the containers may still run; a StatefulSet would start a twin",
-                ),
-                NodeState::Ready => (
-                    CauseKind::PodStopping,
-                    "whose kubelet is stopping it",
-                    "the containers are probably still running",
-                ),
-                NodeState::Unknown => (
-                    CauseKind::PodStopping,
-                    "whose state could not be seen",
-                    "the containers may still be running",
-                ),
-            };
-            cause.kind = kind;
-            reasons.push(format!("it is on node {name}, {state}"));
-            cause.fixes.push(fix(&["delete", &label, "--force", "--grace-period=0"], risk));
-        }
-        if item.waits_for_dependents() {
-            cause.kind = CauseKind::Dependents;
-            let blockers = self.blockers.get(&*metadata.uid).into_iter().flatten();
-            cause.blocked_by = blockers.map(|blocker| self.cause_at(blocker, depth + 1)).collect();
-            reasons.push(match cause.blocked_by.len() {
-                0 => "no dependent that blocks it was seen, so the garbage collector may be down".into(),
-                count => format!("it waits for {count} of its dependents, so mend those first"),
-            });
-        }
-        if !metadata.finalizers.is_empty() {
-            reasons.insert(0, format!("it has the finalizers {}", metadata.finalizers.join(", ")));
-        }
-        cause.fixes.extend(
-            metadata
-                .finalizers
-                .iter()
-                .enumerate()
-                .rev()
-                .map(|(index, name)| self.finalizer_patch(item, index, name)),
-        );
-        cause.summary = if reasons.is_empty() {
-            "nothing holds it, and it should go soon".into()
-        } else {
-            reasons.join("; ")
-        };
+        cause.summary = reasons.join("; ");
         cause
     }
 
-    /// The patch fails if the object has been replaced or its finalizers have moved.
-    fn finalizer_patch(&self, item: &Item<'_>, index: usize, name: &str) -> Fix {
-        let path = format!("/metadata/finalizers/{index}");
-        let patch = json!([
-            {"op": "test", "path": "/metadata/uid", "value": item.metadata.uid},
-            {"op": "test", "path": path, "value": name},
-            {"op": "remove", "path": path},
-        ]);
-        let risk = match name {
-            FOREGROUND => "the owner goes before its dependents do".into(),
-            "orphan" => "the dependents that were to be kept are deleted".into(),
-            "kubernetes.io/pvc-protection" | "kubernetes.io/pv-protection" => {
-                "the volume may be deleted while it is in use; delete what uses it first".into()
+    /// Fills in the cause's kind, blockers and fixes, and returns the parts of its summary.
+    async fn explain_terminating(&mut self, item: &Item, cause: &mut Cause, depth: usize) -> Vec<String> {
+        let (finalizers, mut reasons) = (&item.metadata.finalizers, Vec::new());
+        if !finalizers.is_empty() {
+            reasons.push(format!("it has the finalizers {}", finalizers.join(", ")));
+        }
+        let hint = "A controller that is repaired or restarted cleans up by itself";
+        cause.fixes.push(self.kubectl.describe(item, hint));
+        if is_terminating_pod(item)
+            && let Some(wait) = nodes::wait(self.cluster, item).await
+        {
+            cause.kind = wait.kind;
+            reasons.push(wait.reason);
+            cause.fixes.push(self.kubectl.force(item, wait.risk_of_force));
+        }
+        if item.kind.name == ATTACHMENTS {
+            let whole = self.cluster.whole(item).await.unwrap_or_default();
+            let error = whole["status"]["detachError"]["message"].as_str();
+            reasons.extend(error.map(|error| format!("its driver fails to detach it ({error})")));
+        }
+        let in_use = self.add_holders(item, cause, depth).await;
+        if !cause.blocked_by.is_empty() {
+            cause.kind = CauseKind::InUse;
+            reasons.push("it is still in use, and goes by itself once these let go".into());
+        } else if !in_use.is_empty() {
+            reasons.push("what uses it could not be seen".into());
+        } else if finalizers.iter().any(|name| holders::is_built_in(name)) {
+            reasons.push(
+                "nothing uses it, so kube-controller-manager should release it, and may be down".into(),
+            );
+        }
+        if waits_for_dependents(item) {
+            let blockers = self.blockers(item);
+            cause.kind = CauseKind::Dependents;
+            reasons.push(match blockers.len() {
+                0 => "no dependent that blocks it was seen, so the garbage collector may be down".into(),
+                count => format!("it waits for {count} of its dependents, so mend those first"),
+            });
+            for blocker in blockers {
+                cause.blocked_by.push(Box::pin(self.cause_at(&blocker, None, depth + 1)).await);
             }
-            "customresourcecleanup.apiextensions.k8s.io" => {
-                "its objects are stranded, and come back with the CRD".into()
+        }
+        for (index, name) in finalizers.iter().enumerate().rev() {
+            let fix = self.kubectl.remove_finalizer(item, index, name, &risk_of_removing(name));
+            if holders::is_built_in(name) || in_use.contains(&name.as_str()) {
+                cause.awaited.extend(fix.changes);
+            } else {
+                cause.fixes.push(fix);
             }
-            _ => format!("whatever {name} was to clean up, in the cluster or outside it, is left behind"),
-        };
-        self.kubectl.fix(
-            &item.metadata.namespace,
-            &["patch", &item.label(), "--type=json", "-p", &patch.to_string()],
-            &risk,
-        )
+        }
+        if reasons.is_empty() {
+            reasons.push("nothing holds it, and it should go soon".into());
+        }
+        reasons
+    }
+
+    /// Adds what uses the item as blockers. Returns the finalizers that wait for those, or that may.
+    async fn add_holders<'i>(&mut self, item: &'i Item, cause: &mut Cause, depth: usize) -> Vec<&'i str> {
+        let (mut in_use, mut added) = (Vec::new(), HashSet::new());
+        for name in &item.metadata.finalizers {
+            let Some(protection) = Protection::of(item, name) else { continue };
+            let holders = protection.holders(self.cluster, item).await;
+            if holders.as_ref().is_none_or(|holders| !holders.is_empty()) {
+                in_use.push(name.as_str());
+            }
+            for holder in holders.iter().flatten().filter(|holder| added.insert(holder.item.url())) {
+                cause.blocked_by.push(Box::pin(self.cause_at(&holder.item, Some(holder), depth + 1)).await);
+            }
+        }
+        in_use
     }
 
     /// The finalizers on the Namespace, other than the one that stands for its contents.
-    pub fn namespace_itself(&self, item: &Item<'_>, whole: &Value) -> Option<Cause> {
-        let in_spec = whole["spec"]["finalizers"].as_array().into_iter().flatten().filter_map(Value::as_str);
-        let foreign: Vec<_> = in_spec.filter(|name| *name != "kubernetes").collect();
+    pub async fn namespace_itself(&mut self, item: &Item, whole: &Value) -> Option<Cause> {
+        let foreign = foreign_finalizers(whole);
         if foreign.is_empty() && item.metadata.finalizers.is_empty() {
+            self.told.insert(item.metadata.uid.clone());
             return None;
         }
-        let mut cause = self.cause(item);
+        let mut cause = self.cause(item).await;
         if !foreign.is_empty() {
             cause.finalizers.extend(foreign.into_iter().map(String::from));
             cause.summary = format!(
@@ -288,5 +224,30 @@ impl<'a> Inquiry<'a> {
             );
         }
         Some(cause)
+    }
+}
+
+fn foreign_finalizers(namespace: &Value) -> Vec<&str> {
+    let in_spec = namespace["spec"]["finalizers"].as_array().into_iter().flatten().filter_map(Value::as_str);
+    in_spec.filter(|name| *name != "kubernetes").collect()
+}
+
+/// The namespace controller's last step, once a namespace is empty.
+pub fn finalize(namespace: &Item, whole: &Value) -> Change {
+    let mut change = Change::new(namespace, Method::PUT, whole.clone());
+    change.url += "/finalize";
+    change.body["spec"] = serde_json::json!({"finalizers": foreign_finalizers(whole)});
+    change
+}
+
+fn risk_of_removing(finalizer: &str) -> String {
+    match finalizer {
+        FOREGROUND => "the owner goes before its dependents do".into(),
+        "orphan" => "the dependents that were to be kept are deleted".into(),
+        "batch.kubernetes.io/job-tracking" => "its Job does not count it, and may run it again".into(),
+        "customresourcecleanup.apiextensions.k8s.io" => {
+            "its objects are stranded, and come back with the CRD".into()
+        }
+        name => format!("whatever {name} was to clean up, in the cluster or outside it, is left behind"),
     }
 }

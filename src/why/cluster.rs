@@ -1,104 +1,157 @@
-//! What the cluster serves and holds, and a list of what could not be seen.
+//! What the cluster holds, read once each, and a list of what could not be seen.
 
 use std::cell::{Cell, RefCell};
-use std::time::Duration;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::rc::Rc;
+use std::sync::Arc;
 
 use anyhow::Context;
-use futures_util::{StreamExt, stream};
 use http::HeaderMap;
 use serde_json::Value;
 
-use crate::k8s::discovery::{ACCEPT_AGGREGATED, Aggregated, Kind};
-use crate::k8s::object::{ACCEPT_JSON, ACCEPT_METADATA_LIST, Metadata, Object};
+use crate::impact::{Kinds, Lister, Place};
+use crate::k8s::discovery::Kind;
+use crate::k8s::graph::Item;
+use crate::k8s::object::{ACCEPT_JSON, Metadata};
 use crate::upstream::Upstream;
 use crate::upstream::lookup::{Failure, Lookup};
 
-const AT_ONCE: usize = 8;
+/// Shows a line while the user waits.
+pub type Progress<'a> = &'a (dyn Fn(&str) + Sync);
 
-/// An object in the cluster, with its resource type.
-pub struct Item<'a> {
-    pub kind: &'a Kind,
-    pub metadata: Metadata,
+/// An object with its spec and status.
+pub struct Whole {
+    pub item: Arc<Item>,
+    pub body: Value,
 }
+
+/// Whole objects, by their URLs.
+pub type Wholes = Rc<BTreeMap<String, Whole>>;
 
 /// The cluster, as far as the user may read it.
 pub struct Cluster<'a> {
     pub lookup: Lookup<'a>,
-    /// Each `group/version` that fails discovery.
-    pub stale: Vec<String>,
-    pub unseen: RefCell<Vec<String>>,
-    kinds: Vec<Kind>,
-    progress: &'a dyn Fn(&str),
+    pub kinds: Kinds,
+    pub progress: Progress<'a>,
+    pub unseen: RefCell<BTreeSet<String>>,
+    /// The resource types that the server failed to list.
+    pub unlisted: RefCell<Vec<(String, Failure)>>,
+    /// Once many objects are in question, a list is cheaper than a read of each.
+    has_inventory: Cell<bool>,
+    objects: RefCell<HashMap<String, Option<Option<Value>>>>,
+    lists: RefCell<HashMap<String, Option<Wholes>>>,
 }
 
 impl<'a> Cluster<'a> {
-    pub async fn discover(upstream: &'a Upstream, progress: &'a dyn Fn(&str)) -> anyhow::Result<Self> {
-        let mut lookup = Lookup::new(upstream, &HeaderMap::new());
-        lookup.timeout = Duration::from_secs(20);
-        let (mut kinds, mut stale) = (Vec::new(), Vec::new());
+    pub async fn discover(upstream: &'a Upstream, progress: Progress<'a>) -> anyhow::Result<Self> {
+        let lookup = Lookup::new(upstream, &HeaderMap::new()).patient();
         progress("reading discovery");
-        for root in ["/api", "/apis"] {
-            let (found, _) = lookup
-                .json::<Aggregated>(root, ACCEPT_AGGREGATED)
-                .await
-                .context("cannot read the cluster's discovery")?;
-            anyhow::ensure!(
-                !found.items.is_empty(),
-                "`why` needs aggregated discovery, which Kubernetes has since 1.27"
-            );
-            stale.extend(found.stale());
-            kinds.extend(found.kinds());
-        }
-        Ok(Self { lookup, stale, unseen: RefCell::default(), kinds, progress })
+        let kinds = Kinds::discover(&lookup).await.context("cannot read the cluster's discovery")?;
+        Ok(Self {
+            lookup,
+            kinds,
+            progress,
+            unseen: RefCell::default(),
+            unlisted: RefCell::default(),
+            has_inventory: Cell::new(false),
+            objects: RefCell::default(),
+            lists: RefCell::default(),
+        })
     }
 
-    pub fn resolve(&self, asked: &str) -> anyhow::Result<&Kind> {
-        let lower = asked.to_lowercase();
-        let (name, group) =
-            lower.split_once('.').map_or((&*lower, None), |(name, group)| (name, Some(group)));
-        let fits = |kind: &&Kind| {
-            kind.aliases.iter().any(|alias| alias == name) && group.is_none_or(|group| group == kind.group)
-        };
-        self.kinds.iter().find(fits).with_context(|| format!("the cluster has no resource type {asked:?}"))
+    /// An object of which only the name is known. `None` if the cluster has no such type.
+    pub fn item(&self, kind: &str, namespace: &str, name: &str) -> Option<Item> {
+        let metadata = Metadata { namespace: namespace.into(), name: name.into(), ..Metadata::default() };
+        Some(Item { kind: self.kinds.named(kind)?.clone(), metadata })
     }
 
-    pub fn could_not_see(&self, what: &str, failure: &Failure) {
-        self.unseen.borrow_mut().push(match failure {
-            Failure::Status(http::StatusCode::FORBIDDEN) => format!("{what}: not allowed"),
+    fn could_not_see(&self, what: &str, failure: &Failure) {
+        self.unseen.borrow_mut().insert(match failure {
+            &Failure::FORBIDDEN => format!("{what}: not allowed"),
             other => format!("{what}: {other}"),
         });
     }
 
-    /// A whole object. `Some(None)` is one that does not exist.
-    pub async fn get(&self, url: &str, what: &str) -> Option<Option<Value>> {
-        match self.lookup.json(url, ACCEPT_JSON).await {
-            Err(Failure::NOT_FOUND) => Some(None),
-            other => other
-                .inspect_err(|failure| self.could_not_see(what, failure))
-                .ok()
-                .map(|(object, _)| Some(object)),
+    /// `Some(None)` is an object that does not exist.
+    pub async fn get(&self, item: &Item) -> Option<Option<Value>> {
+        if let Some(known) = self.objects.borrow().get(&item.url()) {
+            return known.clone();
         }
+        let found = match self.lookup.json(&item.url(), ACCEPT_JSON).await {
+            Ok((object, _)) => Some(Some(object)),
+            Err(Failure::NOT_FOUND) => Some(None),
+            Err(failure) => {
+                self.could_not_see(&item.to_string(), &failure);
+                None
+            }
+        };
+        self.objects.borrow_mut().insert(item.url(), found.clone());
+        found
     }
 
-    /// The metadata of all objects of the wanted kinds.
-    pub async fn inventory(&self, namespace: &str, wanted: impl Fn(&Kind) -> bool) -> Vec<Item<'_>> {
-        let kinds: Vec<_> = self.kinds.iter().filter(|kind| kind.holds_things && wanted(kind)).collect();
-        let (done, total) = (&Cell::new(0), kinds.len());
-        let lists = stream::iter(kinds).map(|kind| async move {
-            let mut items = Vec::new();
-            let page = |page: Vec<Object>| {
-                items.extend(page.into_iter().map(|object| Item { kind, metadata: object.metadata }));
-                true
-            };
-            match self.lookup.list(&kind.url(namespace, ""), "", ACCEPT_METADATA_LIST, page).await {
-                // Its CRD has gone since discovery.
-                Ok(_) | Err(Failure::NOT_FOUND) => {}
-                Err(failure) => self.could_not_see(&kind.name, &failure),
-            }
-            done.set(done.get() + 1);
-            (self.progress)(&format!("listed {} of {total} resource types", done.get()));
-            items
-        });
-        lists.buffered(AT_ONCE).concat().await
+    /// The spec and status of an object that is known to exist.
+    pub async fn whole(&self, item: &Item) -> Option<Value> {
+        if !self.has_inventory.get() {
+            return self.get(item).await?;
+        }
+        let all = self.list(&item.kind.name, &item.metadata.namespace).await?;
+        Some(all.get(&item.url())?.body.clone())
     }
+
+    /// `None` if they could not be seen. An empty namespace is all of them.
+    pub async fn list(&self, kind: &str, namespace: &str) -> Option<Wholes> {
+        let Some(kind) = self.kinds.named(kind) else { return Some(Wholes::default()) };
+        let url = kind.url(namespace, "");
+        if let Some(known) = self.lists.borrow().get(&url) {
+            return known.clone();
+        }
+        let mut all = BTreeMap::new();
+        let page = |page: Vec<Value>| {
+            for body in page {
+                let item = Arc::new(Item { kind: kind.clone(), metadata: Metadata::of(&body) });
+                all.insert(item.url(), Whole { item, body: without_bulk(body) });
+            }
+            true
+        };
+        let listed = self.lookup.list(&url, "", ACCEPT_JSON, page).await;
+        let listed = listed.inspect_err(|failure| self.could_not_see(&kind.name, failure));
+        let found = listed.ok().map(|_| Rc::new(all));
+        self.lists.borrow_mut().insert(url, found.clone());
+        found
+    }
+
+    /// The metadata of all objects of the wanted kinds. An empty namespace is all of them.
+    pub async fn inventory(&self, namespace: &str, wanted: impl Fn(&Kind) -> bool) -> Vec<Arc<Item>> {
+        self.has_inventory.set(true);
+        let kinds: Vec<_> =
+            self.kinds.all.iter().filter(|kind| kind.holds_things && wanted(kind)).cloned().collect();
+        let show = self.progress;
+        let progress = |done, total| show(&format!("listed {done} of {total} resource types"));
+        let lister = Lister { progress: Some(&progress), ..Lister::new(self.lookup.clone()) };
+        let place = if namespace.is_empty() { Place::Everywhere } else { Place::In(namespace.into()) };
+        let mut items = Vec::new();
+        for (kind, listed) in kinds.iter().zip(lister.lists(&kinds, &place).await) {
+            match listed {
+                Ok(listed) => items.extend(listed.iter().cloned()),
+                Err(failure) => {
+                    self.could_not_see(&kind.name, &failure);
+                    self.unlisted
+                        .borrow_mut()
+                        .extend(failure.may_pass().then(|| (kind.name.clone(), failure)));
+                }
+            }
+        }
+        items
+    }
+}
+
+/// Drops what makes a pod large.
+fn without_bulk(mut object: Value) -> Value {
+    const BULK: [&str; 5] =
+        ["managedFields", "annotations", "containers", "initContainers", "containerStatuses"];
+    let parts = object.as_object_mut().into_iter().flat_map(|parts| parts.values_mut());
+    for part in parts.filter_map(Value::as_object_mut) {
+        part.retain(|key, _| !BULK.contains(&key.as_str()));
+    }
+    object
 }

@@ -1,84 +1,185 @@
-//! Why a deletion has not finished. It only reads.
+//! Why a deletion has not finished. It only reads, and tries its advice as dry runs.
 
+mod admission;
 mod apis;
 mod causes;
 mod cluster;
+mod fix;
+mod holders;
+mod nodes;
+mod refuser;
 mod report;
+pub mod text;
+mod trial;
 
-use anyhow::Context;
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use anyhow::{Context, anyhow};
+use jiff::Timestamp;
 use serde_json::Value;
 
-use self::causes::{Inquiry, Item};
+use self::causes::{Inquiry, finalize, waited, waits_for_dependents};
 use self::cluster::Cluster;
-use self::report::{Kubectl, Report};
-use crate::k8s::object::{ACCEPT_JSON, ACCEPT_METADATA, Object, conditions};
+use self::fix::Change;
+pub use self::fix::Kubectl;
+use self::report::{Cause, CauseKind, Report};
+use crate::k8s::discovery::{DEFINITIONS, NAMESPACES};
+use crate::k8s::graph::Item;
+use crate::k8s::object::{ACCEPT_JSON, ACCEPT_METADATA, Metadata, conditions};
 use crate::upstream::Upstream;
 use crate::upstream::lookup::Failure;
 
 /// The object that `why` is asked about.
-pub struct Question<'a> {
+pub struct Subject<'a> {
     /// As kubectl takes it: `ns`, `pod`, `deployments.apps`.
     pub kind: &'a str,
     pub name: &'a str,
     pub namespace: &'a str,
-    /// The words that each printed command starts with.
-    pub kubectl: Vec<String>,
-    pub progress: &'a dyn Fn(&str),
 }
 
-pub async fn ask(upstream: &Upstream, question: Question<'_>) -> anyhow::Result<Report> {
-    let cluster = Cluster::discover(upstream, question.progress).await?;
-    let kind = cluster.resolve(question.kind)?;
-    let (is_namespace, label) = (kind.name == "namespaces", format!("{}/{}", kind.name, question.name));
-    let url = kind.url(question.namespace, question.name);
-    let (whole, now) = match cluster
-        .lookup
-        .json::<Value>(&url, if is_namespace { ACCEPT_JSON } else { ACCEPT_METADATA })
-        .await
-    {
-        Err(Failure::NOT_FOUND) if kind.namespaced => {
-            anyhow::bail!("{label} does not exist in namespace {}", question.namespace)
-        }
-        Err(Failure::NOT_FOUND) => anyhow::bail!("{label} does not exist"),
-        other => other.with_context(|| format!("cannot read {label}"))?,
-    };
-    let item = Item {
-        kind,
-        metadata: serde_json::from_value::<Object>(whole.clone())
-            .context("its metadata is invalid")?
-            .metadata,
-    };
-    let mut report = Report { object: label, terminating_seconds: item.waited(now), ..Report::default() };
-    let kubectl = Kubectl(question.kubectl);
-    if is_namespace {
-        report.causes = apis::failing(&cluster, &kubectl).await;
-        report.conditions =
-            conditions(&whole, "True").map(|(kind, message)| format!("{kind}: {message}")).collect();
+/// Asks a cluster why its deletions are stuck.
+pub struct Why<'a> {
+    cluster: Cluster<'a>,
+    kubectl: &'a Kubectl,
+}
+
+/// Signs of a webhook or a policy in the way, beside the dry runs of the fixes.
+#[derive(Default)]
+struct Clues {
+    /// What controllers have reported.
+    messages: Vec<String>,
+    /// What controllers have yet to do.
+    awaited: Vec<Change>,
+}
+
+impl Clues {
+    fn add_namespace(&mut self, namespace: &Item, whole: &Value, contents: &[Arc<Item>]) {
+        self.messages.extend(conditions(whole, "True").map(|(_, message)| message.to_owned()));
+        self.awaited.extend(contents.is_empty().then(|| finalize(namespace, whole)));
     }
-    if report.terminating_seconds.is_some() {
-        let others = match () {
-            () if is_namespace => cluster.inventory(question.name, |kind| kind.namespaced).await,
-            () if item.waits_for_dependents() => {
-                cluster
-                    .inventory(&item.metadata.namespace, |other| other.namespaced || !kind.namespaced)
-                    .await
-            }
-            () if kind.name == "customresourcedefinitions.apiextensions.k8s.io" => {
-                cluster.inventory("", |other| other.name == question.name).await
-            }
-            () => Vec::new(),
+}
+
+impl<'a> Why<'a> {
+    pub async fn new(
+        upstream: &'a Upstream,
+        kubectl: &'a Kubectl,
+        progress: cluster::Progress<'a>,
+    ) -> anyhow::Result<Self> {
+        Ok(Self { cluster: Cluster::discover(upstream, progress).await?, kubectl })
+    }
+
+    pub async fn one(&self, subject: &Subject<'_>) -> anyhow::Result<Report> {
+        let (item, whole, now) = self.read(subject).await?;
+        let (cluster, kind, Metadata { name, namespace, .. }) = (&self.cluster, &item.kind, &item.metadata);
+        let mut report = Report {
+            object: item.to_string(),
+            namespace: namespace.clone(),
+            terminating_seconds: waited(&item, now),
+            ..Report::default()
         };
-        let inquiry = Inquiry::new(&cluster, &kubectl, now, &item, &others).await;
-        if is_namespace || !item.waits_for_dependents() {
-            report.causes.extend(inquiry.contents());
+        let mut clues = Clues::default();
+        if kind.name == NAMESPACES {
+            report.namespace.clone_from(name);
+            report.causes = apis::failing(cluster, self.kubectl).await;
+            report.conditions =
+                conditions(&whole, "True").map(|(kind, message)| format!("{kind}: {message}")).collect();
         }
-        report.causes.extend(if is_namespace {
-            inquiry.namespace_itself(&item, &whole)
+        if report.terminating_seconds.is_none() {
+            return Ok(self.finish(report, clues).await);
+        }
+        let others = match (kind.name.as_str(), waits_for_dependents(&item)) {
+            (NAMESPACES, _) => cluster.inventory(name, |other| other.namespaced).await,
+            (_, true) => cluster.inventory(namespace, |other| other.namespaced || !kind.namespaced).await,
+            (DEFINITIONS, _) => cluster.inventory("", |other| other.name == *name).await,
+            _ => Vec::new(),
+        };
+        let mut inquiry = Inquiry::new(cluster, self.kubectl, now, &others);
+        if kind.name == NAMESPACES || !waits_for_dependents(&item) {
+            report.causes.extend(inquiry.contents(&others).await);
+        }
+        if kind.name == NAMESPACES {
+            clues.add_namespace(&item, &whole, &others);
+            report.causes.extend(inquiry.namespace_itself(&item, &whole).await);
         } else {
-            Some(inquiry.cause(&item))
-        });
+            report.causes.push(inquiry.cause(&item).await);
+        }
+        Ok(self.finish(report, clues).await)
     }
-    report.unseen = cluster.unseen.take();
-    report.unseen.sort();
-    Ok(report)
+
+    /// All that is past its deletionTimestamp, with each namespace's contents under it.
+    pub async fn everything(&self) -> anyhow::Result<Report> {
+        let cluster = &self.cluster;
+        let (_, now) =
+            cluster.lookup.bytes("/api", ACCEPT_JSON).await.context("cannot read the cluster's time")?;
+        let items = cluster.inventory("", |_| true).await;
+        let is_overdue =
+            |item: &&Arc<Item>| item.metadata.deletion_timestamp.is_some_and(|since| since <= now);
+        let overdue: Vec<_> = items.iter().filter(is_overdue).cloned().collect();
+        let mut by_namespace = HashMap::<_, Vec<_>>::new();
+        for item in &items {
+            by_namespace.entry(item.metadata.namespace.as_str()).or_default().push(item.clone());
+        }
+        let (mut causes, mut clues) = (apis::failing(cluster, self.kubectl).await, Clues::default());
+        let mut inquiry = Inquiry::new(cluster, self.kubectl, now, &items);
+        for namespace in overdue.iter().filter(|item| item.kind.name == NAMESPACES) {
+            let Some(whole) = cluster.get(namespace).await.flatten() else { continue };
+            let contents = by_namespace.remove(namespace.metadata.name.as_str()).unwrap_or_default();
+            clues.add_namespace(namespace, &whole, &contents);
+            let blocked_by = inquiry.contents(&contents).await;
+            let mut cause = inquiry.namespace_itself(namespace, &whole).await.unwrap_or_else(|| {
+                let summary =
+                    if contents.is_empty() { "nothing was seen in it" } else { "it waits for its contents" };
+                Cause::of(namespace, CauseKind::Contents, summary)
+            });
+            cause.waited_seconds = waited(namespace, now);
+            cause.blocked_by.splice(..0, blocked_by);
+            causes.push(cause);
+        }
+        causes.extend(inquiry.stuck(&overdue).await);
+        Ok(self.finish(Report { causes, ..Report::default() }, clues).await)
+    }
+
+    /// The subject, its JSON, and the apiserver's time.
+    async fn read(&self, subject: &Subject<'_>) -> anyhow::Result<(Item, Value, Timestamp)> {
+        let kind = self.cluster.kinds.resolve(subject.kind)?;
+        let (label, namespace) = (format!("{}/{}", kind.name, subject.name), subject.namespace);
+        let accept = if kind.name == NAMESPACES { ACCEPT_JSON } else { ACCEPT_METADATA };
+        let failure =
+            match self.cluster.lookup.json::<Value>(&kind.url(namespace, subject.name), accept).await {
+                Ok((whole, now)) => {
+                    let metadata = serde_json::from_value(whole["metadata"].clone())
+                        .context("its metadata is invalid")?;
+                    return Ok((Item { kind: kind.clone(), metadata }, whole, now));
+                }
+                Err(failure) => failure,
+            };
+        Err(match failure {
+            Failure::NOT_FOUND if kind.namespaced => {
+                anyhow!("{label} does not exist in namespace {namespace}")
+            }
+            Failure::NOT_FOUND => anyhow!("{label} does not exist"),
+            failure => {
+                self.cluster
+                    .unlisted
+                    .borrow_mut()
+                    .extend(failure.may_pass().then(|| (kind.name.clone(), failure.clone())));
+                let report = self.finish(Report::default(), Clues::default()).await;
+                let advice = text::causes(&report.causes, namespace, self.kubectl).join("\n");
+                anyhow!("cannot read {label}: {failure}{advice}")
+            }
+        })
+    }
+
+    /// Tries the fixes, and puts first whatever refuses them, since no other fix works until that is mended.
+    async fn finish(&self, mut report: Report, mut clues: Clues) -> Report {
+        let cluster = &self.cluster;
+        // A dry run's message is about one object and of this moment, so it is the better one to quote.
+        clues.messages.splice(..0, trial::run(cluster, &mut report.causes, &clues.awaited).await);
+        let mut refusers = admission::causes(cluster, self.kubectl, &clues.messages).await;
+        trial::run(cluster, &mut refusers, &[]).await;
+        report.causes.splice(..0, refusers);
+        report.unseen = cluster.unseen.take().into_iter().collect();
+        report
+    }
 }

@@ -1,14 +1,25 @@
-//! The answer, as JSON and as text.
+//! The answer, which is also the JSON form.
 
-use std::time::Duration;
+use std::collections::HashMap;
+use std::hash::Hash;
 
 use serde::Serialize;
+
+use super::fix::{Change, Fix};
+use crate::k8s::graph::Item;
+
+/// Of causes that are alike, how many are tried and shown.
+pub const SAMPLE: usize = 20;
 
 /// All that `why` found.
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Report {
+    /// Empty when the question was about everything.
     pub object: String,
+    /// Where its causes are, unless they say otherwise.
+    #[serde(skip)]
+    pub namespace: String,
     /// `None` if it is not being deleted.
     pub terminating_seconds: Option<i64>,
     pub causes: Vec<Cause>,
@@ -18,12 +29,19 @@ pub struct Report {
 }
 
 /// The sorts of cause, as `kind` names them in JSON.
-#[derive(Clone, Copy, Serialize)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub enum CauseKind {
     FailingApi,
+    FailingWebhook,
+    DenyingWebhook,
+    DenyingPolicy,
+    FailingConversion,
     Finalizers,
     Dependents,
+    Contents,
+    InUse,
+    Holder,
     NodeGone,
     NodeNotReady,
     PodStopping,
@@ -43,37 +61,9 @@ pub struct Cause {
     /// Safest first.
     pub fixes: Vec<Fix>,
     pub blocked_by: Vec<Cause>,
-}
-
-/// A command that would remove a cause, and what it risks.
-#[derive(Serialize)]
-pub struct Fix {
-    pub command: String,
-    pub risk: String,
-}
-
-/// The words that each command starts with.
-pub struct Kubectl(pub Vec<String>);
-
-impl Kubectl {
-    pub fn fix(&self, namespace: &str, words: &[&str], risk: &str) -> Fix {
-        let scope = ["-n", namespace].into_iter().filter(|_| !namespace.is_empty());
-        let all = self.0.iter().map(String::as_str).chain(scope).chain(words.iter().copied());
-        Fix { command: all.map(quoted).collect::<Vec<_>>().join(" "), risk: risk.into() }
-    }
-}
-
-/// shlex would also quote the `=` of a flag and the commas of a list, which no shell reads in an argument.
-fn quoted(word: &str) -> String {
-    let is_plain = !word.is_empty()
-        && word.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_./=,:".contains(&byte));
-    if is_plain { word.into() } else { format!("'{}'", word.replace('\'', r"'\''")) }
-}
-
-fn age(seconds: i64) -> String {
-    let seconds = seconds.unsigned_abs();
-    humantime::format_duration(Duration::from_secs(if seconds > 3600 { seconds / 60 * 60 } else { seconds }))
-        .to_string()
+    /// What a controller must do and a person should not. It is tried, to learn who refuses it, but not printed.
+    #[serde(skip)]
+    pub awaited: Vec<Change>,
 }
 
 impl Cause {
@@ -87,65 +77,47 @@ impl Cause {
             waited_seconds: None,
             fixes: Vec::new(),
             blocked_by: Vec::new(),
+            awaited: Vec::new(),
         }
     }
 
-    /// Dependents come before the owner's own fixes, because mending them is the safer way.
-    fn write(&self, first: &str, rest: &str, lines: &mut Vec<String>) {
-        let waited = self.waited_seconds.map_or(String::new(), |seconds| format!(" (for {})", age(seconds)));
-        lines.push(format!("{first}{}{waited}: {}", self.object, self.summary));
-        for blocker in &self.blocked_by {
-            blocker.write(&format!("{rest}├─ "), &format!("{rest}│    "), lines);
-        }
-        for Fix { command, risk } in &self.fixes {
-            lines.extend([format!("{rest}$ {command}"), format!("{rest}  risk: {risk}")]);
-        }
+    pub fn of(item: &Item, kind: CauseKind, summary: &str) -> Self {
+        let cause = Self::new(kind, item.to_string(), &item.metadata.namespace, summary.into());
+        Self { finalizers: item.metadata.finalizers.clone(), ..cause }
     }
-}
 
-impl Report {
-    pub fn lines(&self) -> Vec<String> {
-        let object = &self.object;
-        let mut lines = vec![match (self.terminating_seconds, self.causes.is_empty()) {
-            (None, true) => format!("{object} is not being deleted."),
-            (None, false) => format!("{object} is not being deleted. If it were, this would hold it up:"),
-            (Some(seconds), true) => format!(
-                "{object} has been terminating for {}, and nothing was seen that holds it.",
-                age(seconds)
-            ),
-            (Some(seconds), false) => format!(
-                "{object} has been terminating for {}. The commands for each cause go from safest to riskiest.",
-                age(seconds)
-            ),
-        }];
-        for (number, cause) in (1..).zip(&self.causes) {
-            lines.push(String::new());
-            cause.write(&format!("{number}. "), "   ", &mut lines);
-        }
-        for (heading, items) in [
-            ("The namespace controller says:", &self.conditions),
-            ("Could not be seen, so there may be more causes:", &self.unseen),
-        ] {
-            if !items.is_empty() {
-                lines.extend(
-                    [String::new(), heading.into()]
-                        .into_iter()
-                        .chain(items.iter().map(|item| format!("   {item}"))),
-                );
-            }
-        }
-        lines
+    /// Equal for causes that differ only in their objects. `None` for one that needs a stanza of its own.
+    pub fn likeness(&self) -> Option<Likeness> {
+        let fixes = self.fixes.iter().map(|fix| Some((fix.for_many.clone()?, fix.risk.clone())));
+        let fixes = fixes.collect::<Option<_>>()?;
+        (self.blocked_by.is_empty() && self.object.contains('/')).then(|| Likeness {
+            kind: self.kind,
+            summary: self.summary.clone(),
+            fixes,
+        })
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+/// All of a cause but its object.
+#[derive(PartialEq, Eq, Hash)]
+pub struct Likeness {
+    kind: CauseKind,
+    summary: String,
+    fixes: Vec<(Vec<String>, String)>,
+}
 
-    #[test]
-    fn a_hostile_name_stays_one_word() {
-        let words = ["describe", "roles/a'; rm -rf $HOME `x` \"y\"\n", ""];
-        let command = Kubectl(vec!["kubectl".into()]).fix("", &words, "").command;
-        assert_eq!(shlex::split(&command).unwrap()[1..], words);
+/// Gathers what has the same key, in the order of first appearance. Whatever has no key stays alone.
+pub fn grouped<T, K: Eq + Hash>(
+    all: impl IntoIterator<Item = T>,
+    key: impl Fn(&T) -> Option<K>,
+) -> Vec<Vec<T>> {
+    let (mut groups, mut places) = (Vec::<Vec<T>>::new(), HashMap::new());
+    for member in all {
+        let place = key(&member).map_or(groups.len(), |key| *places.entry(key).or_insert(groups.len()));
+        match groups.get_mut(place) {
+            Some(group) => group.push(member),
+            None => groups.push(vec![member]),
+        }
     }
+    groups
 }

@@ -39,3 +39,4 @@ mod telemetry;
 mod token_reviews;
 mod transparency;
 mod uploads;
+mod why;

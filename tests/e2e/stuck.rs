@@ -12,7 +12,7 @@ const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGrou
 struct Extension {
     group: &'static str,
     broken: Arc<AtomicBool>,
-    _server: StandIn,
+    server: StandIn,
 }
 
 impl Extension {
@@ -26,6 +26,9 @@ impl Extension {
                 full(500, "broken")
             } else if request.uri().path().ends_with("/v1") {
                 full(200, list.to_string())
+            } else if request.uri().path().ends_with("/things/stuck") {
+                let metadata = json!({"name": "stuck", "namespace": "default", "uid": "1", "finalizers": ["gone.test/a"], "deletionTimestamp": "2020-01-01T00:00:00Z"});
+                full(200, json!({"metadata": metadata}).to_string())
             } else {
                 full(404, "{}")
             }
@@ -41,7 +44,7 @@ impl Extension {
             "/apis/apiregistration.k8s.io/v1/apiservices",
             &json!({"metadata": {"name": format!("v1.{group}")}, "spec": spec}),
         );
-        let extension = Self { group, broken, _server: server };
+        let extension = Self { group, broken, server };
         extension.set_broken(cluster, false);
         extension
     }
@@ -123,6 +126,11 @@ fn a_broken_aggregated_api_is_named_and_last_known_good_frees_only_what_is_safe(
 
     let stored = Extension::register(&own, "stored.test", &["create", "list", "delete", "deletecollection"]);
     until("the proxy has seen it", || stored.freshness(&proxy.client) == "Current");
+    let why = own.tool("kubepawl why things.stored.test/stuck").ok().stdout;
+    assert_has(&why, "dry run: not tried: an aggregated server serves it");
+    let methods: Vec<_> =
+        stored.server.seen("/things/stuck").iter().map(|seen| seen.method().clone()).collect();
+    assert_eq!(methods, ["GET"]);
     stored.set_broken(&own, true);
     let kept = own.namespace();
     own.direct.delete(&kept.path(""));
@@ -175,7 +183,12 @@ fn finalizers_are_explained_and_the_printed_commands_free_the_namespace() {
         .audit("kubepawl/")
         .into_iter()
         .filter(|event| !["get", "list", "watch"].contains(&event["verb"].as_str().unwrap()));
-    assert_eq!((writes.count(), &report["unseen"]), (0, &json!([])));
+    let is_dry = |event: &Value| {
+        event["requestURI"].as_str().unwrap().ends_with("?dryRun=All")
+            && (event["verb"] != "delete" || event["requestObject"]["dryRun"] == json!(["All"]))
+    };
+    let (dry, real): (Vec<_>, Vec<_>) = writes.partition(is_dry);
+    assert_eq!((dry.is_empty(), real, &report["unseen"]), (false, vec![], &json!([])));
     fn mend(cluster: &Cluster, causes: &Value) {
         for cause in causes.as_array().unwrap() {
             mend(cluster, &cause["blockedBy"]);

@@ -1,0 +1,128 @@
+//! Dry runs of the fixes. These are the only requests of `why` that are not reads.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use futures_util::{StreamExt, stream};
+use http::header::CONTENT_TYPE;
+use http::{HeaderValue, Method, StatusCode};
+use serde_json::{Value, json};
+
+use super::cluster::Cluster;
+use super::fix::{Change, Outcome, Trial};
+use super::report::{Cause, SAMPLE, grouped};
+use crate::k8s::catalog::Catalog;
+use crate::k8s::object::ACCEPT_JSON;
+use crate::k8s::query::escape;
+use crate::upstream::lookup::{Answer, Failure, Lookup};
+
+const AT_ONCE: usize = 10;
+/// Each dry run may call a webhook, so a cluster full of stuck objects does not get one for each.
+const MAX_TRIALS: usize = 500;
+/// A webhook may take 30 s to fail.
+const TIMEOUT: Duration = Duration::from_secs(35);
+
+/// The changes to try for one fix, and where the outcome goes.
+struct Job<'a> {
+    changes: &'a [Change],
+    outcome: Option<&'a mut Option<Trial>>,
+}
+
+fn not_tried(message: &str) -> Trial {
+    Trial { outcome: Outcome::NotTried, message: message.into() }
+}
+
+/// Tries the fixes of these causes and their blockers, and what is awaited. Returns the messages of those that fail.
+pub async fn run(cluster: &Cluster<'_>, causes: &mut [Cause], awaited: &[Change]) -> Vec<String> {
+    let mut jobs: Vec<_> =
+        awaited.chunks(1).take(SAMPLE).map(|changes| Job { changes, outcome: None }).collect();
+    plan(causes, &mut jobs);
+    jobs.truncate(MAX_TRIALS);
+    let mut doubts = HashMap::new();
+    for change in jobs.iter().flat_map(|job| job.changes) {
+        if !doubts.contains_key(&change.kind.name) {
+            doubts.insert(&change.kind.name, doubt(cluster, change).await);
+        }
+    }
+    let (doubts, total) = (&doubts, jobs.len());
+    let trials = stream::iter(jobs).enumerate().map(|(number, job)| async move {
+        (cluster.progress)(&format!("dry run {} of {total}", number + 1));
+        let doubt = job.changes.iter().find_map(|change| *doubts.get(&change.kind.name)?);
+        let trial = match doubt {
+            Some(doubt) => not_tried(doubt),
+            None => first_failure(cluster, job.changes).await,
+        };
+        if let Some(outcome) = job.outcome {
+            *outcome = Some(trial.clone());
+        }
+        trial
+    });
+    let trials: Vec<_> = trials.buffered(AT_ONCE).collect().await;
+    trials.into_iter().filter(|trial| trial.outcome == Outcome::Fails).map(|trial| trial.message).collect()
+}
+
+fn plan<'a>(causes: &'a mut [Cause], jobs: &mut Vec<Job<'a>>) {
+    for alike in grouped(causes, |cause| cause.likeness()) {
+        for (place, cause) in alike.into_iter().enumerate() {
+            plan(&mut cause.blocked_by, jobs);
+            for fix in cause.fixes.iter_mut().filter(|fix| !fix.changes.is_empty()) {
+                fix.dry_run = Some(not_tried("there are too many to try each"));
+                if place < SAMPLE {
+                    jobs.push(Job { changes: &fix.changes, outcome: Some(&mut fix.dry_run) });
+                }
+            }
+            if place < SAMPLE && !cause.awaited.is_empty() {
+                jobs.push(Job { changes: &cause.awaited, outcome: None });
+            }
+        }
+    }
+}
+
+/// Why a dry run of this type may not be one. The apiserver only passes the option on to an aggregated server.
+async fn doubt(cluster: &Cluster<'_>, change: &Change) -> Option<&'static str> {
+    const UNKNOWN: &str = "its APIService could not be read, and an aggregated server might really apply it";
+    if Catalog::built_in().types.iter().any(|known| known.full_name() == change.kind.name) {
+        return None;
+    }
+    let name = format!("{}.{}", change.kind.version, change.kind.group);
+    let url = format!("/apis/apiregistration.k8s.io/v1/apiservices/{}", escape(&name));
+    match cluster.lookup.json::<Value>(&url, ACCEPT_JSON).await {
+        Ok((api, _)) if api["spec"].is_object() && api["spec"]["service"].is_null() => None,
+        Ok(_) => Some("an aggregated server serves it, and might really apply it"),
+        Err(_) => Some(UNKNOWN),
+    }
+}
+
+async fn first_failure(cluster: &Cluster<'_>, changes: &[Change]) -> Trial {
+    for change in changes {
+        match dry_run(cluster.lookup.clone(), change).await {
+            Ok(answer) if answer.status.is_success() => {}
+            Ok(answer) if answer.status == StatusCode::TOO_MANY_REQUESTS => {
+                return not_tried("the apiserver is too busy");
+            }
+            Ok(answer) => {
+                let status: Value = serde_json::from_slice(&answer.body).unwrap_or_default();
+                let message =
+                    status["message"].as_str().map_or_else(|| answer.status.to_string(), String::from);
+                return Trial { outcome: Outcome::Fails, message };
+            }
+            Err(failure) => return not_tried(&failure.to_string()),
+        }
+    }
+    Trial { outcome: Outcome::Passes, message: String::new() }
+}
+
+async fn dry_run(mut lookup: Lookup<'_>, change: &Change) -> Result<Answer, Failure> {
+    let mut body = change.body.clone();
+    if change.method == Method::DELETE {
+        // The query of a delete that has a body is not read.
+        body["dryRun"] = json!(["All"]);
+    }
+    let mut request = lookup.request(&format!("{}?dryRun=All", change.url), ACCEPT_JSON)?;
+    let content_type =
+        if change.method == Method::PATCH { "application/json-patch+json" } else { ACCEPT_JSON };
+    request.method = change.method.clone();
+    request.headers.insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+    lookup.timeout = TIMEOUT;
+    lookup.exchange(&request, body.to_string().into()).await
+}
