@@ -1,10 +1,13 @@
 //! Classification, rewriting and scanning, each beside a full parse by serde_json as its peer.
 #![expect(clippy::unwrap_used, reason = "the inputs are fixed")]
 
-// The module is pure and imports nothing from the crate, so it needs no public door.
+// These modules are pure and import nothing else from the crate, so they need no public door.
 #[path = "../src/k8s/mod.rs"]
 #[allow(unused, reason = "only some of it is measured")]
 mod k8s;
+#[path = "../src/spelled.rs"]
+#[allow(unused, reason = "k8s needs only the macro")]
+mod spelled;
 
 use std::hint::black_box;
 use std::io::Write;

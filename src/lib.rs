@@ -11,6 +11,7 @@ mod cache;
 mod cli;
 mod crypto;
 mod escape;
+mod grants;
 mod impact;
 mod k8s;
 mod manifest;

@@ -11,14 +11,15 @@ use tokio_stream::{Stream, StreamExt};
 use tonic::service::Interceptor;
 use tonic::service::interceptor::InterceptedService;
 use tonic::transport::{Certificate, Channel, ClientTlsConfig};
-use tonic::{Request, Status};
+use tonic::{Code, Request, Status};
 
 use super::endpoint::{Endpoint, read_token, with_short_path};
 use super::pb::admin_service_client::AdminServiceClient;
-use super::{pb, policy_message, wire};
+use super::{grants, pb, policy_message, wire};
 use crate::policy::store::{Origin, Update};
 use crate::policy::{Policy, read};
 use crate::rules::decision::{Mode, Outcome};
+use crate::rules::facts::Grant;
 use crate::rules::scope::Selector;
 use crate::rules::units::Period;
 
@@ -49,6 +50,16 @@ pub struct NoProxy {
     cause: String,
 }
 
+/// The proxy has no credentials to find an object with.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct NeedsUid(String);
+
+/// The proxy lifts nothing.
+#[derive(Debug, thiserror::Error)]
+#[error("this proxy is locked")]
+pub struct Locked;
+
 /// A request to explain, and the facts to assume.
 pub struct Trial {
     pub method: String,
@@ -64,7 +75,10 @@ pub struct Trial {
 }
 
 fn answer<T>(result: Result<tonic::Response<T>, Status>) -> anyhow::Result<T> {
-    result.map(tonic::Response::into_inner).map_err(|status| anyhow!("{}", status.message()))
+    result.map(tonic::Response::into_inner).map_err(|status| match status.code() {
+        Code::PermissionDenied => Locked.into(),
+        _ => anyhow!("{}", status.message()),
+    })
 }
 
 impl Client {
@@ -155,6 +169,28 @@ impl Client {
         Ok(json!({"name": name, "wasLatched": done.was_latched}))
     }
 
+    pub async fn allow(&mut self, grant: &Grant, length: Period) -> anyhow::Result<Grant> {
+        let Grant { guard, uid, object, namespace, by, .. } = grant.clone();
+        let (context, ttl) = (self.context.clone(), wire::duration(length));
+        match self.api.allow(pb::AllowRequest { context, guard, object, namespace, uid, by, ttl }).await {
+            Err(status) if status.code() == Code::FailedPrecondition => {
+                Err(NeedsUid(status.message().into()).into())
+            }
+            other => Ok(grants::from_message(answer(other)?.grant.unwrap_or_default())),
+        }
+    }
+
+    pub async fn grants(&mut self) -> anyhow::Result<Vec<Grant>> {
+        let found =
+            answer(self.api.list_grants(pb::ListGrantsRequest { context: self.context.clone() }).await)?;
+        Ok(found.grants.into_iter().map(grants::from_message).collect())
+    }
+
+    pub async fn revoke_grant(&mut self, id: i64) -> anyhow::Result<bool> {
+        Ok(answer(self.api.revoke_grant(pb::RevokeGrantRequest { context: self.context.clone(), id }).await)?
+            .was_in_force)
+    }
+
     pub async fn status(&mut self) -> anyhow::Result<Value> {
         let status =
             answer(self.api.get_status(pb::GetStatusRequest { context: self.context.clone() }).await)?;
@@ -175,6 +211,10 @@ impl Client {
             "upstream": {"server": upstream.server, "context": upstream.context, "healthy": upstream.healthy, "error": upstream.error},
             "contexts": status.contexts.iter().map(|c| json!({"name": c.name, "cluster": c.cluster, "url": c.url, "open": c.open})).collect::<Value>(),
             "contextsAroundProxy": status.contexts_around_proxy,
+            "grants": status.grants.into_iter().map(grants::from_message).collect::<Vec<_>>(),
+            "held": status.held.iter().map(held).collect::<Value>(),
+            "readOnly": status.read_only,
+            "locked": status.locked,
             "requests": status.requests,
             "openWatches": status.open_watches,
             "policy": provenance(status.effective),
@@ -268,6 +308,13 @@ impl Client {
 
 fn time(time: Option<prost_types::Timestamp>) -> Option<String> {
     Some(jiff::Timestamp::from_second(time?.seconds).ok()?.to_string())
+}
+
+fn held(request: &pb::HeldRequest) -> Value {
+    json!({
+        "context": request.context, "verb": request.verb, "object": request.object, "namespace": request.namespace,
+        "userAgent": request.user_agent, "reason": request.reason, "expireTime": time(request.expire_time),
+    })
 }
 
 fn provenance(effective: Option<pb::EffectivePolicy>) -> Value {

@@ -1,7 +1,7 @@
 //! `Explain`: a request is judged as live traffic is, with given facts in place of most lookups.
 
 use http::header::CONTENT_TYPE;
-use http::{HeaderValue, Method, Uri};
+use http::{HeaderMap, HeaderValue, Method, Uri};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 
@@ -14,14 +14,15 @@ use crate::k8s::request::{Removal, RequestInfo};
 use crate::k8s::status::Status;
 use crate::policy::Policy;
 use crate::policy::read::{self, Invalid};
-use crate::proxy::{Cluster, Gatherer, ProxyState, Purpose, check_url, judge};
-use crate::rules::decision::{Decision, Outcome};
+use crate::proxy::{Cluster, Gatherer, ProxyState, Purpose, check_url, judge, read_only_refusal};
+use crate::rules::decision::{Decision, Mode, Outcome, READ_ONLY};
 use crate::rules::delete_budget::DeleteBudget;
 use crate::rules::engine::Plan;
 use crate::rules::facts::{Facts, Found, Needs, Pods, Source};
 use crate::rules::request::Request;
 use crate::rules::rule::Rule;
 use crate::upstream::Credentials;
+use crate::upstream::lookup::Lookup;
 
 pub async fn explain(
     shared: &ProxyState,
@@ -31,6 +32,7 @@ pub async fn explain(
     let (given, facts) = (asked.request.unwrap_or_default(), asked.facts.unwrap_or_default());
     let mut request = request(&given)?;
     request.contexts = cluster.contexts.clone();
+    request.is_locked = shared.is_locked;
     let policy =
         asked.policy.map(|policy| read::from_json(&policy_message::to_document(&policy))).transpose()?;
     let policy = policy.unwrap_or_else(|| shared.policies.current().policy.clone());
@@ -38,8 +40,17 @@ pub async fn explain(
     if let Err(status) = check_form(&policy, &request) {
         return Ok(pb::ExplainResponse { refusal: Some(refusal(status)), ..Default::default() });
     }
+    if shared.is_read_only
+        && let Some(status) =
+            read_only_refusal(&Lookup::new(&cluster.upstream, &HeaderMap::new()), &request).await
+    {
+        let decision = Decision::new(READ_ONLY, Mode::Enforce, Outcome::Refused, status.message.clone());
+        let decisions = vec![wire::decision(&decision)];
+        return Ok(pb::ExplainResponse { decisions, refusal: Some(refusal(status)), request: None });
+    }
+    let Facts { impact, subjects, trial, grants, .. } = for_guards(cluster, &policy, &request).await;
     let members = members(cluster, &policy, &request, &facts).await;
-    let mut facts = Facts { members, ..assumed(facts) };
+    let mut facts = Facts { members, impact, subjects, trial, grants, ..assumed(facts) };
     let (mut plan, _) = judge(&policy.rules, &cluster.budget, &request, &mut facts, Purpose::Explain).await;
     let is_guess = cluster.upstream.credentials != Credentials::Proxy
         && request.info.removal() == Some(Removal::Collection);
@@ -86,7 +97,7 @@ fn check_form(policy: &Policy, request: &Request) -> Result<(), Status> {
     Ok(())
 }
 
-/// What a budget would count. Nobody could be asked to list that, so it is the one fact that is looked up.
+/// What a budget would count. Nobody could be asked to list that, so it is looked up.
 async fn members(
     cluster: &Cluster,
     policy: &Policy,
@@ -106,10 +117,25 @@ async fn members(
         members: request.info.removal().is_some() && policy.rules.needs(request).members,
         ..Needs::default()
     };
-    Gatherer { cluster, request, discovery: policy.cache.discovery, observer: None }
-        .gather(needs, None)
+    gatherer(cluster, policy, request).gather(needs, None).await.members
+}
+
+/// Nobody could be asked for an impact either.
+async fn for_guards(cluster: &Cluster, policy: &Policy, request: &Request) -> Facts {
+    let Needs { impact, subjects, trial, grants, .. } = policy.rules.needs(request);
+    if cluster.upstream.credentials != Credentials::Proxy {
+        let facts =
+            gatherer(cluster, policy, request).gather(Needs { grants, ..Needs::default() }, None).await;
+        let why = "this proxy has no credentials to look with; a dry run of the real request is checked";
+        return Facts { impact: Found::unknown(why), trial: Found::unknown(why), ..facts };
+    }
+    gatherer(cluster, policy, request)
+        .gather(Needs { impact, subjects, trial, grants, ..Needs::default() }, None)
         .await
-        .members
+}
+
+fn gatherer<'a>(cluster: &'a Cluster, policy: &'a Policy, request: &'a Request) -> Gatherer<'a> {
+    Gatherer { cluster, request, policy, observer: None, arrived: std::time::Instant::now() }
 }
 
 fn assumed(given: pb::Facts) -> Facts {

@@ -3,6 +3,7 @@
 pub mod client;
 pub mod endpoint;
 mod explain;
+pub mod grants;
 mod policy_message;
 pub mod server;
 mod service;

@@ -11,7 +11,7 @@ use tonic::{Code, Request, Response, Status};
 use tonic_types::{ErrorDetails, FieldViolation, StatusExt};
 
 use super::pb::admin_service_server::AdminService;
-use super::{explain, pb, policy_message, status, wire};
+use super::{explain, grants, pb, policy_message, status, wire};
 use crate::policy::read::{self, Invalid};
 use crate::policy::store::{Update, UpdateError};
 use crate::policy::{Policy, diff};
@@ -40,6 +40,10 @@ impl Admin {
     fn cluster(&self, context: &str) -> Result<Arc<Cluster>, Status> {
         let opened = self.shared.contexts.open(self.context(context)?);
         opened.map_err(|error| Status::failed_precondition(format!("{error:#}")))
+    }
+
+    fn check_is_not_locked(&self) -> Result<(), Status> {
+        if self.shared.is_locked { Err(Status::permission_denied("this proxy is locked")) } else { Ok(()) }
     }
 
     /// For what waits on the disk, so that requests do not.
@@ -146,6 +150,9 @@ impl AdminService for Admin {
         request: Request<pb::UpdatePolicyRequest>,
     ) -> Reply<pb::UpdatePolicyResponse> {
         let pb::UpdatePolicyRequest { policy, etag, update_mask, validate_only, ttl } = request.into_inner();
+        if !validate_only {
+            self.check_is_not_locked()?;
+        }
         let ttl = wire::duration_text(ttl).map(|text| text.parse().and_then(Period::above_zero)).transpose();
         let ttl = ttl.map_err(|message| Invalid::at("ttl", None, message))?.map(|period| period.0);
         let mask = update_mask.unwrap_or_default().paths;
@@ -163,6 +170,7 @@ impl AdminService for Admin {
     }
 
     async fn reset_policy(&self, request: Request<pb::ResetPolicyRequest>) -> Reply<pb::ResetPolicyResponse> {
+        self.check_is_not_locked()?;
         let (snapshot, changes) =
             self.blocking(|shared| shared.policies.reset(request.into_inner().etag)).await?;
         Ok(pb::ResetPolicyResponse { effective: wire::effective(&snapshot), changes: wire::changes(changes) }
@@ -192,6 +200,7 @@ impl AdminService for Admin {
                     user_agent: &request.user_agent,
                     contexts: &[request.context.to_string()],
                     types: request.types.as_deref(),
+                    ..Subject::default()
                 })
         };
         let events =
@@ -228,6 +237,7 @@ impl AdminService for Admin {
     }
 
     async fn reset_budget(&self, request: Request<pb::ResetBudgetRequest>) -> Reply<pb::ResetBudgetResponse> {
+        self.check_is_not_locked()?;
         let pb::ResetBudgetRequest { name, context } = request.into_inner();
         let (cluster, snapshot) = (self.cluster(&context)?, self.shared.policies.current());
         let names: Vec<_> =
@@ -242,5 +252,27 @@ impl AdminService for Admin {
             .await
             .map_err(|error| Status::internal(format!("{name} was not reset: {error}")))?;
         Ok(pb::ResetBudgetResponse { was_latched }.into())
+    }
+
+    async fn allow(&self, request: Request<pb::AllowRequest>) -> Reply<pb::AllowResponse> {
+        self.check_is_not_locked()?;
+        let (cluster, snapshot) = (self.cluster(&request.get_ref().context)?, self.shared.policies.current());
+        Ok(pb::AllowResponse {
+            grant: Some(grants::allow(&cluster, &snapshot.policy, request.into_inner()).await?),
+        }
+        .into())
+    }
+
+    async fn list_grants(&self, request: Request<pb::ListGrantsRequest>) -> Reply<pb::ListGrantsResponse> {
+        let found = self.cluster(&request.get_ref().context)?.grants.list(true).await;
+        let found = found.map_err(|error| Status::internal(error.to_string()))?;
+        Ok(pb::ListGrantsResponse { grants: found.into_iter().map(grants::message).collect() }.into())
+    }
+
+    async fn revoke_grant(&self, request: Request<pb::RevokeGrantRequest>) -> Reply<pb::RevokeGrantResponse> {
+        let pb::RevokeGrantRequest { context, id } = request.into_inner();
+        let revoked = self.cluster(&context)?.grants.revoke(id).await;
+        let was_in_force = revoked.map_err(|error| Status::internal(error.to_string()))?;
+        Ok(pb::RevokeGrantResponse { was_in_force }.into())
     }
 }

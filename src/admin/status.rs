@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use http::HeaderMap;
 
-use super::{pb, wire};
+use super::{grants, pb, wire};
 use crate::cache;
 use crate::policy::{Policy, lint};
-use crate::proxy::{Cluster, Context, ProxyState};
+use crate::proxy::{Cluster, Context, HeldRequest, ProxyState};
 use crate::rules::decision::Outcome;
 use crate::upstream::lookup::{Failure, Lookup};
 use crate::upstream::{Credentials, Upstream};
@@ -63,12 +63,22 @@ pub async fn of(shared: &ProxyState, context: &Context) -> pb::GetStatusResponse
         spans_dropped: shared.telemetry.tracer.as_ref().map_or(0, |tracer| tracer.queue().counts().1),
         contexts: shared.contexts.served.iter().flat_map(|context| listed(context)).collect(),
         contexts_around_proxy: shared.around.lock().clone(),
+        held: shared.held.all().into_iter().map(held).collect(),
+        read_only: shared.is_read_only,
+        locked: shared.is_locked,
         ..status
     }
 }
 
 fn unfit_contexts(shared: &ProxyState) -> Vec<String> {
     lint::unfit_contexts(&shared.policies.current().policy, &shared.contexts.listed)
+}
+
+fn held(
+    HeldRequest { context, verb, object, namespace, user_agent, reason, until }: HeldRequest,
+) -> pb::HeldRequest {
+    let expire_time = Some(wire::timestamp(until));
+    pb::HeldRequest { context, verb: verb.into(), object, namespace, user_agent, reason, expire_time }
 }
 
 fn listed(context: &Context) -> impl Iterator<Item = pb::ContextStatus> {
@@ -113,6 +123,14 @@ async fn of_cluster(cluster: &Cluster, policy: &Policy) -> pb::GetStatusResponse
         pins: pins.collect(),
         remembered_uids: seen.entries as u64,
         unreadable_answers: seen.lost,
+        grants: cluster
+            .grants
+            .list(false)
+            .await
+            .unwrap_or_default()
+            .into_iter()
+            .map(grants::message)
+            .collect(),
         ..Default::default()
     }
 }

@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use super::{pb, policy_message};
 use crate::policy::diff::Change;
 use crate::policy::store::Snapshot;
-use crate::rules::decision::Decision;
+use crate::rules::decision::{Decision, READ_ONLY};
 use crate::rules::engine::Rules;
 use crate::rules::scope::Selector;
 use crate::rules::units::Period;
@@ -43,7 +43,7 @@ pub fn rule_number(name: &str) -> i32 {
 
 /// A rule of a later release stays a number.
 pub fn rule_name(number: i32) -> String {
-    let known = Rules::NAMES.iter().find(|name| rule_number(name) == number);
+    let known = Rules::NAMES.iter().chain([&READ_ONLY]).find(|name| rule_number(name) == number);
     known.map_or_else(|| number.to_string(), |name| (*name).to_owned())
 }
 
@@ -81,14 +81,16 @@ pub fn decision(decision: &Decision) -> pb::Decision {
 }
 
 impl From<Selector> for pb::Selector {
-    fn from(Selector { contexts, namespaces, resources, names, user_agents, .. }: Selector) -> Self {
-        Self { contexts, namespaces, resources, names, user_agents }
+    fn from(Selector { contexts, namespaces, resources, names, labels, user_agents, .. }: Selector) -> Self {
+        Self { contexts, namespaces, resources, names, labels, user_agents }
     }
 }
 
 impl From<pb::Selector> for Selector {
-    fn from(pb::Selector { contexts, namespaces, resources, names, user_agents }: pb::Selector) -> Self {
-        Self { contexts, namespaces, resources, names, user_agents, empty_lists: Vec::new() }
+    fn from(
+        pb::Selector { contexts, namespaces, resources, names, labels, user_agents }: pb::Selector,
+    ) -> Self {
+        Self { contexts, namespaces, resources, names, labels, user_agents, empty_lists: Vec::new() }
     }
 }
 

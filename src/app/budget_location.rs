@@ -6,9 +6,9 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::state_dir;
-use crate::budget::{Budget, ClusterKey};
+use crate::budget::Budget;
 use crate::state::{self, Stored};
-use crate::store::Store;
+use crate::store::{ClusterKey, Store};
 use crate::upstream::target::Target;
 
 const FILE: &str = "proxy.json";

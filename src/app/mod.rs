@@ -14,6 +14,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use parking_lot::Mutex;
+use serde_json::json;
 use tokio::task::JoinSet;
 
 use self::budget_location::{BudgetLocation, LastProxy};
@@ -57,6 +58,8 @@ pub struct Settings {
     pub store_dir: Option<PathBuf>,
     pub policy: Option<PathBuf>,
     pub mode: Option<Mode>,
+    pub is_read_only: bool,
+    pub is_locked: bool,
     pub admin: admin::Settings,
     pub metrics_listen: Option<String>,
     pub max_remembered: usize,
@@ -79,7 +82,13 @@ pub struct App {
 
 impl App {
     /// When it returns, clients can connect, and their kubeconfig is written.
-    pub async fn start(settings: Settings, mut offer: Offer, state_dir: StateDir) -> anyhow::Result<Self> {
+    pub async fn start(
+        mut settings: Settings,
+        mut offer: Offer,
+        state_dir: StateDir,
+    ) -> anyhow::Result<Self> {
+        // Its grants would reach the locked proxy's store.
+        settings.is_locked |= offer.kubeconfig.is_of_locked_proxy();
         let (dir, lasts) = (state_dir.path(), settings.lifetime != Lifetime::Command);
         let policies = Arc::new(PolicyStore::open(settings.policy.as_deref(), settings.mode, dir)?);
         let (mut identity, damaged) =
@@ -113,6 +122,9 @@ impl App {
                 tracer: Tracer::from_env(!lasts),
             },
             serves_one_program: settings.lifetime != Lifetime::Service,
+            is_read_only: settings.is_read_only,
+            is_locked: settings.is_locked,
+            held: Default::default(),
             draining: Default::default(),
             tasks: Default::default(),
         });
@@ -125,7 +137,10 @@ impl App {
             let stack = proxy::stack(shared.clone(), port).into();
             background.spawn(listener::serve(socket, tls.clone(), stack, places.clone()));
         }
-        background.spawn(shared.policies.clone().run());
+        // The command may be able to write the policy's file.
+        if lasts || !settings.is_locked {
+            background.spawn(shared.policies.clone().run());
+        }
         background.spawn(upkeep::of_contexts(shared.clone(), lasts));
         background.spawn(upkeep::check_contexts(shared.clone()));
         background.spawn(upkeep::release_memory(shared.clone()));
@@ -209,16 +224,22 @@ async fn open_first(
     let flag = settings.store_dir.clone();
     let store = Arc::new(Store::new(budget_location::store_dir(flag.as_deref())));
     let first_name = offer.first.as_ref().map(|first| first.target.context.clone());
+    let for_budgets = store.clone();
     let budget = move |target: &Target| {
         let mut location = BudgetLocation::new(flag.as_deref(), target);
         if flag.is_some() && first_name.as_ref() != Some(&target.context) {
             location.legacy_dir = None;
         }
-        location.budget_in(store.clone())
+        location.budget_in(for_budgets.clone())
     };
     let (source, credentials) = (offer.kubeconfig.source.clone(), offer.credentials);
-    let opener =
-        Opener { source, credentials, max_remembered: settings.max_remembered, budget: Box::new(budget) };
+    let opener = Opener {
+        source,
+        credentials,
+        max_remembered: settings.max_remembered,
+        store,
+        budget: Box::new(budget),
+    };
     let listed = offer.contexts.iter().map(|context| context.name.clone()).collect();
     let contexts = Contexts::new(ports.contexts.clone(), listed, opener);
     let Some(upstream) = offer.first.take() else { return Ok(contexts) };
@@ -249,7 +270,14 @@ fn write_kubeconfig(
     };
     let (dir, ca) = (state_dir.path(), &identity.ca_certificate);
     write_atomically(&dir.join("ca.crt"), ca.as_bytes(), 0o644)?;
+    let mut mark = json!({"stateDir": dir.to_string_lossy()});
+    if let Some(store) = &settings.store_dir {
+        mark["storeDir"] = std::path::absolute(store)?.to_string_lossy().into();
+    }
+    if settings.is_locked {
+        mark["locked"] = true.into();
+    }
     let copies = budget_location::store_dir(settings.store_dir.as_deref());
     let copies = copies.unwrap_or_else(|| dir.with_file_name(""));
-    Generated::write(dir, kubeconfig::generate(offer, ports, ca, dir)?, choices, copies).map(Some)
+    Generated::write(dir, kubeconfig::generate(offer, ports, ca, dir, &mark)?, choices, copies).map(Some)
 }

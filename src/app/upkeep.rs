@@ -74,6 +74,7 @@ pub async fn release_memory(shared: Arc<ProxyState>) {
                 cluster.cache.apply(&shared.policies.current().policy.cache.discovery);
             },
             _ = sweeps.tick() => for cluster in shared.contexts.clusters() {
+                cluster.inventory.sweep();
                 cluster.seen.sweep(&shared.policies.current().policy.rules.uid_precondition.settings);
             },
         }

@@ -20,7 +20,6 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use rusqlite::Connection;
-use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
 
 use self::flights::Flight;
@@ -29,30 +28,10 @@ use self::ledger::{Ledger, Notes, needs_store, standing_when_empty};
 pub use self::summary::{Remembered, Summary};
 use crate::rules::limit::{Claim, Limit, Standing};
 pub use crate::store::Error;
-use crate::store::{Job, Store};
-use crate::upstream::target::{Server, Target};
+use crate::store::{ClusterKey, Job, Store};
 
 /// How soon a change by another process is noticed.
 const POLL: Duration = Duration::from_millis(50);
-
-/// A cluster's name in the store: its server's URL, spelled one way.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct ClusterKey(pub String);
-
-impl ClusterKey {
-    /// A proxy behind another has the same key as that one.
-    pub fn of(target: &Target) -> Self {
-        Self::of_server(&target.server_behind_proxy().unwrap_or_else(|| target.server.clone()))
-    }
-
-    fn of_server(server: &Server) -> Self {
-        let host = match server.host().parse::<std::net::Ipv6Addr>() {
-            Ok(address) => format!("[{address}]"),
-            Err(_) => server.host().trim_end_matches('.').to_ascii_lowercase(),
-        };
-        Self(format!("{}://{host}:{}{}", server.scheme, server.port(), server.prefix))
-    }
-}
 
 /// One cluster's budget. Clones are handles on the same one.
 #[derive(Clone)]

@@ -10,6 +10,7 @@ use tempfile::tempdir;
 
 use super::*;
 use crate::rules::units::Period;
+use crate::upstream::target::Server;
 
 const HOUR: i64 = 3_600_000;
 
@@ -22,7 +23,14 @@ fn open(dir: &Path) -> Budget {
 }
 
 fn limit(max: u32) -> Limit {
-    Limit { name: "pods".into(), scope: Default::default(), max, per: Period::seconds(3600), latch: true }
+    Limit {
+        name: "pods".into(),
+        scope: Default::default(),
+        max,
+        per: Period::seconds(3600),
+        latch: true,
+        message: String::new(),
+    }
 }
 
 /// `?` is an object whose UID is unknown.

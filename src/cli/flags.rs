@@ -35,6 +35,12 @@ pub fn read(file: &Path) -> anyhow::Result<Vec<u8>> {
     Ok(bytes)
 }
 
+/// Where `init` writes the policy that `run` and `serve` use by default.
+pub fn users_policy() -> Option<PathBuf> {
+    let xdg = std::env::var_os("XDG_CONFIG_HOME").map(PathBuf::from).filter(|dir| dir.is_absolute());
+    Some(xdg.or_else(|| Some(std::env::home_dir()?.join(".config")))?.join("kubepawl/policy.yaml"))
+}
+
 // The flags that choose a cluster.
 #[derive(clap::Args)]
 pub struct Cluster {
@@ -83,12 +89,18 @@ pub struct Serving {
     /// Holds ca.crt, kubeconfig, admin.sock and what survives a restart
     #[arg(long, env = "KUBEPAWL_STATE_DIR", value_name = "DIR")]
     pub state_dir: Option<PathBuf>,
-    /// A policy in YAML or JSON, reloaded when it changes [default: see `kubepawl policy default`]
+    /// A policy in YAML or JSON, reloaded when it changes [default: the one that `init` writes, else the built-in one]
     #[arg(long, env = "KUBEPAWL_POLICY", value_name = "FILE")]
     policy: Option<PathBuf>,
     /// Put every rule that is not disabled in this mode
     #[arg(long, env = "KUBEPAWL_MODE", ignore_case = true, value_parser = choice::<Mode>())]
     mode: Option<Mode>,
+    /// Refuse every change and every exec. No policy, mode or grant lifts this
+    #[arg(long, env = "KUBEPAWL_READ_ONLY")]
+    read_only: bool,
+    /// Let nothing that is pointed at this proxy change its policy, reset a budget or allow anything
+    #[arg(long, env = "KUBEPAWL_LOCKED")]
+    locked: bool,
     /// Where the admin API listens [default: admin.sock in the state directory]
     #[arg(long, env = "KUBEPAWL_ADMIN", value_name = "unix:PATH|HOST:PORT")]
     pub admin: Option<Endpoint>,
@@ -127,7 +139,19 @@ impl Serving {
             token_file: self.admin_token_file,
             tls: self.admin_tls_cert_file.zip(self.admin_tls_key_file),
         };
-        let Self { state_dir: store_dir, listen, policy, mode, metrics_listen, max_remembered, .. } = self;
-        Settings { lifetime, listen, store_dir, policy, mode, admin, metrics_listen, max_remembered }
+        Settings {
+            lifetime,
+            listen: self.listen,
+            store_dir: self.state_dir,
+            policy: self.policy.or_else(|| {
+                users_policy().filter(|file| lifetime != Lifetime::Pod && file.symlink_metadata().is_ok())
+            }),
+            mode: self.mode,
+            is_read_only: self.read_only,
+            is_locked: self.locked,
+            admin,
+            metrics_listen: self.metrics_listen,
+            max_remembered: self.max_remembered,
+        }
     }
 }

@@ -52,6 +52,8 @@ enum Command {
     Tail(admin::tail::Args),
     /// Show what would become of a request, without sending it
     Explain(admin::explain::Args),
+    /// Lift the guards for one object, or one guard for all, for a few minutes
+    Allow(admin::allow::Args),
     /// Manage the delete budget
     Budget(admin::budget::Args),
     /// Manage the discovery cache
@@ -94,6 +96,7 @@ async fn dispatch(command: Command) -> anyhow::Result<Ending> {
         Command::Status(flags) => admin::status::run(flags).await,
         Command::Tail(args) => admin::tail::run(args).await,
         Command::Explain(args) => admin::explain::run(args).await,
+        Command::Allow(args) => admin::allow::run(args).await,
         Command::Budget(args) => admin::budget::run(args).await,
         Command::Cache(args) => admin::cache::run(args).await,
         Command::Why(args) => why::run(args).await,

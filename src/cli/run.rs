@@ -19,7 +19,7 @@ use crate::app::state_dir::StateDir;
 use crate::app::{App, Lifetime};
 use crate::rules::decision::Mode;
 use crate::rules::decision::Outcome;
-use crate::telemetry::activity::Counts;
+use crate::telemetry::activity::{Counts, MAX_REFUSALS};
 
 const ADMIN: &str = "KUBEPAWL_ADMIN";
 
@@ -89,6 +89,10 @@ pub async fn run(Args { mut proxy, mut command }: Args) -> anyhow::Result<Ending
         () = app.drain() => {}
         signal = signals.interrupt() => ending = Ending::Signal(signal),
     }
+    // helm, and many scripts, hide the errors of their deletes. kubectl has just printed its own.
+    if !is_kubectl {
+        repeat_refusals(&shared.telemetry.activity.counts());
+    }
     if observing {
         output::note(&summary(&shared.telemetry.activity.counts()));
     }
@@ -136,6 +140,14 @@ fn session<'a>(app: &'a App, kubeconfig: &'a Path, cache: Option<&KubectlCache>)
         address: app.host,
         kubectl_cache: cache.map(|cache| cache.dir.clone()),
         traceparent: app.shared.telemetry.tracer.as_ref().and_then(|tracer| tracer.command_traceparent()),
+    }
+}
+
+fn repeat_refusals(counts: &Counts) {
+    counts.refusals.iter().for_each(|refusal| output::note(&format!("refused: {refusal}")));
+    if counts.refusals.len() == MAX_REFUSALS {
+        let refused = counts.decisions.iter().filter(|((_, outcome), _)| *outcome == Outcome::Refused);
+        output::note(&format!("{} refusals in all", refused.map(|(_, count)| count).sum::<u64>()));
     }
 }
 

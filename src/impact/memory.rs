@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 use super::kinds::Kinds;
 use super::lister::{Items, Place};
 use crate::k8s::discovery::{DEFINITIONS, Kind};
+use crate::k8s::graph::Item;
 use crate::k8s::request::Resource;
 use crate::upstream::lookup::Failure;
 
@@ -86,6 +87,14 @@ impl Memory {
         let has_lists = !slots.lists.is_empty();
         slots.kinds.retain(|_, slot| has_lists || is_live(slot));
         slots.written.retain(|_, written| written.elapsed() < MAX_AGE);
+    }
+
+    /// The list of the target's type that the asker's own command has made, if it is still of use.
+    pub fn listed_for(&self, asker: &Asker, target: Resource<'_>, place: Place) -> Option<Arc<[Arc<Item>]>> {
+        let kind = Resource { name: "", ..target }.to_string();
+        let slot = self.0.lock().lists.get(&(asker.identity, kind.clone(), place))?.clone();
+        let slot = slot.try_lock().ok()?;
+        slot.as_ref().filter(|kept| self.serves(kept, &kind, asker, false))?.value.items.clone().ok()
     }
 
     pub(super) async fn kinds(

@@ -1,11 +1,13 @@
 //! Works out what a delete takes along, by reading the cluster with the caller's rights.
 
+mod find;
 mod kinds;
 mod lister;
 mod memory;
 mod survey;
 
+pub use self::find::find;
 pub use self::kinds::Kinds;
 pub use self::lister::{Lister, Place};
 pub use self::memory::{Asker, Memory};
-pub use self::survey::{Wanted, survey};
+pub use self::survey::survey;

@@ -76,6 +76,14 @@ impl ResourceType {
     }
 }
 
+/// An object as a person would type it: `namespace/shop`, `pvc/orders`, `widgets.example.com/w`.
+pub fn spoken(target: Resource<'_>) -> String {
+    let known = Catalog::built_in().types.iter().find(|known| known.is(target));
+    let Some(known) = known.filter(|_| !target.name.is_empty()) else { return target.to_string() };
+    let short = known.short_names.first().filter(|short| ["pvc", "pv", "crd"].contains(&short.as_str()));
+    format!("{}/{}", short.unwrap_or(&known.singular), target.name)
+}
+
 /// `v1`, or `v2beta3`.
 fn is_usual_version(text: &str) -> bool {
     let is_number = |text: &str| text.parse::<u32>().is_ok();

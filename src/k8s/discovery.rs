@@ -178,17 +178,12 @@ pub struct Kind {
     pub name: String,
     pub group: String,
     pub namespaced: bool,
-    /// Its plural, singular and short names.
-    pub aliases: Vec<String>,
     /// It can be listed and deleted, and is not events, which go by themselves.
     pub holds_things: bool,
     pub version: String,
     pub plural: String,
     /// As in a manifest: `Deployment`.
     pub kind: String,
-    /// The first of its short names, if it has one.
-    pub short_name: Option<String>,
-    pub can_create: bool,
 }
 
 impl Kind {
@@ -198,18 +193,25 @@ impl Kind {
             name: format!("{}.{group}", found.resource).trim_end_matches('.').into(),
             group: group.into(),
             namespaced: found.scope == "Namespaced",
-            aliases: found
-                .short_names
-                .iter()
-                .chain([&found.singular_resource, &found.resource])
-                .cloned()
-                .collect(),
             holds_things: found.resource != "events" && ["list", "delete"].iter().all(can),
             version: version.into(),
             plural: found.resource.clone(),
             kind: found.response_kind.as_ref().map(|of| of.kind.clone()).unwrap_or_default(),
-            short_name: found.short_names.first().cloned(),
-            can_create: can(&"create"),
+        }
+    }
+
+    /// For a type that is served, and that discovery does not list.
+    pub fn assumed(target: request::Resource<'_>) -> Self {
+        let name = request::Resource { name: "", ..target }.to_string();
+        let [group, version, plural] = [target.group, target.version, target.resource].map(String::from);
+        Self {
+            kind: name.clone(),
+            name,
+            group,
+            version,
+            plural,
+            namespaced: !target.namespace.is_empty(),
+            ..Self::default()
         }
     }
 

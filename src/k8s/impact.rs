@@ -8,6 +8,7 @@ use serde_json::Value;
 use super::catalog::Catalog;
 use super::discovery::Kind;
 use super::graph::Item;
+use super::request::Resource;
 use crate::spelled::spelled;
 
 spelled!(
@@ -92,6 +93,21 @@ impl Cascade {
     pub fn default_for(item: &Item) -> Self {
         let orphans = matches!(item.kind.name.as_str(), "jobs.batch" | "replicationcontrollers");
         Self::preset(item).unwrap_or(if orphans { Self::Orphan } else { Self::Background })
+    }
+}
+
+impl Unknown {
+    /// With no name. Of a group that fails discovery, it has no type either.
+    pub fn resource(&self) -> Resource<'_> {
+        let namespace = &self.namespace;
+        match (&self.kind, self.what.split_once('/')) {
+            (Some(kind), _) => kind.resource(namespace, ""),
+            (None, Some((group, version))) => Resource { group, version, namespace, ..Resource::default() },
+            (None, None) => {
+                let (resource, group) = self.what.split_once('.').unwrap_or_default();
+                Resource { group, resource, namespace, ..Resource::default() }
+            }
+        }
     }
 }
 

@@ -11,6 +11,7 @@ pub mod encoding;
 pub mod graph;
 pub mod impact;
 pub mod job;
+pub mod labels;
 pub mod object;
 pub mod pod;
 pub mod program;

@@ -1,7 +1,5 @@
 //! The parts that all objects and lists have, as JSON.
 
-use std::collections::BTreeMap;
-
 use bytes::Bytes;
 use jiff::Timestamp;
 use serde::Deserialize;
@@ -9,6 +7,7 @@ use serde_json::Value;
 
 use super::body::{Document, Kind, Schema, field};
 use super::encoding::Encoding;
+use super::labels::Labels;
 
 /// An Accept header that asks for metadata only, from servers that can.
 pub const ACCEPT_METADATA: &str =
@@ -32,7 +31,7 @@ pub struct Metadata {
     pub namespace: String,
     pub uid: String,
     pub resource_version: String,
-    pub labels: BTreeMap<String, String>,
+    pub labels: Labels,
     pub creation_timestamp: Option<Timestamp>,
     pub deletion_timestamp: Option<Timestamp>,
     pub finalizers: Vec<String>,

@@ -84,11 +84,13 @@ impl Policy {
     }
 
     pub fn schema() -> Value {
-        /// Only a limit has keys that must be given.
+        /// Only a limit and a guard have keys that must be given.
         fn relax(schema: &mut Value) {
             let Some(keys) = schema.as_object_mut() else { return };
             if keys.get("properties").is_some_and(|properties| properties.get("latch").is_some()) {
                 keys.insert("required".into(), json!(["name", "max"]));
+            } else if keys.get("properties").is_some_and(|properties| properties.get("against").is_some()) {
+                keys.insert("required".into(), json!(["name"]));
             } else {
                 keys.shift_remove("required");
             }

@@ -10,7 +10,7 @@ use crate::body::Body;
 use crate::cache::probe::Command;
 use crate::cache::{Cache, ChangeDetector, Outcome, Query};
 use crate::k8s::discovery::Endpoint;
-use crate::k8s::request::Verb;
+use crate::k8s::request::{Action, Verb};
 use crate::k8s::scan::Shape;
 use crate::telemetry::record::Record;
 
@@ -26,6 +26,7 @@ impl<H: Handler> Handler for Cached<H> {
                 None => self.0.handle(cx, request).await,
             };
         };
+        let _writing = (cx.info().action == Action::Write).then(|| Writing::new(cx));
         if Cache::is_changed_by(&target) && !cx.info().verb.is_write() {
             return Box::pin(read_definitions(&self.0, cx, request)).await;
         }
@@ -106,6 +107,22 @@ async fn read_definitions(next: &impl Handler, cx: &Exchange, request: Request<B
     }
     let detector = ChangeDetector::new(cache.clone(), shape, response.headers());
     Ok(response.map(|body| body.tapped(detector)))
+}
+
+/// Outdates the lists that are kept of a type, before a write and after it.
+struct Writing<'a>(&'a Exchange);
+
+impl<'a> Writing<'a> {
+    fn new(cx: &'a Exchange) -> Self {
+        cx.cluster.inventory.note_write(cx.subject().target);
+        Self(cx)
+    }
+}
+
+impl Drop for Writing<'_> {
+    fn drop(&mut self) {
+        self.0.cluster.inventory.note_write(self.0.subject().target);
+    }
 }
 
 /// Tells the cache before a write and after it, even if the writer hangs up in between.

@@ -4,9 +4,12 @@ use std::sync::Arc;
 
 use super::pending::PendingForces;
 use super::types::{Interests, Types};
-use crate::budget::{Budget, ClusterKey};
+use crate::budget::Budget;
 use crate::cache::Cache;
+use crate::grants::Grants;
+use crate::impact::Memory;
 use crate::seen::Seen;
+use crate::store::{ClusterKey, Store};
 use crate::telemetry::record::Destination;
 use crate::upstream::Upstream;
 
@@ -20,7 +23,9 @@ pub struct Cluster {
     pub cache: Arc<Cache>,
     pub seen: Arc<Seen>,
     pub types: Arc<Types>,
+    pub inventory: Arc<Memory>,
     pub budget: Budget,
+    pub grants: Grants,
     pub(super) forces: PendingForces,
 }
 
@@ -30,6 +35,7 @@ impl Cluster {
         contexts: Arc<[String]>,
         upstream: Upstream,
         budget: Budget,
+        store: Arc<Store>,
         max_remembered: usize,
         interests: Interests,
         others: &[Arc<Self>],
@@ -42,6 +48,8 @@ impl Cluster {
             .find(|other| other.key == key && other.upstream.target.proxy_url == target.proxy_url);
         let cache = same.map(|same| same.cache.clone()).unwrap_or_default();
         let seen = same.map_or_else(|| Seen::new(max_remembered).into(), |same| same.seen.clone());
+        let inventory = same.map(|same| same.inventory.clone()).unwrap_or_default();
+        let grants = Grants { store, cluster: key.clone() };
         let types = Types::new(upstream.clone(), cache.clone(), interests).into();
         let destination = Destination::new(&target.context, &target.server).into();
         Self {
@@ -52,7 +60,9 @@ impl Cluster {
             cache,
             seen,
             types,
+            inventory,
             budget,
+            grants,
             forces: PendingForces::default(),
         }
     }

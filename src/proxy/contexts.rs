@@ -10,6 +10,7 @@ use tokio::sync::watch;
 use super::cluster::Cluster;
 use super::types::Interests;
 use crate::budget::Budget;
+use crate::store::Store;
 use crate::upstream::kubeconfig::Source;
 use crate::upstream::target::Target;
 use crate::upstream::{Credentials, Upstream};
@@ -32,6 +33,7 @@ pub struct Opener {
     pub source: Source,
     pub credentials: Credentials,
     pub max_remembered: usize,
+    pub store: Arc<Store>,
     pub budget: Box<dyn Fn(&Target) -> Budget + Send + Sync>,
 }
 
@@ -128,6 +130,7 @@ impl Contexts {
                 names,
                 upstream,
                 budget,
+                self.opener.store.clone(),
                 self.opener.max_remembered,
                 self.interests.clone(),
                 &self.opened(),

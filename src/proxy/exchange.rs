@@ -18,6 +18,7 @@ use crate::k8s::status::Status;
 use crate::policy::Policy;
 use crate::policy::store::Snapshot;
 use crate::rules::decision::Decision;
+use crate::rules::request::Head;
 use crate::rules::scope::Subject;
 use crate::telemetry::record::Record;
 use crate::upstream::lookup::Lookup;
@@ -115,12 +116,22 @@ impl Exchange {
         &self.snapshot.policy
     }
 
+    pub fn head<'a>(&'a self, headers: &'a HeaderMap) -> Head<'a> {
+        Head {
+            info: self.info(),
+            headers,
+            user_agent: &self.record.user_agent,
+            contexts: &self.cluster.contexts,
+            types: None,
+        }
+    }
+
     pub fn subject(&self) -> Subject<'_> {
         Subject {
             target: self.info().resource().unwrap_or_default(),
             user_agent: &self.record.user_agent,
             contexts: &self.cluster.contexts,
-            types: None,
+            ..Subject::default()
         }
     }
 

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
+use std::time::Instant;
 
 use futures_util::{StreamExt, stream};
 use jiff::Timestamp;
@@ -10,15 +11,15 @@ use tokio::time::timeout;
 
 use super::cluster::Cluster;
 use super::pods::{PodRef, look_by_dry_run};
-use crate::k8s::discovery::{Aggregated, Endpoint};
+use crate::k8s::discovery::{Aggregated, Endpoint, Kind};
 use crate::k8s::object::{
     ACCEPT_JSON, ACCEPT_METADATA, ACCEPT_METADATA_LIST, List, Metadata, Object, conditions,
 };
 use crate::k8s::pod::Pod;
-use crate::k8s::query::{self, escape};
-use crate::k8s::request::Removal;
-use crate::policy::DiscoverySettings;
-use crate::rules::facts::{Facts, Found, Needs, Pods, Source};
+use crate::k8s::query;
+use crate::k8s::request::{Removal, Verb};
+use crate::policy::Policy;
+use crate::rules::facts::{Facts, Found, Grant, Needs, Pods, Source};
 use crate::rules::request::Request;
 use crate::seen::Pin;
 use crate::upstream::Observer;
@@ -28,7 +29,9 @@ use crate::upstream::lookup::{Failure, Lookup, TIMEOUT};
 pub struct Gatherer<'a> {
     pub cluster: &'a Cluster,
     pub request: &'a Request,
-    pub discovery: DiscoverySettings,
+    pub policy: &'a Policy,
+    /// When the request came, or was released. Lists made since then are fresh.
+    pub arrived: Instant,
     pub observer: Option<Arc<dyn Observer>>,
 }
 
@@ -43,7 +46,7 @@ struct Targets {
 }
 
 impl Gatherer<'_> {
-    fn lookup(&self) -> Lookup<'_> {
+    pub(super) fn lookup(&self) -> Lookup<'_> {
         let mut lookup = Lookup::new(&self.cluster.upstream, &self.request.parts.headers);
         lookup.observer = self.observer.as_deref();
         lookup
@@ -51,15 +54,31 @@ impl Gatherer<'_> {
 
     /// `remembered` is the UID that the caller knows by the name, which spares a lookup.
     pub async fn gather(&self, needs: Needs, remembered: Option<&Pin>) -> Facts {
-        let whole = needs.pods || needs.object || needs.held_by || needs.contents;
-        let must_read = whole || needs.members || needs.uid && remembered.is_none();
+        let whole = needs.pods || needs.object || needs.held_by || needs.contents || needs.trial;
+        let meant =
+            self.request.delete().and_then(|delete| delete.uid()).or(remembered.map(|pin| pin.uid.as_str()));
+        let recalled = needs.impact.then(|| self.recalled(meant)).flatten();
+        let wants_metadata = needs.members || needs.subjects || needs.impact && recalled.is_none();
+        let must_read = whole || wants_metadata || needs.uid && remembered.is_none();
         let targets = async { if must_read { found(self.targets(whole).await) } else { Found::default() } };
         let stale_groups = async {
             if needs.stale_groups { self.discover(Endpoint::Groups).await.stale() } else { Vec::new() }
         };
-        let (targets, stale_groups) = tokio::join!(targets, stale_groups);
+        let grants = async { if needs.grants { self.grants().await } else { Vec::new() } };
+        let lists = async {
+            if needs.impact && recalled.is_none() {
+                Box::pin(self.list_ahead()).await;
+            }
+        };
+        let (targets, stale_groups, grants, ()) = tokio::join!(targets, stale_groups, grants, lists);
 
-        let mut facts = Facts { stale_groups, ..Facts::default() };
+        let mut facts = Facts { stale_groups, grants, ..Facts::default() };
+        facts.subjects = targets.then(|targets| Found::Yes(targets.metadata.clone()));
+        if needs.impact {
+            let roots =
+                recalled.filter(|_| !must_read).map_or(facts.subjects.clone(), |root| Found::Yes(vec![root]));
+            facts.impact = Box::pin(self.impact(&roots, &facts.grants)).await;
+        }
         facts.uid =
             targets.then(|targets| looked_up(targets.metadata.first().map_or("", |first| &first.uid)));
         facts.members = targets.then(|targets| Found::Yes(targets.metadata.clone()));
@@ -81,7 +100,18 @@ impl Gatherer<'_> {
             facts.held_by = self.held_by(&namespace.whole, needs).await;
         }
         facts.object = targets.then(|targets| Found::Yes(targets.whole.clone()));
+        if needs.trial {
+            facts.trial = Box::pin(self.trial(&facts.object)).await;
+        }
         facts
+    }
+
+    /// Without the store, nothing is allowed.
+    async fn grants(&self) -> Vec<Grant> {
+        let grants = self.cluster.grants.list(false).await;
+        grants
+            .inspect_err(|error| tracing::error!(error = error.to_string(), "grants cannot be read"))
+            .unwrap_or_default()
     }
 
     /// The objects that the request's selectors choose now, whatever its other list options say.
@@ -98,6 +128,11 @@ impl Gatherer<'_> {
         if self.is_collection() {
             let listed = self.list(&query::list_options(self.request.query()), whole).await?;
             return if self.lists_a_snapshot() { self.namesakes(&listed, whole).await } else { Ok(listed) };
+        }
+        if matches!(self.request.info.verb, Verb::List | Verb::Watch)
+            && self.request.subject().target.name.is_empty()
+        {
+            return self.list(&query::selectors(self.request.query()), false).await;
         }
         let (url, lookup) = (self.object_url(), self.lookup());
         if !whole {
@@ -146,9 +181,9 @@ impl Gatherer<'_> {
     fn object_url(&self) -> String {
         let target = self.request.subject().target;
         match (target.subresource, self.request.info.removal()) {
-            ("", _) => self.request.parts.uri.path().trim_end_matches('/').into(),
+            ("", Some(_)) => self.request.parts.uri.path().trim_end_matches('/').into(),
             (_, Some(removal)) => self.pod(removal).url(),
-            _ => format!("/api/v1/namespaces/{}", escape(target.name)),
+            (_, None) => Kind::assumed(target).url(target.namespace, &self.request.aim().name),
         }
     }
 
@@ -227,7 +262,7 @@ impl Gatherer<'_> {
     async fn discover(&self, endpoint: Endpoint) -> Aggregated {
         let (Cluster { cache, upstream, .. }, caller) = (self.cluster, &self.request.parts.headers);
         cache
-            .aggregated(upstream, caller, endpoint, self.discovery, self.observer.clone())
+            .aggregated(upstream, caller, endpoint, self.policy.cache.discovery, self.observer.clone())
             .await
             .unwrap_or_default()
     }
@@ -241,7 +276,7 @@ fn looked_up(uid: &str) -> Found<(String, Source)> {
     }
 }
 
-fn found<T>(result: Result<T, Failure>) -> Found<T> {
+pub(super) fn found<T>(result: Result<T, Failure>) -> Found<T> {
     match result {
         Ok(found) => Found::Yes(found),
         Err(Failure::NOT_FOUND) => Found::No,

@@ -1,13 +1,16 @@
 //! The one layer of the rules: gather, decide, reserve, send, settle.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use bytes::Bytes;
 use http::StatusCode;
 
 use super::exchange::{Exchange, Handler, Reply};
 use super::facts::Gatherer;
+use super::held::Waiting;
 use super::judge::{self, Purpose, judge};
+use super::trial::honours_dry_run;
 use super::upload::buffer_up_to;
 use super::{effect, force, latch, pins};
 use crate::body::Body;
@@ -16,7 +19,7 @@ use crate::k8s::caller::impersonated_user;
 use crate::k8s::object::Metadata;
 use crate::k8s::status::Status;
 use crate::rules::engine::Plan;
-use crate::rules::facts::{Facts, Found};
+use crate::rules::facts::{Facts, Found, Source};
 use crate::rules::request::{Head, Request};
 use crate::seen::Pin;
 
@@ -33,22 +36,19 @@ struct Passed {
     reservation: Option<Reservation>,
 }
 
+/// One round of gathering and deciding.
+struct Judged {
+    plan: Plan,
+    facts: Facts,
+    reservation: Option<Reservation>,
+}
+
 impl<H: Handler> Handler for Guard<H> {
     async fn handle(&self, cx: &Exchange, request: http::Request<Body>) -> Reply {
-        if cx.policy().rules.concern(head(cx, &request)) {
+        if cx.policy().rules.concern(cx.head(request.headers())) {
             return Box::pin(self.guard(cx, request)).await;
         }
         self.0.handle(cx, request).await
-    }
-}
-
-fn head<'a>(cx: &'a Exchange, request: &'a http::Request<Body>) -> Head<'a> {
-    Head {
-        info: cx.info(),
-        headers: request.headers(),
-        user_agent: &cx.record.user_agent,
-        contexts: &cx.cluster.contexts,
-        types: None,
     }
 }
 
@@ -56,9 +56,47 @@ fn gatherer<'a>(cx: &'a Exchange, request: &'a Request) -> Gatherer<'a> {
     Gatherer {
         cluster: &cx.cluster,
         request,
-        discovery: cx.policy().cache.discovery,
+        policy: cx.policy(),
         observer: cx.shared_observer(),
+        arrived: Instant::now(),
     }
+}
+
+/// `meant` is the object that an earlier round found the request to be for.
+async fn gather_and_judge(
+    cx: &Exchange,
+    asked: &Request,
+    pin: Option<&Pin>,
+    meant: Option<&(String, Source)>,
+) -> Judged {
+    let rules = &cx.policy().rules;
+    let mut facts = gatherer(cx, asked).gather(judge::needs(rules, asked).await, pin).await;
+    if let Some(meant) = meant {
+        facts.uid = Found::Yes(meant.clone());
+    }
+    let (plan, reservation) = judge(rules, &cx.cluster.budget, asked, &mut facts, Purpose::Send).await;
+    Judged { plan, facts, reservation }
+}
+
+/// Holds a refused request for as long as its guard says. Returns the last judgement, and the policy of that.
+async fn wait_for_grant(
+    cx: &Exchange,
+    asked: &Request,
+    pin: Option<&Pin>,
+    mut judged: Judged,
+) -> (Judged, Exchange) {
+    let mut latest = cx.clone();
+    let reason = judged.plan.refusal.as_ref().map_or("", |status| &status.message);
+    let Some(waiting) = Waiting::begin(cx, judged.plan.wait, reason) else { return (judged, latest) };
+    // The wait must not make a replacement of the object into what is deleted.
+    let meant = judged.facts.uid.known().cloned();
+    while judged.plan.is_held()
+        && waiting.is_worth_judging_again(&judged.facts.grants, &latest.snapshot.etag).await
+    {
+        latest.snapshot = cx.shared.policies.current();
+        judged = gather_and_judge(&latest, asked, pin, meant.as_ref()).await;
+    }
+    (judged, latest)
 }
 
 impl<H: Handler> Guard<H> {
@@ -68,19 +106,37 @@ impl<H: Handler> Guard<H> {
 
     async fn guard(&self, cx: &Exchange, request: http::Request<Body>) -> Reply {
         let rules = &cx.policy().rules;
-        let types = cx.cluster.types.for_request(cx.policy(), head(cx, &request)).await;
+        let types = cx.cluster.types.for_request(cx.policy(), cx.head(request.headers())).await;
         if types.is_some() {
             cx.cluster.types.log_unmatched(cx.policy());
-            if !rules.concern(Head { types: types.as_deref(), ..head(cx, &request) }) {
+            if !rules.concern(Head { types: types.as_deref(), ..cx.head(request.headers()) }) {
                 return self.0.handle(cx, request).await;
             }
         }
         let (mut asked, unread) = read(cx, request).await?;
         asked.types = types;
-        let needs = judge::needs(rules, &asked).await;
-        let pin = needs.uid.then(|| pins::remembered(cx, &asked)).flatten();
-        let mut facts = gatherer(cx, &asked).gather(needs, pin.as_ref()).await;
-        let (plan, reservation) = judge(rules, &cx.cluster.budget, &asked, &mut facts, Purpose::Send).await;
+        if asked.is_dry_run() && rules.protect.is_on_for(asked.head()) {
+            asked.distrusts_dry_run =
+                !honours_dry_run(&cx.lookup(&asked.parts.headers), asked.subject().target).await;
+        }
+        let pin = judge::needs(rules, &asked).await.uid.then(|| pins::remembered(cx, &asked)).flatten();
+        let judged = gather_and_judge(cx, &asked, pin.as_ref(), None).await;
+        if judged.plan.is_held() {
+            let (judged, latest) = Box::pin(wait_for_grant(cx, &asked, pin.as_ref(), judged)).await;
+            return self.carry_out(&latest, asked, unread, pin, judged).await;
+        }
+        self.carry_out(cx, asked, unread, pin, judged).await
+    }
+
+    async fn carry_out(
+        &self,
+        cx: &Exchange,
+        asked: Request,
+        unread: Option<Body>,
+        pin: Option<Pin>,
+        judged: Judged,
+    ) -> Reply {
+        let Judged { plan, facts, reservation } = judged;
         if let Some(rejection) = latch::shut_unless_rejected(cx, &plan).await? {
             return Ok(rejection);
         }
@@ -109,17 +165,21 @@ fn note_request(cx: &Exchange, request: &Request) {
     notes.types.clone_from(&request.types);
 }
 
-async fn read(cx: &Exchange, mut request: http::Request<Body>) -> Result<(Request, Option<Body>), Status> {
+pub(super) async fn read(
+    cx: &Exchange,
+    mut request: http::Request<Body>,
+) -> Result<(Request, Option<Body>), Status> {
     let mut held = None;
-    if let Some(limit) = head(cx, &request).body_limit() {
+    if let Some(limit) = cx.head(request.headers()).body_limit() {
         let body = buffer_up_to(&mut request, limit).await?;
-        held = Some(body.ok_or_else(|| head(cx, &request).too_large())?);
+        held = Some(body.ok_or_else(|| cx.head(request.headers()).too_large())?);
     }
     let (parts, body) = request.into_parts();
     let unread = held.is_none().then_some(body);
     let body: Bytes = held.unwrap_or_default();
     let mut request = Request::new(cx.info().clone(), cx.record.user_agent.clone(), parts, body);
     request.contexts = cx.cluster.contexts.clone();
+    request.is_locked = cx.shared.is_locked;
     Ok((request, unread))
 }
 

@@ -8,8 +8,10 @@ mod effect;
 mod exchange;
 mod facts;
 mod force;
+mod foresee;
 mod forward;
 mod guard;
+mod held;
 mod judge;
 mod latch;
 mod learn;
@@ -18,10 +20,12 @@ mod observe;
 mod pending;
 mod pins;
 mod pods;
+mod read_only;
 mod rescue;
 mod route;
 mod state;
 mod token_review;
+mod trial;
 mod types;
 mod upgrade;
 mod upload;
@@ -35,8 +39,10 @@ pub use self::cluster::Cluster;
 pub use self::contexts::{Context, Contexts, Opener};
 pub use self::exchange::{Client, Handler};
 pub use self::facts::Gatherer;
+pub use self::held::HeldRequest;
 pub use self::judge::{Purpose, judge};
 pub use self::malformed::{MAX_URL_BYTES, URL_TOO_LONG, check_url};
+pub use self::read_only::refusal as read_only_refusal;
 pub use self::route::{Port, placeholder_token};
 pub use self::state::ProxyState;
 
@@ -48,6 +54,7 @@ pub fn stack(shared: Arc<ProxyState>, port: Port) -> Proxy<impl Handler> {
         // Below this a failure keeps its type. Above it there are only responses.
         .layer_fn(rescue::Rescue)
         .layer_fn(malformed::RefuseMalformed)
+        .layer_fn(read_only::ReadOnly)
         .layer_fn(token_review::ReviewOwnToken)
         .layer_fn(upgrade::Upgrade)
         // Above the rules, so that it learns what callers are shown and not what lookups find.

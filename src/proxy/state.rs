@@ -7,6 +7,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::contexts::Contexts;
+use super::held::Held;
 use crate::policy::store::PolicyStore;
 use crate::telemetry::Telemetry;
 
@@ -19,6 +20,10 @@ pub struct ProxyState {
     pub telemetry: Telemetry,
     /// Under `run` and in a sidecar, a kubectl command was started by the program that the proxy serves.
     pub serves_one_program: bool,
+    pub is_read_only: bool,
+    /// Whether callers can lift nothing.
+    pub is_locked: bool,
+    pub held: Held,
     /// Cancelled when the proxy begins to shut down.
     pub draining: CancellationToken,
     /// The connections, tunnels and unsettled deletes that shutdown waits for.

@@ -1,11 +1,16 @@
 //! What a rule finds, and what is recorded of that.
 
+use std::time::Duration;
+
 use serde_json::Value;
 
 use super::limit::{Claim, Limit};
 use crate::k8s::body::Schema;
 use crate::k8s::status::Status;
 use crate::spelled::spelled;
+
+/// What `--read-only` is called in its decisions. It is not a rule of the policy.
+pub const READ_ONLY: &str = "readOnly";
 
 spelled!(Mode {
     /// Do nothing.
@@ -61,6 +66,8 @@ pub enum Finding {
     Refuse(Status),
     Note(String),
     Pass(String),
+    /// The refusal that follows is put off for so long, in case someone allows the request.
+    Hold(Duration),
     /// The request counts against these limits.
     Count(Vec<Claim>),
     /// The limit is full, and shuts if the apiserver would have taken the request.

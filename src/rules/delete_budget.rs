@@ -156,35 +156,41 @@ fn shuts(case: Case<'_>, limit: &Limit, standing: &Standing) -> bool {
 }
 
 fn refusal(case: Case<'_>, limit: &Limit, standing: &Standing) -> Status {
-    let Limit { name, max, per, .. } = limit;
-    let forbidden = |why: &str| Status::new(StatusCode::FORBIDDEN, format!("delete budget \"{name}\" {why}"));
+    let Limit { name, max, per, message, .. } = limit;
     let reset = case.request.command(&["budget", "reset", name]);
+    // `lift` says how to get past the limit, which a locked proxy does not tell.
+    let refuse = |code, why: &str, lift: &str| {
+        let own = if message.is_empty() { String::new() } else { format!(" ({message})") };
+        let lift = if case.request.is_locked { "" } else { lift };
+        Status::new(code, format!("delete budget \"{name}\"{own} {why}{lift}"))
+    };
+    let forbidden = |why: &str, lift: &str| refuse(StatusCode::FORBIDDEN, why, lift);
     if *max == 0 {
-        return forbidden("has max 0, which protects what it matches; change the policy to delete it");
+        return forbidden("has max 0, which protects what it matches", "; change the policy to delete it");
     }
     if standing.latched || shuts(case, limit, standing) {
         let why = match case.facts.lost_state.as_ref().filter(|_| standing.latched) {
             Some(report) => format!("is latched shut, because {report}"),
             None => "was exceeded and is latched shut".into(),
         };
-        return forbidden(&format!("({max} per {per}) {why}; reopen it with: {reset}"));
+        return forbidden(&format!("({max} per {per}) {why}"), &format!("; reopen it with: {reset}"));
     }
     let no_room = format!("({max} per {per}) has no room for {} more", standing.wanted);
-    let too_many = |advice: &str, wait: Option<Duration>| Status {
+    let too_many = |advice: &str, lift: &str, wait: Option<Duration>| Status {
         retry_after: wait.filter(|wait| *wait <= MAX_RETRY_AFTER),
-        ..Status::new(StatusCode::TOO_MANY_REQUESTS, format!("delete budget \"{name}\" {no_room}; {advice}"))
+        ..refuse(StatusCode::TOO_MANY_REQUESTS, &format!("{no_room}; {advice}"), lift)
     };
     if standing.awaits_others(limit) {
-        return too_many("other deletes are still in flight, so try again", Some(Duration::from_secs(1)));
+        return too_many("other deletes are still in flight, so try again", "", Some(Duration::from_secs(1)));
     }
     if limit.latch {
-        return forbidden(&format!("{no_room}; delete fewer at once, or raise its max"));
+        return forbidden(&format!("{no_room}; delete fewer at once"), ", or raise its max");
     }
     if standing.wanted > *max as usize {
-        return too_many("delete fewer at once, or raise its max", None);
+        return too_many("delete fewer at once", ", or raise its max", None);
     }
     let wait = Period::seconds(standing.frees_in.as_secs() + 1);
-    too_many(&format!("wait {wait}, or reopen it with: {reset}"), Some(standing.frees_in))
+    too_many(&format!("wait {wait}"), &format!(", or reopen it with: {reset}"), Some(standing.frees_in))
 }
 
 /// The refusal for a collection that could not be listed. It is as final as the list's own failure.
@@ -210,7 +216,14 @@ mod tests {
     use crate::rules::facts::Facts;
 
     fn limit(max: u32, latch: bool) -> Limit {
-        Limit { name: "few".into(), scope: Default::default(), max, per: Period::seconds(3600), latch }
+        Limit {
+            name: "few".into(),
+            scope: Default::default(),
+            max,
+            per: Period::seconds(3600),
+            latch,
+            message: String::new(),
+        }
     }
 
     fn object(uid: &str) -> Metadata {

@@ -1,10 +1,15 @@
 //! What a rule can ask to have looked up, and the answers.
 
+use std::fmt;
+use std::sync::Arc;
+
 use http::StatusCode;
 use jiff::Timestamp;
+use serde::Serialize;
 use serde_json::Value;
 
 use super::limit::Standing;
+use crate::k8s::impact::Impact;
 use crate::k8s::object::Metadata;
 use crate::k8s::pod::Pod;
 use crate::spelled::spelled;
@@ -21,6 +26,10 @@ pub struct Needs {
     pub held_by: bool,
     /// The same, even if it is not.
     pub contents: bool,
+    pub impact: bool,
+    pub subjects: bool,
+    pub trial: bool,
+    pub grants: bool,
 }
 
 /// What was found out. A fact that nobody asked for is unknown.
@@ -42,6 +51,46 @@ pub struct Facts {
     pub standings: Option<Result<Vec<Standing>, String>>,
     /// Why a latch is shut, if that is because stored state was lost.
     pub lost_state: Option<String>,
+    /// What would go with a delete, as far as any guard cares.
+    pub impact: Found<Arc<Impact>>,
+    /// The objects that any other request names or lists.
+    pub subjects: Found<Vec<Metadata>>,
+    pub trial: Found<Trial>,
+    /// Those in force.
+    pub grants: Vec<Grant>,
+}
+
+/// What a dry run of a write has shown.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Trial {
+    pub dropped_finalizers: Vec<String>,
+    pub scales_to_zero: bool,
+}
+
+/// A person's leave: for one object past every guard, or for every object past one guard.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Grant {
+    pub id: i64,
+    pub guard: String,
+    pub uid: String,
+    /// The name of the object with that UID, for people.
+    pub object: String,
+    pub namespace: String,
+    /// The login name of whoever gave it.
+    pub by: String,
+    #[serde(rename = "createTime")]
+    pub created: Timestamp,
+    #[serde(rename = "expireTime")]
+    pub expires: Timestamp,
+}
+
+impl fmt::Display for Grant {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { id, guard, object, by, .. } = self;
+        let what = if guard.is_empty() { object.clone() } else { format!("guard \"{guard}\"") };
+        write!(f, "grant {id}, for {what}{}{by}", if by.is_empty() { "" } else { ", from " })
+    }
 }
 
 /// The result of a lookup.

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::scope::Scope;
-use super::section::{Section, count, flag};
+use super::section::{Section, count, flag, name};
 use super::units::Period;
 
 /// One sliding window.
@@ -23,13 +23,25 @@ pub struct Limit {
     pub per: Period,
     /// Once exceeded, stay shut until `kubepawl budget reset`.
     pub latch: bool,
+    /// Added to each refusal.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub message: String,
 }
 
 impl Limit {
     pub fn read(section: &mut Section<'_>, earlier: &[Self]) -> Self {
         let scope = Scope::read(section);
-        let mut limit = Self { name: String::new(), scope, max: 0, per: Period::seconds(60), latch: false };
-        if !section.value("name", &mut limit.name, |text| read_name(text, earlier)) {
+        let mut limit = Self {
+            name: String::new(),
+            scope,
+            max: 0,
+            per: Period::seconds(60),
+            latch: false,
+            message: String::new(),
+        };
+        if !section.value("name", &mut limit.name, |text| {
+            name(text, "limit", earlier.iter().map(|limit| limit.name.as_str()))
+        }) {
             section.missing("name", "a limit needs a name");
         }
         if !section.value("max", &mut limit.max, |text| count(text, 0)) {
@@ -37,24 +49,9 @@ impl Limit {
         }
         section.value("per", &mut limit.per, |text| text.parse().and_then(Period::above_zero));
         section.value("latch", &mut limit.latch, flag);
+        section.value("message", &mut limit.message, |text| Ok(text.into()));
         limit
     }
-}
-
-/// It goes into printed commands and metric labels.
-fn read_name(text: &str, earlier: &[Limit]) -> Result<String, String> {
-    if earlier.iter().any(|limit| limit.name == text) {
-        return Err(format!("another limit is named {text:?}"));
-    }
-    let is_plain = text.len() <= 63
-        && text.starts_with(|c: char| c.is_ascii_alphanumeric())
-        && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
-    if !is_plain {
-        return Err(format!(
-            "{text:?} must be up to 63 letters, digits, '-', '_' or '.', and start with a letter or digit"
-        ));
-    }
-    Ok(text.into())
 }
 
 /// The objects that one request would delete, or has deleted, of those that a limit counts.

@@ -14,6 +14,7 @@ pub mod grace_period;
 mod job_deadline;
 pub mod limit;
 mod namespace_deletion;
+pub mod protect;
 pub mod request;
 pub mod resource_name;
 pub mod rule;

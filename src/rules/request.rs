@@ -14,8 +14,9 @@ use crate::k8s::body::{Document, MAX_BYTES, Unreadable, cheap_size};
 use crate::k8s::catalog::Catalog;
 use crate::k8s::delete::Delete;
 use crate::k8s::encoding::Encoding;
+use crate::k8s::object::created_name;
 use crate::k8s::query;
-use crate::k8s::request::{Action, RequestInfo};
+use crate::k8s::request::{Action, RequestInfo, Verb};
 use crate::k8s::status::Status;
 
 /// What is known of a request before its body is read. Every request has one, so it only borrows.
@@ -35,6 +36,7 @@ impl<'a> Head<'a> {
             user_agent: self.user_agent,
             contexts: self.contexts,
             types: self.types,
+            ..Subject::default()
         }
     }
 
@@ -63,6 +65,12 @@ pub fn command_in(context: &str, words: &[&str]) -> String {
     shlex::try_join(words).unwrap_or_default()
 }
 
+/// Where a request aims. What it does not say is empty.
+pub struct Aim {
+    pub namespace: String,
+    pub name: String,
+}
+
 /// A request that at least one rule concerns.
 #[derive(Clone, Debug)]
 pub struct Request {
@@ -75,6 +83,10 @@ pub struct Request {
     pub body: Bytes,
     /// The cluster's resource types, if a selector needed them.
     pub types: Option<Arc<Catalog>>,
+    /// Whether refusals must not say how to lift them.
+    pub is_locked: bool,
+    /// Set where the type's server might make the change all the same.
+    pub distrusts_dry_run: bool,
     /// `None` unless it is a delete or an eviction.
     delete: Option<Result<Delete, Unreadable>>,
 }
@@ -83,7 +95,17 @@ impl Request {
     pub fn new(info: RequestInfo, user_agent: String, parts: Parts, body: Bytes) -> Self {
         let (query, encoding) = (parts.uri.query().unwrap_or(""), Encoding::of(&parts.headers));
         let delete = info.removal().map(|removal| Delete::read(removal, query, encoding, body.clone()));
-        Self { info, user_agent, contexts: Arc::default(), parts, body, types: None, delete }
+        Self {
+            info,
+            user_agent,
+            contexts: Arc::default(),
+            parts,
+            body,
+            types: None,
+            is_locked: false,
+            distrusts_dry_run: false,
+            delete,
+        }
     }
 
     pub fn head(&self) -> Head<'_> {
@@ -130,10 +152,51 @@ impl Request {
 
     /// Whether the apiserver will change nothing for it. An exec with `?dryRun=All` is real.
     pub fn is_dry_run(&self) -> bool {
-        match self.info.action {
+        let asks = match self.info.action {
             Action::Write => query::first(self.query(), "dryRun").is_some(),
             _ => self.delete().is_some_and(Delete::is_dry_run),
-        }
+        };
+        asks && self.can_be_dry_run() && !self.distrusts_dry_run
+    }
+
+    /// Other subresources, and other URLs, act whatever the query says.
+    pub fn can_be_dry_run(&self) -> bool {
+        let heeding = [
+            "",
+            "status",
+            "scale",
+            "eviction",
+            "binding",
+            "finalize",
+            "approval",
+            "resize",
+            "ephemeralcontainers",
+        ];
+        self.info.resource().is_some_and(|target| heeding.contains(&target.subresource))
+    }
+
+    /// The target's namespace and name, which are not always in the path.
+    pub fn aim(&self) -> Aim {
+        let target = self.subject().target;
+        let selector =
+            query::first(self.query(), "fieldSelector").filter(|it| !it.contains('\\')).unwrap_or_default();
+        let selected = |key: &str| {
+            let value = selector.split(',').find_map(|term| term.strip_prefix(key)?.strip_prefix('='));
+            value
+                .filter(|_| matches!(self.info.verb, Verb::List | Verb::Watch))
+                .map(|value| value.trim_start_matches('=').to_owned())
+        };
+        let name = match (target.name, target.subresource) {
+            ("", _) if self.info.verb == Verb::Create => created_name(self.encoding(), self.body.clone()),
+            ("", _) => selected("metadata.name"),
+            // `NAME:PORT`, or `SCHEME:NAME:PORT`.
+            (name, "proxy") => name.rsplit(':').nth(1).or(Some(name)).map(String::from),
+            (name, _) => Some(name.into()),
+        };
+        let namespace = Some(target.namespace.to_owned())
+            .filter(|it| !it.is_empty())
+            .or_else(|| selected("metadata.namespace"));
+        Aim { namespace: namespace.unwrap_or_default(), name: name.unwrap_or_default() }
     }
 
     /// An edit that fails leaves the request as it was.

@@ -26,6 +26,11 @@ pub fn needs_discovery(entry: &str) -> bool {
         && !matches!(Catalog::built_in().meaning(entry), Meaning::Types(types) if !types.is_empty())
 }
 
+/// False only for the name of a built-in type that has no namespaces.
+pub fn may_be_namespaced(entry: &str) -> bool {
+    !matches!(Catalog::built_in().meaning(entry), Meaning::Types(types) if types.first().is_some_and(|it| it.is_cluster_scoped))
+}
+
 /// Refuses what could name no type in any cluster.
 pub fn check(entry: &str) -> Result<(), String> {
     if entry.contains(['/', ' ', ',']) {

@@ -7,7 +7,11 @@ use wildmatch::WildMatch;
 use super::resource_name::{self, Fit};
 use super::section::Section;
 use crate::k8s::catalog::Catalog;
+use crate::k8s::labels::{self, Labels};
 use crate::k8s::request::Resource;
+
+/// Says what is wrong with an entry of a list.
+type Check = fn(&str) -> Result<(), String>;
 
 /// What selectors are held against.
 #[derive(Clone, Copy, Debug, Default)]
@@ -18,6 +22,26 @@ pub struct Subject<'a> {
     pub contexts: &'a [String],
     /// The cluster's resource types, if they were looked up.
     pub types: Option<&'a Catalog>,
+    /// The object's labels, if they are known.
+    pub labels: Option<&'a Labels>,
+    /// Whether it stands for objects in any namespace.
+    pub spans_namespaces: bool,
+}
+
+impl<'a> Subject<'a> {
+    /// The same caller, and another object.
+    pub fn about(self, target: Resource<'a>, labels: Option<&'a Labels>) -> Self {
+        Self { target, labels, spans_namespaces: false, ..self }
+    }
+
+    /// The same caller, and whatever `target` could stand for: without a namespace, objects in any.
+    pub fn about_any(self, target: Resource<'a>) -> Self {
+        let is_cluster_scoped =
+            || Catalog::built_in().types.iter().any(|known| known.is_cluster_scoped && known.is(target));
+        let is_type = target.name.is_empty() && !(target.resource.is_empty() && target.group.is_empty());
+        let spans_namespaces = target.namespace.is_empty() && is_type && !is_cluster_scoped();
+        Self { target, labels: None, spans_namespaces, ..self }
+    }
 }
 
 /// Selects a request if each list that it sets has a pattern that fits. `*` is any text.
@@ -36,6 +60,9 @@ pub struct Selector {
     /// The object's name.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub names: Vec<String>,
+    /// In a guard only: the object's labels, each entry as for `kubectl -l`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub labels: Vec<String>,
     /// The caller's User-Agent.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub user_agents: Vec<String>,
@@ -65,9 +92,19 @@ enum Doubt {
 
 impl Scope {
     pub fn read(section: &mut Section<'_>) -> Self {
+        Self::read_with(section, |_| Err("only a guard's selectors take labels".into()))
+    }
+
+    pub fn read_with_labels(section: &mut Section<'_>) -> Self {
+        Self::read_with(section, labels::check)
+    }
+
+    fn read_with(section: &mut Section<'_>, check_labels: Check) -> Self {
         let mut scope = Self::default();
-        section.sections("match", |section| scope.r#match.push(Selector::read(section)));
-        section.sections("except", |section| scope.except.push(Selector::read(section).as_exception()));
+        section.sections("match", |section| scope.r#match.push(Selector::read(section, check_labels)));
+        section.sections("except", |section| {
+            scope.except.push(Selector::read(section, check_labels).as_exception())
+        });
         scope
     }
 
@@ -79,6 +116,41 @@ impl Scope {
             |selector: &Selector| !selector.is_empty() && selector.selects(subject, Doubt::DoesNotSelect);
         (self.r#match.is_empty() || self.r#match.iter().any(is_matched))
             && !self.except.iter().any(is_excepted)
+    }
+
+    /// Whether some object in a namespace, of whatever type, might be in it. An empty one is the whole cluster.
+    pub fn may_reach(&self, caller: Subject<'_>, namespace: &str) -> bool {
+        let may_select = |selector: &Selector| {
+            let has_namespaced = selector.resources.is_empty()
+                || selector.resources.iter().any(|entry| resource_name::may_be_namespaced(entry));
+            selector.fits_caller(caller, Doubt::Selects)
+                && (namespace.is_empty() || has_namespaced && fits(&selector.namespaces, namespace))
+        };
+        let excepts_all = |selector: &Selector| {
+            let has_namespace = selector.namespaces.is_empty()
+                || !namespace.is_empty() && fits(&selector.namespaces, namespace);
+            let is_of_any_object = selector.resources.is_empty() && !selector.tells_objects_apart();
+            !selector.is_empty()
+                && is_of_any_object
+                && has_namespace
+                && selector.fits_caller(caller, Doubt::DoesNotSelect)
+        };
+        (self.r#match.is_empty() || self.r#match.iter().any(may_select))
+            && !self.except.iter().any(excepts_all)
+    }
+
+    /// Whether a selector that has `resources` takes the subject in.
+    pub fn names_type_of(&self, subject: Subject<'_>) -> bool {
+        self.r#match
+            .iter()
+            .any(|selector| !selector.resources.is_empty() && selector.selects(subject, Doubt::Selects))
+    }
+
+    /// Whether it takes their names or labels to tell which of a collection's objects are in it.
+    pub fn tells_objects_apart(&self, collection: Subject<'_>) -> bool {
+        let selecting = |selector: &&Selector| selector.selects(collection, Doubt::Selects);
+        !self.r#match.is_empty() && self.r#match.iter().filter(selecting).all(Selector::tells_objects_apart)
+            || self.except.iter().filter(selecting).any(Selector::tells_objects_apart)
     }
 
     /// The entries of `resources` by which discovery might yet put the request outside.
@@ -101,9 +173,9 @@ impl Scope {
 }
 
 impl Selector {
-    fn read(section: &mut Section<'_>) -> Self {
+    fn read(section: &mut Section<'_>, check_labels: Check) -> Self {
         let mut empty_lists = Vec::new();
-        let mut list = |key, check: fn(&str) -> Result<(), String>| {
+        let mut list = |key, check: Check| {
             let patterns = section.patterns(key, check);
             if patterns.is_empty() && section.has(key) {
                 empty_lists.push(key);
@@ -115,6 +187,7 @@ impl Selector {
             namespaces: list("namespaces", |_| Ok(())),
             resources: list("resources", resource_name::check),
             names: list("names", |_| Ok(())),
+            labels: list("labels", check_labels),
             user_agents: list("userAgents", |_| Ok(())),
             empty_lists,
         }
@@ -130,30 +203,44 @@ impl Selector {
     }
 
     pub fn is_empty(&self) -> bool {
-        [&self.contexts, &self.namespaces, &self.resources, &self.names, &self.user_agents]
+        [&self.contexts, &self.namespaces, &self.resources, &self.names, &self.labels, &self.user_agents]
             .iter()
             .all(|list| list.is_empty())
     }
 
+    fn tells_objects_apart(&self) -> bool {
+        !self.names.is_empty() || !self.labels.is_empty()
+    }
+
     fn selects(&self, subject: Subject<'_>, doubt: Doubt) -> bool {
-        let Subject { target, user_agent, contexts, .. } = subject;
+        let target = subject.target;
         let namespace = if target.is("", "namespaces") { target.name } else { target.namespace };
-        let named = if target.name.is_empty() {
-            doubt == Doubt::Selects || self.names.is_empty()
-        } else {
-            fits(&self.names, target.name)
+        let if_unknown = doubt == Doubt::Selects;
+        let has_name = || if target.name.is_empty() { if_unknown } else { fits(&self.names, target.name) };
+        let has_namespace = || {
+            if subject.spans_namespaces {
+                if_unknown
+            } else {
+                !namespace.is_empty() && fits(&self.namespaces, namespace)
+            }
         };
+        let has_labels =
+            || subject.labels.map_or(if_unknown, |own| self.labels.iter().any(|it| labels::selects(it, own)));
         let least = if doubt == Doubt::Selects { Fit::Namesake } else { Fit::Yes };
+        self.fits_caller(subject, doubt)
+            && (self.names.is_empty() || has_name())
+            && (self.namespaces.is_empty() || has_namespace())
+            && (self.labels.is_empty() || has_labels())
+            && self.resource_fit(subject) >= least
+    }
+
+    fn fits_caller(&self, Subject { contexts, user_agent, .. }: Subject<'_>, doubt: Doubt) -> bool {
         let fits_context = |context: &String| fits(&self.contexts, context);
         let in_context = match doubt {
             Doubt::Selects => contexts.iter().any(fits_context),
             Doubt::DoesNotSelect => contexts.iter().all(fits_context),
         };
-        named
-            && (self.contexts.is_empty() || in_context)
-            && (self.namespaces.is_empty() || !namespace.is_empty() && fits(&self.namespaces, namespace))
-            && fits(&self.user_agents, user_agent)
-            && self.resource_fit(subject) >= least
+        (self.contexts.is_empty() || in_context) && fits(&self.user_agents, user_agent)
     }
 
     fn resource_fit(&self, Subject { target, types, .. }: Subject<'_>) -> Fit {
@@ -175,7 +262,7 @@ mod tests {
             target: info(&format!("DELETE {path}")).resource().unwrap(),
             user_agent: "kubectl/v1.34",
             contexts: &["prod".into(), "prod-view".into()],
-            types: None,
+            ..Subject::default()
         })
     }
 

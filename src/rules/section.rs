@@ -102,6 +102,14 @@ impl<'a> Section<'a> {
         self.entries.iter().any(|(name, _)| name.text() == Some(key))
     }
 
+    /// Whether the key is written with nothing in it.
+    pub fn is_empty_list(&self, key: &str) -> bool {
+        let is_empty = |node: &Node| {
+            node.is_null() || matches!(&node.content, Content::Sequence(items) if items.is_empty())
+        };
+        self.entries.iter().any(|(name, node)| name.text() == Some(key) && is_empty(node))
+    }
+
     fn get(&mut self, key: &'static str) -> Option<&'a Node> {
         self.asked.push(key);
         self.entries
@@ -165,6 +173,22 @@ impl<'a> Section<'a> {
         }
         patterns
     }
+}
+
+/// The name of a `what`. It goes into printed commands and metric labels.
+pub fn name<'a>(text: &str, what: &str, mut taken: impl Iterator<Item = &'a str>) -> Result<String, String> {
+    if taken.any(|other| other == text) {
+        return Err(format!("another {what} is named {text:?}"));
+    }
+    let is_plain = text.len() <= 63
+        && text.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
+    if !is_plain {
+        return Err(format!(
+            "{text:?} must be up to 63 letters, digits, '-', '_' or '.', and start with a letter or digit"
+        ));
+    }
+    Ok(text.into())
 }
 
 pub fn flag(text: &str) -> Result<bool, String> {

@@ -6,6 +6,7 @@
 mod error;
 mod file;
 mod job;
+mod key;
 pub mod presence;
 mod schema;
 mod worker;
@@ -19,6 +20,7 @@ use tokio::sync::oneshot;
 pub use self::error::Error;
 pub use self::file::{create_private, create_private_dir};
 pub use self::job::{Job, begin, durably};
+pub use self::key::ClusterKey;
 use self::worker::{Task, Worker};
 
 const FILE: &str = "state.db";

@@ -17,6 +17,8 @@ use crate::spelled::Spelled;
 /// How far a reader may fall behind before it loses decisions.
 const BACKLOG: usize = 1024;
 
+pub const MAX_REFUSALS: usize = 10;
+
 /// Totals since the proxy started.
 #[derive(Clone, Debug, Default)]
 pub struct Counts {
@@ -24,6 +26,8 @@ pub struct Counts {
     pub open_watches: u64,
     pub decisions: BTreeMap<(&'static str, Outcome), u64>,
     pub cache: BTreeMap<cache::Outcome, u64>,
+    /// The first few different refusals.
+    pub refusals: Vec<String>,
     /// The decisions again, by context.
     pub decisions_in: BTreeMap<(Arc<str>, &'static str, Outcome), u64>,
 }
@@ -95,6 +99,11 @@ impl Activity {
                 .decisions_in
                 .entry((request.context.clone(), decision.rule, decision.outcome))
                 .or_default() += 1;
+            let is_new_refusal =
+                decision.outcome == Outcome::Refused && !counts.refusals.contains(&decision.reason);
+            if is_new_refusal && counts.refusals.len() < MAX_REFUSALS {
+                counts.refusals.push(decision.reason.clone());
+            }
             log(decision, &request);
             _ = self.events.send(Event {
                 time: Timestamp::now(),

@@ -16,14 +16,14 @@ use crate::upstream::kubeconfig::Kubeconfig;
 use crate::upstream::kubeconfig::document::{is_unset, items, text};
 use crate::upstream::target::{OWN_EXTENSION, Server, extension};
 
-/// `ca` is the proxy's, and `dir` its state directory.
-pub fn generate(offer: &Offer, ports: &Ports, ca: &str, dir: &Path) -> anyhow::Result<Value> {
+/// `ca` is the proxy's, `dir` its state directory, and `mark` what commands must know of it.
+pub fn generate(offer: &Offer, ports: &Ports, ca: &str, dir: &Path, mark: &Value) -> anyhow::Result<Value> {
     let real = &offer.kubeconfig;
     let (contexts, users) = contexts_and_users(offer, ports, dir)?;
     let mut document =
         json!({"apiVersion": "v1", "kind": "Config", "current-context": real.chosen_context().unwrap_or("")});
     document["contexts"] = contexts.into();
-    document["clusters"] = clusters(real, ports, &STANDARD.encode(ca), dir).into();
+    document["clusters"] = clusters(real, ports, &STANDARD.encode(ca), mark).into();
     document["users"] = users.into();
     for key in ["preferences", "extensions"] {
         real.setting(key).inspect(|&value| document[key] = value.clone());
@@ -31,7 +31,7 @@ pub fn generate(offer: &Offer, ports: &Ports, ca: &str, dir: &Path) -> anyhow::R
     Ok(document)
 }
 
-fn clusters(real: &Kubeconfig, ports: &Ports, ca: &str, dir: &Path) -> Vec<Value> {
+fn clusters(real: &Kubeconfig, ports: &Ports, ca: &str, mark: &Value) -> Vec<Value> {
     let urls: HashMap<_, _> =
         ports.contexts.iter().map(|context| (context.cluster_name.as_str(), &context.url)).collect();
     let cluster = |name: &str, fields: &Value| {
@@ -40,19 +40,21 @@ fn clusters(real: &Kubeconfig, ports: &Ports, ca: &str, dir: &Path) -> Vec<Value
         let mut cluster = some_of(fields, &["disable-compression"]);
         cluster["server"] = urls.get(name).map_or_else(refusing, |url| url.to_string()).into();
         cluster["certificate-authority-data"] = ca.into();
-        cluster["extensions"] = extensions(fields, dir);
+        cluster["extensions"] = extensions(fields, mark);
         named(name, "cluster", cluster)
     };
     real.entries("cluster").map(|entry| cluster(entry.name, entry.fields)).collect()
 }
 
 /// The cluster's own, and ours: how commands find this proxy, and the apiserver behind it.
-fn extensions(cluster: &Value, dir: &Path) -> Value {
+fn extensions(cluster: &Value, mark: &Value) -> Value {
     let behind = extension(&cluster["extensions"], OWN_EXTENSION).and_then(|own| own["server"].as_str());
     // Parsed, which drops any password.
     let server =
         Server::parse(behind.unwrap_or(text(&cluster["server"]))).ok().map(|server| server.to_string());
-    let own = named(OWN_EXTENSION, "extension", json!({"stateDir": dir.to_string_lossy(), "server": server}));
+    let mut mark = mark.clone();
+    mark["server"] = server.into();
+    let own = named(OWN_EXTENSION, "extension", mark);
     items(&cluster["extensions"])
         .iter()
         .filter(|item| item["name"] != OWN_EXTENSION)

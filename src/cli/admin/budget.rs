@@ -2,6 +2,8 @@
 
 use super::Flags;
 use super::connect::Budgets;
+use super::offline::Offline;
+use crate::admin::client::Locked;
 use crate::cli::output;
 
 #[derive(clap::Args)]
@@ -22,16 +24,20 @@ enum Command {
 }
 
 pub async fn run(Args { command: Command::Reset { name }, flags }: Args) -> anyhow::Result<()> {
+    let in_store = async |store: Offline, why: &str| {
+        flags.check_is_not_locked()?;
+        let done = store.reset(&name).await?;
+        output::note(&format!("{why}, so this changed what is stored for {}", store.cluster()));
+        anyhow::Ok(done)
+    };
     let done = match flags.budgets().await? {
-        Budgets::Proxy(mut client) => client.reset_budget(&name).await?,
-        Budgets::Store(store) => {
-            let done = store.reset(&name).await?;
-            output::note(&format!(
-                "no proxy is running here, so this changed what is stored for {}",
-                store.cluster()
-            ));
-            done
-        }
+        Budgets::Proxy(mut client) => match client.reset_budget(&name).await {
+            Err(error) if error.is::<Locked>() => {
+                in_store(flags.past_the_lock().await?, "the proxy is locked").await?
+            }
+            other => other?,
+        },
+        Budgets::Store(store) => in_store(store, "no proxy is running here").await?,
     };
     let was = if done["wasLatched"] == true { "was latched" } else { "was not latched" };
     flags.output.print(&done, |_| vec![format!("{name} {was}; it is open, and its window is empty")])

@@ -1,17 +1,24 @@
 //! Finds the running proxy.
 
+use std::env;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 
 use super::offline::Offline;
-use crate::admin::client::{Client, NoProxy};
+use crate::admin::client::{Client, Locked, NoProxy};
 use crate::admin::endpoint::Endpoint;
+use crate::app::budget_location::LastProxy;
 use crate::app::state_dir;
-use crate::cli::flags::{Cluster, choice};
+use crate::cli::flags::{Cluster, choice, users_policy};
 use crate::cli::output::Format;
 use crate::manifest::layout::STATE_DIR;
-use crate::upstream::kubeconfig::{Kubeconfig, NO_CONTEXT};
+use crate::policy::Policy;
+use crate::store::{ClusterKey, Store};
+use crate::upstream::kubeconfig::{Kubeconfig, NO_CONTEXT, Source};
+use crate::upstream::target::{OWN_EXTENSION, Target};
+use crate::upstream::{Credentials, Upstream};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Finding the proxy")]
@@ -41,7 +48,72 @@ pub enum Budgets {
     Store(Offline),
 }
 
+/// A cluster's place in the store, for commands that need no proxy.
+pub struct Local {
+    pub store: Arc<Store>,
+    pub cluster: ClusterKey,
+}
+
 impl Flags {
+    /// Whether `--admin` names a proxy, or the kubeconfig points at one.
+    pub fn is_for_a_proxy(&self) -> bool {
+        self.admin.is_some() || self.target().is_ok_and(|target| target.proxy_state_dir().is_some())
+    }
+
+    /// Fails for whatever is pointed at a locked proxy, or was started by one.
+    pub fn check_is_not_locked(&self) -> anyhow::Result<()> {
+        let of_run =
+            env::var_os("KUBEPAWL_RUN").and_then(|file| Source::find(Some(file.as_ref()), None).ok());
+        let mut sources = self.cluster.source().ok().into_iter().chain(of_run);
+        ensure!(
+            !sources.any(|source| Kubeconfig::read(&source).is_ok_and(|it| it.is_of_locked_proxy())),
+            Locked
+        );
+        Ok(())
+    }
+
+    fn target(&self) -> anyhow::Result<Target> {
+        self.cluster.source()?.load()
+    }
+
+    /// The context's.
+    pub fn namespace(&self) -> Option<String> {
+        self.target().ok()?.namespace
+    }
+
+    /// With the user's own credentials, logged in.
+    pub async fn upstream(&self) -> anyhow::Result<Upstream> {
+        let upstream = Upstream::new(self.cluster.source()?, Credentials::Proxy)?;
+        upstream.log_in().await.map(|()| upstream)
+    }
+
+    /// That of the kubeconfig's cluster, in the store that its proxies use.
+    pub fn local(&self) -> anyhow::Result<Local> {
+        let target = self.target()?;
+        let of_proxy = || Some(target.extension(OWN_EXTENSION)?["storeDir"].as_str()?.into());
+        let in_sidecar = || Some(PathBuf::from(STATE_DIR)).filter(|dir| dir.is_dir());
+        // The default directory of a `serve` is inside the store's.
+        let is_a_store = |dir: &PathBuf| LastProxy::read(dir).is_none_or(|last| last.own_store);
+        let dir = self
+            .state_dir
+            .clone()
+            .filter(is_a_store)
+            .or_else(of_proxy)
+            .or_else(in_sidecar)
+            .or_else(state_dir::users_own);
+        Ok(Local { store: Store::new(dir).into(), cluster: ClusterKey::of(&target) })
+    }
+
+    /// The running proxy's, or else the one that a new proxy would have.
+    pub async fn policy(&self) -> anyhow::Result<Policy> {
+        if let Ok(mut client) = self.connect().await {
+            return Ok(client.policy().await?.0);
+        }
+        let file =
+            env::var_os("KUBEPAWL_POLICY").map(PathBuf::from).or(users_policy().filter(|file| file.exists()));
+        file.map_or(Ok(Policy::default()), |file| super::policy::load(&file))
+    }
+
     pub async fn connect(&self) -> anyhow::Result<Client> {
         let (endpoint, context) = match &self.admin {
             Some(endpoint) => (endpoint.clone(), self.context()),
@@ -58,12 +130,19 @@ impl Flags {
         self.cluster.context.clone()
     }
 
+    /// The store, for a person outside a locked proxy.
+    pub async fn past_the_lock(&self) -> anyhow::Result<Offline> {
+        ensure!(self.admin.is_none(), Locked);
+        self.check_is_not_locked()?;
+        Offline::open(&self.find()?.0, &self.cluster, Locked.into(), true).await
+    }
+
     /// The proxy, or else its store. The proxy that `--admin` names may be on another machine.
     pub async fn budgets(&self) -> anyhow::Result<Budgets> {
         match self.connect().await {
             Err(error) if self.admin.is_none() => {
                 let absent = error.downcast::<NoProxy>()?;
-                Offline::open(&self.find()?.0, &self.cluster, absent).await.map(Budgets::Store)
+                Offline::open(&self.find()?.0, &self.cluster, absent.into(), false).await.map(Budgets::Store)
             }
             connected => connected.map(Budgets::Proxy),
         }

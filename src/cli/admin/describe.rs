@@ -1,5 +1,6 @@
 //! Phrases that several commands print.
 
+use jiff::Timestamp;
 use serde_json::Value;
 
 use crate::cli::output::text;
@@ -16,4 +17,21 @@ pub fn provenance(policy: &Value) -> String {
     phrase.extend(policy["expireTime"].as_str().map(|time| format!(", until {time}")));
     phrase.extend(policy["modeOverride"].as_str().map(|mode| format!(", under --mode {mode}")));
     phrase
+}
+
+pub fn grant(grant: &Value) -> String {
+    let [id, guard, object, namespace, by, end] =
+        ["id", "guard", "object", "namespace", "by", "expireTime"].map(|key| text(&grant[key]));
+    let end = end.parse().unwrap_or(Timestamp::MAX);
+    let place = if namespace.is_empty() { String::new() } else { format!(" in {namespace}") };
+    let what = if guard.is_empty() {
+        format!("{object}{place} passes every guard")
+    } else {
+        format!("everything passes guard {guard}")
+    };
+    let (when, by) = (
+        if end > Timestamp::now() { "until" } else { "ended" },
+        if by.is_empty() { by } else { format!(", from {by}") },
+    );
+    format!("grant {id}: {what}, {when} {end:.0}{by}")
 }

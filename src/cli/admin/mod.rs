@@ -1,5 +1,6 @@
-//! The commands that talk to a running proxy. Two of them can do without one.
+//! The commands that talk to a running proxy. Some of them can do without one.
 
+pub mod allow;
 pub mod budget;
 pub mod cache;
 mod connect;

@@ -5,12 +5,12 @@ use std::path::Path;
 use anyhow::{anyhow, ensure};
 use serde_json::{Value, json};
 
-use crate::admin::client::NoProxy;
 use crate::app::budget_location::{BudgetLocation, LastProxy};
 use crate::app::state_dir;
-use crate::budget::{Budget, ClusterKey, Remembered, Summary};
+use crate::budget::{Budget, Remembered, Summary};
 use crate::cli::flags::Cluster;
 use crate::manifest::layout::STATE_VOLUME;
+use crate::store::ClusterKey;
 use crate::upstream::kubeconfig::Source;
 use crate::upstream::target::Target;
 
@@ -24,12 +24,18 @@ pub struct Offline {
 }
 
 impl Offline {
-    /// Fails with `absent` if nothing is stored, and always in a sidecar, whose startup probe is `status`.
-    pub async fn open(state_dir: &Path, flags: &Cluster, absent: NoProxy) -> anyhow::Result<Self> {
+    /// Fails with `absent` if nothing is stored, and in a sidecar that is not known to run, whose startup probe is
+    /// `status`.
+    pub async fn open(
+        state_dir: &Path,
+        flags: &Cluster,
+        absent: anyhow::Error,
+        is_running: bool,
+    ) -> anyhow::Result<Self> {
         let last = LastProxy::read(state_dir);
         let in_sidecar = Path::new(STATE_VOLUME).is_dir() || last.as_ref().is_some_and(|last| last.sidecar);
-        ensure!(!in_sidecar, absent);
-        let Some(location) = locate(state_dir, last, flags) else { return Err(absent.into()) };
+        ensure!(is_running || !in_sidecar, absent);
+        let Some(location) = locate(state_dir, last, flags) else { return Err(absent) };
         let budget = location.budget();
         let summary = budget.summary().await.map_err(|error| anyhow!("{absent}\n{error}"))?;
         ensure!(!summary.limits.is_empty() || summary.damage.is_some(), absent);

@@ -26,9 +26,7 @@ fn stored_lines(status: &Value) -> Vec<String> {
         ("proxy", "none is running here; this is what is stored".into()),
         ("upstream", text(&status["upstream"]["server"])),
     ];
-    rows.extend(
-        items(&status["limits"]).iter().map(|limit| limit_row(limit, &text(&status["upstream"]["context"]))),
-    );
+    rows.extend(items(&status["limits"]).iter().map(|limit| limit_row(limit, status)));
     let consequence = "every limit with a latch is shut until `kubepawl budget reset NAME`";
     let damage = items(&status["damagedFiles"]).iter();
     rows.extend(damage.map(|report| ("PROBLEM", format!("{}; {consequence}", text(report)))));
@@ -52,10 +50,13 @@ fn contexts_row(contexts: &[Value]) -> Option<Row> {
     (count > 1).then(|| ("contexts", format!("{count} served, and open: {open}; --context shows another")))
 }
 
-fn limit_row(limit: &Value, context: &str) -> Row {
+fn limit_row(limit: &Value, status: &Value) -> Row {
+    let context = &text(&status["upstream"]["context"]);
     let [name, used, max, per] = ["name", "used", "max", "per"].map(|key| text(&limit[key]));
     let window = if max.is_empty() { "not in use yet".into() } else { format!("{used} of {max} per {per}") };
-    let latch = if limit["latched"] == true {
+    let latch = if limit["latched"] == true && status["locked"] == true {
+        ", LATCHED".into()
+    } else if limit["latched"] == true {
         format!(", LATCHED; reopen it with: {}", command_in(context, &["budget", "reset", &name]))
     } else {
         String::new()
@@ -97,12 +98,26 @@ fn lines(status: &Value) -> Vec<String> {
         ),
         ("pins", items(&status["pins"]).iter().map(pin_count).collect::<Vec<_>>().join(", ")),
     ];
+    rows.extend((status["readOnly"] == true).then(|| ("access", "read-only".into())));
+    rows.extend((status["locked"] == true).then(|| ("access", "locked".into())));
+    rows.extend(items(&status["grants"]).iter().map(|grant| ("allowed", describe::grant(grant))));
+    rows.extend(items(&status["held"]).iter().map(|held| {
+        (
+            "HELD",
+            format!(
+                "{} {} until {}: {}",
+                text(&held["verb"]),
+                text(&held["object"]),
+                text(&held["expireTime"]),
+                text(&held["reason"])
+            ),
+        )
+    }));
     rows.extend(contexts_row(items(&status["contexts"])));
     rows.extend(items(&status["contextsAroundProxy"]).iter().map(|name| {
         ("WARNING", format!("the context {} goes around the proxy, and no rule applies to it", text(name)))
     }));
-    let context = at("/upstream/context");
-    rows.extend(items(&status["limits"]).iter().map(|limit| limit_row(limit, &context)));
+    rows.extend(items(&status["limits"]).iter().map(|limit| limit_row(limit, status)));
     rows.extend(at("/budgetError").lines().map(|error| ("PROBLEM", format!("the delete budget {error}"))));
     rows.extend(
         at("/policyFileError")

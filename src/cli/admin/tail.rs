@@ -9,7 +9,7 @@ use tokio_stream::StreamExt;
 use super::{Flags, describe};
 use crate::cli::flags::choice;
 use crate::cli::output::{self, Format, text};
-use crate::rules::decision::Outcome;
+use crate::rules::decision::{Outcome, READ_ONLY};
 use crate::rules::engine::Rules;
 use crate::rules::scope::Selector;
 
@@ -32,8 +32,9 @@ pub struct Args {
 }
 
 fn rule_name() -> impl TypedValueParser<Value = &'static str> {
-    let known = |text: String| Rules::NAMES.iter().copied().find(|name| name.eq_ignore_ascii_case(&text));
-    PossibleValuesParser::new(Rules::NAMES).try_map(move |text| known(text).ok_or("unknown"))
+    let names = || Rules::NAMES.iter().copied().chain([READ_ONLY]);
+    let known = move |text: String| names().find(|name| name.eq_ignore_ascii_case(&text));
+    PossibleValuesParser::new(names()).try_map(move |text| known(text).ok_or("unknown"))
 }
 
 pub async fn run(Args { rule, outcome, namespace, all, flags }: Args) -> anyhow::Result<()> {

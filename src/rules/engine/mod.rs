@@ -1,5 +1,7 @@
 //! The list of rules, and the one place where their modes and scopes are applied.
 
+use std::time::Duration;
+
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -43,6 +45,7 @@ rules! {
     namespace_deletion: super::namespace_deletion::NamespaceDeletion,
     job_deadline: super::job_deadline::JobDeadline,
     empty_name: super::empty_name::EmptyName,
+    protect: super::protect::Protect,
     delete_options: super::delete_options::DeleteOptions,
     grace_period: super::grace_period::GracePeriod,
     uid_precondition: super::uid_precondition::UidPrecondition,
@@ -69,6 +72,8 @@ pub struct Plan {
     pub decisions: Vec<Decision>,
     /// If set, the request is not sent.
     pub refusal: Option<Status>,
+    /// How long to wait for an `allow` before the refusal is sent.
+    pub wait: Duration,
     /// What it counts against, if a budget applies.
     pub charge: Option<Charge>,
     /// The limits that shut if the apiserver would have taken the request.
@@ -142,6 +147,7 @@ fn decide(rules: &[&dyn AnyRule], asked: &Request, facts: &Facts) -> Plan {
         request: asked.clone(),
         decisions: Vec::new(),
         refusal: None,
+        wait: Duration::ZERO,
         charge: None,
         latches: Vec::new(),
     };
@@ -175,6 +181,11 @@ fn doubt(rule: &dyn AnyRule, head: Head<'_>) -> Option<String> {
 }
 
 impl Plan {
+    /// Whether it is refused for now, and may yet be allowed.
+    pub fn is_held(&self) -> bool {
+        self.refusal.is_some() && !self.wait.is_zero()
+    }
+
     /// Records a finding, and under `enforce` carries it out.
     fn take(&mut self, rule: &'static str, mode: Mode, finding: Finding) {
         let enforced = mode == Mode::Enforce;
@@ -194,6 +205,12 @@ impl Plan {
             Finding::Note(text) if self.decisions.iter().any(|made| made.reason == text) => return,
             Finding::Note(text) => decision(Outcome::Noted, text.clone()).with_warning(Some(text)),
             Finding::Pass(reason) => decision(Outcome::Passed, reason),
+            Finding::Hold(wait) => {
+                if enforced && self.refusal.is_none() {
+                    self.wait = wait;
+                }
+                return;
+            }
             Finding::Count(claims) => {
                 self.charge = Some(Charge { claims, enforced });
                 return;
@@ -245,6 +262,12 @@ impl<T> Configured<T> {
     /// `None` if the rule is disabled, or the request is outside its scope.
     pub fn mode_for(&self, subject: Subject<'_>) -> Option<Mode> {
         (self.mode != Mode::Disabled && self.scope.contains(subject)).then_some(self.mode)
+    }
+}
+
+impl<T: Rule> Configured<T> {
+    pub fn is_on_for(&self, head: Head<'_>) -> bool {
+        self.mode_for_request(head).is_some()
     }
 }
 

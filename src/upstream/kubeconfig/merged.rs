@@ -98,6 +98,12 @@ impl Kubeconfig {
         marks.map(|mark| PathBuf::from(text(&mark["stateDir"]))).find(|dir| file.parent() == Some(dir))
     }
 
+    pub fn is_of_locked_proxy(&self) -> bool {
+        let mut marks =
+            self.entries("cluster").filter_map(|entry| extension(&entry.fields["extensions"], OWN_EXTENSION));
+        marks.any(|mark| mark["locked"] == true)
+    }
+
     /// Reads the files that the context refers to, and runs nothing.
     pub fn target(&self, name: &str) -> anyhow::Result<Target> {
         if let Source::InCluster { service_account } = &self.source {

@@ -154,14 +154,17 @@ impl Client {
 
     #[track_caller]
     pub fn merge(&self, path: &str, patch: &Value) -> Reply {
+        self.try_merge(path, patch).expect(200)
+    }
+
+    /// The same, whatever the answer.
+    pub fn try_merge(&self, path: &str, patch: &Value) -> Reply {
         self.call("PATCH", path)
             .header("content-type", "application/merge-patch+json")
             .body(patch.to_string())
             .send()
-            .expect(200)
     }
 
-    #[track_caller]
     pub fn exists(&self, path: &str) -> bool {
         let code = self.get(path).code;
         assert!(matches!(code, 200 | 404), "{path}: {code}");

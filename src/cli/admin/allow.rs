@@ -1,0 +1,130 @@
+//! `kubepawl allow`.
+
+use std::env;
+
+use anyhow::ensure;
+use serde_json::{Value, json};
+
+use super::connect::Local;
+use super::{Flags, describe};
+use crate::admin::client::{Client, NeedsUid};
+use crate::admin::grants::grant_for;
+use crate::cli::output::{self, items};
+use crate::grants::{DEFAULT_LENGTH, Grants};
+use crate::rules::facts::Grant;
+use crate::rules::units::Period;
+
+// The arguments of `allow`.
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("what").required(true), after_help = "Example: kubepawl allow pvc/orders -n shop")]
+pub struct Args {
+    /// Lift every guard for this object, and for what goes with it
+    #[arg(value_name = "TYPE/NAME", num_args = 1..=2, group = "what")]
+    object: Vec<String>,
+    /// The object's namespace [default: the context's]
+    #[arg(short, long)]
+    namespace: Option<String>,
+    /// Lift this guard for every object; may be repeated
+    #[arg(long, value_name = "NAME", group = "what")]
+    guard: Vec<String>,
+    /// How long the grant lasts
+    #[arg(long = "for", value_name = "DURATION", default_value_t = Period(DEFAULT_LENGTH), value_parser = length)]
+    length: Period,
+    /// Show the grants of the last 30 days
+    #[arg(long, group = "what")]
+    list: bool,
+    /// End a grant now
+    #[arg(long, value_name = "ID", group = "what")]
+    revoke: Option<i64>,
+    #[command(flatten)]
+    flags: Flags,
+}
+
+fn length(text: &str) -> Result<Period, String> {
+    text.parse().and_then(Period::above_zero)
+}
+
+/// Where grants are made. What is pointed at a proxy must ask that proxy, which may be locked.
+enum Keeper {
+    Proxy(Client),
+    Store(Local),
+}
+
+pub async fn run(args: Args) -> anyhow::Result<()> {
+    let flags = &args.flags;
+    let mut keeper = if flags.is_for_a_proxy() {
+        Keeper::Proxy(flags.connect().await?)
+    } else {
+        Keeper::Store(flags.local()?)
+    };
+    if let Some(id) = args.revoke {
+        let was_in_force = match &mut keeper {
+            Keeper::Proxy(client) => client.revoke_grant(id).await?,
+            Keeper::Store(local) => grants(local).revoke(id).await?,
+        };
+        ensure!(was_in_force, "no grant {id} is in force in this cluster; see `kubepawl allow --list`");
+        return flags.output.print(&json!({"revoked": id}), |_| vec![format!("revoked grant {id}")]);
+    }
+    let grants = match &mut keeper {
+        Keeper::Proxy(client) if args.list => client.grants().await?,
+        Keeper::Store(local) if args.list => grants(local).list(true).await?,
+        keeper => add(keeper, &args).await?,
+    };
+    flags.output.print(&json!({"grants": grants}), lines)
+}
+
+fn grants(local: &Local) -> Grants {
+    Grants { store: local.store.clone(), cluster: local.cluster.clone() }
+}
+
+async fn add(keeper: &mut Keeper, args: &Args) -> anyhow::Result<Vec<Grant>> {
+    let by = ["SUDO_USER", "USER", "LOGNAME"].into_iter().flat_map(env::var).next().unwrap_or_default();
+    let mut wanted: Vec<_> =
+        args.guard.iter().map(|guard| Grant { guard: guard.clone(), ..Grant::default() }).collect();
+    if wanted.is_empty() {
+        let namespace = args.namespace.clone().or_else(|| args.flags.namespace()).unwrap_or_default();
+        wanted.push(Grant { object: args.object.join("/"), namespace, ..Grant::default() });
+    }
+    let resolve = async |grant: &Grant| {
+        let upstream = args.flags.upstream().await?;
+        anyhow::Ok(Grant { by: by.clone(), ..grant_for(&upstream, &grant.object, &grant.namespace).await? })
+    };
+    let mut made = Vec::new();
+    for grant in wanted.into_iter().map(|grant| Grant { by: by.clone(), ..grant }) {
+        made.push(match keeper {
+            Keeper::Proxy(client) => match client.allow(&grant, args.length).await {
+                Err(error) if error.is::<NeedsUid>() => {
+                    client.allow(&resolve(&grant).await?, args.length).await?
+                }
+                other => other?,
+            },
+            Keeper::Store(local) => {
+                args.flags.check_is_not_locked()?;
+                let grant = if args.guard.is_empty() {
+                    resolve(&grant).await?
+                } else {
+                    check_guard(grant, &args.flags).await?
+                };
+                grants(local).add(grant, args.length.0).await?
+            }
+        });
+    }
+    Ok(made)
+}
+
+/// A `run` may have a policy that cannot be seen from here, so an unknown name is only warned of.
+async fn check_guard(grant: Grant, flags: &Flags) -> anyhow::Result<Grant> {
+    ensure!(!grant.guard.is_empty(), "--guard needs a name");
+    if let Ok(policy) = flags.policy().await
+        && !policy.rules.protect.settings.guards.is_empty()
+        && let Err(problem) = policy.rules.protect.settings.check_has(&grant.guard)
+    {
+        output::note(&format!("warning: {problem}"));
+    }
+    Ok(grant)
+}
+
+fn lines(result: &Value) -> Vec<String> {
+    let lines: Vec<_> = items(&result["grants"]).iter().map(describe::grant).collect();
+    if lines.is_empty() { vec!["no grants".into()] } else { lines }
+}

@@ -1,0 +1,36 @@
+//! Finds an object by the name that a person gives it.
+
+use std::sync::Arc;
+
+use anyhow::{Context, bail};
+
+use super::kinds::Kinds;
+use crate::k8s::graph::Item;
+use crate::k8s::object::{ACCEPT_METADATA, Object};
+use crate::upstream::lookup::{Failure, Lookup};
+
+/// `object` is `TYPE/NAME`. `namespace` counts only if the type has namespaces.
+pub async fn find(
+    lookup: &Lookup<'_>,
+    kinds: &Kinds,
+    object: &str,
+    namespace: &str,
+) -> anyhow::Result<Arc<Item>> {
+    let Some((kind, name)) =
+        object.split_once('/').filter(|(kind, name)| !kind.is_empty() && !name.is_empty())
+    else {
+        bail!("name the object as TYPE/NAME, such as namespace/{}", object.trim_matches('/'));
+    };
+    let kind = kinds.resolve(kind)?.clone();
+    let label = format!("{}/{name}", kind.name);
+    match lookup.json::<Object>(&kind.url(namespace, name), ACCEPT_METADATA).await {
+        Err(Failure::NOT_FOUND) if kind.namespaced => {
+            bail!("{label} does not exist in namespace {namespace}")
+        }
+        Err(Failure::NOT_FOUND) => bail!("{label} does not exist"),
+        found => {
+            Ok(Item { kind, metadata: found.with_context(|| format!("cannot read {label}"))?.0.metadata }
+                .into())
+        }
+    }
+}

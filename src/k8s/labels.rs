@@ -1,0 +1,116 @@
+//! Label selectors, as `kubectl -l` takes them.
+
+use std::collections::BTreeMap;
+
+pub type Labels = BTreeMap<String, String>;
+
+/// One of a selector's parts, all of which must hold.
+struct Requirement<'a> {
+    key: &'a str,
+    test: Test<'a>,
+}
+
+enum Test<'a> {
+    Exists,
+    Absent,
+    In(Vec<&'a str>),
+    /// Also holds where the label is absent.
+    NotIn(Vec<&'a str>),
+    Above(i64),
+    Below(i64),
+}
+
+pub fn check(selector: &str) -> Result<(), String> {
+    parse(selector).map(drop)
+}
+
+/// A selector that is not valid selects nothing.
+pub fn selects(selector: &str, labels: &Labels) -> bool {
+    let holds = |Requirement { key, test }: &Requirement<'_>| {
+        let value = labels.get(*key).map(String::as_str);
+        let number = || value?.parse::<i64>().ok();
+        match test {
+            Test::Exists => value.is_some(),
+            Test::Absent => value.is_none(),
+            Test::In(values) => value.is_some_and(|value| values.contains(&value)),
+            Test::NotIn(values) => value.is_none_or(|value| !values.contains(&value)),
+            Test::Above(bound) => number().is_some_and(|number| number > *bound),
+            Test::Below(bound) => number().is_some_and(|number| number < *bound),
+        }
+    };
+    parse(selector).is_ok_and(|requirements| requirements.iter().all(holds))
+}
+
+fn parse(selector: &str) -> Result<Vec<Requirement<'_>>, String> {
+    let mut is_in_set = false;
+    let ends_part = |c: char| {
+        is_in_set = c == '(' || is_in_set && c != ')';
+        c == ',' && !is_in_set
+    };
+    let invalid = |part: &str| {
+        format!("{part:?} is not a label selector such as app=web, !temporary or tier in (a, b)")
+    };
+    selector.split(ends_part).map(|part| requirement(part.trim()).ok_or_else(|| invalid(part))).collect()
+}
+
+fn requirement(part: &str) -> Option<Requirement<'_>> {
+    if let Some(key) = part.strip_prefix('!') {
+        return Some(Requirement { key: key.trim(), test: Test::Absent }).filter(|it| is_key(it.key));
+    }
+    let (key, rest) = part.split_at(part.find([' ', '\t', '=', '!', '<', '>']).unwrap_or(part.len()));
+    let rest = rest.trim_start();
+    let operator =
+        ["==", "=", "!=", ">", "<", "in", "notin", ""].into_iter().find(|it| rest.starts_with(it))?;
+    let operand = rest[operator.len()..].trim();
+    let test = match operator {
+        "==" | "=" => Test::In(vec![value(operand)?]),
+        "!=" => Test::NotIn(vec![value(operand)?]),
+        "in" => Test::In(set(operand)?),
+        "notin" => Test::NotIn(set(operand)?),
+        ">" => Test::Above(operand.parse().ok()?),
+        "<" => Test::Below(operand.parse().ok()?),
+        _ => operand.is_empty().then_some(Test::Exists)?,
+    };
+    is_key(key).then_some(Requirement { key, test })
+}
+
+fn set(text: &str) -> Option<Vec<&str>> {
+    text.strip_prefix('(')?.strip_suffix(')')?.split(',').map(|item| value(item.trim())).collect()
+}
+
+fn value(text: &str) -> Option<&str> {
+    (text.is_empty() || text.len() <= 63 && is_name(text)).then_some(text)
+}
+
+fn is_key(text: &str) -> bool {
+    let (prefix, name) = text.split_once('/').unwrap_or(("none", text));
+    let is_domain = is_name(prefix) && !prefix.contains(|c: char| c.is_ascii_uppercase() || c == '_');
+    is_domain && name.len() <= 63 && is_name(name)
+}
+
+fn is_name(text: &str) -> bool {
+    let is_end = |c: char| c.is_ascii_alphanumeric();
+    text.starts_with(is_end) && text.ends_with(is_end) && text.chars().all(|c| is_end(c) || "-_.".contains(c))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn selectors_mean_what_they_mean_to_kubectl() {
+        let labels =
+            Labels::from([("a.io/app", "web"), ("n", "5"), ("empty", "")].map(|(k, v)| (k.into(), v.into())));
+        for selector in
+            ["a.io/app=web", "a.io/app == web, n", "!x", "x!=1", "x notin (1,2)", "n in (4, 5),n>4", "empty="]
+        {
+            assert!(selects(selector, &labels), "{selector}");
+        }
+        for selector in ["a.io/app=we", "n,x", "!n", "n!=5", "n notin(5)", "x in ()", "n<5", "x="] {
+            assert!(check(selector).is_ok() && !selects(selector, &labels), "{selector}");
+        }
+        for selector in ["a: b", "a=b c", "a=*", "a,", "a in b", "=b", "a/b/c", "a>b", "!a=b", "a in (b"] {
+            assert!(check(selector).is_err(), "{selector}");
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! Looks up a delete's impact, for the rules that ask for it.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
+use tokio::time::timeout;
+
+use super::facts::{Gatherer, found};
+use crate::impact::{Asker, Kinds, Lister, Place, survey};
+use crate::k8s::caller::{Caller, Identity, KUBECTL_SESSION, digest};
+use crate::k8s::discovery::{CLAIMS, DEFINITIONS, Kind, NAMESPACES};
+use crate::k8s::graph::Item;
+use crate::k8s::impact::{Cascade, Impact};
+use crate::k8s::object::Metadata;
+use crate::k8s::request::{Removal, Resource};
+use crate::rules::facts::{Found, Grant};
+use crate::rules::protect::{Asking, Hold};
+use crate::rules::scope::Subject;
+use crate::upstream::lookup::Failure;
+
+/// The longest that a delete waits for its impact.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+impl Gatherer<'_> {
+    /// `newest` is as in [`Asker`].
+    fn asker(&self, newest: Option<Timestamp>) -> Asker {
+        let headers = &self.request.parts.headers;
+        let identity = digest([&Identity::of(headers).0.to_le_bytes(), self.cluster.context().as_bytes()]);
+        let command = headers.contains_key(KUBECTL_SESSION).then(|| Caller::of(headers).0);
+        Asker { identity, command, arrived: self.arrived, newest }
+    }
+
+    fn lister(&self, asker: Asker) -> Lister<'_> {
+        Lister { memory: Some((&self.cluster.inventory, asker)), ..Lister::new(self.lookup()) }
+    }
+
+    /// The object, if an earlier delete of the same command has listed it.
+    pub(super) fn recalled(&self, uid: Option<&str>) -> Option<Metadata> {
+        let target = self.request.subject().target;
+        let place = Some(Place::In(target.namespace.into()))
+            .filter(|_| self.request.info.removal() == Some(Removal::Object))?;
+        let items = self.cluster.inventory.listed_for(&self.asker(None), target, place)?;
+        let item = items
+            .iter()
+            .find(|item| item.metadata.name == target.name && Some(&*item.metadata.uid) == uid)?;
+        Some(item.metadata.clone())
+    }
+
+    /// Makes the lists that the impact is likely to need, so that they need not wait for the object's own lookup.
+    pub(super) async fn list_ahead(&self) {
+        let target = self.request.subject().target;
+        if target.namespace.is_empty() || target.resource == CLAIMS {
+            return;
+        }
+        let stand_in = Metadata { namespace: target.namespace.into(), ..Metadata::default() };
+        _ = timeout(PATIENCE, self.survey(self.asker(Some(Timestamp::MIN)), &[stand_in], false)).await;
+    }
+
+    /// As much of it as the guards need. If one holds, it is all there, and from lists made just now.
+    pub(super) async fn impact(&self, roots: &Found<Vec<Metadata>>, grants: &[Grant]) -> Found<Arc<Impact>> {
+        let Found::Yes(roots) = roots else { return roots.then(|_| Found::No) };
+        let target = Resource { name: "", ..self.request.subject().target }.to_string();
+        let newest = roots.iter().map(|root| root.creation_timestamp.unwrap_or(Timestamp::MAX)).max();
+        let asker = self.asker(newest.filter(|_| target != NAMESPACES && target != DEFINITIONS));
+        let look = async {
+            let impact = self.survey(asker, roots, false).await?;
+            let (guards, subject) = (&self.policy.rules.protect.settings.guards, self.request.subject());
+            if Hold::on_impact(guards, Asking { subject, grants }, &impact).guards.is_empty() {
+                return Ok(impact);
+            }
+            self.survey(Asker { command: None, newest: None, ..asker }, roots, true).await
+        };
+        match timeout(PATIENCE, look).await {
+            // A 404 here is not about the object.
+            Ok(Err(failure @ Failure::NOT_FOUND)) => Found::unknown(failure.to_string()),
+            Ok(impact) => found(impact.map(Arc::new)),
+            Err(_) => Found::unknown(format!("the lists took over {PATIENCE:?}")),
+        }
+    }
+
+    async fn survey(&self, asker: Asker, roots: &[Metadata], wants_all: bool) -> Result<Impact, Failure> {
+        let (lister, subject) = (self.lister(asker), self.request.subject());
+        let mut kinds = lister.kinds().await?;
+        if kinds.of(subject.target).is_none() {
+            kinds = self
+                .lister(Asker { command: None, newest: None, arrived: Instant::now(), ..asker })
+                .kinds()
+                .await?;
+        }
+        let kind = kind_of(&kinds, subject.target);
+        let roots =
+            roots.iter().map(|root| Arc::new(Item { kind: kind.clone(), metadata: root.clone() })).collect();
+        let cascade = self.request.delete().and_then(|delete| Cascade::asked(delete.options()));
+        let (protect, caller) =
+            (&self.policy.rules.protect.settings, Subject { types: Some(&kinds.catalog), ..subject });
+        let wanted =
+            |kind: &Kind, namespace: &str| wants_all || protect.wants(caller, kind.resource(namespace, ""));
+        Ok(survey(&lister, &kinds, roots, cascade, &wanted).await)
+    }
+}
+
+/// A new CRD is served a moment before discovery has it.
+fn kind_of(kinds: &Kinds, target: Resource<'_>) -> Arc<Kind> {
+    kinds.of(target).cloned().unwrap_or_else(|| Kind::assumed(target).into())
+}

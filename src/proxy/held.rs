@@ -1,0 +1,93 @@
+//! Requests that wait for a person to allow them.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep, sleep_until};
+
+use super::exchange::Exchange;
+use crate::rules::facts::Grant;
+
+/// How soon a grant is noticed. Another process may have made it.
+const POLL: Duration = Duration::from_millis(100);
+/// Beyond so many, a request is refused at once.
+const MAX_HELD: usize = 1000;
+
+/// What `status` shows of one.
+#[derive(Clone)]
+pub struct HeldRequest {
+    pub context: String,
+    pub verb: &'static str,
+    pub object: String,
+    pub namespace: String,
+    pub user_agent: String,
+    pub reason: String,
+    pub until: Timestamp,
+}
+
+/// All that are held now, by a number of their own.
+#[derive(Default)]
+pub struct Held(Mutex<BTreeMap<u64, HeldRequest>>);
+
+/// One request's wait. It ends when this is dropped, as it is when the client leaves.
+pub struct Waiting<'a> {
+    cx: &'a Exchange,
+    id: u64,
+    deadline: Instant,
+}
+
+impl Held {
+    pub fn all(&self) -> Vec<HeldRequest> {
+        self.0.lock().values().cloned().collect()
+    }
+}
+
+impl<'a> Waiting<'a> {
+    pub fn begin(cx: &'a Exchange, wait: Duration, reason: &str) -> Option<Self> {
+        let (target, mut held) = (cx.subject().target, cx.shared.held.0.lock());
+        if held.len() >= MAX_HELD {
+            return None;
+        }
+        let request = HeldRequest {
+            context: cx.cluster.context().into(),
+            verb: cx.info().verb.as_str(),
+            object: target.to_string(),
+            namespace: target.namespace.into(),
+            user_agent: cx.record.user_agent.clone(),
+            reason: reason.into(),
+            until: Timestamp::now().checked_add(wait).unwrap_or(Timestamp::MAX),
+        };
+        tracing::warn!(seconds = wait.as_secs(), reason, "a request is waiting to be allowed");
+        let id = held.last_key_value().map_or(0, |(last, _)| last + 1);
+        held.insert(id, request);
+        Some(Self { cx, id, deadline: Instant::now() + wait })
+    }
+
+    /// Whether a grant or the policy has changed before the time is up or the proxy drains.
+    pub async fn is_worth_judging_again(&self, grants: &[Grant], etag: &str) -> bool {
+        let changed = async {
+            loop {
+                sleep(POLL).await;
+                let now = self.cx.cluster.grants.list(false).await.unwrap_or_default();
+                if now.iter().any(|grant| !grants.contains(grant))
+                    || self.cx.shared.policies.current().etag != etag
+                {
+                    return;
+                }
+            }
+        };
+        tokio::select! {
+            () = changed => true,
+            () = sleep_until(self.deadline) => false,
+            () = self.cx.shared.draining.cancelled() => false,
+        }
+    }
+}
+
+impl Drop for Waiting<'_> {
+    fn drop(&mut self) {
+        self.cx.shared.held.0.lock().remove(&self.id);
+    }
+}

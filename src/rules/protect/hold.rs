@@ -1,0 +1,104 @@
+//! What the guards hold of one request, less what has been allowed.
+
+use super::guard::{Against, Guard};
+use crate::k8s::impact::{Impact, Link, Unknown};
+use crate::k8s::object::Metadata;
+use crate::k8s::request::Resource;
+use crate::rules::facts::Grant;
+use crate::rules::scope::Subject;
+
+/// The guards that object to a request, and what they object to.
+#[derive(Default)]
+pub struct Hold<'a> {
+    pub guards: Vec<&'a Guard>,
+    /// The places in the impact of the guarded objects.
+    pub objects: Vec<usize>,
+    /// What could not be seen, and may be guarded.
+    pub unknown: Vec<&'a Unknown>,
+    /// What could not be seen either, where that only merits a warning.
+    pub unchecked: Vec<&'a Unknown>,
+    /// The grants by which something passes.
+    pub lifted_by: Vec<&'a Grant>,
+}
+
+/// Who is asking, and what they have been allowed.
+#[derive(Clone, Copy)]
+pub struct Asking<'a> {
+    pub subject: Subject<'a>,
+    pub grants: &'a [Grant],
+}
+
+impl<'a> Hold<'a> {
+    /// Of a delete.
+    pub fn on_impact(guards: &'a [Guard], asking: Asking<'a>, impact: &'a Impact) -> Self {
+        let mut hold = Self::default();
+        let caller = Subject { types: Some(&impact.types), ..asking.subject };
+        let roots: Vec<_> = impact.gone.iter().take_while(|gone| gone.link == Link::Named).collect();
+        for guard in guards.iter().filter(|guard| guard.is_against(Against::Delete)) {
+            for (index, gone) in impact.gone.iter().enumerate() {
+                let subject = caller.about(gone.item.resource(), Some(&gone.item.metadata.labels));
+                let uids = impact.chain(index).map(|gone| gone.item.metadata.uid.as_str());
+                if guard.scope.contains(subject) && hold.add_unless_lifted(guard, asking.grants, uids) {
+                    hold.objects.push(index);
+                }
+            }
+            for unknown in &impact.unknown {
+                let subject = caller.about_any(unknown.resource());
+                if !guard.scope.contains(subject) {
+                    continue;
+                }
+                // Few callers may list every type, and a guard on a label must not stop all of their deletes.
+                if unknown.link == Link::Owned && unknown.lasts && !guard.scope.names_type_of(subject) {
+                    hold.unchecked.push(unknown);
+                    continue;
+                }
+                let mut uids = roots.iter().map(|root| root.item.metadata.uid.as_str());
+                if uids.any(|uid| hold.add_unless_lifted(guard, asking.grants, [uid])) {
+                    hold.unknown.push(unknown);
+                }
+            }
+        }
+        hold.objects.sort_unstable();
+        hold.objects.dedup();
+        hold
+    }
+
+    /// Of any other action. Without `object`, the target stands for all that it could be.
+    pub fn add_on(
+        &mut self,
+        guard: &'a Guard,
+        asking: Asking<'a>,
+        target: Resource<'_>,
+        object: Option<&Metadata>,
+    ) -> bool {
+        let subject = match object {
+            Some(object) => asking.subject.about(target, Some(&object.labels)),
+            None => asking.subject.about_any(target),
+        };
+        guard.scope.contains(subject)
+            && self.add_unless_lifted(guard, asking.grants, object.map(|it| it.uid.as_str()))
+    }
+
+    /// Says whether the guard holds.
+    pub fn add_unless_lifted<'u>(
+        &mut self,
+        guard: &'a Guard,
+        grants: &'a [Grant],
+        uids: impl IntoIterator<Item = &'u str>,
+    ) -> bool {
+        let of_object = |uid: &str| grants.iter().find(|grant| !uid.is_empty() && grant.uid == uid);
+        let grant =
+            uids.into_iter().find_map(of_object).or(grants.iter().find(|grant| grant.guard == guard.name));
+        match grant {
+            Some(grant) => push_new(&mut self.lifted_by, grant),
+            None => push_new(&mut self.guards, guard),
+        }
+        grant.is_none()
+    }
+}
+
+fn push_new<'a, T>(list: &mut Vec<&'a T>, item: &'a T) {
+    if !list.iter().any(|known| std::ptr::eq(*known, item)) {
+        list.push(item);
+    }
+}

@@ -1,0 +1,103 @@
+//! The words of a guard's refusal.
+
+use std::collections::{BTreeSet, HashSet};
+
+use super::hold::Hold;
+use crate::k8s::catalog::spoken;
+use crate::k8s::impact::{Gone, Impact, Link, Unknown, counts_by_kind, in_words};
+use crate::k8s::request::Resource;
+use crate::rules::request::Request;
+
+/// How many names or kinds a message spells out.
+const SHOWN: usize = 8;
+
+/// `what` follows "holds". `object` is one whose grant would lift all of the hold.
+pub fn refusal(request: &Request, hold: &Hold<'_>, what: &str, object: Option<Resource<'_>>) -> String {
+    let names = in_words(hold.guards.iter().map(|guard| format!("\"{}\"", guard.name)).collect());
+    let who =
+        if hold.guards.len() == 1 { format!("guard {names} holds") } else { format!("guards {names} hold") };
+    let context =
+        if request.context().is_empty() { String::new() } else { format!("{}: ", request.context()) };
+    let mut sentences = vec![format!("{context}{who} {what}.")];
+    sentences
+        .extend(hold.guards.iter().map(|guard| guard.message.clone()).filter(|message| !message.is_empty()));
+    if !request.is_locked {
+        let name = object.map(spoken).unwrap_or_default();
+        let words: Vec<_> = match object {
+            Some(Resource { namespace: "", .. }) => vec![name.as_str()],
+            Some(Resource { namespace, .. }) => vec![&name, "-n", namespace],
+            None => hold.guards.iter().flat_map(|guard| ["--guard", &guard.name]).collect(),
+        };
+        sentences.push(format!("To go ahead: {}", request.command(&[&["allow"], &words[..]].concat())));
+    }
+    sentences.join(" ")
+}
+
+/// What is held of a delete, and what would go.
+pub fn of_delete(request: &Request, hold: &Hold<'_>, impact: &Impact) -> String {
+    let root_count = impact.gone.iter().take_while(|gone| gone.link == Link::Named).count();
+    let (held_roots, guarded) =
+        hold.objects.split_at(hold.objects.partition_point(|index| *index < root_count));
+    let names = |indices: &[usize]| {
+        some(indices.iter().map(|index| spoken(impact.gone[*index].item.resource()))).join(", ")
+    };
+    let subject = match root_count {
+        1 => names(&[0]),
+        count => format!("the {count} selected {}", request.subject().target),
+    };
+    let mut text = match held_roots.len() {
+        0 => format!("what would go with {subject}"),
+        _ if root_count == 1 => subject,
+        count => format!("{count} of {subject}: {}", names(held_roots)),
+    };
+
+    // A guarded claim's volume is told with the claim.
+    let held: HashSet<_> = hold.objects.iter().copied().collect();
+    let is_told_with_claim =
+        |gone: &Gone| gone.link == Link::Volume && gone.cause.is_some_and(|claim| held.contains(&claim));
+    let guarded: Vec<_> =
+        guarded.iter().copied().filter(|index| !is_told_with_claim(&impact.gone[*index])).collect();
+    let others = impact.gone.iter().enumerate().skip(root_count);
+    let others = others.filter(|(index, gone)| !held.contains(index) && !is_told_with_claim(gone));
+    let mut parts = some(counts_by_kind(others.clone().map(|(_, gone)| &*gone.item.kind)));
+    if !guarded.is_empty() {
+        let objects = if guarded.len() == 1 { "object" } else { "objects" };
+        parts.push(format!("{} guarded {objects}: {}", guarded.len(), names(&guarded)));
+    }
+    if !parts.is_empty() {
+        let (it, goes) = (
+            if root_count == 1 { "it" } else { "them" },
+            if others.count() + guarded.len() == 1 { "goes" } else { "go" },
+        );
+        text += &format!(". With {it} {goes} {}", in_words(parts));
+    }
+    let claims: Vec<_> =
+        impact.gone.iter().filter(|gone| is_told_with_claim(gone)).filter_map(|gone| gone.cause).collect();
+    let is_every_one =
+        claims.len() == guarded.len() + held_roots.iter().filter(|root| claims.contains(root)).count();
+    text += &match (claims.len(), is_every_one) {
+        (0, _) => String::new(),
+        (1, true) => " (its volume would be erased)".into(),
+        (_, true) => " (their volumes would be erased)".into(),
+        (_, false) => format!(" (with the volumes of {}, which would be erased)", names(&claims)),
+    };
+    if !hold.unknown.is_empty() {
+        text += &format!(". Guarded objects may be among what cannot be listed: {}", unseen(&hold.unknown));
+    }
+    text
+}
+
+/// As in `secrets (not allowed)`.
+pub fn unseen(unknown: &[&Unknown]) -> String {
+    let each: BTreeSet<_> =
+        unknown.iter().map(|unknown| format!("{} ({})", unknown.what, unknown.why)).collect();
+    some(each).join(", ")
+}
+
+fn some(all: impl IntoIterator<Item = String>) -> Vec<String> {
+    let mut all = all.into_iter();
+    let mut shown: Vec<_> = all.by_ref().take(SHOWN).collect();
+    let more = all.count();
+    shown.extend((more > 0).then(|| format!("{more} more")));
+    shown
+}
