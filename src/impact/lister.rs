@@ -13,6 +13,7 @@ use super::memory::{Asker, Listed, Memory};
 use crate::k8s::discovery::Kind;
 use crate::k8s::graph::Item;
 use crate::k8s::object::{ACCEPT_METADATA_LIST, Object};
+use crate::k8s::query::escape;
 use crate::upstream::lookup::{Failure, Lookup};
 
 /// What to list of a type.
@@ -20,8 +21,8 @@ use crate::upstream::lookup::{Failure, Lookup};
 pub enum Place {
     In(String),
     Everywhere,
-    /// Everywhere, but only the objects that have an owner are kept.
-    Owned,
+    /// Everywhere but in this namespace, if it is not empty. Only the objects that have an owner are kept.
+    OwnedOutside(String),
 }
 
 /// The objects of one type, or why they cannot be had.
@@ -41,7 +42,7 @@ impl Place {
     pub fn namespace(&self) -> &str {
         match self {
             Self::In(namespace) => namespace,
-            Self::Everywhere | Self::Owned => "",
+            Self::Everywhere | Self::OwnedOutside(_) => "",
         }
     }
 }
@@ -77,18 +78,30 @@ impl<'a> Lister<'a> {
         join_all(kinds.iter().map(list).collect::<Vec<_>>()).await
     }
 
+    /// The same for what a namespace or a CRD holds.
+    pub async fn contents(&self, kinds: &[Arc<Kind>], place: &Place) -> Vec<Items> {
+        self.lists(kinds, place).await
+    }
+
     async fn fetch(&self, kind: &Arc<Kind>, place: &Place) -> Listed {
         let mut items = Vec::new();
         let page = |page: Vec<Object>| {
             let kept = page.into_iter().map(|object| object.metadata);
-            let kept =
-                kept.filter(|metadata| *place != Place::Owned || !metadata.owner_references.is_empty());
+            let kept = kept.filter(|metadata| {
+                !matches!(place, Place::OwnedOutside(_)) || !metadata.owner_references.is_empty()
+            });
             items.extend(kept.map(|metadata| Arc::new(Item { kind: kind.clone(), metadata })));
             true
         };
         let url = kind.url(place.namespace(), "");
+        let options = match place {
+            Place::OwnedOutside(namespace) if kind.namespaced && !namespace.is_empty() => {
+                format!("fieldSelector=metadata.namespace%21%3D{}", escape(namespace))
+            }
+            _ => String::new(),
+        };
         // Boxed, so that the many lists that wait for a turn take little room.
-        match in_turn(|| Box::pin(self.lookup.list(&url, "", ACCEPT_METADATA_LIST, page))).await {
+        match in_turn(|| Box::pin(self.lookup.list(&url, &options, ACCEPT_METADATA_LIST, page))).await {
             Ok(server_time) => Listed { items: Ok(items.into()), server_time },
             // Its CRD has gone since discovery.
             Err(Failure::NOT_FOUND) => Listed { items: Ok(Arc::default()), server_time: Timestamp::now() },

@@ -116,7 +116,11 @@ impl Survey<'_> {
 
     async fn list(&mut self, kinds: &[Arc<Kind>], place: &Place, link: Link) -> Vec<Arc<Item>> {
         let mut all = Vec::new();
-        for (kind, items) in kinds.iter().zip(self.lister.lists(kinds, place).await) {
+        let lists = match link {
+            Link::Owned => self.lister.lists(kinds, place).await,
+            _ => self.lister.contents(kinds, place).await,
+        };
+        for (kind, items) in kinds.iter().zip(lists) {
             match items {
                 Ok(items) => all.extend(items.iter().cloned()),
                 Err(failure) => self.could_not_see(kind, place.namespace(), link, &failure),
@@ -191,7 +195,13 @@ impl Survey<'_> {
         if cascade == Cascade::Orphan || self.emptied.contains(namespace) {
             return;
         }
-        self.map(if namespace.is_empty() { Place::Owned } else { Place::In(namespace.clone()) }).await;
+        let emptied = self.emptied.iter().min().cloned().unwrap_or_default();
+        self.map(if namespace.is_empty() {
+            Place::OwnedOutside(emptied)
+        } else {
+            Place::In(namespace.clone())
+        })
+        .await;
         let dependents: Vec<_> = self.graph.dependents(&owner.metadata).cloned().collect();
         for dependent in dependents {
             if self.cascades.contains_key(&dependent.metadata.uid) || self.is_kept(&dependent).await {
@@ -207,7 +217,9 @@ impl Survey<'_> {
 
     /// Puts a place's wanted objects in the graph, then the types of their owners, and so on up.
     async fn map(&mut self, place: Place) {
-        if self.mapped.contains(&Place::Owned) || !self.mapped.insert(place.clone()) {
+        if self.mapped.iter().any(|mapped| mapped.namespace().is_empty())
+            || !self.mapped.insert(place.clone())
+        {
             return;
         }
         self.could_not_discover(place.namespace(), Link::Owned);
@@ -220,7 +232,8 @@ impl Survey<'_> {
             let owners = items.iter().flat_map(|item| &item.metadata.owner_references);
             let owners = owners.filter(|owner| named.insert((&owner.api_version, &owner.kind)));
             let above = owners.filter_map(|owner| self.kinds.of_owner(owner));
-            let above = above.filter(|kind| kind.holds_things && (kind.namespaced || place == Place::Owned));
+            let above =
+                above.filter(|kind| kind.holds_things && (kind.namespaced || place.namespace().is_empty()));
             kinds = above.filter(|kind| listed.insert(kind.name.clone())).cloned().collect();
         }
     }
