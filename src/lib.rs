@@ -12,6 +12,7 @@ mod cli;
 mod crypto;
 mod escape;
 mod grants;
+mod history;
 mod impact;
 mod k8s;
 mod manifest;
@@ -25,6 +26,7 @@ mod spelled;
 mod state;
 mod store;
 mod telemetry;
+mod undo;
 mod upstream;
 mod why;
 

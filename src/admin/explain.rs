@@ -33,6 +33,7 @@ pub async fn explain(
     let mut request = request(&given)?;
     request.contexts = cluster.contexts.clone();
     request.is_locked = shared.is_locked;
+    request.state_dir.clone_from(&shared.state_dir);
     let policy =
         asked.policy.map(|policy| read::from_json(&policy_message::to_document(&policy))).transpose()?;
     let policy = policy.unwrap_or_else(|| shared.policies.current().policy.clone());

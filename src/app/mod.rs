@@ -112,6 +112,7 @@ impl App {
         generated.as_ref().inspect(|generated| contexts.set_current(&generated.current_context));
         let kubeconfig = generated.map(|generated| Arc::new(Mutex::new(generated)));
 
+        let store_flag = settings.store_dir.as_ref().filter(|_| settings.lifetime != Lifetime::Pod);
         let shared = Arc::new(ProxyState {
             policies,
             contexts,
@@ -124,6 +125,7 @@ impl App {
             serves_one_program: settings.lifetime != Lifetime::Service,
             is_read_only: settings.is_read_only,
             is_locked: settings.is_locked,
+            state_dir: store_flag.and_then(|dir| Some(std::path::absolute(dir).ok()?.display().to_string())),
             held: Default::default(),
             draining: Default::default(),
             tasks: Default::default(),
@@ -143,6 +145,7 @@ impl App {
         }
         background.spawn(upkeep::of_contexts(shared.clone(), lasts));
         background.spawn(upkeep::check_contexts(shared.clone()));
+        background.spawn(upkeep::expire_history(shared.clone()));
         background.spawn(upkeep::release_memory(shared.clone()));
         kubeconfig
             .iter()

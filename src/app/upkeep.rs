@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 use tokio::task::JoinSet;
 
 use super::kubeconfig::Generated;
+use crate::history;
 use crate::policy::lint;
 use crate::proxy::{Cluster, ProxyState};
 use crate::upstream::Credentials;
@@ -62,6 +63,16 @@ pub async fn check_contexts(shared: Arc<ProxyState>) {
     }
 }
 
+/// Erases what has outlived `undo.keep`. Saves and the commands do so too, for when no proxy runs this long.
+pub async fn expire_history(shared: Arc<ProxyState>) {
+    loop {
+        tokio::time::sleep(SWEEP).await;
+        if let Err(error) = history::expire(shared.contexts.store()).await {
+            tracing::debug!(error = error.to_string(), "expired entries are still in the history");
+        }
+    }
+}
+
 /// Gives back the memory that time, or a new policy, has made spare.
 pub async fn release_memory(shared: Arc<ProxyState>) {
     let mut policies = shared.policies.subscribe();
@@ -69,7 +80,10 @@ pub async fn release_memory(shared: Arc<ProxyState>) {
     let mut returns = tokio::time::interval(RETURN_MEMORY);
     loop {
         tokio::select! {
-            _ = returns.tick() => mimalloc::collect(true),
+            _ = returns.tick() => {
+                shared.contexts.opened().iter().for_each(|cluster| cluster.siblings.sweep());
+                mimalloc::collect(true);
+            }
             _ = policies.changed() => for cluster in shared.contexts.clusters() {
                 cluster.cache.apply(&shared.policies.current().policy.cache.discovery);
             },

@@ -3,6 +3,7 @@
 mod admin;
 mod child;
 mod flags;
+mod history;
 mod inject;
 mod kubectl_cache;
 mod open_files;
@@ -11,6 +12,7 @@ mod run;
 mod serve;
 mod sidecar;
 mod signals;
+mod undo;
 mod why;
 
 use std::process::ExitCode;
@@ -54,6 +56,10 @@ enum Command {
     Explain(admin::explain::Args),
     /// Lift the guards for one object, or one guard for all, for a few minutes
     Allow(admin::allow::Args),
+    /// Show what was deleted, and saved
+    History(history::Args),
+    /// Bring back what the last command deleted, or an entry of the history
+    Undo(undo::Args),
     /// Manage the delete budget
     Budget(admin::budget::Args),
     /// Manage the discovery cache
@@ -97,6 +103,8 @@ async fn dispatch(command: Command) -> anyhow::Result<Ending> {
         Command::Tail(args) => admin::tail::run(args).await,
         Command::Explain(args) => admin::explain::run(args).await,
         Command::Allow(args) => admin::allow::run(args).await,
+        Command::History(args) => history::run(args).await,
+        Command::Undo(args) => undo::run(args).await,
         Command::Budget(args) => admin::budget::run(args).await,
         Command::Cache(args) => admin::cache::run(args).await,
         Command::Why(args) => why::run(args).await,

@@ -1,6 +1,7 @@
 //! Printing. Text from a cluster or a client cannot move the cursor or forge a line.
 
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
+use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
@@ -40,6 +41,27 @@ pub fn print_lines(lines: &[String]) -> anyhow::Result<()> {
 pub fn note(text: &str) {
     let lines: Vec<_> = text.lines().map(|line| escape(line, Syntax::Line)).collect();
     _ = writeln!(io::stderr(), "kubepawl: {}", lines.join("\n  "));
+}
+
+/// A line on the terminal that tells how far slow work has come. It goes when this is dropped.
+pub struct Progress(Instant);
+
+impl Progress {
+    pub fn new() -> Self {
+        Self(Instant::now())
+    }
+
+    pub fn show(&self, line: &str) {
+        if io::stderr().is_terminal() && self.0.elapsed() > Duration::from_millis(300) {
+            _ = write!(io::stderr(), "\r\x1b[K{}", escape(line, Syntax::Line));
+        }
+    }
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        self.show("");
+    }
 }
 
 /// Whether the error is only that our reader, such as `head`, has had enough.

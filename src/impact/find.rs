@@ -34,3 +34,9 @@ pub async fn find(
         }
     }
 }
+
+/// What tells a cluster from a later one at the same URL. Empty if it cannot be read.
+pub async fn cluster_uid(lookup: &Lookup<'_>) -> String {
+    let found = lookup.json::<Object>("/api/v1/namespaces/kube-system", ACCEPT_METADATA).await;
+    found.map(|(namespace, _)| namespace.metadata.uid).unwrap_or_default()
+}

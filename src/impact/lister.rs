@@ -10,6 +10,7 @@ use tokio::sync::Semaphore;
 
 use super::kinds::Kinds;
 use super::memory::{Asker, Listed, Memory};
+use super::whole::{self, Sink};
 use crate::k8s::discovery::Kind;
 use crate::k8s::graph::Item;
 use crate::k8s::object::{ACCEPT_METADATA_LIST, Object};
@@ -33,6 +34,8 @@ pub struct Lister<'a> {
     pub lookup: Lookup<'a>,
     /// With it, a list that is recent enough is not made again.
     pub memory: Option<(&'a Memory, Asker)>,
+    /// With it, what a namespace or a CRD holds is listed whole, and sent there.
+    pub sink: Option<Sink>,
     /// Is told how many lists are done, and of how many.
     pub progress: Option<&'a (dyn Fn(usize, usize) + Sync)>,
 }
@@ -49,7 +52,7 @@ impl Place {
 
 impl<'a> Lister<'a> {
     pub fn new(lookup: Lookup<'a>) -> Self {
-        Self { lookup: lookup.patient(), memory: None, progress: None }
+        Self { lookup: lookup.patient(), memory: None, sink: None, progress: None }
     }
 
     pub async fn kinds(&self) -> Result<Arc<Kinds>, Failure> {
@@ -80,7 +83,16 @@ impl<'a> Lister<'a> {
 
     /// The same for what a namespace or a CRD holds.
     pub async fn contents(&self, kinds: &[Arc<Kind>], place: &Place) -> Vec<Items> {
-        self.lists(kinds, place).await
+        let Some(sink) = &self.sink else { return self.lists(kinds, place).await };
+        let list = |kind| async move {
+            match in_turn(|| Box::pin(whole::list(&self.lookup, kind, place.namespace(), sink, |_| true)))
+                .await
+            {
+                Err(Failure::NOT_FOUND) => Ok(Arc::default()),
+                items => items.map(Into::into),
+            }
+        };
+        join_all(kinds.iter().map(list).collect::<Vec<_>>()).await
     }
 
     async fn fetch(&self, kind: &Arc<Kind>, place: &Place) -> Listed {

@@ -5,9 +5,10 @@ mod kinds;
 mod lister;
 mod memory;
 mod survey;
+pub mod whole;
 
-pub use self::find::find;
+pub use self::find::{cluster_uid, find};
 pub use self::kinds::Kinds;
-pub use self::lister::{Lister, Place};
+pub use self::lister::{Lister, Place, in_turn};
 pub use self::memory::{Asker, Memory};
 pub use self::survey::survey;

@@ -10,7 +10,6 @@ use super::request::Resource;
 pub struct ResourceType {
     pub group: String,
     pub plural: String,
-    /// Known only of the built-in types.
     pub is_cluster_scoped: bool,
     singular: String,
     kind: String,
@@ -121,7 +120,7 @@ impl Catalog {
                         short_names: found.short_names.clone(),
                         categories: found.categories.clone(),
                         versions: vec![version.version.clone()],
-                        ..ResourceType::default()
+                        is_cluster_scoped: found.scope == "Cluster",
                     });
                 }
             }
@@ -140,7 +139,7 @@ impl Catalog {
             short_names: found.short_names,
             categories: found.categories,
             versions: vec![target.version.into()],
-            ..ResourceType::default()
+            is_cluster_scoped: !found.namespaced,
         }));
     }
 

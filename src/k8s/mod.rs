@@ -9,6 +9,7 @@ pub mod delete;
 pub mod discovery;
 pub mod encoding;
 pub mod graph;
+pub mod helm;
 pub mod impact;
 pub mod job;
 pub mod labels;

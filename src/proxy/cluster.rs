@@ -1,8 +1,12 @@
 //! A cluster, as one context reaches it.
 
 use std::sync::Arc;
+use std::time::Instant;
+
+use tokio::sync::Mutex;
 
 use super::pending::PendingForces;
+use super::save::Siblings;
 use super::types::{Interests, Types};
 use crate::budget::Budget;
 use crate::cache::Cache;
@@ -26,6 +30,10 @@ pub struct Cluster {
     pub inventory: Arc<Memory>,
     pub budget: Budget,
     pub grants: Grants,
+    pub store: Arc<Store>,
+    pub siblings: Siblings,
+    /// That of kube-system, and when it was read.
+    pub(super) uid: Mutex<Option<(Instant, String)>>,
     pub(super) forces: PendingForces,
 }
 
@@ -49,7 +57,7 @@ impl Cluster {
         let cache = same.map(|same| same.cache.clone()).unwrap_or_default();
         let seen = same.map_or_else(|| Seen::new(max_remembered).into(), |same| same.seen.clone());
         let inventory = same.map(|same| same.inventory.clone()).unwrap_or_default();
-        let grants = Grants { store, cluster: key.clone() };
+        let grants = Grants { store: store.clone(), cluster: key.clone() };
         let types = Types::new(upstream.clone(), cache.clone(), interests).into();
         let destination = Destination::new(&target.context, &target.server).into();
         Self {
@@ -63,6 +71,9 @@ impl Cluster {
             inventory,
             budget,
             grants,
+            store,
+            siblings: Siblings::default(),
+            uid: Mutex::default(),
             forces: PendingForces::default(),
         }
     }

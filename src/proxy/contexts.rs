@@ -82,6 +82,10 @@ impl Contexts {
         }
     }
 
+    pub fn store(&self) -> &Store {
+        &self.opener.store
+    }
+
     pub fn set_current(&self, name: &str) {
         *self.current.lock() = name.into();
     }

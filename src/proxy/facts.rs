@@ -11,6 +11,7 @@ use tokio::time::timeout;
 
 use super::cluster::Cluster;
 use super::pods::{PodRef, look_by_dry_run};
+use crate::impact::cluster_uid;
 use crate::k8s::discovery::{Aggregated, Endpoint, Kind};
 use crate::k8s::object::{
     ACCEPT_JSON, ACCEPT_METADATA, ACCEPT_METADATA_LIST, List, Metadata, Object, conditions,
@@ -54,11 +55,16 @@ impl Gatherer<'_> {
 
     /// `remembered` is the UID that the caller knows by the name, which spares a lookup.
     pub async fn gather(&self, needs: Needs, remembered: Option<&Pin>) -> Facts {
-        let whole = needs.pods || needs.object || needs.held_by || needs.contents || needs.trial;
+        let is_removal = self.request.info.removal().is_some();
+        let wants_all = needs.save && is_removal && !self.is_of_container();
+        let needs_impact = needs.impact || wants_all;
         let meant =
             self.request.delete().and_then(|delete| delete.uid()).or(remembered.map(|pin| pin.uid.as_str()));
-        let recalled = needs.impact.then(|| self.recalled(meant)).flatten();
-        let wants_metadata = needs.members || needs.subjects || needs.impact && recalled.is_none();
+        let recalled = needs_impact.then(|| self.recalled(meant)).flatten();
+        let saves_one = needs.save && recalled.is_none() && !self.is_collection();
+        let whole = needs.pods || needs.object || needs.held_by || needs.contents || needs.trial || saves_one;
+        let wants_metadata =
+            needs.members || needs.subjects || (needs_impact || needs.save) && recalled.is_none();
         let must_read = whole || wants_metadata || needs.uid && remembered.is_none();
         let targets = async { if must_read { found(self.targets(whole).await) } else { Found::default() } };
         let stale_groups = async {
@@ -66,18 +72,21 @@ impl Gatherer<'_> {
         };
         let grants = async { if needs.grants { self.grants().await } else { Vec::new() } };
         let lists = async {
-            if needs.impact && recalled.is_none() {
-                Box::pin(self.list_ahead()).await;
+            if needs_impact && recalled.is_none() {
+                Box::pin(self.list_ahead(wants_all)).await;
             }
         };
-        let (targets, stale_groups, grants, ()) = tokio::join!(targets, stale_groups, grants, lists);
+        let cluster_uid = async { if needs.save { self.cluster_uid().await } else { String::new() } };
+        let (targets, stale_groups, grants, (), cluster_uid) =
+            tokio::join!(targets, stale_groups, grants, lists, cluster_uid);
 
-        let mut facts = Facts { stale_groups, grants, ..Facts::default() };
-        facts.subjects = targets.then(|targets| Found::Yes(targets.metadata.clone()));
-        if needs.impact {
-            let roots =
-                recalled.filter(|_| !must_read).map_or(facts.subjects.clone(), |root| Found::Yes(vec![root]));
-            facts.impact = Box::pin(self.impact(&roots, &facts.grants)).await;
+        let mut facts = Facts { stale_groups, grants, cluster_uid, ..Facts::default() };
+        facts.subjects = match recalled.filter(|_| !must_read) {
+            Some(root) => Found::Yes(vec![root]),
+            None => targets.then(|targets| Found::Yes(targets.metadata.clone())),
+        };
+        if needs_impact {
+            facts.impact = Box::pin(self.impact(&facts.subjects, &facts.grants, wants_all)).await;
         }
         facts.uid =
             targets.then(|targets| looked_up(targets.metadata.first().map_or("", |first| &first.uid)));
@@ -104,6 +113,15 @@ impl Gatherer<'_> {
             facts.trial = Box::pin(self.trial(&facts.object)).await;
         }
         facts
+    }
+
+    /// Asked anew after a minute, since a tunnel's other end can change.
+    async fn cluster_uid(&self) -> String {
+        let mut known = self.cluster.uid.lock().await;
+        match &*known {
+            Some((asked, uid)) if asked.elapsed().as_secs() < 60 => uid.clone(),
+            _ => known.insert((Instant::now(), cluster_uid(&self.lookup()).await)).1.clone(),
+        }
     }
 
     /// Without the store, nothing is allowed.

@@ -11,7 +11,7 @@ use crate::impact::{Asker, Kinds, Lister, Place, survey};
 use crate::k8s::caller::{Caller, Identity, KUBECTL_SESSION, digest};
 use crate::k8s::discovery::{CLAIMS, DEFINITIONS, Kind, NAMESPACES};
 use crate::k8s::graph::Item;
-use crate::k8s::impact::{Cascade, Impact};
+use crate::k8s::impact::{Cascade, Gone, Impact, Link};
 use crate::k8s::object::Metadata;
 use crate::k8s::request::{Removal, Resource};
 use crate::rules::facts::{Found, Grant};
@@ -27,8 +27,34 @@ impl Gatherer<'_> {
     fn asker(&self, newest: Option<Timestamp>) -> Asker {
         let headers = &self.request.parts.headers;
         let identity = digest([&Identity::of(headers).0.to_le_bytes(), self.cluster.context().as_bytes()]);
-        let command = headers.contains_key(KUBECTL_SESSION).then(|| Caller::of(headers).0);
-        Asker { identity, command, arrived: self.arrived, newest }
+        Asker { identity, command: self.command(), arrived: self.arrived, newest }
+    }
+
+    /// The kubectl command that the request is part of.
+    pub(super) fn command(&self) -> Option<u128> {
+        let headers = &self.request.parts.headers;
+        headers.contains_key(KUBECTL_SESSION).then(|| Caller::of(headers).0)
+    }
+
+    /// Whether it deletes a namespace or a CRD.
+    pub(super) fn is_of_container(&self) -> bool {
+        let target = Resource { name: "", ..self.request.subject().target }.to_string();
+        target == NAMESPACES || target == DEFINITIONS
+    }
+
+    /// For the update of a helm release's record, which takes nothing along.
+    pub(super) fn only(&self, objects: &[Metadata]) -> Impact {
+        let target = self.request.subject().target;
+        let kind = Arc::new(Kind {
+            kind: if target.resource == "secrets" { "Secret" } else { "ConfigMap" }.into(),
+            ..Kind::assumed(target)
+        });
+        let named = |metadata: &Metadata| Gone {
+            item: Item { kind: kind.clone(), metadata: metadata.clone() }.into(),
+            link: Link::Named,
+            cause: None,
+        };
+        Impact { gone: objects.iter().map(named).collect(), ..Impact::default() }
     }
 
     fn lister(&self, asker: Asker) -> Lister<'_> {
@@ -48,28 +74,36 @@ impl Gatherer<'_> {
     }
 
     /// Makes the lists that the impact is likely to need, so that they need not wait for the object's own lookup.
-    pub(super) async fn list_ahead(&self) {
+    pub(super) async fn list_ahead(&self, wants_all: bool) {
         let target = self.request.subject().target;
         if target.namespace.is_empty() || target.resource == CLAIMS {
             return;
         }
         let stand_in = Metadata { namespace: target.namespace.into(), ..Metadata::default() };
-        _ = timeout(PATIENCE, self.survey(self.asker(Some(Timestamp::MIN)), &[stand_in], false)).await;
+        _ = timeout(
+            PATIENCE,
+            self.survey(&self.lister(self.asker(Some(Timestamp::MIN))), &[stand_in], wants_all),
+        )
+        .await;
     }
 
-    /// As much of it as the guards need. If one holds, it is all there, and from lists made just now.
-    pub(super) async fn impact(&self, roots: &Found<Vec<Metadata>>, grants: &[Grant]) -> Found<Arc<Impact>> {
+    /// As much of it as the guards need, unless it `wants_all`. If one holds, it is all there, and from lists made just now.
+    pub(super) async fn impact(
+        &self,
+        roots: &Found<Vec<Metadata>>,
+        grants: &[Grant],
+        wants_all: bool,
+    ) -> Found<Arc<Impact>> {
         let Found::Yes(roots) = roots else { return roots.then(|_| Found::No) };
-        let target = Resource { name: "", ..self.request.subject().target }.to_string();
         let newest = roots.iter().map(|root| root.creation_timestamp.unwrap_or(Timestamp::MAX)).max();
-        let asker = self.asker(newest.filter(|_| target != NAMESPACES && target != DEFINITIONS));
+        let asker = self.asker(newest.filter(|_| !self.is_of_container()));
         let look = async {
-            let impact = self.survey(asker, roots, false).await?;
+            let impact = self.survey(&self.lister(asker), roots, wants_all).await?;
             let (guards, subject) = (&self.policy.rules.protect.settings.guards, self.request.subject());
             if Hold::on_impact(guards, Asking { subject, grants }, &impact).guards.is_empty() {
                 return Ok(impact);
             }
-            self.survey(Asker { command: None, newest: None, ..asker }, roots, true).await
+            self.survey(&self.lister(Asker { command: None, newest: None, ..asker }), roots, true).await
         };
         match timeout(PATIENCE, look).await {
             // A 404 here is not about the object.
@@ -79,12 +113,16 @@ impl Gatherer<'_> {
         }
     }
 
-    async fn survey(&self, asker: Asker, roots: &[Metadata], wants_all: bool) -> Result<Impact, Failure> {
-        let (lister, subject) = (self.lister(asker), self.request.subject());
-        let mut kinds = lister.kinds().await?;
+    pub(super) async fn survey(
+        &self,
+        lister: &Lister<'_>,
+        roots: &[Metadata],
+        wants_all: bool,
+    ) -> Result<Impact, Failure> {
+        let (mut kinds, subject) = (lister.kinds().await?, self.request.subject());
         if kinds.of(subject.target).is_none() {
             kinds = self
-                .lister(Asker { command: None, newest: None, arrived: Instant::now(), ..asker })
+                .lister(Asker { command: None, arrived: Instant::now(), ..self.asker(None) })
                 .kinds()
                 .await?;
         }
@@ -96,7 +134,7 @@ impl Gatherer<'_> {
             (&self.policy.rules.protect.settings, Subject { types: Some(&kinds.catalog), ..subject });
         let wanted =
             |kind: &Kind, namespace: &str| wants_all || protect.wants(caller, kind.resource(namespace, ""));
-        Ok(survey(&lister, &kinds, roots, cascade, &wanted).await)
+        Ok(survey(lister, &kinds, roots, cascade, &wanted).await)
     }
 }
 

@@ -1,4 +1,4 @@
-//! The one layer of the rules: gather, decide, reserve, send, settle.
+//! The one layer of the rules: gather, decide, reserve, save, send, settle.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -12,7 +12,7 @@ use super::held::Waiting;
 use super::judge::{self, Purpose, judge};
 use super::trial::honours_dry_run;
 use super::upload::buffer_up_to;
-use super::{effect, force, latch, pins};
+use super::{effect, force, latch, pins, save};
 use crate::body::Body;
 use crate::budget::Reservation;
 use crate::k8s::caller::impersonated_user;
@@ -34,6 +34,7 @@ struct Passed {
     facts: Facts,
     pin: Option<Pin>,
     reservation: Option<Reservation>,
+    saved: Option<save::Pending>,
 }
 
 /// One round of gathering and deciding.
@@ -140,14 +141,30 @@ impl<H: Handler> Guard<H> {
         if let Some(rejection) = latch::shut_unless_rejected(cx, &plan).await? {
             return Ok(rejection);
         }
-        let Plan { request: sent, decisions, refusal, .. } = plan;
+        let Plan { request: sent, decisions, refusal, save, .. } = plan;
         note_request(cx, &sent);
         cx.record_decisions(decisions);
         if let Some(status) = refusal {
             return Err(status.into());
         }
-        let passed = Passed { asked, sent, unread, facts, pin, reservation };
-        if passed.reservation.is_none() && !force::was_clamped(&passed.asked, &passed.sent) {
+        let saved = match save {
+            Some(mode) => Box::pin(save::before(cx, &gatherer(cx, &sent), &facts, mode)).await,
+            None => Ok(None),
+        };
+        let saved = match saved {
+            Ok(saved) => saved,
+            Err(status) => {
+                if let Some(reservation) = reservation {
+                    _ = cx.cluster.budget.settle(reservation, &[]).await;
+                }
+                return Err(status.into());
+            }
+        };
+        let passed = Passed { asked, sent, unread, facts, pin, reservation, saved };
+        if passed.reservation.is_none()
+            && passed.saved.is_none()
+            && !force::was_clamped(&passed.asked, &passed.sent)
+        {
             return send(&*self.0, cx, passed).await;
         }
         // In a task of its own, so that what it did is known even if the caller hangs up.
@@ -180,15 +197,16 @@ pub(super) async fn read(
     let mut request = Request::new(cx.info().clone(), cx.record.user_agent.clone(), parts, body);
     request.contexts = cx.cluster.contexts.clone();
     request.is_locked = cx.shared.is_locked;
+    request.state_dir.clone_from(&cx.shared.state_dir);
     Ok((request, unread))
 }
 
 async fn send(inner: &impl Handler, cx: &Exchange, passed: Passed) -> Reply {
-    let Passed { asked, sent, unread, facts, pin, reservation } = passed;
+    let Passed { asked, sent, unread, facts, pin, reservation, saved } = passed;
     let body = unread.unwrap_or_else(|| sent.body.clone().into());
     let mut reply = inner.handle(cx, http::Request::from_parts(sent.parts.clone(), body)).await;
     let was_clamped = force::was_clamped(&asked, &sent);
-    if reservation.is_some() || was_clamped {
+    if reservation.is_some() || saved.is_some() || was_clamped {
         let deleted = effect::deleted(&gatherer(cx, &sent), &facts, &mut reply).await;
         if let Some(reservation) = reservation {
             // Its version has met any precondition by now, whatever it was at the lookup.
@@ -202,6 +220,9 @@ async fn send(inner: &impl Handler, cx: &Exchange, passed: Passed) -> Reply {
                 .budget
                 .settle(reservation, &charge.map_or(Vec::new(), |charge| charge.claims))
                 .await;
+        }
+        if let Some(saved) = saved {
+            saved.settle(cx, &deleted).await;
         }
         if was_clamped && reply.as_ref().is_ok_and(|response| response.status().is_success()) {
             force::carry_through(cx, &sent, &facts, &deleted).await;

@@ -23,6 +23,7 @@ mod pods;
 mod read_only;
 mod rescue;
 mod route;
+mod save;
 mod state;
 mod token_review;
 mod trial;

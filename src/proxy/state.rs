@@ -23,6 +23,8 @@ pub struct ProxyState {
     pub is_read_only: bool,
     /// Whether callers can lift nothing.
     pub is_locked: bool,
+    /// `--state-dir`, unless this is a sidecar, whose commands know it.
+    pub state_dir: Option<String>,
     pub held: Held,
     /// Cancelled when the proxy begins to shut down.
     pub draining: CancellationToken,

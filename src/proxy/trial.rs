@@ -81,6 +81,10 @@ impl Gatherer<'_> {
         {
             return Ok(None);
         }
+        let status: Value = serde_json::from_slice(&answer.body).unwrap_or_default();
+        if let Some(message) = status["message"].as_str().filter(|_| !answer.status.is_success()) {
+            return Err(Failure::Other(format!("its dry run failed: {message}")));
+        }
         answer.json().map(|(object, _)| Some(object))
     }
 }

@@ -74,7 +74,11 @@ impl Types {
         let is_first_chance = !self.has_credentials()
             && !self.has_borrowed.swap(true, Ordering::Relaxed)
             && lint::has_custom_names(policy);
-        if !(is_watched || is_first_chance || policy.rules.needs_discovery(head)) {
+        // Only discovery tells whether a list of a custom type spans namespaces.
+        let may_span =
+            target.namespace.is_empty() && target.name.is_empty() && !Catalog::built_in().has(target);
+        let needs_scope = may_span && policy.rules.protect.is_on_for(head);
+        if !(is_watched || is_first_chance || needs_scope || policy.rules.needs_discovery(head)) {
             return None;
         }
         Some(self.look_up(policy, head.headers, Some(target)).await)

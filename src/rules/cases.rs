@@ -34,6 +34,8 @@ pub fn findings(rule: &impl Rule, request: &Request, facts: &Facts) -> String {
             format!("refuse {}{wait}", status.code.as_u16())
         }
         Finding::Hold(_) => "hold".into(),
+        Finding::Withhold(_) => "withhold".into(),
+        Finding::Save => "save".into(),
         Finding::Note(_) => "note".into(),
         Finding::Pass(_) => "pass".into(),
         Finding::Count(claims) => {

@@ -9,6 +9,9 @@ use crate::k8s::body::Schema;
 use crate::k8s::status::Status;
 use crate::spelled::spelled;
 
+/// Begins the warning to a dry run that would be refused.
+pub const SPARED: &str = "would refuse this if it were not a dry run: ";
+
 /// What `--read-only` is called in its decisions. It is not a rule of the policy.
 pub const READ_ONLY: &str = "readOnly";
 
@@ -68,6 +71,10 @@ pub enum Finding {
     Pass(String),
     /// The refusal that follows is put off for so long, in case someone allows the request.
     Hold(Duration),
+    /// A refusal that holds for a dry run too, whose answer would show too much.
+    Withhold(Status),
+    /// What it takes is saved before it is sent.
+    Save,
     /// The request counts against these limits.
     Count(Vec<Claim>),
     /// The limit is full, and shuts if the apiserver would have taken the request.

@@ -30,6 +30,8 @@ pub struct Needs {
     pub subjects: bool,
     pub trial: bool,
     pub grants: bool,
+    /// The subjects, and as much of their whole impact as is not better read while it is saved.
+    pub save: bool,
 }
 
 /// What was found out. A fact that nobody asked for is unknown.
@@ -53,9 +55,11 @@ pub struct Facts {
     pub lost_state: Option<String>,
     /// What would go with a delete, as far as any guard cares.
     pub impact: Found<Arc<Impact>>,
-    /// The objects that any other request names or lists.
+    /// The objects that the request names or selects.
     pub subjects: Found<Vec<Metadata>>,
     pub trial: Found<Trial>,
+    /// The UID of kube-system, or empty.
+    pub cluster_uid: String,
     /// Those in force.
     pub grants: Vec<Grant>,
 }

@@ -21,4 +21,5 @@ pub mod rule;
 pub mod scope;
 pub mod section;
 pub mod uid_precondition;
+pub mod undo;
 pub mod units;

@@ -85,6 +85,8 @@ pub struct Request {
     pub types: Option<Arc<Catalog>>,
     /// Whether refusals must not say how to lift them.
     pub is_locked: bool,
+    /// The proxy's `--state-dir`, which commands need to find its store.
+    pub state_dir: Option<String>,
     /// Set where the type's server might make the change all the same.
     pub distrusts_dry_run: bool,
     /// `None` unless it is a delete or an eviction.
@@ -103,6 +105,7 @@ impl Request {
             body,
             types: None,
             is_locked: false,
+            state_dir: None,
             distrusts_dry_run: false,
             delete,
         }
@@ -128,7 +131,9 @@ impl Request {
 
     /// A command of ours, ready to paste, that is about this request's cluster.
     pub fn command(&self, words: &[&str]) -> String {
+        let flag = self.state_dir.iter().flat_map(|dir| ["--state-dir", dir]);
         command_in(self.context(), words)
+            + &flag.map(|word| format!(" {}", shlex::try_quote(word).unwrap_or_default())).collect::<String>()
     }
 
     pub fn query(&self) -> &str {

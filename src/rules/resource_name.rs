@@ -78,6 +78,12 @@ fn fit_as_served(entry: &str, target: Resource<'_>, discovered: Option<&Catalog>
     if target.group.is_empty() || built_in.has(target) {
         return yes_if(members.iter().any(|member| member.is(target)));
     }
+    // Of a group that fails discovery no type is known, and a name that means something else is not one of them.
+    let is_known =
+        |catalog: &Catalog| matches!(catalog.meaning(entry), Meaning::Types(types) if !types.is_empty());
+    if target.resource.is_empty() && discovered.is_some_and(is_known) {
+        return Fit::No;
+    }
     match discovered.filter(|catalog| catalog.has(target)) {
         Some(catalog) => fit_in(catalog, entry, target),
         None => fit_by_group_alone(entry, target),
@@ -164,6 +170,17 @@ mod tests {
         ] {
             assert_eq!(fit(entry, target(name), None), expected, "{entry} for {name}");
         }
+    }
+
+    #[test]
+    fn a_name_that_is_served_is_not_looked_for_in_a_group_that_fails_discovery() {
+        let served = json!({"metadata": {"name": "a.io"}, "versions": [{"version": "v1", "resources": [{"resource": "widgets"}]}]});
+        let catalog = Catalog::from_aggregated(&serde_json::from_value(json!({"items": [served]})).unwrap());
+        let failing = Resource { group: "b.io", version: "v1", ..Resource::default() };
+        assert_eq!(
+            ["widgets", "gadgets"].map(|entry| fit(entry, failing, Some(&catalog))),
+            [Fit::No, Fit::Unknown]
+        );
     }
 
     #[test]

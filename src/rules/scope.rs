@@ -36,8 +36,9 @@ impl<'a> Subject<'a> {
 
     /// The same caller, and whatever `target` could stand for: without a namespace, objects in any.
     pub fn about_any(self, target: Resource<'a>) -> Self {
-        let is_cluster_scoped =
-            || Catalog::built_in().types.iter().any(|known| known.is_cluster_scoped && known.is(target));
+        let mut known =
+            [Catalog::built_in()].into_iter().chain(self.types).flat_map(|catalog| &catalog.types);
+        let mut is_cluster_scoped = || known.any(|known| known.is_cluster_scoped && known.is(target));
         let is_type = target.name.is_empty() && !(target.resource.is_empty() && target.group.is_empty());
         let spans_namespaces = target.namespace.is_empty() && is_type && !is_cluster_scoped();
         Self { target, labels: None, spans_namespaces, ..self }
@@ -112,10 +113,13 @@ impl Scope {
     /// for `resources`, and a type whose names are unknown.
     pub fn contains(&self, subject: Subject<'_>) -> bool {
         let is_matched = |selector: &Selector| selector.selects(subject, Doubt::Selects);
-        let is_excepted =
-            |selector: &Selector| !selector.is_empty() && selector.selects(subject, Doubt::DoesNotSelect);
-        (self.r#match.is_empty() || self.r#match.iter().any(is_matched))
-            && !self.except.iter().any(is_excepted)
+        (self.r#match.is_empty() || self.r#match.iter().any(is_matched)) && !self.excepts(subject)
+    }
+
+    pub fn excepts(&self, subject: Subject<'_>) -> bool {
+        self.except
+            .iter()
+            .any(|selector| !selector.is_empty() && selector.selects(subject, Doubt::DoesNotSelect))
     }
 
     /// Whether some object in a namespace, of whatever type, might be in it. An empty one is the whole cluster.

@@ -62,14 +62,21 @@ impl Database {
         connection.busy_timeout(deadline.saturating_duration_since(Instant::now()))?;
         connection.set_prepared_statement_cache_capacity(64);
         schema::upgrade(&mut connection, path)?;
-        let check: String = connection.query_row("PRAGMA quick_check(1)", [], |row| row.get(0))?;
-        ensure!(check == "ok", Damaged("it is cut short or garbled"));
+        check(&connection)?;
         // A sidecar has no directory for temporary files.
         connection.execute_batch(
-            "PRAGMA synchronous = NORMAL; PRAGMA temp_store = MEMORY; PRAGMA journal_size_limit = 4194304",
+            "PRAGMA secure_delete = ON; PRAGMA synchronous = NORMAL; PRAGMA temp_store = MEMORY; PRAGMA journal_size_limit = 4194304",
         )?;
         Ok(Self { connection, inode: found.ino() })
     }
+}
+
+/// All but the saved objects, which may be a gigabyte. Damage among those shows when they are read.
+fn check(db: &Connection) -> anyhow::Result<()> {
+    let damaged = "SELECT EXISTS (SELECT 1 FROM sqlite_schema AS tables, pragma_quick_check(tables.name)
+        WHERE type = 'table' AND tables.name NOT IN ('saved', 'bodies') AND quick_check != 'ok')";
+    ensure!(!db.query_row(damaged, [], |row| row.get::<_, bool>(0))?, Damaged("it is cut short or garbled"));
+    Ok(())
 }
 
 /// Makes a directory, and those above it, that only their owner can enter.

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::{ACCEPT, CONTENT_TYPE, DATE, RETRY_AFTER, USER_AGENT};
+use http::header::{ACCEPT, CONTENT_TYPE, DATE, RETRY_AFTER, USER_AGENT, WARNING};
 use http::request::Parts;
 use http::{HeaderMap, HeaderValue, Method, Request, StatusCode};
 use jiff::Timestamp;
@@ -14,6 +14,7 @@ use super::{Call, Lane, Observer, Upstream};
 use crate::k8s::caller::{AUDIT_ID, header_text, is_identity_header};
 use crate::k8s::object::{ACCEPT_JSON, List};
 use crate::k8s::query::{self, escape};
+use crate::rules::decision::SPARED;
 
 /// What a delete may be delayed by.
 pub const TIMEOUT: Duration = Duration::from_secs(3);
@@ -50,6 +51,8 @@ pub struct Answer {
     pub audit_id: Option<HeaderValue>,
     /// The apiserver's time.
     pub now: Timestamp,
+    /// The refusal that a proxy on the way has spared this dry run.
+    pub spared_refusal: Option<String>,
     /// In seconds.
     retry_after: Option<u64>,
 }
@@ -139,8 +142,19 @@ impl<'a> Lookup<'a> {
             let body =
                 body.as_full().cloned().ok_or_else(|| Failure::Other("the answer is too large".into()))?;
             let audit_id = head.headers.get(AUDIT_ID).cloned();
+            let mut warnings = head.headers.get_all(WARNING).iter().flat_map(|value| value.to_str());
+            let spared_refusal = warnings.find_map(|text| {
+                Some(text.split_once(SPARED)?.1.trim_end_matches('"').replace("\\\"", "\""))
+            });
             let retry_after = header_text(&head.headers, RETRY_AFTER).parse().ok();
-            Ok(Answer { status: head.status, body, audit_id, retry_after, now: server_time(&head.headers) })
+            Ok(Answer {
+                status: head.status,
+                body,
+                audit_id,
+                spared_refusal,
+                retry_after,
+                now: server_time(&head.headers),
+            })
         };
         tokio::time::timeout(self.timeout, read)
             .await
@@ -177,19 +191,46 @@ impl<'a> Lookup<'a> {
         accept: &'static str,
         mut page: impl FnMut(Vec<T>) -> bool,
     ) -> Result<Timestamp, Failure> {
-        let has_limit = query::first(options, "limit").is_some();
-        let mut options = options.to_owned();
-        loop {
-            // Of two limits, the first counts.
-            let url = format!("{path}?{}", format!("{options}&limit={PAGE}").trim_start_matches('&'));
-            let (list, now) = self.json::<List<T>>(&url, accept).await?;
-            if !page(list.items.unwrap_or_default()) || has_limit || list.metadata.r#continue.is_empty() {
-                return Ok(now);
+        let (mut pager, mut time) = (self.pager(path, options), Timestamp::now());
+        while let Some((items, now)) = pager.next(accept, PAGE).await? {
+            time = now;
+            if !page(items) {
+                break;
             }
+        }
+        Ok(time)
+    }
+
+    pub fn pager(&self, path: &str, options: &str) -> Pager<'_> {
+        Pager { lookup: self, path: path.into(), options: Some(options.into()) }
+    }
+}
+
+/// A list, a page at a time.
+pub struct Pager<'a> {
+    lookup: &'a Lookup<'a>,
+    path: String,
+    /// Of the next page, if there is one.
+    options: Option<String>,
+}
+
+impl Pager<'_> {
+    /// With the apiserver's time.
+    pub async fn next<T: DeserializeOwned>(
+        &mut self,
+        accept: &'static str,
+        limit: usize,
+    ) -> Result<Option<(Vec<T>, Timestamp)>, Failure> {
+        let Some(options) = self.options.take() else { return Ok(None) };
+        // Of two limits, the first counts.
+        let url = format!("{}?{}", self.path, format!("{options}&limit={limit}").trim_start_matches('&'));
+        let (list, now) = self.lookup.json::<List<T>>(&url, accept).await?;
+        if query::first(&options, "limit").is_none() && !list.metadata.r#continue.is_empty() {
             let starts = ["continue", "resourceVersion", "resourceVersionMatch"];
             let kept = query::only(&options, |pair| !starts.contains(&&*pair.key));
-            options = format!("{kept}&continue={}", escape(&list.metadata.r#continue));
+            self.options = Some(format!("{kept}&continue={}", escape(&list.metadata.r#continue)));
         }
+        Ok(Some((list.items.unwrap_or_default(), now)))
     }
 }
 

@@ -96,6 +96,9 @@ async fn doubt(cluster: &Cluster<'_>, change: &Change) -> Option<&'static str> {
 async fn first_failure(cluster: &Cluster<'_>, changes: &[Change]) -> Trial {
     for change in changes {
         match dry_run(cluster.lookup.clone(), change).await {
+            Ok(Answer { spared_refusal: Some(message), .. }) => {
+                return Trial { outcome: Outcome::Fails, message };
+            }
             Ok(answer) if answer.status.is_success() => {}
             Ok(answer) if answer.status == StatusCode::TOO_MANY_REQUESTS => {
                 return not_tried("the apiserver is too busy");

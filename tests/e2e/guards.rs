@@ -247,6 +247,10 @@ fn no_form_of_write_drops_a_finalizer_or_scales_to_zero() {
     cluster().direct.delete(&url).expect(200);
     let refusal = proxy.client.try_merge(&url, &json!({"metadata": {"finalizers": []}})).status(403);
     assert!(cluster().direct.exists(&url));
+    assert_has(
+        &proxy.tool(&format!("kubepawl why deploy/d -n {}", namespace.name)).ok().stdout,
+        "guard \"g\" holds",
+    );
     proxy.tool(&format!("kubepawl {}", way_ahead(&refusal))).ok();
     proxy.client.try_merge(&url, &json!({"metadata": {"finalizers": []}})).expect(200);
 }
@@ -440,4 +444,22 @@ fn a_guard_that_could_stop_nothing_or_is_misspelled_is_invalid() {
     ] {
         assert_has(&kubepawl("policy check -f -").stdin(text).fails(), expected);
     }
+}
+
+#[test]
+fn a_guard_against_reads_stops_a_dry_run_that_would_show_the_object_and_no_more() {
+    let namespace = cluster().namespace();
+    let (name, group) = (&namespace.name, format!("{}.example.com", namespace.name));
+    cluster().define(&group, "Issuer", "Cluster");
+    let proxy =
+        cluster().proxy(&policy(&format!("{{name: g, against: [read], match: [{{namespaces: [{name}]}}]}}")));
+    namespace.config_map("m");
+    proxy.client.try_merge(&namespace.path("configmaps/m?dryRun=All"), &json!({})).status(403);
+    proxy.client.delete(&namespace.path("configmaps?dryRun=All")).status(403);
+    proxy.client.merge(&namespace.path("configmaps/m"), &json!({}));
+    proxy.client.get(&format!("/apis/{group}/v1/issuers")).expect(200);
+    let by_name = namespace.path("configmaps?fieldSelector=metadata.name%3Dm");
+    cluster().tool(&format!("kubepawl {}", way_ahead(&proxy.client.get(&by_name).status(403)))).ok();
+    proxy.client.get(&by_name).expect(200);
+    proxy.client.get(&namespace.path("configmaps")).status(403);
 }

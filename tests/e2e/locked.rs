@@ -81,10 +81,13 @@ fn nothing_inside_a_locked_run_lifts_anything_or_is_told_how_and_a_person_outsid
     namespace.config_map("m");
     ["a", "b"].iter().for_each(|pod| _ = namespace.pod(pod));
     let user = |words: &str| cluster().tool(&format!("kubepawl {words}")).env("HOME", home.path(""));
+    let unlocked = cluster().proxy(rules);
     let inside = |script: &str| user("run --locked -- sh -ec").arg(script);
     for script in [
         format!("kubepawl allow cm/m -n {name}"),
         "kubepawl allow --guard g".into(),
+        format!("kubepawl allow --guard g --state-dir {}", unlocked.file("")),
+        "kubepawl history --purge".into(),
         "kubepawl run -- kubepawl allow --guard g".into(),
         format!("kubepawl allow --guard g --kubeconfig {}", cluster().file("admin.kubeconfig")),
         "echo '{}' | kubepawl policy apply -f -".into(),

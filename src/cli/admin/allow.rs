@@ -78,6 +78,7 @@ fn grants(local: &Local) -> Grants {
 }
 
 async fn add(keeper: &mut Keeper, args: &Args) -> anyhow::Result<Vec<Grant>> {
+    args.flags.check_is_not_locked()?;
     let by = ["SUDO_USER", "USER", "LOGNAME"].into_iter().flat_map(env::var).next().unwrap_or_default();
     let mut wanted: Vec<_> =
         args.guard.iter().map(|guard| Grant { guard: guard.clone(), ..Grant::default() }).collect();
@@ -99,7 +100,6 @@ async fn add(keeper: &mut Keeper, args: &Args) -> anyhow::Result<Vec<Grant>> {
                 other => other?,
             },
             Keeper::Store(local) => {
-                args.flags.check_is_not_locked()?;
                 let grant = if args.guard.is_empty() {
                     resolve(&grant).await?
                 } else {

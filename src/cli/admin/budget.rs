@@ -24,8 +24,8 @@ enum Command {
 }
 
 pub async fn run(Args { command: Command::Reset { name }, flags }: Args) -> anyhow::Result<()> {
+    flags.check_is_not_locked()?;
     let in_store = async |store: Offline, why: &str| {
-        flags.check_is_not_locked()?;
         let done = store.reset(&name).await?;
         output::note(&format!("{why}, so this changed what is stored for {}", store.cluster()));
         anyhow::Ok(done)

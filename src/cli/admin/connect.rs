@@ -55,6 +55,22 @@ pub struct Local {
 }
 
 impl Flags {
+    /// For a command that has no use for the others.
+    pub fn of(cluster: Cluster, state_dir: Option<PathBuf>) -> Self {
+        Self {
+            state_dir,
+            cluster,
+            admin: None,
+            admin_token_file: None,
+            admin_ca_file: None,
+            output: Format::Text,
+        }
+    }
+
+    pub fn source(&self) -> anyhow::Result<Source> {
+        self.cluster.source()
+    }
+
     /// Whether `--admin` names a proxy, or the kubeconfig points at one.
     pub fn is_for_a_proxy(&self) -> bool {
         self.admin.is_some() || self.target().is_ok_and(|target| target.proxy_state_dir().is_some())
@@ -87,21 +103,25 @@ impl Flags {
         upstream.log_in().await.map(|()| upstream)
     }
 
-    /// That of the kubeconfig's cluster, in the store that its proxies use.
+    /// That of the kubeconfig's cluster.
     pub fn local(&self) -> anyhow::Result<Local> {
-        let target = self.target()?;
-        let of_proxy = || Some(target.extension(OWN_EXTENSION)?["storeDir"].as_str()?.into());
+        Ok(Local { store: self.store().into(), cluster: ClusterKey::of(&self.target()?) })
+    }
+
+    /// The one that the kubeconfig's proxies use.
+    pub fn store(&self) -> Store {
+        let of_proxy = || Some(self.target().ok()?.extension(OWN_EXTENSION)?["storeDir"].as_str()?.into());
         let in_sidecar = || Some(PathBuf::from(STATE_DIR)).filter(|dir| dir.is_dir());
         // The default directory of a `serve` is inside the store's.
         let is_a_store = |dir: &PathBuf| LastProxy::read(dir).is_none_or(|last| last.own_store);
-        let dir = self
-            .state_dir
-            .clone()
-            .filter(is_a_store)
-            .or_else(of_proxy)
-            .or_else(in_sidecar)
-            .or_else(state_dir::users_own);
-        Ok(Local { store: Store::new(dir).into(), cluster: ClusterKey::of(&target) })
+        Store::new(
+            self.state_dir
+                .clone()
+                .filter(is_a_store)
+                .or_else(of_proxy)
+                .or_else(in_sidecar)
+                .or_else(state_dir::users_own),
+        )
     }
 
     /// The running proxy's, or else the one that a new proxy would have.
@@ -133,7 +153,6 @@ impl Flags {
     /// The store, for a person outside a locked proxy.
     pub async fn past_the_lock(&self) -> anyhow::Result<Offline> {
         ensure!(self.admin.is_none(), Locked);
-        self.check_is_not_locked()?;
         Offline::open(&self.find()?.0, &self.cluster, Locked.into(), true).await
     }
 

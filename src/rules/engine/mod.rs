@@ -5,7 +5,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::decision::{Change, Decision, Finding, Mode, Outcome};
+use super::decision::{Change, Decision, Finding, Mode, Outcome, SPARED};
 use super::facts::{Facts, Needs};
 use super::limit::{Claim, Limit};
 use super::request::{Head, Request};
@@ -50,6 +50,7 @@ rules! {
     grace_period: super::grace_period::GracePeriod,
     uid_precondition: super::uid_precondition::UidPrecondition,
     delete_budget: super::delete_budget::DeleteBudget,
+    undo: super::undo::Undo,
 }
 
 /// A rule, with the keys that every rule has.
@@ -74,6 +75,10 @@ pub struct Plan {
     pub refusal: Option<Status>,
     /// How long to wait for an `allow` before the refusal is sent.
     pub wait: Duration,
+    /// The mode of `undo`, if that saves what the request takes.
+    pub save: Option<Mode>,
+    /// Whether the refusal holds even for a dry run.
+    is_withheld: bool,
     /// What it counts against, if a budget applies.
     pub charge: Option<Charge>,
     /// The limits that shut if the apiserver would have taken the request.
@@ -148,6 +153,8 @@ fn decide(rules: &[&dyn AnyRule], asked: &Request, facts: &Facts) -> Plan {
         decisions: Vec::new(),
         refusal: None,
         wait: Duration::ZERO,
+        save: None,
+        is_withheld: false,
         charge: None,
         latches: Vec::new(),
     };
@@ -164,7 +171,7 @@ fn decide(rules: &[&dyn AnyRule], asked: &Request, facts: &Facts) -> Plan {
             plan.take(rule.name(), mode, finding);
         }
     }
-    if plan.request.is_dry_run() {
+    if plan.request.is_dry_run() && !plan.is_withheld {
         plan.spare_dry_run();
     }
     plan
@@ -211,6 +218,14 @@ impl Plan {
                 }
                 return;
             }
+            Finding::Withhold(status) => {
+                self.is_withheld |= enforced;
+                return self.take(rule, mode, Finding::Refuse(status));
+            }
+            Finding::Save => {
+                self.save = Some(mode);
+                return;
+            }
             Finding::Count(claims) => {
                 self.charge = Some(Charge { claims, enforced });
                 return;
@@ -246,8 +261,7 @@ impl Plan {
         self.latches.clear();
         for decision in self.decisions.iter_mut().filter(|decision| decision.outcome == Outcome::Refused) {
             decision.outcome = Outcome::WouldRefuse;
-            decision.warning =
-                Some(format!("would refuse this if it were not a dry run: {}", decision.reason));
+            decision.warning = Some(format!("{SPARED}{}", decision.reason));
         }
     }
 }

@@ -20,7 +20,7 @@ spelled!(Against {
     Write = "write",
     /// exec, attach, port-forward and the proxy subresources.
     Exec = "exec",
-    /// get, list and watch.
+    /// get, list and watch, and a dry run that shows the object.
     Read = "read",
 });
 
@@ -71,17 +71,19 @@ impl Guard {
 }
 
 impl Against {
-    /// What a request may turn out to do.
+    /// What a request may turn out to do. A dry run is a read, since its answer shows the object.
     pub fn possible(info: &RequestInfo) -> &'static [Self] {
         let target = info.resource();
         let is_update =
             matches!(info.verb, Verb::Update | Verb::Patch) && target.is_some_and(|it| !it.name.is_empty());
         match (info.action, is_update, target.unwrap_or_default().subresource) {
-            (Action::Delete, ..) => &[Self::Delete],
+            (Action::Delete, ..) => &[Self::Delete, Self::Read],
             (Action::Write, false, _) => &[Self::Write],
-            (Action::Write, true, "") => &[Self::Write, Self::RemoveFinalizers, Self::ScaleToZero],
+            (Action::Write, true, "") => {
+                &[Self::Write, Self::RemoveFinalizers, Self::ScaleToZero, Self::Read]
+            }
             (Action::Write, true, "scale") => &[Self::Write, Self::ScaleToZero],
-            (Action::Write, true, _) => &[Self::Write, Self::RemoveFinalizers],
+            (Action::Write, true, _) => &[Self::Write, Self::RemoveFinalizers, Self::Read],
             (Action::Exec, ..) => &[Self::Exec],
             (Action::Read, ..) if target.is_some() => &[Self::Read],
             (Action::Read | Action::Review, ..) => &[],

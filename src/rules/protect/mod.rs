@@ -58,15 +58,17 @@ impl Rule for Protect {
 
     fn needs(&self, request: &Request, needs: &mut Needs) {
         needs.grants = true;
-        if request.info.action == Action::Delete {
-            needs.impact |= request.info.removal().is_some() && self.may_hold_delete(request);
-            return;
-        }
+        needs.impact |= request.info.removal().is_some() && self.may_hold_delete(request);
         let (aim, subject) = (request.aim(), request.subject());
-        for (guard, action) in self.concerned(request.head()) {
+        let is_read = request.info.action == Action::Read || request.is_dry_run();
+        let applies =
+            |(_, action): &(_, Against)| *action != Against::Delete && (is_read || *action != Against::Read);
+        for (guard, action) in self.concerned(request.head()).filter(applies) {
             needs.trial |= matches!(action, Against::RemoveFinalizers | Against::ScaleToZero);
             needs.subjects |= match request.info.verb {
-                Verb::List => guard.scope.tells_objects_apart(subject.about_any(subject.target)),
+                Verb::List => {
+                    !aim.name.is_empty() || guard.scope.tells_objects_apart(subject.about_any(subject.target))
+                }
                 // What an open watch will show cannot be looked up.
                 Verb::Watch => !aim.name.is_empty(),
                 _ => !subject.target.name.is_empty(),
@@ -76,13 +78,20 @@ impl Rule for Protect {
 
     fn check(&self, Case { request, facts, .. }: Case<'_>) -> Vec<Finding> {
         let asking = Asking { subject: request.subject(), grants: &facts.grants };
+        if request.is_dry_run() {
+            let (hold, refusal) = self.on_other(request, asking, facts, |action| action == Against::Read);
+            if !hold.guards.is_empty() {
+                return vec![Finding::Withhold(Status::new(StatusCode::FORBIDDEN, refusal))];
+            }
+        }
         let (hold, refusal) = match (request.info.action, &facts.impact) {
             (Action::Delete, Found::Yes(impact)) => self.on_delete(request, asking, impact),
             (Action::Delete, Found::Unknown { why, .. }) if self.may_hold_delete(request) => {
                 self.on_unknown_delete(request, asking, facts, why)
             }
             (Action::Delete, _) => return Vec::new(),
-            _ => self.on_other(request, asking, facts),
+            (other, _) => self
+                .on_other(request, asking, facts, |action| other == Action::Read || action != Against::Read),
         };
         if let Some(wait) = hold.guards.iter().map(|guard| guard.wait.0).max() {
             return vec![Finding::Hold(wait), Finding::Refuse(Status::new(StatusCode::FORBIDDEN, refusal))];
@@ -126,7 +135,7 @@ impl Protect {
         let may_hold = |(guard, _): (&Guard, _)| {
             !orphans || contains || guard.scope.contains(subject.about_any(subject.target))
         };
-        self.concerned(request.head()).any(may_hold)
+        self.concerned(request.head()).filter(|(_, action)| *action == Against::Delete).any(may_hold)
     }
 
     pub fn check_has(&self, name: &str) -> Result<(), String> {
@@ -191,7 +200,7 @@ impl Protect {
             .known()
             .map(|(uid, _)| uid.as_str())
             .or(request.delete().and_then(|delete| delete.uid()));
-        for (guard, _) in self.concerned(request.head()) {
+        for (guard, _) in self.concerned(request.head()).filter(|(_, action)| *action == Against::Delete) {
             hold.add_unless_lifted(guard, asking.grants, uid.filter(|_| !target.name.is_empty()));
         }
         let what =
@@ -201,13 +210,19 @@ impl Protect {
         (hold, refusal)
     }
 
-    fn on_other<'a>(&'a self, request: &'a Request, asking: Asking<'a>, facts: &Facts) -> (Hold<'a>, String) {
+    fn on_other<'a>(
+        &'a self,
+        request: &'a Request,
+        asking: Asking<'a>,
+        facts: &Facts,
+        counts: impl Fn(Against) -> bool,
+    ) -> (Hold<'a>, String) {
         let (Aim { namespace, name }, mut hold) = (request.aim(), Hold::default());
         let target = Resource { namespace: &namespace, name: &name, ..request.subject().target };
         // Stands for an object that does not exist, and so has no labels.
         let absent = [Metadata { name: name.clone(), namespace: namespace.clone(), ..Metadata::default() }];
         let (mut held, mut deeds) = (Vec::new(), Vec::new());
-        for (guard, action) in self.concerned(request.head()) {
+        for (guard, action) in self.concerned(request.head()).filter(|(_, action)| counts(*action)) {
             let Some(deed) = deed(action, facts) else { continue };
             let mut holds = false;
             match objects_touched(request, guard, facts, &absent) {
@@ -245,8 +260,9 @@ fn objects_touched<'a>(
     absent: &'a [Metadata],
 ) -> Option<&'a [Metadata]> {
     let subject = request.subject();
+    let is_of_many = request.info.verb == Verb::List && request.aim().name.is_empty();
     match (request.info.verb, &facts.subjects) {
-        (Verb::List, found) => found
+        (_, found) if is_of_many => found
             .known()
             .filter(|_| guard.scope.tells_objects_apart(subject.about_any(subject.target)))
             .map(Vec::as_slice),
@@ -260,21 +276,17 @@ fn objects_touched<'a>(
 
 /// What the request does, in words, if it is this action.
 fn deed(action: Against, facts: &Facts) -> Option<String> {
-    let if_it_does = |words: &str, does: &dyn Fn(&Trial) -> Option<String>| match &facts.trial {
-        Found::Yes(trial) => does(trial),
-        Found::No => None,
-        Found::Unknown { why, .. } => {
-            Some(format!("{words}, which this change cannot be checked for ({why})"))
-        }
-    };
     match action {
-        Against::RemoveFinalizers => if_it_does("the removal of finalizers", &|trial| {
-            (!trial.dropped_finalizers.is_empty())
-                .then(|| format!("the removal of {}", trial.dropped_finalizers.join(", ")))
-        }),
-        Against::ScaleToZero => {
-            if_it_does("scaling to zero", &|trial| trial.scales_to_zero.then(|| "scaling to zero".into()))
-        }
+        Against::RemoveFinalizers | Against::ScaleToZero => match &facts.trial {
+            Found::Yes(Trial { scales_to_zero, .. }) if action == Against::ScaleToZero => {
+                scales_to_zero.then(|| "scaling to zero".into())
+            }
+            Found::Yes(Trial { dropped_finalizers: names, .. }) => {
+                (!names.is_empty()).then(|| format!("the removal of {}", names.join(", ")))
+            }
+            Found::No => None,
+            Found::Unknown { why, .. } => Some(format!("a change that cannot be checked ({why})")),
+        },
         Against::Write | Against::Delete => Some("changes".into()),
         Against::Exec => Some("exec, attach, port-forward and proxy".into()),
         Against::Read => Some("reads".into()),

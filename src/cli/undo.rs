@@ -1,0 +1,138 @@
+//! `kubepawl undo`.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, ensure};
+use http::HeaderMap;
+
+use super::admin::Flags;
+use super::flags::{Cluster, choice};
+use super::output;
+use crate::escape::{Syntax, escape};
+use crate::history::{self, Entry};
+use crate::impact::cluster_uid;
+use crate::k8s::yaml;
+use crate::rules::units::Period;
+use crate::spelled::spelled;
+use crate::store::{ClusterKey, Store};
+use crate::undo::{Plan, Restorer, manifests};
+use crate::upstream::kubeconfig::Kubeconfig;
+use crate::upstream::lookup::Lookup;
+use crate::upstream::{Credentials, Upstream};
+
+spelled!(Format {
+    Text = "text",
+    Json = "json",
+    /// The manifests, and no restore.
+    Yaml = "yaml",
+});
+
+// The arguments of `undo`.
+#[derive(clap::Args)]
+#[command(after_help = "Example: kubepawl undo 12 configmap/settings")]
+pub struct Args {
+    /// The entry's ID [default: the last], and then the objects to pick from it, as TYPE/NAME or TYPE [default: all]
+    #[arg(value_name = "ID|TYPE/NAME")]
+    words: Vec<String>,
+    /// Only the entry's objects in this namespace
+    #[arg(short, long)]
+    namespace: Option<String>,
+    /// Say what would be restored, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// How long to wait for an object that is still terminating
+    #[arg(long, value_name = "DURATION", default_value = "2m")]
+    timeout: Period,
+    /// The form of the answer; yaml prints manifests, and restores nothing
+    #[arg(short, long, default_value = "text", value_parser = choice::<Format>())]
+    output: Format,
+    /// The --state-dir of the proxy that saved the entry, if it had one
+    #[arg(long, env = "KUBEPAWL_STATE_DIR", value_name = "DIR")]
+    state_dir: Option<PathBuf>,
+    #[command(flatten)]
+    cluster: Cluster,
+}
+
+pub async fn run(args: Args) -> anyhow::Result<()> {
+    let flags = Flags::of(args.cluster, args.state_dir);
+    let (store, id) = (flags.store(), args.words.first().and_then(|word| word.parse().ok()));
+    history::expire(&store).await?;
+    let entry = match id {
+        Some(id) => history::entry(&store, id).await?,
+        None => last_entry(&store, &flags).await?,
+    };
+    let plan =
+        Plan::new(&entry.objects, &args.words[usize::from(id.is_some())..], args.namespace.as_deref())?;
+    if args.output == Format::Yaml {
+        // What was saved may be more than a locked proxy lets its callers read.
+        flags.check_is_not_locked()?;
+        let print =
+            |manifest| output::raw(&escape(&format!("---\n{}", yaml::to_string(&manifest)), Syntax::Yaml));
+        manifests(&store, &entry, &plan, print).await?.omissions().iter().for_each(|line| output::note(line));
+        return Ok(());
+    }
+
+    let upstream = upstream_of(&entry, &flags).await?;
+    let (context, lookup) = (&upstream.target.context, Lookup::new(&upstream, &HeaderMap::new()).patient());
+    let uid = cluster_uid(&lookup).await;
+    ensure!(
+        uid.is_empty() || entry.cluster_uid.is_empty() || uid == entry.cluster_uid,
+        "the cluster at {} is not the one that entry {} came from; `-o yaml` prints its manifests",
+        entry.cluster.0,
+        entry.id
+    );
+    let progress = output::Progress::new();
+    let restorer = Restorer {
+        store: &store,
+        lookup,
+        is_dry_run: args.dry_run,
+        patience: args.timeout.0,
+        progress: &|line| progress.show(line),
+    };
+    let report = restorer.restore(&entry, &plan).await;
+    drop(progress);
+    let report = report?;
+    match args.output {
+        Format::Json => output::print_json(&format!("{:#}", report.to_json(context)))?,
+        _ => output::print_lines(&report.lines(context))?,
+    }
+    ensure!(
+        !report.has_failures(),
+        "entry {} is not all restored; mend the cause, and undo it again",
+        entry.id
+    );
+    if !args.dry_run && !plan.is_picked {
+        history::mark_restored(&store, entry.id).await?;
+    }
+    Ok(())
+}
+
+async fn last_entry(store: &Store, flags: &Flags) -> anyhow::Result<Entry> {
+    let cluster = flags.context().map(|_| flags.local()).transpose()?.map(|local| local.cluster);
+    let last = history::entries(store, cluster, 1).await?.pop();
+    last.context(
+        "nothing is saved; deletes are saved where the policy turns undo on, as that of `kubepawl init` does",
+    )
+}
+
+/// `--context`, or else the entry's own, or else any that leads to its cluster.
+async fn upstream_of(entry: &Entry, flags: &Flags) -> anyhow::Result<Upstream> {
+    let source = flags.source()?;
+    let kubeconfig = Kubeconfig::read(&source)?;
+    let names: Vec<_> = match kubeconfig.named_context() {
+        Some(named) => vec![named],
+        None => [entry.context.as_str()]
+            .into_iter()
+            .chain(kubeconfig.entries("context").map(|it| it.name))
+            .collect(),
+    };
+    let mut targets = names.iter().filter_map(|name| kubeconfig.target(name).ok());
+    let target = targets.find(|target| ClusterKey::of(target) == entry.cluster).with_context(|| {
+        let which = kubeconfig
+            .named_context()
+            .map_or("no context leads".into(), |named| format!("{named:?} does not lead"));
+        format!("entry {} came from {:?}, at {}, and {which} there", entry.id, entry.context, entry.cluster.0)
+    })?;
+    let upstream = Upstream::of(target, &source, Credentials::Proxy)?;
+    upstream.log_in().await.map(|()| upstream)
+}

@@ -1,0 +1,73 @@
+//! What an entry says of one object, apart from its content.
+
+use serde::{Deserialize, Serialize};
+
+use crate::k8s::discovery::Kind;
+use crate::k8s::graph::Item;
+use crate::k8s::object::Owner;
+use crate::k8s::request::Resource;
+
+/// Its JSON is stored, so a field can be added, and none removed or renamed.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct SavedObject {
+    pub group: String,
+    pub version: String,
+    pub resource: String,
+    pub kind: String,
+    pub namespace: String,
+    pub name: String,
+    pub uid: String,
+    pub owners: Vec<Owner>,
+    pub finalizers: Vec<String>,
+    /// The UID of the object that the request named, and that took this one along. For that one, its own.
+    pub root: String,
+    /// It is a volume that went with its claim.
+    pub is_erased: bool,
+    /// Why its content was not saved. Empty if it was.
+    pub unsaved: String,
+    /// Where its content is. Only a reader sets it.
+    #[serde(skip)]
+    pub save: i64,
+}
+
+impl SavedObject {
+    pub fn of(Item { kind, metadata }: &Item, root: &str) -> Self {
+        Self {
+            group: kind.group.clone(),
+            version: kind.version.clone(),
+            resource: kind.plural.clone(),
+            kind: kind.kind.clone(),
+            namespace: metadata.namespace.clone(),
+            name: metadata.name.clone(),
+            uid: metadata.uid.clone(),
+            owners: metadata.owner_references.clone(),
+            finalizers: metadata.finalizers.clone(),
+            root: root.into(),
+            ..Self::default()
+        }
+    }
+
+    pub fn resource(&self) -> Resource<'_> {
+        let Self { group, version, resource, namespace, name, .. } = self;
+        Resource { group, version, resource, namespace, name, subresource: "" }
+    }
+
+    /// Its resource type, as it was served then.
+    pub fn kind(&self) -> Kind {
+        Kind { kind: self.kind.clone(), ..Kind::assumed(self.resource()) }
+    }
+
+    pub fn url(&self) -> String {
+        self.kind().url(&self.namespace, &self.name)
+    }
+
+    pub fn is(&self, group: &str, resource: &str) -> bool {
+        self.resource().is(group, resource)
+    }
+
+    /// Whether the request itself named or selected it.
+    pub fn is_named(&self) -> bool {
+        self.root == self.uid
+    }
+}

@@ -1,0 +1,13 @@
+//! What is known of how helm keeps its releases.
+
+use super::request::Resource;
+
+/// The values of a record's `status` label during an uninstall, and after one that keeps history.
+pub const UNINSTALLING: &str = "uninstalling";
+pub const UNINSTALLED: &str = "uninstalled";
+
+/// Whether it holds one revision of a release, and so the values of that release's Secrets.
+pub fn is_record(object: Resource<'_>) -> bool {
+    (object.is("", "secrets") || object.is("", "configmaps"))
+        && object.name.starts_with("sh.helm.release.v1.")
+}

@@ -1,0 +1,213 @@
+//! Reads all of a delete's impact, and writes it to the store as it comes.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{anyhow, bail};
+use futures_util::future::join_all;
+use tokio::sync::mpsc::{self, Receiver};
+
+use crate::history::{Save, SavedObject};
+use crate::impact::whole::{self, Sink, Whole};
+use crate::impact::{Lister, in_turn};
+use crate::k8s::graph::Item;
+use crate::k8s::helm;
+use crate::k8s::impact::{Gone, Impact, Link};
+use crate::k8s::object::{ACCEPT_JSON, Metadata, Object};
+use crate::proxy::facts::Gatherer;
+use crate::rules::facts::{Facts, Found};
+use crate::upstream::lookup::Failure;
+
+/// Up to so many objects of a type are read one by one, and more by a list.
+const FEW: usize = 16;
+const PROGRESS: Duration = Duration::from_secs(2);
+/// The longest that a delete waits for its save.
+const PATIENCE: Duration = Duration::from_secs(300);
+
+/// One request's save, while it is filled.
+pub struct Contents<'a> {
+    pub gatherer: &'a Gatherer<'a>,
+    pub facts: &'a Facts,
+    pub save: &'a Save,
+}
+
+/// What is to be said of a save.
+#[derive(Default)]
+pub struct Gathered {
+    pub objects: Vec<SavedObject>,
+    /// What goes, and could not be read.
+    pub failures: Vec<String>,
+    /// Where the caller may not look for more.
+    pub gaps: Vec<String>,
+}
+
+impl Contents<'_> {
+    pub async fn gather(&self, roots: &[Metadata]) -> anyhow::Result<Gathered> {
+        let gather = async {
+            let mut written = HashSet::new();
+            let impact = self.writing(&mut written, async |sink| self.impact(roots, sink).await).await??;
+            let missing = impact.gone.iter().map(|gone| &gone.item);
+            let missing = missing.filter(|item| {
+                !written.contains(&item.metadata.uid) && self.why_not(item, &impact).is_none()
+            });
+            let missing: Vec<_> = missing.cloned().collect();
+            let failures =
+                self.writing(&mut written, async |sink| self.read_all(missing, &sink).await).await?;
+            Ok(self.describe(&impact, &written, failures))
+        };
+        tokio::time::timeout(PATIENCE, gather).await.map_err(|_| anyhow!("it took over {PATIENCE:?}"))?
+    }
+
+    /// A namespace or a CRD is listed only once, whole. Other impacts have been worked out by now.
+    async fn impact(&self, roots: &[Metadata], sink: Sink) -> anyhow::Result<Arc<Impact>> {
+        if self.gatherer.is_of_container() {
+            let lister = Lister { sink: Some(sink), ..Lister::new(self.gatherer.lookup()) };
+            return Ok(self.gatherer.survey(&lister, roots, true).await?.into());
+        }
+        match &self.facts.impact {
+            Found::Yes(impact) => Ok(impact.clone()),
+            Found::Unknown { why, .. } if self.gatherer.request.info.removal().is_some() => {
+                bail!("what it takes along cannot be told: {why}")
+            }
+            _ => Ok(self.gatherer.only(roots).into()),
+        }
+    }
+
+    /// Runs `read`, and stores what it sends.
+    async fn writing<T>(
+        &self,
+        written: &mut HashSet<String>,
+        read: impl AsyncFnOnce(Sink) -> T,
+    ) -> anyhow::Result<T> {
+        let (sink, pages) = mpsc::channel(1);
+        tokio::try_join!(async { Ok(read(sink).await) }, self.write(pages, written))
+            .map(|(result, ())| result)
+    }
+
+    async fn write(
+        &self,
+        mut pages: Receiver<Vec<Whole>>,
+        written: &mut HashSet<String>,
+    ) -> anyhow::Result<()> {
+        let mut told = Instant::now();
+        while let Some(page) = pages.recv().await {
+            let kept = page.into_iter().filter(|(item, _)| !self.is_withheld(item));
+            let bodies: Vec<_> = kept.map(|(item, json)| (item.metadata.uid.clone(), json)).collect();
+            written.extend(bodies.iter().map(|(uid, _)| uid.clone()));
+            self.save.add(bodies).await?;
+            if told.elapsed() > PROGRESS {
+                told = Instant::now();
+                tracing::warn!(objects = written.len(), "the delete waits while what it takes is saved");
+            }
+        }
+        Ok(())
+    }
+
+    fn is_withheld(&self, item: &Item) -> bool {
+        self.is_secret(item) || self.is_excepted(item, None)
+    }
+
+    fn is_secret(&self, item: &Item) -> bool {
+        !self.gatherer.policy.rules.undo.settings.secrets
+            && (item.resource().is("", "secrets") || helm::is_record(item.resource()))
+    }
+
+    fn is_excepted(&self, item: &Item, impact: Option<&Impact>) -> bool {
+        let mut subject = self.gatherer.request.subject().about(item.resource(), None);
+        subject.types = impact.map(|impact| &*impact.types).or(subject.types);
+        self.gatherer.policy.rules.undo.scope.excepts(subject)
+    }
+
+    fn why_not(&self, item: &Item, impact: &Impact) -> Option<&'static str> {
+        let secret = self.is_secret(item).then_some("undo.secrets is off");
+        secret.or(self.is_excepted(item, Some(impact)).then_some("undo.except leaves them out"))
+    }
+
+    /// Returns why some could not be read. One that has gone meanwhile is no failure.
+    async fn read_all(&self, items: Vec<Arc<Item>>, sink: &Sink) -> Vec<(Arc<Item>, Failure)> {
+        let mut groups = BTreeMap::<_, Vec<_>>::new();
+        for item in items {
+            groups.entry((item.kind.name.clone(), item.metadata.namespace.clone())).or_default().push(item);
+        }
+        let (many, few): (Vec<_>, Vec<_>) = groups.into_values().partition(|group| group.len() > FEW);
+        let lists = join_all(many.iter().map(|group| self.read_group(group, sink)).collect::<Vec<_>>());
+        let reads = join_all(few.iter().flatten().map(|item| self.read_one(item, sink)).collect::<Vec<_>>());
+        let (lists, reads) = tokio::join!(lists, reads);
+        let lists = many
+            .iter()
+            .zip(lists)
+            .flat_map(|(group, result)| group.iter().map(move |item| (item, result.clone())));
+        let all = lists.chain(few.iter().flatten().zip(reads));
+        all.filter_map(|(item, result)| {
+            Some((item.clone(), result.err().filter(|it| *it != Failure::NOT_FOUND)?))
+        })
+        .collect()
+    }
+
+    async fn read_group(&self, group: &[Arc<Item>], sink: &Sink) -> Result<(), Failure> {
+        let (uids, first): (HashSet<_>, _) =
+            (group.iter().map(|item| &item.metadata.uid).collect(), &group[0]);
+        let (lookup, wanted) =
+            (self.gatherer.lookup().patient(), |item: &Item| uids.contains(&item.metadata.uid));
+        in_turn(|| whole::list(&lookup, &first.kind, &first.metadata.namespace, sink, wanted)).await.map(drop)
+    }
+
+    async fn read_one(&self, item: &Arc<Item>, sink: &Sink) -> Result<(), Failure> {
+        let (lookup, uid) = (self.gatherer.lookup().patient(), &item.metadata.uid);
+        let is_named =
+            self.facts.subjects.known().is_some_and(|roots| matches!(&roots[..], [root] if root.uid == *uid));
+        let json: Box<str> = match (
+            self.facts.object.known().filter(|whole| whole["metadata"]["uid"] == *uid),
+            self.gatherer.command(),
+        ) {
+            (Some(whole), _) => whole.to_string().into(),
+            (None, Some(command)) if is_named => {
+                self.gatherer.cluster.siblings.read(&lookup, command, item).await?
+            }
+            (None, _) => {
+                let url = item.url();
+                String::from_utf8_lossy(&in_turn(|| lookup.bytes(&url, ACCEPT_JSON)).await?.0).into()
+            }
+        };
+        if !serde_json::from_str::<Object>(&json).is_ok_and(|object| object.metadata.uid == *uid) {
+            return Err(Failure::NOT_FOUND);
+        }
+        sink.send(vec![(item.clone(), json)]).await.map_err(|error| Failure::Other(error.to_string()))
+    }
+
+    fn describe(
+        &self,
+        impact: &Impact,
+        written: &HashSet<String>,
+        unread: Vec<(Arc<Item>, Failure)>,
+    ) -> Gathered {
+        let unread_uids: HashSet<_> = unread.iter().map(|(item, _)| &item.metadata.uid).collect();
+        let object = |(index, Gone { item, link, .. }): (usize, &Gone)| {
+            let (uid, root) = (&item.metadata.uid, &impact.chain(index).last()?.item.metadata);
+            let unsaved =
+                self.why_not(item, impact).or(unread_uids.contains(uid).then_some("they could not be read"));
+            // What was on its way out already did not go by this delete.
+            let counts = (written.contains(uid) || unsaved.is_some()) && root.deletion_timestamp.is_none();
+            let (unsaved, is_erased) = (unsaved.unwrap_or_default().into(), *link == Link::Volume);
+            counts.then(|| SavedObject { unsaved, is_erased, ..SavedObject::of(item, &root.uid) })
+        };
+        let mut failures: BTreeSet<_> = unread
+            .iter()
+            .map(|(item, failure)| format!("{} cannot be read ({failure})", item.kind.name))
+            .collect();
+        let mut unsearched = BTreeSet::new();
+        for unknown in &impact.unknown {
+            if unknown.lasts && matches!(unknown.link, Link::Owned | Link::Volume) {
+                unsearched.insert(unknown.what.as_str());
+            } else {
+                failures.insert(format!("{} cannot be listed ({})", unknown.what, unknown.why));
+            }
+        }
+        let gap = unsearched.first().map(|first| {
+            format!("{} types, such as {first}, could not be searched for dependents", unsearched.len())
+        });
+        let objects = impact.gone.iter().enumerate().filter_map(object).collect();
+        Gathered { objects, failures: failures.into_iter().collect(), gaps: gap.into_iter().collect() }
+    }
+}

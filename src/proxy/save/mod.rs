@@ -1,0 +1,135 @@
+//! Saves what a delete takes before it is sent, and afterwards keeps only what it did take.
+
+mod contents;
+mod origin;
+mod siblings;
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use http::StatusCode;
+
+use self::contents::{Contents, Gathered};
+pub use self::siblings::Siblings;
+use super::exchange::Exchange;
+use super::facts::Gatherer;
+use crate::history::{Save, SavedObject};
+use crate::k8s::discovery::Kind;
+use crate::k8s::graph::Item;
+use crate::k8s::object::Metadata;
+use crate::k8s::status::Status;
+use crate::rules::decision::{Decision, Mode, Outcome};
+use crate::rules::facts::{Facts, Found};
+use crate::rules::rule::Rule;
+use crate::rules::undo::{OnFailure, Undo};
+
+/// A save that is on disk, and waits for its request's answer.
+pub struct Pending {
+    save: Save,
+    /// The UIDs of the objects that the request named, if they could be read.
+    roots: Option<HashSet<String>>,
+    mode: Mode,
+}
+
+/// Fails only if the delete is to be refused.
+pub async fn before(
+    cx: &Exchange,
+    gatherer: &Gatherer<'_>,
+    facts: &Facts,
+    mode: Mode,
+) -> Result<Option<Pending>, Status> {
+    let roots = match &facts.subjects {
+        Found::No => return Ok(None),
+        // The delete that began it has saved it, and what is left now would pass for all of it.
+        Found::Yes(roots) if roots.iter().all(|root| root.deletion_timestamp.is_some()) => return Ok(None),
+        Found::Yes(roots) => Ok(roots),
+        Found::Unknown { why, .. } => Err(why),
+    };
+    let target = gatherer.request.subject().target;
+    let mut save =
+        match Save::begin(cx.cluster.store.clone(), origin::of(cx, &gatherer.request.parts.headers, facts))
+            .await
+        {
+            Ok(save) => save,
+            Err(error) => return failed(cx, mode, format!("{target} was not saved: {error}")).map(|()| None),
+        };
+    let gathered = match roots {
+        Ok(roots) => Contents { gatherer, facts, save: &save }.gather(roots).await,
+        Err(why) => Err(anyhow::anyhow!("it cannot be read: {why}")),
+    };
+    let written = match gathered {
+        Ok(Gathered { objects, gaps, failures }) => {
+            if !failures.is_empty() {
+                failed(cx, mode, format!("{target} was not saved whole: {}", failures.join("; ")))?;
+            }
+            let count = objects.len();
+            save.finish(objects, [failures, gaps].concat()).await.map(|()| count)
+        }
+        Err(error) => Err(error),
+    };
+    match written {
+        Ok(count) => {
+            let reason = format!("saved {count} in entry {}", save.entry);
+            cx.record_decisions([Decision::new(Undo::NAME, mode, Outcome::Passed, reason)]);
+        }
+        Err(error) => {
+            let failure = format!("{target} was not saved: {error:#}");
+            failed(cx, mode, failure.clone())?;
+            // An entry that says so keeps `undo` from taking an earlier one for this.
+            let named = roots.into_iter().flatten().map(|root| unsaved(Kind::assumed(target), root));
+            if save.finish(named.collect(), vec![failure]).await.is_err() {
+                return Ok(None);
+            }
+        }
+    }
+    let roots = roots.ok().map(|roots| roots.iter().map(|root| root.uid.clone()).collect());
+    Ok(Some(Pending { save, roots, mode }))
+}
+
+fn unsaved(kind: Kind, root: &Metadata) -> SavedObject {
+    let item = Item { kind: Arc::new(kind), metadata: root.clone() };
+    SavedObject { unsaved: "the save failed".into(), ..SavedObject::of(&item, &root.uid) }
+}
+
+/// A warning, or a refusal.
+fn failed(cx: &Exchange, mode: Mode, failure: String) -> Result<(), Status> {
+    let denies = cx.policy().rules.undo.settings.on_failure == OnFailure::Deny;
+    if denies && mode == Mode::Enforce {
+        let message = format!(
+            "{}: {failure}. It was not deleted, because undo.onFailure is deny",
+            cx.cluster.context()
+        );
+        cx.record_decisions([Decision::new(Undo::NAME, mode, Outcome::Refused, message.clone())]);
+        return Err(Status::new(StatusCode::FORBIDDEN, message));
+    }
+    let outcome = if denies { Outcome::WouldRefuse } else { Outcome::Noted };
+    let warning = format!("undo cannot bring all of this back: {failure}");
+    cx.record_decisions([Decision::new(Undo::NAME, mode, outcome, failure).with_warning(Some(warning))]);
+    Ok(())
+}
+
+impl Pending {
+    /// `changed` are the objects that the request has deleted or updated, or may have.
+    pub async fn settle(self, cx: &Exchange, changed: &[Metadata]) {
+        let mut gaps = Vec::new();
+        if let Some(roots) = &self.roots {
+            // They were made between the save and the delete, which no precondition can rule out for a collection.
+            let others =
+                changed.iter().filter(|object| !object.uid.is_empty() && !roots.contains(&object.uid));
+            let names: Vec<_> = others.map(|object| object.name.as_str()).take(10).collect();
+            gaps.extend(
+                (!names.is_empty())
+                    .then(|| format!("{} came after the save, and went unsaved", names.join(", "))),
+            );
+        }
+        let decisions = gaps.iter().map(|gap| {
+            Decision::new(Undo::NAME, self.mode, Outcome::Noted, gap.clone()).with_warning(Some(gap.clone()))
+        });
+        cx.record_decisions(decisions);
+        let is_known = changed.iter().all(|object| !object.uid.is_empty());
+        let uids = is_known.then(|| changed.iter().map(|object| object.uid.clone()).collect());
+        if let Err(error) = self.save.settle(uids, gaps).await {
+            tracing::error!(error = error.to_string(), "the history was not brought up to date");
+        }
+    }
+}
