@@ -1,7 +1,7 @@
 TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
 export PATH := $(CURDIR)/.tools/bin:$(CURDIR)/.tools/venv/bin:$(PATH)
 
-.PHONY: test test-oldest differential test-node lint demo image bench bench-contexts bench-micro bench-discovery bench-race bench-deletes soak fuzz release
+.PHONY: test test-oldest differential test-node lint demo image bench bench-contexts bench-guards bench-micro bench-discovery bench-race bench-deletes soak fuzz release
 
 test:
 	tests/lab/tools cluster clients
@@ -48,7 +48,7 @@ release:
 	tests/lab/tools cluster
 	cargo build --locked --release
 
-bench bench-contexts bench-discovery bench-race bench-deletes soak: export KUBEPAWL ?= $(TARGET)/release/kubepawl
+bench bench-contexts bench-discovery bench-guards bench-race bench-deletes soak: export KUBEPAWL ?= $(TARGET)/release/kubepawl
 
 # Needs nginx, haproxy and h2load.
 bench: release
@@ -62,6 +62,9 @@ bench-contexts: release
 
 bench-discovery: release
 	python3 benches/discovery.py
+
+bench-guards: release
+	python3 benches/guards.py
 
 bench-race: release
 	tests/lab/tools kube-scheduler clients
