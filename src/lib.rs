@@ -11,6 +11,7 @@ mod cache;
 mod cli;
 mod crypto;
 mod escape;
+mod fleet;
 mod grants;
 mod history;
 mod impact;

@@ -124,13 +124,14 @@ mod tests {
     #[test]
     fn every_key_survives_the_wire() {
         let text = "warnings: false
+events: true
 rules:
   jobDeadline: {seconds: 9}
   gracePeriod: {minSeconds: 2, stuckAfter: 1500ms, allowKubectlForce: true}
   uidPrecondition: {remember: 3s, settle: 0s, fromWatches: false, onUnknown: deny}
   undo: {mode: warn, keep: 1h, maxBytes: 3Mi, secrets: true, onFailure: deny}
   protect: {guards: [{name: g, against: [scaleToZero, removeFinalizers], message: m, wait: 4s, match: [{labels: [a=b]}]}]}
-  deleteBudget: {limits: [{name: l, message: m, max: 0, per: 5h, latch: true, match: [{names: [d]}], except: [{names: [e]}]}]}
+  deleteBudget: {limits: [{name: l, message: m, shared: true, max: 0, per: 5h, latch: true, match: [{names: [d]}], except: [{names: [e]}]}]}
 cache: {discovery: {enabled: false, ttl: 6s, maxBytes: 7Ki, lastKnownGood: 8s}, namespaceProbe: {enabled: false}}";
         let policy = read::from_bytes(text.as_bytes()).unwrap();
         assert_eq!(through_the_wire(&policy), policy);

@@ -240,15 +240,15 @@ impl AdminService for Admin {
         self.check_is_not_locked()?;
         let pb::ResetBudgetRequest { name, context } = request.into_inner();
         let (cluster, snapshot) = (self.cluster(&context)?, self.shared.policies.current());
-        let names: Vec<_> =
-            snapshot.policy.rules.delete_budget.settings.limits.iter().map(|limit| &limit.name).collect();
-        if !names.contains(&&name) {
+        let limits = &snapshot.policy.rules.delete_budget.settings.limits;
+        let Some(limit) = limits.iter().find(|limit| limit.name == name) else {
+            let names: Vec<_> = limits.iter().map(|limit| &limit.name).collect();
             return Err(Status::not_found(format!("the policy has no limit {name:?}; it has {names:?}")));
-        }
+        };
         tracing::info!(limit = name, context = cluster.context(), "budget reset over the API");
         let was_latched = cluster
             .budget
-            .reset(&name)
+            .reset(limit)
             .await
             .map_err(|error| Status::internal(format!("{name} was not reset: {error}")))?;
         Ok(pb::ResetBudgetResponse { was_latched }.into())

@@ -95,8 +95,8 @@ async fn of_cluster(cluster: &Cluster, policy: &Policy) -> pb::GetStatusResponse
     let (seen, held, budget) = (cluster.seen.stats(), cluster.cache.stats(), &cluster.budget);
     let limits = &policy.rules.delete_budget.settings.limits;
     let standings = budget.states(limits).await;
-    let failure = standings.clone().err().or_else(|| budget.failure());
-    let damage: BTreeSet<_> = limits.iter().filter_map(|limit| budget.damage(&limit.name)).collect();
+    let failure = standings.clone().err().or_else(|| budget.stored.failure().map(|error| error.to_string()));
+    let damage: BTreeSet<_> = limits.iter().filter_map(|limit| budget.stored.damage(&limit.name)).collect();
     let limits = limits.iter().zip(standings.unwrap_or_default()).map(|(limit, standing)| pb::LimitStatus {
         name: limit.name.clone(),
         used: standing.used as u64,
@@ -118,7 +118,7 @@ async fn of_cluster(cluster: &Cluster, policy: &Policy) -> pb::GetStatusResponse
             ..Default::default()
         }),
         limits: limits.collect(),
-        budget_error: failure.map(|error| error.to_string()).unwrap_or_default(),
+        budget_error: failure.unwrap_or_default(),
         damaged_files: damage.into_iter().collect(),
         pins: pins.collect(),
         remembered_uids: seen.entries as u64,

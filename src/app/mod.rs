@@ -251,7 +251,8 @@ async fn open_first(
         let (own_store, sidecar) = (settings.store_dir.is_some(), settings.lifetime == Lifetime::Pod);
         LastProxy { cluster: cluster.key.clone(), own_store, sidecar }.write(state_dir.path())?;
     }
-    match cluster.budget.remember(&policies.current().policy.rules.delete_budget.settings.limits).await {
+    match cluster.budget.stored.remember(&policies.current().policy.rules.delete_budget.settings.limits).await
+    {
         Err(error) if error.needs_upgrade => Err(error.into()),
         // Any other failure has been logged, may pass, and until then stops only the deletes that count.
         _ => Ok(contexts),

@@ -42,6 +42,7 @@ async fn remember_limits(shared: Arc<ProxyState>, cluster: Arc<Cluster>) {
     loop {
         _ = cluster
             .budget
+            .stored
             .remember(&shared.policies.current().policy.rules.delete_budget.settings.limits)
             .await;
         if policies.changed().await.is_err() {

@@ -229,7 +229,7 @@ fn commit_if_possible(transaction: Transaction<'_>) {
 
 /// A limit with max 0 refuses everything, and so has nothing to remember.
 pub fn needs_store(limit: &Limit) -> bool {
-    limit.max > 0
+    limit.max > 0 && !limit.shared
 }
 
 /// Where a claim stands against a limit that has counted nothing.

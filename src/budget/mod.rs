@@ -154,6 +154,7 @@ impl Budget {
     }
 
     /// Where each limit stands, with no claim on it.
+    #[cfg(test)]
     pub async fn states(&self, limits: &[Limit]) -> Result<Vec<Standing>, Error> {
         let plain = |limit: &Limit| Claim { limit: limit.clone(), uids: Vec::new() };
         self.standings(&limits.iter().map(plain).collect::<Vec<_>>()).await

@@ -29,6 +29,7 @@ fn limit(max: u32) -> Limit {
         max,
         per: Period::seconds(3600),
         latch: true,
+        shared: false,
         message: String::new(),
     }
 }

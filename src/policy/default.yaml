@@ -5,6 +5,9 @@ kind: Policy
 # Send Warning headers. Turn this off if you use kubectl --warnings-as-errors.
 warnings: true
 
+# Record refusals and latches as Kubernetes Events, on the proxy's pod.
+events: false
+
 # Modes: disabled, observe (record what would change), warn (and tell the caller), enforce (change it).
 # Each rule also takes `match` and `except`, such as:
 #   except: [{namespaces: ["ci-*"], resources: [pods], names: ["tmp-*"], userAgents: ["kubectl/*"]}]

@@ -18,6 +18,8 @@ pub const KIND: &str = "Policy";
 pub struct Policy {
     /// Send Warning headers.
     pub warnings: bool,
+    /// Record refusals and latches as Kubernetes Events.
+    pub events: bool,
     pub rules: Rules,
     pub cache: CacheSettings,
 }
@@ -58,7 +60,7 @@ impl Default for Policy {
             last_known_good: Period::seconds(0),
         };
         let cache = CacheSettings { discovery, namespace_probe: ProbeSettings { enabled: true } };
-        Self { warnings: true, rules: Rules::default(), cache }
+        Self { warnings: true, events: false, rules: Rules::default(), cache }
     }
 }
 
@@ -70,7 +72,7 @@ impl Policy {
 
     /// The document, with every default spelled out.
     pub fn to_json(&self) -> Value {
-        json!({"apiVersion": API_VERSION, "kind": KIND, "warnings": self.warnings, "rules": self.rules, "cache": self.cache})
+        json!({"apiVersion": API_VERSION, "kind": KIND, "warnings": self.warnings, "events": self.events, "rules": self.rules, "cache": self.cache})
     }
 
     /// Whether a path such as `rules.gracePeriod.minSeconds` names a key. Paths do not lead into lists.

@@ -95,6 +95,7 @@ fn document(s: &mut Section<'_>, policy: &mut Policy) {
         });
     }
     s.value("warnings", &mut policy.warnings, flag);
+    s.value("events", &mut policy.events, flag);
     s.section("rules", |s| policy.rules.read(s));
     s.section("cache", |s| {
         let cache = &mut policy.cache;

@@ -10,12 +10,24 @@ use super::save::Siblings;
 use super::types::{Interests, Types};
 use crate::budget::Budget;
 use crate::cache::Cache;
+use crate::fleet::{Events, Home, Limits};
 use crate::grants::Grants;
 use crate::impact::Memory;
 use crate::seen::Seen;
 use crate::store::{ClusterKey, Store};
 use crate::telemetry::record::Destination;
-use crate::upstream::Upstream;
+use crate::upstream::kubeconfig::Source;
+use crate::upstream::target::Target;
+use crate::upstream::{Credentials, Upstream};
+
+/// What it takes to open any context.
+pub struct Opener {
+    pub source: Source,
+    pub credentials: Credentials,
+    pub max_remembered: usize,
+    pub store: Arc<Store>,
+    pub budget: Box<dyn Fn(&Target) -> Budget + Send + Sync>,
+}
 
 /// The way to a cluster, and all that is known of it. Its contexts share the cache, the pins and the store.
 pub struct Cluster {
@@ -28,7 +40,8 @@ pub struct Cluster {
     pub seen: Arc<Seen>,
     pub types: Arc<Types>,
     pub inventory: Arc<Memory>,
-    pub budget: Budget,
+    pub budget: Limits,
+    pub(super) events: Events,
     pub grants: Grants,
     pub store: Arc<Store>,
     pub siblings: Siblings,
@@ -42,20 +55,20 @@ impl Cluster {
     pub(super) fn new(
         contexts: Arc<[String]>,
         upstream: Upstream,
-        budget: Budget,
-        store: Arc<Store>,
-        max_remembered: usize,
+        opener: &Opener,
         interests: Interests,
         others: &[Arc<Self>],
     ) -> Self {
         let (key, upstream) = (ClusterKey::of(&upstream.target), Arc::new(upstream));
-        let target = &upstream.target;
+        let (target, Opener { store, max_remembered, .. }) = (&upstream.target, opener);
+        let home = Arc::new(Home::new(&upstream, &opener.source));
+        let budget = Limits::new((opener.budget)(target), home.clone());
         // Through two tunnels, one URL can be two clusters.
         let same = others
             .iter()
             .find(|other| other.key == key && other.upstream.target.proxy_url == target.proxy_url);
         let cache = same.map(|same| same.cache.clone()).unwrap_or_default();
-        let seen = same.map_or_else(|| Seen::new(max_remembered).into(), |same| same.seen.clone());
+        let seen = same.map_or_else(|| Seen::new(*max_remembered).into(), |same| same.seen.clone());
         let inventory = same.map(|same| same.inventory.clone()).unwrap_or_default();
         let grants = Grants { store: store.clone(), cluster: key.clone() };
         let types = Types::new(upstream.clone(), cache.clone(), interests).into();
@@ -71,7 +84,8 @@ impl Cluster {
             inventory,
             budget,
             grants,
-            store,
+            store: store.clone(),
+            events: Events::new(home),
             siblings: Siblings::default(),
             uid: Mutex::default(),
             forces: PendingForces::default(),

@@ -7,13 +7,10 @@ use anyhow::{Context as _, bail, ensure};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use super::cluster::Cluster;
+use super::cluster::{Cluster, Opener};
 use super::types::Interests;
-use crate::budget::Budget;
 use crate::store::Store;
-use crate::upstream::kubeconfig::Source;
-use crate::upstream::target::Target;
-use crate::upstream::{Credentials, Upstream};
+use crate::upstream::Upstream;
 
 /// A context, or all those of one cluster where callers bring their own credentials and cannot be told apart.
 pub struct Context {
@@ -26,15 +23,6 @@ pub struct Context {
     pub address: SocketAddr,
     pub url: String,
     open: OnceLock<Arc<Cluster>>,
-}
-
-/// What it takes to open any context.
-pub struct Opener {
-    pub source: Source,
-    pub credentials: Credentials,
-    pub max_remembered: usize,
-    pub store: Arc<Store>,
-    pub budget: Box<dyn Fn(&Target) -> Budget + Send + Sync>,
 }
 
 /// All of a proxy's contexts.
@@ -129,16 +117,8 @@ impl Contexts {
         }
         upstream.listening_on(own);
         let cluster = context.open.get_or_init(|| {
-            let (budget, names) = ((self.opener.budget)(&upstream.target), context.names.clone());
-            let cluster = Arc::new(Cluster::new(
-                names,
-                upstream,
-                budget,
-                self.opener.store.clone(),
-                self.opener.max_remembered,
-                self.interests.clone(),
-                &self.opened(),
-            ));
+            let (names, interests) = (context.names.clone(), self.interests.clone());
+            let cluster = Arc::new(Cluster::new(names, upstream, &self.opener, interests, &self.opened()));
             self.opened.send_modify(|opened| opened.push(cluster.clone()));
             cluster
         });

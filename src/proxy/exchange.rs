@@ -17,7 +17,7 @@ use crate::k8s::request::RequestInfo;
 use crate::k8s::status::Status;
 use crate::policy::Policy;
 use crate::policy::store::Snapshot;
-use crate::rules::decision::Decision;
+use crate::rules::decision::{Decision, Outcome};
 use crate::rules::request::Head;
 use crate::rules::scope::Subject;
 use crate::telemetry::record::Record;
@@ -152,7 +152,25 @@ impl Exchange {
     }
 
     pub fn record_decisions(&self, decisions: impl IntoIterator<Item = Decision>) {
-        self.record.notes.lock().decisions.extend(decisions);
+        for decision in decisions {
+            if decision.outcome == Outcome::Refused {
+                self.record_event(
+                    "Refused",
+                    &format!("{} {}: {}", self.info().verb.as_str(), self.subject().target, decision.reason),
+                );
+            }
+            self.record.notes.lock().decisions.push(decision);
+        }
+    }
+
+    /// As a Kubernetes Event, if the policy says so. A read-only proxy writes none.
+    pub fn record_event(&self, reason: &'static str, message: &str) {
+        if self.policy().events
+            && !self.shared.is_read_only
+            && let Some(send) = self.cluster.events.warn(reason, message)
+        {
+            self.shared.tasks.spawn(send);
+        }
     }
 
     /// What the caller is told of a failure.

@@ -14,7 +14,7 @@ use super::trial::honours_dry_run;
 use super::upload::buffer_up_to;
 use super::{effect, force, latch, pins, save};
 use crate::body::Body;
-use crate::budget::Reservation;
+use crate::fleet::Reservation;
 use crate::k8s::caller::impersonated_user;
 use crate::k8s::object::Metadata;
 use crate::k8s::status::Status;
@@ -155,7 +155,7 @@ impl<H: Handler> Guard<H> {
             Ok(saved) => saved,
             Err(status) => {
                 if let Some(reservation) = reservation {
-                    _ = cx.cluster.budget.settle(reservation, &[]).await;
+                    cx.cluster.budget.settle(reservation, &[]).await;
                 }
                 return Err(status.into());
             }
@@ -214,12 +214,7 @@ async fn send(inner: &impl Handler, cx: &Exchange, passed: Passed) -> Reply {
                 deleted.iter().map(|object| Metadata { resource_version: String::new(), ..object.clone() });
             let members = Facts { members: Found::Yes(gone.collect()), ..Facts::default() };
             let charge = cx.policy().rules.decide(&sent, &members).charge;
-            // The budget logs a failure, and until it is mended counts all that was reserved.
-            _ = cx
-                .cluster
-                .budget
-                .settle(reservation, &charge.map_or(Vec::new(), |charge| charge.claims))
-                .await;
+            cx.cluster.budget.settle(reservation, &charge.map_or(Vec::new(), |charge| charge.claims)).await;
         }
         if let Some(saved) = saved {
             saved.settle(cx, &deleted).await;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
-use crate::budget::{self, Budget, Reservation};
+use crate::fleet::{Limits, Reservation};
 use crate::k8s::body::cheap_size;
 use crate::rules::engine::{Charge, Plan, Rules};
 use crate::rules::facts::{Facts, Needs};
@@ -14,6 +14,8 @@ use crate::rules::request::Request;
 
 /// How long a delete waits to learn whether those in flight leave it room.
 const MAX_WAIT: Duration = Duration::from_secs(30);
+
+const LEASE_POLL: Duration = Duration::from_millis(200);
 
 /// Whether a request that fits is to take its place in the budget.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -29,7 +31,7 @@ pub async fn needs(rules: &Rules, request: &Request) -> Needs {
 /// With a reservation if the request is to be sent, and a budget counts it.
 pub async fn judge(
     rules: &Rules,
-    budget: &Budget,
+    budget: &Limits,
     request: &Request,
     facts: &mut Facts,
     purpose: Purpose,
@@ -45,16 +47,17 @@ pub async fn judge(
     } else {
         budget.standings(&charge.claims).await
     };
-    facts.standings = Some(standings.map_err(|error| error.to_string()));
-    facts.lost_state = charge.claims.iter().find_map(|claim| budget.damage(&claim.limit.name));
+    facts.standings = Some(standings);
+    facts.lease_namespace.clone_from(&budget.home.namespace);
+    facts.lost_state = charge.claims.iter().find_map(|claim| budget.stored.damage(&claim.limit.name));
     (rules.decide(request, facts), reservation)
 }
 
 /// Requests in flight may yet be refused, so one that only they keep out waits for them.
 async fn reserve(
-    budget: &Budget,
+    budget: &Limits,
     Charge { claims, enforced }: &Charge,
-) -> Result<(Vec<Standing>, Option<Reservation>), budget::Error> {
+) -> Result<(Vec<Standing>, Option<Reservation>), String> {
     let deadline = Instant::now() + MAX_WAIT;
     loop {
         let (standings, reservation) = budget.reserve(claims, !enforced).await?;
@@ -65,7 +68,11 @@ async fn reserve(
         if reservation.is_some() || !may_yet_fit || Instant::now() >= deadline {
             return Ok((standings, reservation));
         }
-        budget.changed().await;
+        if claims.iter().any(|claim| claim.limit.shared) {
+            tokio::time::sleep(LEASE_POLL).await;
+        } else {
+            budget.stored.changed().await;
+        }
     }
 }
 

@@ -28,8 +28,13 @@ pub async fn shut_unless_rejected(cx: &Exchange, plan: &Plan) -> Result<Option<R
         None => check_rights(cx, &plan.request).await?,
     }
     for limit in &plan.latches {
-        // The budget logs a failure, and holds the latch until it can be stored.
-        _ = cx.cluster.budget.latch(limit).await;
+        cx.cluster.budget.latch(limit).await;
+        tracing::warn!(
+            limit = limit.name,
+            context = cx.cluster.context(),
+            "a delete budget's latch has shut"
+        );
+        cx.record_event("BudgetLatched", plan.refusal.as_ref().map_or(&limit.name, |status| &status.message));
     }
     Ok(None)
 }

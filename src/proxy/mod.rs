@@ -36,8 +36,8 @@ use std::sync::Arc;
 use tower::ServiceBuilder;
 
 pub use self::classify::Proxy;
-pub use self::cluster::Cluster;
-pub use self::contexts::{Context, Contexts, Opener};
+pub use self::cluster::{Cluster, Opener};
+pub use self::contexts::{Context, Contexts};
 pub use self::exchange::{Client, Handler};
 pub use self::facts::Gatherer;
 pub use self::held::HeldRequest;

@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::decision::{Finding, Mode};
 use super::facts::{Found, Needs};
 use super::limit::{Claim, Limit, Standing};
-use super::request::{Head, Request};
+use super::request::{Head, Request, command_in};
 use super::rule::{Case, Rule};
 use super::scope::{Scope, Subject};
 use super::section::Section;
@@ -68,6 +68,8 @@ impl Rule for DeleteBudget {
             None => Vec::new(),
             Some(Ok(standings)) => judge(case, &claims, standings),
             Some(Err(why)) => {
+                let shared = limits.iter().find(|limit| limit.shared && why.contains(&limit.name));
+                let first = shared.unwrap_or(first);
                 let message = format!("delete budget \"{}\" cannot be checked: {why}", first.name);
                 vec![Finding::Refuse(Status::new(StatusCode::SERVICE_UNAVAILABLE, message))]
             }
@@ -157,7 +159,11 @@ fn shuts(case: Case<'_>, limit: &Limit, standing: &Standing) -> bool {
 
 fn refusal(case: Case<'_>, limit: &Limit, standing: &Standing) -> Status {
     let Limit { name, max, per, message, .. } = limit;
-    let reset = case.request.command(&["budget", "reset", name]);
+    let reset = if limit.shared {
+        command_in(case.request.context(), &["budget", "reset", name, "-n", &case.facts.lease_namespace])
+    } else {
+        case.request.command(&["budget", "reset", name])
+    };
     // `lift` says how to get past the limit, which a locked proxy does not tell.
     let refuse = |code, why: &str, lift: &str| {
         let own = if message.is_empty() { String::new() } else { format!(" ({message})") };
@@ -222,6 +228,7 @@ mod tests {
             max,
             per: Period::seconds(3600),
             latch,
+            shared: false,
             message: String::new(),
         }
     }

@@ -51,6 +51,8 @@ pub struct Facts {
     pub held_by: Option<Vec<String>>,
     /// One for each claim of a plan made without them, or why the ledger cannot say.
     pub standings: Option<Result<Vec<Standing>, String>>,
+    /// Where the Leases of shared limits are.
+    pub lease_namespace: String,
     /// Why a latch is shut, if that is because stored state was lost.
     pub lost_state: Option<String>,
     /// What would go with a delete, as far as any guard cares.

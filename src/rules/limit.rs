@@ -23,12 +23,18 @@ pub struct Limit {
     pub per: Period,
     /// Once exceeded, stay shut until `kubepawl budget reset`.
     pub latch: bool,
+    /// Keep the window and the latch in a Lease, for all replicas.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub shared: bool,
     /// Added to each refusal.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub message: String,
 }
 
 impl Limit {
+    /// What a Lease has room for.
+    pub const MAX_SHARED: u32 = 2000;
+
     pub fn read(section: &mut Section<'_>, earlier: &[Self]) -> Self {
         let scope = Scope::read(section);
         let mut limit = Self {
@@ -37,6 +43,7 @@ impl Limit {
             max: 0,
             per: Period::seconds(60),
             latch: false,
+            shared: false,
             message: String::new(),
         };
         if !section.value("name", &mut limit.name, |text| {
@@ -49,6 +56,22 @@ impl Limit {
         }
         section.value("per", &mut limit.per, |text| text.parse().and_then(Period::above_zero));
         section.value("latch", &mut limit.latch, flag);
+        section.value("shared", &mut limit.shared, flag);
+        if limit.shared && limit.max > Self::MAX_SHARED {
+            section.missing(
+                "max",
+                &format!("a shared limit's max is at most {}; shorten its per", Self::MAX_SHARED),
+            );
+        }
+        let is_label = |part: &str| !part.is_empty() && !part.starts_with('-') && !part.ends_with('-');
+        let fits_a_lease = !limit.name.contains(|c: char| c.is_ascii_uppercase() || c == '_')
+            && limit.name.split('.').all(is_label);
+        if limit.shared && !limit.name.is_empty() && !fits_a_lease {
+            section.missing(
+                "name",
+                "a shared limit names a Lease, so use lower-case letters, digits and inner '-'",
+            );
+        }
         section.value("message", &mut limit.message, |text| Ok(text.into()));
         limit
     }

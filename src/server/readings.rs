@@ -74,7 +74,7 @@ async fn of_cluster(cluster: &Cluster, policy: &Policy) -> Vec<Reading> {
     let (cache, seen) = (cluster.cache.stats(), cluster.seen.stats());
     let limits = &policy.rules.delete_budget.settings.limits;
     let standings = cluster.budget.states(limits).await;
-    let store_failing = standings.is_err() || cluster.budget.failure().is_some();
+    let store_failing = standings.is_err() || cluster.budget.stored.failure().is_some();
     let standings: Vec<_> =
         limits.iter().map(|limit| limit.name.as_str()).zip(standings.unwrap_or_default()).collect();
     let sent = seen.pins_by_source().map(|(source, counts)| (source, counts.sent));

@@ -32,6 +32,7 @@ mod redirects;
 mod run;
 mod seen;
 mod selectors;
+mod shared_limits;
 mod shells;
 mod signals;
 mod store;

@@ -1,10 +1,14 @@
 //! `kubepawl budget`.
 
+use anyhow::Context;
+use serde_json::{Value, json};
+
 use super::Flags;
 use super::connect::Budgets;
 use super::offline::Offline;
 use crate::admin::client::Locked;
 use crate::cli::output;
+use crate::fleet::Leases;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -20,16 +24,27 @@ enum Command {
     Reset {
         /// The limit's name in the policy
         name: String,
+        /// For a shared limit: change its Lease in this namespace, with your own credentials
+        #[arg(short, long)]
+        namespace: Option<String>,
     },
 }
 
-pub async fn run(Args { command: Command::Reset { name }, flags }: Args) -> anyhow::Result<()> {
+pub async fn run(Args { command: Command::Reset { name, namespace }, flags }: Args) -> anyhow::Result<()> {
     flags.check_is_not_locked()?;
     let in_store = async |store: Offline, why: &str| {
         let done = store.reset(&name).await?;
         output::note(&format!("{why}, so this changed what is stored for {}", store.cluster()));
         anyhow::Ok(done)
     };
+    if let Some(namespace) = namespace {
+        let upstream = flags.upstream().await?;
+        let was_latched =
+            Leases::new(&upstream, &namespace).reset(&name).await.map_err(anyhow::Error::msg)?;
+        let was_latched =
+            was_latched.with_context(|| format!("namespace {namespace} has no Lease kubepawl-{name}"))?;
+        return print(&flags, &name, &json!({"name": name, "wasLatched": was_latched}));
+    }
     let done = match flags.budgets().await? {
         Budgets::Proxy(mut client) => match client.reset_budget(&name).await {
             Err(error) if error.is::<Locked>() => {
@@ -39,6 +54,10 @@ pub async fn run(Args { command: Command::Reset { name }, flags }: Args) -> anyh
         },
         Budgets::Store(store) => in_store(store, "no proxy is running here").await?,
     };
+    print(&flags, &name, &done)
+}
+
+fn print(flags: &Flags, name: &str, done: &Value) -> anyhow::Result<()> {
     let was = if done["wasLatched"] == true { "was latched" } else { "was not latched" };
-    flags.output.print(&done, |_| vec![format!("{name} {was}; it is open, and its window is empty")])
+    flags.output.print(done, |_| vec![format!("{name} {was}; it is open, and its window is empty")])
 }

@@ -1,0 +1,130 @@
+//! All of a policy's limits as one budget: most in the store, and each `shared` one in its Lease.
+
+use std::sync::Arc;
+
+use tokio::sync::Mutex;
+
+use super::home::Home;
+use super::lease::Leases;
+use super::tally::Tally;
+use crate::budget::{self, Budget};
+use crate::rules::limit::{Claim, Limit, Standing};
+
+/// One cluster's limits. An error is a phrase that says why one cannot be checked.
+pub struct Limits {
+    pub stored: Budget,
+    pub home: Arc<Home>,
+    /// A proxy's own changes take turns, so that only other replicas' conflict with them.
+    turn: Mutex<()>,
+}
+
+/// The objects that one request may delete. Dropped unsettled, they count as deleted.
+pub struct Reservation {
+    stored: budget::Reservation,
+    number: u32,
+    shared: Vec<Limit>,
+}
+
+fn is_in_lease(limit: &Limit) -> bool {
+    limit.shared && limit.max > 0
+}
+
+impl Limits {
+    pub fn new(stored: Budget, home: Arc<Home>) -> Self {
+        Self { stored, home, turn: Mutex::default() }
+    }
+
+    fn leases(&self) -> Result<Leases<'_>, String> {
+        Ok(Leases::new(self.home.upstream()?, &self.home.namespace))
+    }
+
+    async fn change<T>(&self, limit: &Limit, edit: impl Fn(&mut Tally, i64) -> T) -> Result<T, String> {
+        let _turn = self.turn.lock().await;
+        self.leases()?.change(&limit.name, Some(limit), edit).await
+    }
+
+    pub async fn standings(&self, claims: &[Claim]) -> Result<Vec<Standing>, String> {
+        let mut standings = self.stored.standings(claims).await.map_err(|error| error.to_string())?;
+        for (claim, standing) in
+            claims.iter().zip(&mut standings).filter(|(claim, _)| is_in_lease(&claim.limit))
+        {
+            let look = |tally: &mut Tally, now| tally.standing(claim, now);
+            *standing = self.leases()?.change(&claim.limit.name, Some(&claim.limit), look).await?;
+        }
+        Ok(standings)
+    }
+
+    /// Where each limit stands, with no claim on it.
+    pub async fn states(&self, limits: &[Limit]) -> Result<Vec<Standing>, String> {
+        let plain = |limit: &Limit| Claim { limit: limit.clone(), uids: Vec::new() };
+        self.standings(&limits.iter().map(plain).collect::<Vec<_>>()).await
+    }
+
+    /// Marks the objects as in flight if every limit admits them, or `regardless`. The standings are those from before.
+    pub async fn reserve(
+        &self,
+        claims: &[Claim],
+        regardless: bool,
+    ) -> Result<(Vec<Standing>, Option<Reservation>), String> {
+        let own: Vec<_> = claims.iter().filter(|claim| !is_in_lease(&claim.limit)).cloned().collect();
+        let (own, stored) = self.stored.reserve(&own, regardless).await.map_err(|error| error.to_string())?;
+        let mut reservation =
+            stored.map(|stored| Reservation { stored, number: fastrand::u32(..), shared: Vec::new() });
+        let (mut own, mut standings) = (own.into_iter(), Vec::new());
+        for claim in claims {
+            if !is_in_lease(&claim.limit) {
+                standings.extend(own.next());
+                continue;
+            }
+            let number = reservation.as_ref().map(|reservation| reservation.number);
+            let reserve = |tally: &mut Tally, now| {
+                let standing = tally.standing(claim, now);
+                if let Some(number) = number.filter(|_| regardless || standing.admits(&claim.limit)) {
+                    tally.reserve(claim, number, now);
+                }
+                standing
+            };
+            let standing = self.change(&claim.limit, reserve).await;
+            let has_its_place =
+                standing.as_ref().is_ok_and(|standing| regardless || standing.admits(&claim.limit));
+            match &mut reservation {
+                Some(reservation) if has_its_place => reservation.shared.push(claim.limit.clone()),
+                other => {
+                    if let Some(partial) = other.take() {
+                        self.settle(partial, &[]).await;
+                    }
+                }
+            }
+            standings.push(standing?);
+        }
+        Ok((standings, reservation))
+    }
+
+    /// Ends the marks and charges `deleted`. After a failure, which is logged, all that was reserved counts.
+    pub async fn settle(&self, Reservation { stored, number, shared }: Reservation, deleted: &[Claim]) {
+        _ = self.stored.settle(stored, deleted).await;
+        for limit in shared {
+            let claim = deleted.iter().find(|claim| claim.limit.name == limit.name);
+            if let Err(error) = self.change(&limit, |tally, now| tally.settle(number, claim, now)).await {
+                tracing::error!(error, "a delete was not settled, and counts as done");
+            }
+        }
+    }
+
+    /// A failure is logged. A Lease's window is full in any case, and the next delete tries again.
+    pub async fn latch(&self, limit: &Limit) {
+        if !is_in_lease(limit) {
+            _ = self.stored.latch(limit).await;
+        } else if let Err(error) = self.change(limit, |tally, _| tally.latched = true).await {
+            tracing::error!(error, "a latch was not stored");
+        }
+    }
+
+    /// Says whether it was latched.
+    pub async fn reset(&self, limit: &Limit) -> Result<bool, String> {
+        if is_in_lease(limit) {
+            return Ok(self.leases()?.reset(&limit.name).await? == Some(true));
+        }
+        self.stored.reset(&limit.name).await.map_err(|error| error.to_string())
+    }
+}
