@@ -4,6 +4,9 @@ metadata:
   name: any # the patch's target decides
 spec:
   template:
+    metadata:
+      annotations:
+        cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes: kubepawl-published,kubepawl-state
     spec:
       initContainers:
         - name: kubepawl
@@ -11,14 +14,16 @@ spec:
           args: [sidecar]
           restartPolicy: Always
           env:
+            - {name: POD_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
+            - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
+            - {name: POD_UID, valueFrom: {fieldRef: {fieldPath: metadata.uid}}}
+            - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
             - {name: KUBEPAWL_LISTEN, value: "127.0.0.1:16443"}
           startupProbe:
             exec: {command: [/kubepawl, status]}
             periodSeconds: 1
             timeoutSeconds: 5
             failureThreshold: 30
-          resources:
-            requests: {cpu: 10m, memory: 32Mi}
           securityContext:
             runAsNonRoot: true
             allowPrivilegeEscalation: false
@@ -36,6 +41,10 @@ spec:
               - configMap:
                   name: kube-root-ca.crt
                   items: [{key: ca.crt, path: ca.crt}]
+              - configMap:
+                  name: openshift-service-ca.crt
+                  optional: true
+                  items: [{key: service-ca.crt, path: service-ca.crt}]
               - downwardAPI:
                   items: [{path: namespace, fieldRef: {fieldPath: metadata.namespace}}]
               - serviceAccountToken: {path: token, expirationSeconds: 3607}

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::Context;
 
 use super::{flags, output};
-use crate::manifest::{self, Options};
+use crate::manifest::{self, Options, Resources};
 
 const LOCAL_IMAGE: &str = concat!("localhost/kubepawl:", env!("CARGO_PKG_VERSION"));
 
@@ -30,6 +30,9 @@ pub struct Args {
     /// An OTEL_* or KUBEPAWL_* variable for the sidecar; may be repeated
     #[arg(long, value_name = "NAME=VALUE", value_parser = variable)]
     env: Vec<(String, String)>,
+    /// The sidecar's sizes, as in requests.cpu=20m,limits.memory=256Mi [default: what keeps the pod's QoS class]
+    #[arg(long, env = "KUBEPAWL_RESOURCES", value_name = "SIZES")]
+    resources: Option<Resources>,
     /// Take the sidecar out
     #[arg(long)]
     remove: bool,
@@ -47,9 +50,19 @@ fn variable(text: &str) -> Result<(String, String), &'static str> {
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
-    let Args { filename, image, policy_configmap, container: containers, port, env, remove } = args;
-    let options =
-        Options { image, default_image: LOCAL_IMAGE, policy_configmap, containers, port, env, remove };
+    let Args { filename, image, policy_configmap, container: containers, port, env, resources, remove } =
+        args;
+    let options = Options {
+        image,
+        default_image: LOCAL_IMAGE,
+        policy_configmap,
+        containers,
+        port,
+        env,
+        resources,
+        remove,
+        policy_text: None,
+    };
     let (text, notes) =
         manifest::edit(&flags::read(&filename)?, &options).with_context(|| filename.display().to_string())?;
     notes.iter().for_each(|note| output::note(note));

@@ -16,3 +16,7 @@ pub const STATE_DIR: &str = "/var/run/kubepawl/state/proxy";
 pub const POLICY_DIR: &str = "/etc/kubepawl";
 /// In the app: the real service account.
 pub const REAL_ACCOUNT: &str = "/var/run/secrets/upstream";
+/// In the sidecar: a directory for each volume that an app had mounted as its service account.
+pub const APP_ACCOUNTS: &str = "/var/run/kubepawl/accounts";
+/// On the pod: the policy, where it comes from no ConfigMap.
+pub const POLICY_ANNOTATION: &str = "kubepawl/policy";

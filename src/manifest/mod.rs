@@ -1,14 +1,18 @@
 //! Adding the sidecar to manifests, and taking it out.
 
+mod fields;
 pub mod layout;
 mod options;
 mod pod;
+mod resources;
 mod sidecar;
+mod volumes;
 
 use anyhow::{Context, ensure};
 use serde_json::Value;
 
 pub use self::options::Options;
+pub use self::resources::Resources;
 use crate::k8s::yaml;
 
 /// What is learned across the documents of one input.
@@ -20,6 +24,12 @@ struct Pass {
     wired: Vec<String>,
     workloads: usize,
     notes: Vec<String>,
+}
+
+/// Edits a whole Pod as an admission webhook sees it, and returns notes. By then the cluster has mounted its token,
+/// so a container without one is left as it is. A second call changes nothing, and nor does one that fails.
+pub fn inject_pod(pod: &mut Value, options: &Options) -> anyhow::Result<Vec<String>> {
+    Ok(pod::edit(pod, false, options)?.notes)
 }
 
 /// Returns the manifests in the format that they came in, and notes for the user. It edits all or none.
@@ -110,25 +120,23 @@ impl Pass {
             .as_str()
             .map(|version| version.rsplit_once('/').map_or("", |(group, _)| group));
         let pointer = match (group, kind) {
-            (Some(""), "Pod") => "/spec",
+            (Some(""), "Pod") => "",
             (Some(""), "ReplicationController")
             | (Some("apps"), "Deployment" | "StatefulSet" | "DaemonSet" | "ReplicaSet")
-            | (Some("batch"), "Job") => "/spec/template/spec",
-            (Some("batch"), "CronJob") => "/spec/jobTemplate/spec/template/spec",
+            | (Some("batch"), "Job") => "/spec/template",
+            (Some("batch"), "CronJob") => "/spec/jobTemplate/spec/template",
             _ => return Ok(()),
         };
         let label = format!("{kind} {}", object["metadata"]["name"].as_str().unwrap_or("without a name"));
         let namespace = object["metadata"]["namespace"].clone();
-        let spec = object
-            .pointer_mut(pointer)
-            .filter(|spec| spec.is_object())
-            .with_context(|| format!("{label} has no pod spec"))?;
+        let template = object.pointer_mut(pointer).with_context(|| format!("{label} has no pod spec"))?;
+        let spec = &template["spec"];
         self.workloads += 1;
         let account = (namespace, spec["serviceAccountName"].as_str().unwrap_or("default").into());
         let has_token = spec["automountServiceAccountToken"]
             .as_bool()
             .unwrap_or(!self.tokenless_accounts.contains(&account));
-        let edited = pod::edit(spec, has_token, options).with_context(|| label.clone())?;
+        let edited = pod::edit(template, has_token, options).with_context(|| label.clone())?;
         self.wired.extend(edited.wired);
         self.notes.extend(edited.notes.iter().map(|note| format!("{label}: {note}")));
         Ok(())

@@ -1,14 +1,19 @@
 //! The choices that shape the sidecar.
 
-/// What `inject` was asked to do.
+use super::resources::Resources;
+
+/// What `inject` was asked to do. What it leaves open stays as an earlier injection had it.
 #[derive(Clone, Default)]
 pub struct Options {
     pub image: Option<String>,
     pub default_image: &'static str,
     pub policy_configmap: Option<String>,
+    /// The policy itself, in place of a ConfigMap. It goes in the pod's annotation, which the sidecar follows.
+    pub policy_text: Option<String>,
     /// Empty is all.
     pub containers: Vec<String>,
     pub port: Option<u16>,
     pub env: Vec<(String, String)>,
+    pub resources: Option<Resources>,
     pub remove: bool,
 }

@@ -1,17 +1,20 @@
-//! Puts the sidecar in one pod spec, and sends the other containers through it.
+//! Puts the sidecar in one pod or pod template, and sends the other containers through it.
 
 use std::collections::HashSet;
 
 use anyhow::{bail, ensure};
 use serde_json::{Value, json};
 
-use super::layout::{CONTAINER, DEFAULT_PORT, REAL_ACCOUNT};
+use super::fields::{annotate, annotation, change, containers, containers_mut, list, mount_path, named};
+use super::layout::{CONTAINER, DEFAULT_PORT, POLICY_ANNOTATION, REAL_ACCOUNT};
 use super::options::Options;
-use super::sidecar::{self, ACCOUNT, PUBLISHED, VOLUMES};
+use super::sidecar;
+use super::volumes::{self, ACCOUNT, Accounts, POLICY, PUBLISHED, STATE, is_ours};
 use crate::k8s::SERVICE_ACCOUNT;
 
 const HOST: &str = "KUBERNETES_SERVICE_HOST";
 const PORT: &str = "KUBERNETES_SERVICE_PORT";
+const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes";
 
 /// What came of editing one pod spec.
 #[derive(Default)]
@@ -20,47 +23,23 @@ pub struct Edited {
     pub notes: Vec<String>,
 }
 
-fn list<'a>(parent: &'a Value, key: &str) -> &'a [Value] {
-    parent[key].as_array().map_or(&[], Vec::as_slice)
+/// What an earlier injection left.
+#[derive(Default)]
+struct Earlier {
+    sidecar: Value,
+    /// The containers that used it. Empty is all.
+    wired: Vec<String>,
+    volumes: Vec<Value>,
 }
 
-/// Changes a list that may be absent, and leaves none behind that it emptied.
-fn change(parent: &mut Value, key: &str, change: impl FnOnce(&mut Vec<Value>)) {
-    let mut items = list(parent, key).to_vec();
-    change(&mut items);
-    match parent.as_object_mut().filter(|fields| {
-        fields.get(key).and_then(Value::as_array).map_or(!items.is_empty(), |old| *old != items)
-    }) {
-        Some(fields) if items.is_empty() => _ = fields.shift_remove(key),
-        Some(fields) => _ = fields.insert(key.into(), items.into()),
-        None => {}
-    }
-}
-
-fn containers(spec: &Value) -> impl Iterator<Item = &Value> {
-    list(spec, "initContainers").iter().chain(list(spec, "containers"))
-}
-
-fn containers_mut(spec: &mut Value) -> impl Iterator<Item = &mut Value> {
-    let lists = spec
-        .as_object_mut()
-        .into_iter()
-        .flatten()
-        .filter(|(key, _)| matches!(key.as_str(), "initContainers" | "containers"));
-    lists.filter_map(|(_, list)| list.as_array_mut()).flatten()
-}
-
-/// `/var/run` is a link to `/run` in nearly every image.
-fn mount_path(mount: &Value) -> String {
-    let path = mount["mountPath"].as_str().unwrap_or("").trim_end_matches('/');
-    if path.starts_with("/run/") { format!("/var{path}") } else { path.into() }
-}
-
-fn is_ours(item: &Value) -> bool {
-    VOLUMES.iter().any(|name| item["name"] == *name)
-}
-
-pub fn edit(spec: &mut Value, has_token: bool, options: &Options) -> anyhow::Result<Edited> {
+/// `has_token` is whether the cluster has yet to mount one in the containers that have none.
+pub fn edit(pod: &mut Value, has_token: bool, options: &Options) -> anyhow::Result<Edited> {
+    let (spec, metadata) = (&pod["spec"], &pod["metadata"]);
+    ensure!(spec.is_object(), "it has no pod spec");
+    ensure!(
+        [metadata, &metadata["annotations"]].iter().all(|map| map.is_object() || map.is_null()),
+        "its pod's metadata or annotations are not a map"
+    );
     let is_list = |parent: &Value, key: &str| {
         parent[key].is_null()
             || parent[key].as_array().is_some_and(|items| items.iter().all(Value::is_object))
@@ -70,27 +49,45 @@ pub fn edit(spec: &mut Value, has_token: bool, options: &Options) -> anyhow::Res
     ensure!(well_formed, "its containers, volumes, env or volumeMounts are not lists of objects");
     let names: HashSet<_> = containers(spec).filter_map(|container| container["name"].as_str()).collect();
     ensure!(names.len() == containers(spec).count(), "each of its containers needs a name of its own");
-    let mut edited = spec.clone();
-    let earlier = remove(&mut edited);
+    let mut edited = pod.clone();
+    let earlier = remove(&mut edited["spec"]).unwrap_or_default();
     let mut result = Edited::default();
     if !options.remove {
-        result = add(
-            &mut edited,
-            has_token,
-            &earlier.map_or(options.clone(), |(sidecar, wired, volumes)| {
-                sidecar::carried_over(&sidecar, wired, &volumes, options)
-            }),
-        )?;
+        result = add(&mut edited["spec"], has_token, &earlier, options)?;
+    }
+    if earlier.sidecar.is_object() || !result.wired.is_empty() {
+        update_annotations(&mut edited, &earlier, options);
     }
     // Equal but for the order of keys is left as it is.
-    if *spec != edited {
-        *spec = edited;
+    if *pod != edited {
+        *pod = edited;
     }
     Ok(result)
 }
 
-/// Returns the sidecar that was there, the containers that used it, and the volumes.
-fn remove(spec: &mut Value) -> Option<(Value, Vec<String>, Vec<Value>)> {
+fn update_annotations(pod: &mut Value, earlier: &Earlier, options: &Options) {
+    let volumes = list(&pod["spec"], "volumes");
+    let is_annotated =
+        |volumes| named(volumes, POLICY).is_some_and(|policy| policy["downwardAPI"].is_object());
+    let (was_annotated, is_annotated) = (is_annotated(&earlier.volumes), is_annotated(volumes));
+    let mut safe: Vec<_> = annotation(pod, SAFE_TO_EVICT).unwrap_or("").split_terminator(',').collect();
+    for name in [PUBLISHED, STATE] {
+        match named(volumes, name) {
+            Some(_) if safe.contains(&name) => {}
+            Some(_) => safe.push(name),
+            None => safe.retain(|listed| *listed != name),
+        }
+    }
+    let safe = safe.join(",");
+    annotate(pod, SAFE_TO_EVICT, Some(&*safe).filter(|safe| !safe.is_empty()));
+    match &options.policy_text {
+        Some(text) if is_annotated => annotate(pod, POLICY_ANNOTATION, Some(text)),
+        _ if was_annotated && !is_annotated => annotate(pod, POLICY_ANNOTATION, None),
+        _ => {}
+    }
+}
+
+fn remove(spec: &mut Value) -> Option<Earlier> {
     let is_sidecar = |container: &Value| {
         container["name"] == CONTAINER && list(container, "volumeMounts").iter().any(is_ours)
     };
@@ -117,10 +114,10 @@ fn remove(spec: &mut Value) -> Option<(Value, Vec<String>, Vec<Value>)> {
     if wired.len() == containers(spec).count() {
         wired.clear();
     }
-    Some((sidecar, wired, volumes))
+    Some(Earlier { sidecar, wired, volumes })
 }
 
-fn add(spec: &mut Value, has_token: bool, options: &Options) -> anyhow::Result<Edited> {
+fn add(spec: &mut Value, has_token: bool, earlier: &Earlier, options: &Options) -> anyhow::Result<Edited> {
     ensure!(spec["os"]["name"] != "windows", "the sidecar runs on Linux only");
     ensure!(
         !containers(spec).any(|container| container["name"] == CONTAINER),
@@ -128,7 +125,8 @@ fn add(spec: &mut Value, has_token: bool, options: &Options) -> anyhow::Result<E
     );
     ensure!(
         !list(spec, "volumes").iter().any(is_ours),
-        "it has a volume of its own with one of the names {VOLUMES:?}"
+        "it has a volume of its own with one of the names {:?}",
+        volumes::NAMES
     );
     let declared: Vec<_> = containers(spec)
         .flat_map(|container| list(container, "ports"))
@@ -137,23 +135,27 @@ fn add(spec: &mut Value, has_token: bool, options: &Options) -> anyhow::Result<E
     let is_free = |port: &u16| !declared.contains(&(*port).into());
     let Some(port) = options
         .port
+        .or(sidecar::port(&earlier.sidecar))
         .map_or_else(|| (DEFAULT_PORT..u16::MAX).find(is_free), |port| Some(port).filter(is_free))
     else {
         bail!("one of its containers declares that port; choose another with --port");
     };
     let mut edited = Edited::default();
-    let mut needs_our_token = false;
+    let mut accounts = Accounts { is_automatic: has_token, ..Accounts::default() };
+    let chosen = if options.containers.is_empty() { &earlier.wired } else { &options.containers };
     for container in containers_mut(spec) {
         let name = container["name"].as_str().unwrap_or("").to_owned();
-        let has_own_token =
-            list(container, "volumeMounts").iter().any(|mount| mount_path(mount) == SERVICE_ACCOUNT);
-        let named = options.containers.contains(&name);
-        if !named && !options.containers.is_empty() {
+        let own = list(container, "volumeMounts")
+            .iter()
+            .find(|mount| mount_path(mount) == SERVICE_ACCOUNT)
+            .cloned();
+        let has_own_token = own.is_some();
+        if !chosen.is_empty() && !chosen.contains(&name) {
             continue;
         }
         if !has_token && !has_own_token {
             ensure!(
-                !named,
+                !options.containers.contains(&name),
                 "container {name} has no token, since automountServiceAccountToken is false, and inject does not grant one"
             );
             edited.notes.push(format!(
@@ -162,7 +164,13 @@ fn add(spec: &mut Value, has_token: bool, options: &Options) -> anyhow::Result<E
             continue;
         }
         wire(container, &name, port, has_own_token)?;
-        needs_our_token |= !has_own_token;
+        accounts.needs_ours |= !has_own_token;
+        accounts.mounts.extend(own.filter(|own| {
+            !accounts
+                .mounts
+                .iter()
+                .any(|seen| seen["name"] == own["name"] && seen["subPath"] == own["subPath"])
+        }));
         edited.wired.push(name);
     }
     if edited.wired.is_empty() {
@@ -177,16 +185,22 @@ fn add(spec: &mut Value, has_token: bool, options: &Options) -> anyhow::Result<E
     if spec["shareProcessNamespace"] == true || spec["hostPID"] == true {
         edited.notes.push("it shares processes, so an app that is root, or the sidecar's user, can reach the sidecar's files".into());
     }
-    if options.image.is_none() {
-        edited.notes.push(format!(
-            "using the image {}, which `make image` builds; --image names one in your registry",
-            options.default_image
-        ));
+    if earlier.sidecar.is_null() && !list(spec, "volumes").iter().any(|volume| volume["emptyDir"].is_object())
+    {
+        edited.notes.push(
+            "`kubectl drain` now needs --delete-emptydir-data, for the sidecar's volumes in memory".into(),
+        );
     }
-    let container = sidecar::container(spec, port, options);
+    let (added, mounts) = volumes::plan(spec, &accounts, &earlier.sidecar, &earlier.volumes, options);
+    let container = sidecar::container(spec, &earlier.sidecar, port, mounts, options, &mut edited.notes);
     // First, so that the other init containers go through it too.
     change(spec, "initContainers", |containers| containers.insert(0, container));
-    change(spec, "volumes", |volumes| volumes.extend(sidecar::volumes(needs_our_token, options)));
+    change(spec, "volumes", |volumes| {
+        volumes.extend(added);
+        // A new order would be a new template, and so a rollout.
+        let place = |volume: &Value| earlier.volumes.iter().position(|old| old["name"] == volume["name"]);
+        volumes.sort_by_key(|volume| place(volume).unwrap_or(usize::MAX));
+    });
     Ok(edited)
 }
 

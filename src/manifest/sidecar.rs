@@ -1,16 +1,11 @@
-//! The sidecar's container and volumes.
+//! The sidecar's container. Whatever an earlier one had stays, unless an option says otherwise.
 
 use serde_json::{Value, json};
 
-use super::layout::{self, CONTAINER, POLICY_DIR, STATE_VOLUME};
+use super::fields::{list, named};
+use super::layout::{CONTAINER, POLICY_DIR};
 use super::options::Options;
-use crate::k8s::SERVICE_ACCOUNT;
-
-pub const ACCOUNT: &str = "kubepawl-account";
-pub const PUBLISHED: &str = "kubepawl-published";
-const STATE: &str = "kubepawl-state";
-const POLICY: &str = "kubepawl-policy";
-pub const VOLUMES: [&str; 4] = [ACCOUNT, PUBLISHED, STATE, POLICY];
+use super::{resources, volumes};
 
 const LISTEN: &str = "KUBEPAWL_LISTEN";
 const POLICY_FILE: &str = "KUBEPAWL_POLICY";
@@ -23,22 +18,56 @@ const POD_FACTS: [(&str, &str, &str); 4] = [
     ("k8s.node.name", "NODE_NAME", "spec.nodeName"),
 ];
 
-fn pod_attributes() -> String {
-    POD_FACTS.map(|(attribute, variable, _)| format!("{attribute}=$({variable})")).join(",")
+pub fn port(sidecar: &Value) -> Option<u16> {
+    named(list(sidecar, "env"), LISTEN)?["value"].as_str()?.rsplit(':').next()?.parse().ok()
 }
 
-pub fn container(spec: &Value, port: u16, options: &Options) -> Value {
-    let mut mounts = vec![
-        json!({"name": ACCOUNT, "mountPath": SERVICE_ACCOUNT, "readOnly": true}),
-        json!({"name": PUBLISHED, "mountPath": layout::PUBLISHED}),
-        json!({"name": STATE, "mountPath": STATE_VOLUME}),
-    ];
-    mounts.extend(
-        options
-            .policy_configmap
-            .as_ref()
-            .map(|_| json!({"name": POLICY, "mountPath": POLICY_DIR, "readOnly": true})),
-    );
+/// `earlier` is null if the pod had no sidecar.
+pub fn container(
+    spec: &Value,
+    earlier: &Value,
+    port: u16,
+    mounts: Vec<Value>,
+    options: &Options,
+    notes: &mut Vec<String>,
+) -> Value {
+    let image = options.image.as_deref().or(earlier["image"].as_str()).unwrap_or_else(|| {
+        notes.push(format!(
+            "using the image {}, which `make image` builds; --image names one in your registry",
+            options.default_image
+        ));
+        options.default_image
+    });
+    let mut container = json!({
+        "name": CONTAINER,
+        "image": image,
+        "args": ["sidecar"],
+        "startupProbe": {"exec": {"command": ["/kubepawl", "status"]}, "periodSeconds": 1, "timeoutSeconds": 5, "failureThreshold": 30},
+    });
+    overlay(&mut container, earlier);
+    container["image"] = image.into();
+    // A native sidecar: it starts before the app, and stops after it.
+    container["restartPolicy"] = "Always".into();
+    let has_policy = named(&mounts, volumes::POLICY).is_some();
+    container["env"] = env(list(earlier, "env"), port, has_policy, options).into();
+    let sizes = earlier.is_object().then(|| &earlier["resources"]);
+    match resources::of_sidecar(spec, sizes, options.resources.as_ref(), notes) {
+        Value::Null if container["resources"] == json!({}) => {}
+        Value::Null => _ = container.as_object_mut().map(|fields| fields.shift_remove("resources")),
+        resources => container["resources"] = resources,
+    }
+    container["securityContext"] = security(spec, &earlier["securityContext"]);
+    container["volumeMounts"] = mounts.into();
+    container
+}
+
+fn overlay(base: &mut Value, over: &Value) {
+    for (key, value) in over.as_object().into_iter().flatten() {
+        base[key] = value.clone();
+    }
+}
+
+fn security(spec: &Value, earlier: &Value) -> Value {
     let mut security = json!({
         "runAsNonRoot": true,
         "allowPrivilegeEscalation": false,
@@ -50,98 +79,41 @@ pub fn container(spec: &Value, port: u16, options: &Options) -> Value {
     if spec["securityContext"]["runAsUser"] == 0 {
         security["runAsUser"] = 65532.into();
     }
-    json!({
-        "name": CONTAINER,
-        "image": options.image.as_deref().unwrap_or(options.default_image),
-        "args": ["sidecar"],
-        // A native sidecar: it starts before the app, and stops after it.
-        "restartPolicy": "Always",
-        "env": env(port, options),
-        "startupProbe": {"exec": {"command": ["/kubepawl", "status"]}, "periodSeconds": 1, "timeoutSeconds": 5, "failureThreshold": 30},
-        // docs/sidecar.md says what these cover.
-        "resources": {"requests": {"cpu": "10m", "memory": "32Mi"}},
-        "securityContext": security,
-        "volumeMounts": mounts,
-    })
+    overlay(&mut security, earlier);
+    security
 }
 
-fn env(port: u16, options: &Options) -> Vec<Value> {
-    let plain = |name: &str, value: String| json!({"name": name, "value": value});
-    // The kubelet expands `$(NAME)`, and a user's text must stay text.
-    let literal = |value: &str| value.replace('$', "$$");
-    let mut env = vec![plain(LISTEN, format!("127.0.0.1:{port}"))];
-    env.extend(
-        options.policy_configmap.as_ref().map(|_| plain(POLICY_FILE, format!("{POLICY_DIR}/policy.yaml"))),
-    );
-    env.extend(
-        options
-            .env
-            .iter()
-            .filter(|(name, _)| name != ATTRIBUTES)
-            .map(|(name, value)| plain(name, literal(value))),
-    );
-    if options.env.iter().any(|(name, _)| name.starts_with("OTEL_")) {
-        env.extend(
-            POD_FACTS.map(
-                |(_, name, field)| json!({"name": name, "valueFrom": {"fieldRef": {"fieldPath": field}}}),
-            ),
-        );
-        let own = options.env.iter().filter(|(name, _)| name == ATTRIBUTES).map(|(_, value)| literal(value));
-        env.push(plain(ATTRIBUTES, [pod_attributes()].into_iter().chain(own).collect::<Vec<_>>().join(",")));
+fn set(env: &mut Vec<Value>, name: &str, value: &str) {
+    let variable = json!({"name": name, "value": value});
+    match env.iter_mut().rfind(|old| old["name"] == name) {
+        Some(old) => *old = variable,
+        None => env.push(variable),
+    }
+}
+
+fn env(earlier: &[Value], port: u16, has_policy: bool, options: &Options) -> Vec<Value> {
+    // First, because `$(NAME)` sees only the variables before it.
+    let mut env: Vec<_> = POD_FACTS
+        .iter()
+        .filter(|(_, name, _)| named(earlier, name).is_none())
+        .map(|(_, name, field)| json!({"name": name, "valueFrom": {"fieldRef": {"fieldPath": field}}}))
+        .chain(earlier.iter().cloned())
+        .collect();
+    set(&mut env, LISTEN, &format!("127.0.0.1:{port}"));
+    let names_policy = options.policy_configmap.is_some() || options.policy_text.is_some();
+    if names_policy || has_policy && named(&env, POLICY_FILE).is_none() {
+        set(&mut env, POLICY_FILE, &format!("{POLICY_DIR}/policy.yaml"));
+    }
+    let of_pod = POD_FACTS.map(|(attribute, variable, _)| format!("{attribute}=$({variable})")).join(",");
+    for (name, value) in &options.env {
+        // The kubelet expands `$(NAME)`, and a user's text must stay text.
+        let value = value.replace('$', "$$");
+        set(&mut env, name, &if name == ATTRIBUTES { format!("{of_pod},{value}") } else { value });
+    }
+    let is_traced =
+        |variable: &Value| variable["name"].as_str().is_some_and(|name| name.starts_with("OTEL_"));
+    if env.iter().any(is_traced) && named(&env, ATTRIBUTES).is_none() {
+        set(&mut env, ATTRIBUTES, &of_pod);
     }
     env
-}
-
-pub fn volumes(with_token: bool, options: &Options) -> Vec<Value> {
-    let mut sources = vec![
-        json!({"configMap": {"name": "kube-root-ca.crt", "items": [{"key": "ca.crt", "path": "ca.crt"}]}}),
-        json!({"downwardAPI": {"items": [{"path": "namespace", "fieldRef": {"fieldPath": "metadata.namespace"}}]}}),
-    ];
-    // With this lifetime the apiserver extends the token for clients that never reload it, as it does for its own.
-    sources.extend(
-        with_token.then(|| json!({"serviceAccountToken": {"path": "token", "expirationSeconds": 3607}})),
-    );
-    let mut volumes = vec![
-        json!({"name": ACCOUNT, "projected": {"sources": sources}}),
-        json!({"name": PUBLISHED, "emptyDir": {"medium": "Memory"}}),
-        json!({"name": STATE, "emptyDir": {"medium": "Memory"}}),
-    ];
-    volumes.extend(
-        options.policy_configmap.as_ref().map(|name| json!({"name": POLICY, "configMap": {"name": name}})),
-    );
-    volumes
-}
-
-/// The options, with what they leave open taken from an earlier injection, so that a policy is not dropped unasked.
-pub fn carried_over(sidecar: &Value, wired: Vec<String>, volumes: &[Value], options: &Options) -> Options {
-    let mut options = options.clone();
-    let configmap = volumes
-        .iter()
-        .find(|volume| volume["name"] == POLICY)
-        .and_then(|volume| volume["configMap"]["name"].as_str());
-    options.image = options.image.or(sidecar["image"].as_str().map(Into::into));
-    options.policy_configmap = options.policy_configmap.or(configmap.map(Into::into));
-    if options.containers.is_empty() {
-        options.containers = wired;
-    }
-    let mut env = Vec::new();
-    for variable in sidecar["env"].as_array().into_iter().flatten() {
-        let (Some(name), Some(value)) = (variable["name"].as_str(), variable["value"].as_str()) else {
-            continue;
-        };
-        let value = if name == ATTRIBUTES {
-            value.trim_start_matches(&pod_attributes()).trim_start_matches(',')
-        } else {
-            value
-        };
-        let is_generated = name == POLICY_FILE || name == ATTRIBUTES && value.is_empty();
-        let is_overridden = options.env.iter().any(|(own, _)| own == name);
-        if name == LISTEN {
-            options.port = options.port.or(value.rsplit(':').next().and_then(|port| port.parse().ok()));
-        } else if !is_generated && !is_overridden {
-            env.push((name.into(), value.replace("$$", "$")));
-        }
-    }
-    options.env.splice(..0, env);
-    options
 }

@@ -93,7 +93,7 @@ fn a_declared_port_is_avoided() {
     let spec =
         spec_after(json!({"containers": [{"name": "a", "ports": [{"containerPort": 16443}]}]}), &options());
     assert_eq!(
-        (&spec["containers"][0]["env"][1]["value"], &spec["initContainers"][0]["env"][0]["value"]),
+        (&spec["containers"][0]["env"][1]["value"], &spec["initContainers"][0]["env"][4]["value"]),
         (&json!("16444"), &json!("127.0.0.1:16444"))
     );
 }
