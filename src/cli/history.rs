@@ -57,6 +57,9 @@ pub async fn run(Args { id, limit, purge, flags }: Args) -> anyhow::Result<()> {
 fn what_went(entry: &Entry) -> String {
     let Summary { named, others } = Summary::of(&entry.objects.iter().collect::<Vec<_>>());
     let mut text = if others.is_empty() { named } else { format!("{named}, with {others}") };
+    if text.is_empty() {
+        text = entry.gaps.join("; ");
+    }
     let mut namespaces =
         entry.objects.iter().filter(|object| object.is_named()).map(|object| &object.namespace);
     if let Some(first) =

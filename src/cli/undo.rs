@@ -61,6 +61,12 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         Some(id) => history::entry(&store, id).await?,
         None => last_entry(&store, &flags).await?,
     };
+    if id.is_none() {
+        let (id, client, time) = (entry.id, &entry.client, entry.time);
+        output::note(&format!(
+            "the last entry is {id}, by {client} at {time:.0}; `kubepawl history` lists the others"
+        ));
+    }
     let plan =
         Plan::new(&entry.objects, &args.words[usize::from(id.is_some())..], args.namespace.as_deref())?;
     if args.output == Format::Yaml {
@@ -101,8 +107,12 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         "entry {} is not all restored; mend the cause, and undo it again",
         entry.id
     );
-    if !args.dry_run && !plan.is_picked {
-        history::mark_restored(&store, entry.id).await?;
+    let is_all = !args.dry_run && !plan.is_picked && args.namespace.is_none();
+    if is_all
+        && report.has_restored_any()
+        && let Err(error) = history::mark_restored(&store, entry.id).await
+    {
+        output::note(&format!("the history does not say that it was restored: {error}"));
     }
     Ok(())
 }

@@ -25,6 +25,8 @@ pub async fn purge(store: &Store, entry: Option<i64>) -> anyhow::Result<usize> {
         return Ok(0);
     }
     let job = move |db: &mut Connection| {
+        // On a full disk, this may free the room that the removal needs.
+        _ = scrub(db);
         let removed = db.execute("DELETE FROM entries WHERE ?1 IS NULL OR id = ?1", [entry])?;
         if entry.is_none() {
             db.execute_batch("VACUUM")?;

@@ -3,7 +3,7 @@
 //! A list is reused only for the identity that made it, and never after a write of its type through the proxy.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use jiff::{SignedDuration, Timestamp};
@@ -13,6 +13,7 @@ use super::kinds::Kinds;
 use super::lister::{Items, Place};
 use crate::k8s::discovery::{DEFINITIONS, Kind};
 use crate::k8s::graph::Item;
+use crate::k8s::object::Metadata;
 use crate::k8s::request::Resource;
 use crate::upstream::lookup::Failure;
 
@@ -60,6 +61,8 @@ struct Slots {
     lists: HashMap<(u128, String, Place), Slot<Listed>>,
     /// When each type was last written through the proxy.
     written: HashMap<String, Instant>,
+    /// By UID, the objects that a request is deleting just now.
+    deleting: HashMap<String, Weak<()>>,
     swept: Option<Instant>,
 }
 
@@ -69,6 +72,20 @@ impl Memory {
         if !slots.kinds.is_empty() {
             slots.written.insert(Resource { name: "", ..target }.to_string(), Instant::now());
         }
+    }
+
+    /// For as long as the result lives, these objects keep no dependents: their deletes may be sent at any moment.
+    pub fn note_deletes(&self, objects: &[Metadata]) -> Arc<()> {
+        let request = Arc::new(());
+        self.0
+            .lock()
+            .deleting
+            .extend(objects.iter().map(|object| (object.uid.clone(), Arc::downgrade(&request))));
+        request
+    }
+
+    pub(super) fn is_being_deleted(&self, uid: &str) -> bool {
+        self.0.lock().deleting.get(uid).is_some_and(|request| request.strong_count() > 0)
     }
 
     /// Forgets what is too old to be used.
@@ -86,6 +103,7 @@ impl Memory {
         slots.lists.retain(|_, slot| is_live(slot));
         let has_lists = !slots.lists.is_empty();
         slots.kinds.retain(|_, slot| has_lists || is_live(slot));
+        slots.deleting.retain(|_, request| request.strong_count() > 0);
         slots.written.retain(|_, written| written.elapsed() < MAX_AGE);
     }
 

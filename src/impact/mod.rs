@@ -1,6 +1,7 @@
 //! Works out what a delete takes along, by reading the cluster with the caller's rights.
 
 mod find;
+mod keeper;
 mod kinds;
 mod lister;
 mod memory;

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use futures_util::future::join_all;
 use serde_json::Value;
 
+use super::keeper;
 use super::kinds::Kinds;
 use super::lister::{Lister, Place, in_turn};
 use crate::k8s::discovery::{CLAIMS, DEFINITIONS, Kind, NAMESPACES, VOLUMES};
@@ -134,6 +135,7 @@ impl Survey<'_> {
         let holder = self.impact.gone[index].item.clone();
         let name = &holder.metadata.name;
         let (kinds, place, link) = match holder.kind.name.as_str() {
+            "services" => return self.add_endpoints(index).await,
             NAMESPACES => {
                 self.emptied.insert(name.clone());
                 self.could_not_discover(name, Link::Contained);
@@ -149,6 +151,18 @@ impl Survey<'_> {
         for item in self.list(&kinds, &place, link).await {
             let cascade = Cascade::preset(&item).filter(|_| link == Link::Defined);
             self.add(item, link, Some(index), cascade.unwrap_or(Cascade::Background));
+        }
+    }
+
+    /// The apiserver itself deletes them with the Service of their name.
+    async fn add_endpoints(&mut self, index: usize) {
+        let service = self.impact.gone[index].item.clone();
+        let Metadata { name, namespace, .. } = &service.metadata;
+        let kind = self.kinds.named("endpoints").filter(|kind| (self.wanted)(kind, namespace));
+        let Some(kind) = kind.filter(|_| !self.emptied.contains(namespace)) else { return };
+        let all = self.list(std::slice::from_ref(kind), &Place::In(namespace.clone()), Link::Owned).await;
+        if let Some(endpoints) = all.into_iter().find(|item| item.metadata.name == *name) {
+            self.add(endpoints, Link::Owned, Some(index), Cascade::Background.into());
         }
     }
 
@@ -265,7 +279,7 @@ impl Survey<'_> {
         let url = kind.url(namespace, &owner.name);
         let keeps = match in_turn(|| self.lister.lookup.json::<Object>(&url, ACCEPT_METADATA)).await {
             Ok((Object { metadata }, _)) => {
-                metadata.uid == owner.uid && metadata.deletion_timestamp.is_none()
+                metadata.uid == owner.uid && keeper::stays(self.lister, self.kinds, &metadata, 0).await
             }
             Err(Failure::NOT_FOUND) => false,
             Err(failure) => {

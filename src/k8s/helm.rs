@@ -1,6 +1,11 @@
 //! What is known of how helm keeps its releases.
 
+use serde_json::Value;
+
 use super::request::Resource;
+
+/// How its User-Agent begins.
+pub const AGENT: &str = "Helm/";
 
 /// The values of a record's `status` label during an uninstall, and after one that keeps history.
 pub const UNINSTALLING: &str = "uninstalling";
@@ -10,4 +15,9 @@ pub const UNINSTALLED: &str = "uninstalled";
 pub fn is_record(object: Resource<'_>) -> bool {
     (object.is("", "secrets") || object.is("", "configmaps"))
         && object.name.starts_with("sh.helm.release.v1.")
+}
+
+/// helm deletes such an object only when it has run, or to make it again.
+pub fn is_hook(object: &Value) -> bool {
+    object["metadata"]["annotations"]["helm.sh/hook"].is_string()
 }

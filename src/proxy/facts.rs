@@ -86,6 +86,8 @@ impl Gatherer<'_> {
             None => targets.then(|targets| Found::Yes(targets.metadata.clone())),
         };
         if needs_impact {
+            let roots = facts.subjects.known().filter(|_| !self.request.is_dry_run());
+            facts.deleting = roots.map(|roots| self.cluster.inventory.note_deletes(roots));
             facts.impact = Box::pin(self.impact(&facts.subjects, &facts.grants, wants_all)).await;
         }
         facts.uid =

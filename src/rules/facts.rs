@@ -60,6 +60,8 @@ pub struct Facts {
     /// The objects that the request names or selects.
     pub subjects: Found<Vec<Metadata>>,
     pub trial: Found<Trial>,
+    /// While it lives, other requests take the subjects for deleted.
+    pub deleting: Option<Arc<()>>,
     /// The UID of kube-system, or empty.
     pub cluster_uid: String,
     /// Those in force.

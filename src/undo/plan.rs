@@ -1,6 +1,6 @@
 //! Which of an entry's objects are restored, and in what order.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use anyhow::{Context, ensure};
 
@@ -9,8 +9,8 @@ use crate::k8s::catalog::{Catalog, Meaning};
 use crate::k8s::discovery::{CLAIMS, DEFINITIONS, NAMESPACES, VOLUMES};
 use crate::k8s::helm;
 
-/// Within a generation of owners: what others refer to comes first. What could refuse the rest comes last.
-const EARLY: [&str; 12] = [
+/// Within a generation of owners: what others refer to comes first. What could refuse or change the rest comes last.
+const EARLY: [&str; 11] = [
     "priorityclasses",
     "storageclasses",
     "runtimeclasses",
@@ -20,20 +20,25 @@ const EARLY: [&str; 12] = [
     "configmaps",
     "clusterroles",
     "roles",
-    "limitranges",
     CLAIMS,
     "services",
 ];
-const LAST: [&str; 5] = [
+const LAST: [&str; 6] = [
+    "limitranges",
     "resourcequotas",
     "mutatingwebhookconfigurations",
     "validatingwebhookconfigurations",
     "validatingadmissionpolicybindings",
     "apiservices",
 ];
-/// What Kubernetes' own controllers make, and those controllers' kinds.
-const MADE: [&str; 4] = ["pods", "replicasets", "controllerrevisions", "endpointslices"];
-const MAKERS: [&str; 5] = ["Deployment", "StatefulSet", "DaemonSet", "CronJob", "Service"];
+/// What Kubernetes' own controllers make again: the resource, and the controller's kind.
+const MADE: [(&str, &str); 5] = [
+    ("replicasets", "Deployment"),
+    ("controllerrevisions", "StatefulSet"),
+    ("controllerrevisions", "DaemonSet"),
+    ("endpointslices", "Service"),
+    ("endpointslices", "Endpoints"),
+];
 
 /// What is to become of each object.
 #[derive(Default)]
@@ -58,6 +63,7 @@ impl<'a> Plan<'a> {
         let by_uid: HashMap<_, _> = objects.iter().map(|object| (object.uid.as_str(), object)).collect();
         let (mut plan, mut steps) =
             (Self { is_picked: !picks.is_empty(), ..Self::default() }, BTreeMap::<_, Vec<_>>::new());
+        let mut names = HashSet::new();
         for object in chosen {
             if !plan.is_picked && is_made_again(object) {
                 plan.left_to_controllers.push(object);
@@ -65,6 +71,8 @@ impl<'a> Plan<'a> {
                 plan.lost.push((object, object.unsaved.clone()));
             } else if object.is_erased {
                 plan.lost.push((object, "their data went with their claims".into()));
+            } else if !names.insert(object.url()) {
+                plan.lost.push((object, "an earlier one of the same name is restored".into()));
             } else {
                 steps.entry(order(object, &by_uid)).or_default().push(object);
             }
@@ -105,15 +113,15 @@ fn is_picked_by(pick: &str, object: &SavedObject) -> bool {
     name == object.name && (is_own_name || is_short_name())
 }
 
-/// An operator may not make again what it made once, such as a password, so only these are left out. A claim never
-/// is, since a new one would get a new volume.
+/// Any controller replaces its pods. But an operator may not make again what it made once, such as a password.
 fn is_made_again(object: &SavedObject) -> bool {
-    let mut controllers = object.owners.iter().filter(|owner| owner.controller);
-    let is_built_in = Catalog::built_in().has(object.resource());
-    let is_made = controllers.any(|owner| {
-        is_built_in && MADE.contains(&object.resource.as_str()) || MAKERS.contains(&owner.kind.as_str())
-    });
-    is_made && !object.is("", CLAIMS) || object.is("", "configmaps") && object.name == "kube-root-ca.crt"
+    let Some(controller) = object.owners.iter().find(|owner| owner.controller) else {
+        return object.is("", "configmaps") && object.name == "kube-root-ca.crt";
+    };
+    let is_built_in = !controller.api_version.contains('.') && Catalog::built_in().has(object.resource());
+    let made = (object.resource.as_str(), controller.kind.as_str());
+    object.is("", "pods")
+        || is_built_in && (MADE.contains(&made) || made == ("jobs", "CronJob") && !object.is_named())
 }
 
 /// Namespaces and CRDs first, and then owners before their dependents.

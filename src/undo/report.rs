@@ -71,6 +71,10 @@ impl<'a> Report<'a> {
         self.objects.push((object, fate, notes));
     }
 
+    pub fn has_restored_any(&self) -> bool {
+        !self.with(&Fate::Restored).is_empty()
+    }
+
     pub fn has_failures(&self) -> bool {
         self.objects.iter().any(|(_, fate, _)| matches!(fate, Fate::Failed(_)))
     }
@@ -90,20 +94,18 @@ impl<'a> Report<'a> {
                 format!("already there, and left as they are: {}: {}", counts(&there), names(&there))
             }),
         );
-        for (object, _, notes) in &self.objects {
-            lines.extend(notes.iter().map(|note| format!("changed: {}: {note}", spoken(object.resource()))));
-        }
         lines.extend(self.omissions());
         lines
     }
 
-    /// The lines on what does not come back.
+    /// The lines on what does not come back as it was.
     pub fn omissions(&self) -> Vec<String> {
         let left = self.with(&Fate::LeftToController);
-        let mut lines: Vec<_> = (!left.is_empty())
-            .then(|| format!("left to their controllers: {}", counts(&left)))
-            .into_iter()
-            .collect();
+        let mut lines = Vec::new();
+        for (object, _, notes) in &self.objects {
+            lines.extend(notes.iter().map(|note| format!("changed: {}: {note}", spoken(object.resource()))));
+        }
+        lines.extend((!left.is_empty()).then(|| format!("left to their controllers: {}", counts(&left))));
         let mut by_reason = BTreeMap::<_, Vec<_>>::new();
         for (object, fate, _) in &self.objects {
             match fate {

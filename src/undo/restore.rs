@@ -265,9 +265,7 @@ impl Run<'_> {
         notes: &mut Vec<String>,
     ) -> Result<Value, Rejected> {
         let mut references = Vec::new();
-        for (owner, reference) in
-            object.owners.iter().zip(original["metadata"]["ownerReferences"].as_array().into_iter().flatten())
-        {
+        for owner in &object.owners {
             let mut uid = self.uids.borrow().get(&owner.uid).cloned().flatten();
             if uid.is_none()
                 && let Some(kind) = self.kinds.of_owner(owner)
@@ -285,7 +283,10 @@ impl Run<'_> {
                 ));
                 continue;
             };
-            let mut reference = reference.clone();
+            // The garbage collector may have taken it out of the object between the list and the save.
+            let mut saved = original["metadata"]["ownerReferences"].as_array().into_iter().flatten();
+            let mut reference =
+                saved.find(|saved| saved["uid"] == owner.uid).cloned().unwrap_or_else(|| json!(owner));
             reference["uid"] = uid.into();
             references.push(reference);
         }
@@ -321,7 +322,11 @@ pub async fn manifests<'e>(
         if fate == Fate::Restored {
             emit(manifest::of(object, &original))?;
         }
-        report.add(object, fate, Vec::new());
+        let volume = original["spec"]["volumeName"].as_str().filter(|_| object.is("", CLAIMS));
+        let note = volume.map(|name| {
+            format!("it binds once spec.claimRef.uid is taken out of pv/{name}, if that was retained")
+        });
+        report.add(object, fate, note.into_iter().collect());
     }
     Ok(report)
 }

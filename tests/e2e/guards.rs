@@ -463,3 +463,23 @@ fn a_guard_against_reads_stops_a_dry_run_that_would_show_the_object_and_no_more(
     proxy.client.get(&by_name).expect(200);
     proxy.client.get(&namespace.path("configmaps")).status(403);
 }
+
+#[test]
+fn an_owner_that_is_itself_about_to_go_keeps_nothing() {
+    let (namespace, proxy) = (cluster().namespace(), cluster().proxy(&policy(LABELLED)));
+    let reference =
+        |name: &str, uid: &str| json!({"apiVersion": "v1", "kind": "ConfigMap", "name": name, "uid": uid});
+    let guarded = |name: &str, owners: Value| {
+        let secret =
+            json!({"metadata": {"name": name, "ownerReferences": owners, "labels": {"keep": "true"}}});
+        cluster().direct.create(&namespace.path("secrets"), &secret);
+    };
+    let delete = |name: &str| proxy.client.delete(&namespace.path(&format!("configmaps/{name}"))).code;
+    // No garbage collector runs here, so `middle` outlives its owner.
+    let middle = owned(&namespace, "middle", ("top", &namespace.config_map("top")), json!({}));
+    guarded("s", json!([reference("middle", &middle), reference("other", &namespace.config_map("other"))]));
+    assert_eq!([delete("top"), delete("other")], [200, 403]);
+
+    guarded("t", ["a", "b"].iter().map(|name| reference(name, &namespace.config_map(name))).collect());
+    assert!(concurrently(2, |n| delete(["a", "b"][n])).contains(&403));
+}

@@ -209,6 +209,36 @@ fn a_service_keeps_what_is_free_a_finished_job_does_not_run_and_an_erased_volume
     });
 }
 
+#[test]
+fn what_only_seems_to_be_a_controllers_comes_back_and_so_does_what_two_owners_kept() {
+    let user = User::new(ON);
+    user.apply("{apiVersion: v1, kind: Service, metadata: {name: outside}, spec: {clusterIP: None}}");
+    user.apply("{apiVersion: v1, kind: Endpoints, metadata: {name: outside}, subsets: [{addresses: [{ip: 192.0.2.1}]}]}");
+    user.direct("create cronjob yearly --image none --schedule @yearly").ok();
+    user.direct("create job manual --from cronjob/yearly").ok();
+    user.direct("create deployment web --image none --replicas 0").ok();
+    let owners = json!([
+        {"apiVersion": "v1", "kind": "ConfigMap", "name": "first", "uid": user.namespace.config_map("first")},
+        {"apiVersion": "apps/v1", "kind": "Deployment", "name": "web", "uid": user.get("deploy web")["metadata"]["uid"], "controller": true},
+    ]);
+    controlled().direct.create(
+        &user.namespace.path("configmaps"),
+        &json!({"metadata": {"name": "shared", "ownerReferences": owners}}),
+    );
+    user.proxied("delete svc/outside job/manual cm/first deploy/web").ok();
+    user.undo("");
+    user.direct("get endpoints/outside job/manual").ok();
+    let shared = user.get("cm shared");
+    let uids = ["cm first", "deploy web"].map(|owner| user.get(owner)["metadata"]["uid"].clone());
+    assert!(
+        shared["metadata"]["ownerReferences"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .all(|owner| { owner["uid"] == uids[usize::from(owner["name"] == "web")] })
+    );
+}
+
 fn install(user: &User) {
     user.home.write("chart/Chart.yaml", "{apiVersion: v2, name: c, version: 1.0.0}");
     for (file, kind, key) in
@@ -219,6 +249,11 @@ fn install(user: &User) {
         );
         user.home.write(&format!("chart/templates/{file}.yaml"), manifest);
     }
+    let hook = "{helm.sh/hook: pre-delete, helm.sh/hook-delete-policy: hook-succeeded}";
+    user.home.write(
+        "chart/templates/hook.yaml",
+        format!("apiVersion: v1\nkind: ConfigMap\nmetadata: {{name: hook, annotations: {hook}}}"),
+    );
     for words in ["install r CHART --set v=1", "upgrade r CHART --set v=2"] {
         user.tool(&format!("helm -n NS {}", words.replace("CHART", &user.home.path("chart")))).ok();
     }
@@ -242,6 +277,7 @@ fn a_helm_release_comes_back_for_an_upgrade_even_if_a_guard_stopped_its_uninstal
         assert!(!controlled().direct.exists(&user.namespace.path("configmaps/a")));
         assert_eq!(user.entries().iter().map(|entry| &entry["client"]).collect::<Vec<_>>(), ["Helm"]);
         user.undo("");
+        assert!(!controlled().direct.exists(&user.namespace.path("configmaps/hook")));
         let records = all_of(&user, "secret -l owner=helm");
         assert_eq!(all_of(&user, objects), before.0);
         assert!(

@@ -16,6 +16,7 @@ use super::facts::Gatherer;
 use crate::history::{Save, SavedObject};
 use crate::k8s::discovery::Kind;
 use crate::k8s::graph::Item;
+use crate::k8s::helm;
 use crate::k8s::object::Metadata;
 use crate::k8s::status::Status;
 use crate::rules::decision::{Decision, Mode, Outcome};
@@ -38,6 +39,9 @@ pub async fn before(
     facts: &Facts,
     mode: Mode,
 ) -> Result<Option<Pending>, Status> {
+    if cx.record.user_agent.starts_with(helm::AGENT) && facts.object.known().is_some_and(helm::is_hook) {
+        return Ok(None);
+    }
     let roots = match &facts.subjects {
         Found::No => return Ok(None),
         // The delete that began it has saved it, and what is left now would pass for all of it.

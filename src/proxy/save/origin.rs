@@ -4,6 +4,7 @@ use http::HeaderMap;
 
 use crate::history::Origin;
 use crate::k8s::caller::{Caller, KUBECTL_COMMAND, KUBECTL_SESSION, digest, header_text};
+use crate::k8s::helm;
 use crate::proxy::exchange::Exchange;
 use crate::rules::facts::Facts;
 
@@ -24,7 +25,7 @@ pub fn of(cx: &Exchange, headers: &HeaderMap, facts: &Facts) -> Origin {
             cx.cluster.context().as_bytes(),
             connection.as_bytes(),
         ]),
-        is_one_command: has_session || program == "Helm",
+        is_one_command: has_session || cx.record.user_agent.starts_with(helm::AGENT),
         keep: settings.keep.0,
         max_bytes: settings.max_bytes,
     }

@@ -1,0 +1,37 @@
+//! Whether an owner that a delete does not reach will go on keeping its dependents.
+
+use super::kinds::Kinds;
+use super::lister::{Lister, in_turn};
+use crate::k8s::object::{ACCEPT_METADATA, Metadata, Object, Owner};
+use crate::upstream::lookup::Failure;
+
+/// How many owners up the answer is looked for. Beyond that, as in a cycle, they stay.
+const MAX_DEPTH: usize = 6;
+
+/// Not if it is terminating, if another request is deleting it, or if it only waits for the garbage collector.
+pub async fn stays(lister: &Lister<'_>, kinds: &Kinds, object: &Metadata, depth: usize) -> bool {
+    let is_being_deleted =
+        lister.memory.as_ref().is_some_and(|(memory, _)| memory.is_being_deleted(&object.uid));
+    if object.deletion_timestamp.is_some() || is_being_deleted {
+        return false;
+    }
+    for owner in &object.owner_references {
+        if depth == MAX_DEPTH || Box::pin(keeps(lister, kinds, owner, &object.namespace, depth + 1)).await {
+            return true;
+        }
+    }
+    object.owner_references.is_empty()
+}
+
+async fn keeps(lister: &Lister<'_>, kinds: &Kinds, owner: &Owner, namespace: &str, depth: usize) -> bool {
+    let Some(kind) = kinds.of_owner(owner).filter(|kind| !kind.namespaced || !namespace.is_empty()) else {
+        return true;
+    };
+    let url = kind.url(namespace, &owner.name);
+    match in_turn(|| lister.lookup.json::<Object>(&url, ACCEPT_METADATA)).await {
+        Ok((Object { metadata }, _)) => {
+            metadata.uid == owner.uid && stays(lister, kinds, &metadata, depth).await
+        }
+        Err(failure) => failure != Failure::NOT_FOUND,
+    }
+}
