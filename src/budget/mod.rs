@@ -153,13 +153,6 @@ impl Budget {
         Ok(was_latched)
     }
 
-    /// Where each limit stands, with no claim on it.
-    #[cfg(test)]
-    pub async fn states(&self, limits: &[Limit]) -> Result<Vec<Standing>, Error> {
-        let plain = |limit: &Limit| Claim { limit: limit.clone(), uids: Vec::new() };
-        self.standings(&limits.iter().map(plain).collect::<Vec<_>>()).await
-    }
-
     /// Notes a policy's limits, so that other proxies keep the rows that they need.
     pub async fn remember(&self, limits: &[Limit]) -> Result<(), Error> {
         let limits: Vec<_> = limits.iter().filter(|limit| needs_store(limit)).cloned().collect();
