@@ -19,7 +19,8 @@ use crate::upstream::lookup::Failure;
 /// listed only if they lead to such objects, so with few wanted types a survey is short, and incomplete.
 pub type Wanted<'a> = &'a (dyn Fn(&Kind, &str) -> bool + Sync);
 
-/// What goes when `roots` are deleted. Without `cascade`, each has its own default.
+/// What goes when `roots` are deleted. Without `cascade`, each has its own default. Where the controllers race, it is
+/// the most that can go.
 pub async fn survey(
     lister: &Lister<'_>,
     kinds: &Kinds,
@@ -32,25 +33,25 @@ pub async fn survey(
         kinds,
         wanted,
         impact: Impact { types: kinds.catalog.clone(), ..Impact::default() },
-        cascades: HashMap::new(),
+        going: HashMap::new(),
+        widened: Vec::new(),
         emptied: HashSet::new(),
         graph: Graph::default(),
         mapped: HashSet::new(),
         keeps: HashMap::new(),
     };
     for root in roots {
-        let cascade = cascade.unwrap_or_else(|| Cascade::default_for(&root));
         survey.add(root, Link::Named, None, cascade);
     }
     let mut done = 0;
-    while done < survey.impact.gone.len() {
+    while done < survey.impact.gone.len() || !survey.widened.is_empty() {
         let wave = done..survey.impact.gone.len();
         done = wave.end;
         for index in wave.clone() {
             survey.add_contents(index).await;
         }
         survey.add_volumes(wave.clone()).await;
-        for index in wave {
+        for index in wave.chain(std::mem::take(&mut survey.widened)) {
             survey.add_dependents(index).await;
         }
     }
@@ -62,8 +63,10 @@ struct Survey<'a> {
     kinds: &'a Kinds,
     wanted: Wanted<'a>,
     impact: Impact,
-    /// By UID, how each object that goes is deleted.
-    cascades: HashMap<String, Cascade>,
+    /// By UID, the widest way in which each object that goes may be deleted, and its place in the impact.
+    going: HashMap<String, (Cascade, usize)>,
+    /// The objects for which a wider way has turned up, so that their dependents need another look.
+    widened: Vec<usize>,
     /// The namespaces that go whole.
     emptied: HashSet<String>,
     graph: Graph,
@@ -74,10 +77,18 @@ struct Survey<'a> {
 }
 
 impl Survey<'_> {
-    fn add(&mut self, item: Arc<Item>, link: Link, cause: Option<usize>, cascade: Cascade) {
-        if !self.cascades.contains_key(&item.metadata.uid) {
-            self.cascades.insert(item.metadata.uid.clone(), cascade);
-            self.impact.gone.push(Gone { item, link, cause });
+    fn add(&mut self, item: Arc<Item>, link: Link, cause: Option<usize>, asked: Option<Cascade>) {
+        let cascade = Cascade::of_delete(&item, asked);
+        match self.going.get_mut(&item.metadata.uid) {
+            None => {
+                self.going.insert(item.metadata.uid.clone(), (cascade, self.impact.gone.len()));
+                self.impact.gone.push(Gone { item, link, cause });
+            }
+            Some((known, index)) if cascade > *known && self.impact.gone[*index].link != Link::Named => {
+                *known = cascade;
+                self.widened.push(*index);
+            }
+            Some(_) => {}
         }
     }
 
@@ -149,8 +160,7 @@ impl Survey<'_> {
             _ => return,
         };
         for item in self.list(&kinds, &place, link).await {
-            let cascade = Cascade::preset(&item).filter(|_| link == Link::Defined);
-            self.add(item, link, Some(index), cascade.unwrap_or(Cascade::Background));
+            self.add(item, link, Some(index), (link == Link::Contained).then_some(Cascade::Background));
         }
     }
 
@@ -193,8 +203,7 @@ impl Survey<'_> {
             match volume {
                 Ok(Some(metadata)) => {
                     let item = Arc::new(Item { kind: volumes.clone(), metadata });
-                    let cascade = Cascade::default_for(&item);
-                    self.add(item, Link::Volume, Some(index), cascade);
+                    self.add(item, Link::Volume, Some(index), None);
                 }
                 Ok(None) | Err(Failure::NOT_FOUND) => {}
                 Err(failure) => self.could_not_see(volumes, "", Link::Volume, &failure),
@@ -205,27 +214,35 @@ impl Survey<'_> {
     async fn add_dependents(&mut self, index: usize) {
         let owner = self.impact.gone[index].item.clone();
         let Metadata { uid, namespace, .. } = &owner.metadata;
-        let cascade = self.cascades[uid];
-        if cascade == Cascade::Orphan || self.emptied.contains(namespace) {
+        if self.emptied.contains(namespace) {
             return;
         }
-        let emptied = self.emptied.iter().min().cloned().unwrap_or_default();
-        self.map(if namespace.is_empty() {
-            Place::OwnedOutside(emptied)
-        } else {
-            Place::In(namespace.clone())
-        })
-        .await;
+        // An owner that orphans takes nothing along, but it may be the last that kept something from another.
+        if self.going[uid].0 != Cascade::Orphan {
+            let emptied = self.emptied.iter().min().cloned().unwrap_or_default();
+            self.map(if namespace.is_empty() {
+                Place::OwnedOutside(emptied)
+            } else {
+                Place::In(namespace.clone())
+            })
+            .await;
+        }
         let dependents: Vec<_> = self.graph.dependents(&owner.metadata).cloned().collect();
         for dependent in dependents {
-            if self.cascades.contains_key(&dependent.metadata.uid) || self.is_kept(&dependent).await {
+            let owners = dependent.metadata.owner_references.iter();
+            let widest = owners.filter_map(|owner| self.going.get(&owner.uid).copied()).max();
+            let Some((cascade, cause)) = widest.filter(|(cascade, _)| *cascade != Cascade::Orphan) else {
                 continue;
-            }
+            };
             // The garbage collector passes a foreground deletion on to those that have dependents of their own.
             let passes_on =
                 cascade == Cascade::Foreground && self.graph.dependents(&dependent.metadata).next().is_some();
-            let own = if passes_on { Some(cascade) } else { Cascade::preset(&dependent) };
-            self.add(dependent, Link::Owned, Some(index), own.unwrap_or(Cascade::Background));
+            let own =
+                if passes_on { cascade } else { Cascade::preset(&dependent).unwrap_or(Cascade::Background) };
+            let is_news = self.going.get(&dependent.metadata.uid).is_none_or(|(known, _)| own > *known);
+            if is_news && !self.is_kept(&dependent).await {
+                self.add(dependent, Link::Owned, Some(cause), Some(own));
+            }
         }
     }
 
@@ -252,10 +269,15 @@ impl Survey<'_> {
         }
     }
 
-    /// Whether the object has an owner that stays, or that orphans it.
+    /// Whether the object has an owner that stays, or a reference that the garbage collector cannot resolve.
     async fn is_kept(&mut self, dependent: &Item) -> bool {
         for owner in &dependent.metadata.owner_references {
-            let keeps = match (self.cascades.get(&owner.uid), self.keeps.get(&owner.uid)) {
+            let keeps = match (self.going.get(&owner.uid), self.keeps.get(&owner.uid)) {
+                _ if !dependent.kind.namespaced
+                    && self.kinds.of_owner(owner).is_some_and(|it| it.namespaced) =>
+                {
+                    true
+                }
                 // That one's reference is taken out, so the others decide.
                 (Some(_), _) => false,
                 (None, Some(keeps)) => *keeps,
@@ -271,11 +293,7 @@ impl Survey<'_> {
     /// A list may be older than this command's own earlier deletes, so the owner itself is read.
     async fn look_up_owner(&mut self, owner: &Owner, dependent: &Item) -> bool {
         let namespace = &dependent.metadata.namespace;
-        // The garbage collector leaves alone an object with a reference that it cannot resolve.
-        let Some(kind) = self.kinds.of_owner(owner).filter(|kind| !kind.namespaced || !namespace.is_empty())
-        else {
-            return true;
-        };
+        let Some(kind) = self.kinds.of_owner(owner) else { return true };
         let url = kind.url(namespace, &owner.name);
         let keeps = match in_turn(|| self.lister.lookup.json::<Object>(&url, ACCEPT_METADATA)).await {
             Ok((Object { metadata }, _)) => {

@@ -1,12 +1,12 @@
 //! What the cluster removes after a delete.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use serde_json::Value;
 
 use super::catalog::Catalog;
-use super::discovery::Kind;
+use super::discovery::{DEFINITIONS, Kind, NAMESPACES, VOLUMES};
 use super::graph::Item;
 use super::request::Resource;
 use crate::spelled::spelled;
@@ -28,11 +28,11 @@ spelled!(
 );
 
 spelled!(
-    /// What a delete does to the object's dependents.
+    /// What a delete does to the object's dependents. Each reaches at least as far as the one before.
     Cascade {
+        Orphan = "orphan",
         Background = "background",
         Foreground = "foreground",
-        Orphan = "orphan",
     }
 );
 
@@ -89,10 +89,12 @@ impl Cascade {
         })
     }
 
-    /// What the apiserver does when the options do not say. Two old types keep their dependents.
-    pub fn default_for(item: &Item) -> Self {
+    /// What the apiserver does when a delete asks for this, or does not say.
+    pub fn of_delete(item: &Item, asked: Option<Self>) -> Self {
+        // Two old types keep their dependents by default, and the delete of a CRD disregards what it is asked.
         let orphans = matches!(item.kind.name.as_str(), "jobs.batch" | "replicationcontrollers");
-        Self::preset(item).unwrap_or(if orphans { Self::Orphan } else { Self::Background })
+        let chosen = asked.filter(|_| item.kind.name != DEFINITIONS).or_else(|| Self::preset(item));
+        chosen.unwrap_or(if orphans { Self::Orphan } else { Self::Background })
     }
 }
 
@@ -115,6 +117,46 @@ impl Impact {
     /// The object at `index`, and each that takes it along, up to the one that was named.
     pub fn chain(&self, index: usize) -> impl Iterator<Item = &Gone> {
         std::iter::successors(self.gone.get(index), |gone| self.gone.get(gone.cause?))
+    }
+
+    /// For each object, whether it goes in whatever order the controllers act. An owner that may orphan its
+    /// dependents races with whatever else would take them.
+    pub fn certain(&self, asked: Option<Cascade>) -> Vec<bool> {
+        let places = |key: fn(&Item) -> Option<&str>| -> HashMap<_, _> {
+            self.gone.iter().enumerate().filter_map(|(index, gone)| Some((key(&gone.item)?, index))).collect()
+        };
+        let by_uid = places(|item| Some(&item.metadata.uid));
+        let namespaces = places(|item| (item.kind.name == NAMESPACES).then_some(&item.metadata.name));
+        let definitions = places(|item| (item.kind.name == DEFINITIONS).then_some(&item.metadata.name));
+        // For each object that is known to go, the narrowest way in which it may be deleted.
+        let mut least: Vec<Option<Cascade>> = vec![None; self.gone.len()];
+        loop {
+            let before = least.clone();
+            for (index, Gone { item, link, cause }) in self.gone.iter().enumerate() {
+                let holders = [namespaces.get(&*item.metadata.namespace), definitions.get(&*item.kind.name)];
+                let references = item.metadata.owner_references.iter();
+                let mut owners = references.filter_map(|it| Some((it, least[*by_uid.get(&*it.uid)?])));
+                let goes = holders.iter().flatten().any(|holder| least[**holder].is_some())
+                    || match link {
+                        Link::Owned => owners.clone().all(|(_, way)| way > Some(Cascade::Orphan)),
+                        _ => cause.is_none_or(|cause| least[cause].is_some()),
+                    };
+                // An owner that does not wait for it may be gone before the collector sees how it was deleted.
+                let is_awaited = *link == Link::Owned
+                    && holders[1].is_none()
+                    && item.kind.name != VOLUMES
+                    && owners.all(|(it, way)| it.block_owner_deletion && way == Some(Cascade::Foreground));
+                let way = match link {
+                    Link::Named => asked,
+                    _ if is_awaited => Some(Cascade::Foreground),
+                    _ => Cascade::preset(item).or(Some(Cascade::Background)),
+                };
+                least[index] = goes.then(|| Cascade::of_delete(item, way));
+            }
+            if least == before {
+                return least.iter().map(Option::is_some).collect();
+            }
+        }
     }
 }
 
