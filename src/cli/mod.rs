@@ -4,6 +4,8 @@ mod admin;
 mod child;
 mod flags;
 mod history;
+mod impact;
+mod init;
 mod inject;
 mod kubectl_cache;
 mod open_files;
@@ -38,6 +40,8 @@ struct Cli {
 // The commands. Each variant's comment is its help.
 #[derive(Subcommand)]
 enum Command {
+    /// Write a starter policy that guards your data, unless you have a policy
+    Init(init::Args),
     /// Run a command, or a shell, with KUBECONFIG pointed at a proxy that lives as long as it does
     Run(run::Args),
     /// Start a long-lived proxy, and print the line that points KUBECONFIG at it
@@ -54,6 +58,8 @@ enum Command {
     Tail(admin::tail::Args),
     /// Show what would become of a request, without sending it
     Explain(admin::explain::Args),
+    /// Show what would go with an object, and which guards hold it
+    Impact(impact::Args),
     /// Lift the guards for one object, or one guard for all, for a few minutes
     Allow(admin::allow::Args),
     /// Show what was deleted, and saved
@@ -95,6 +101,7 @@ pub fn main() -> ExitCode {
 async fn dispatch(command: Command) -> anyhow::Result<Ending> {
     match command {
         Command::Run(args) => return run::run(args).await,
+        Command::Init(args) => init::run(&args),
         Command::Serve(args) => serve::run(args).await,
         Command::Sidecar(args) => sidecar::run(args).await,
         Command::Inject(args) => inject::run(args),
@@ -102,6 +109,7 @@ async fn dispatch(command: Command) -> anyhow::Result<Ending> {
         Command::Status(flags) => admin::status::run(flags).await,
         Command::Tail(args) => admin::tail::run(args).await,
         Command::Explain(args) => admin::explain::run(args).await,
+        Command::Impact(args) => impact::run(args).await,
         Command::Allow(args) => admin::allow::run(args).await,
         Command::History(args) => history::run(args).await,
         Command::Undo(args) => undo::run(args).await,

@@ -19,6 +19,8 @@ mod generated;
 mod guards;
 mod history;
 mod identities;
+mod impact;
+mod init;
 mod jobs;
 mod kubeconfigs;
 mod limits;

@@ -1,0 +1,159 @@
+//! An impact with the guards' verdict on it, as JSON and in words.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+
+use super::tree::{self, Row, some};
+use crate::k8s::catalog::spoken;
+use crate::k8s::impact::{Cascade, Impact, Unknown, counts_by_kind, in_words};
+use crate::rules::decision::Mode;
+use crate::rules::engine::Configured;
+use crate::rules::facts::Grant;
+use crate::rules::protect::{Asking, Guard, Hold, Protect};
+use crate::rules::request::command_in;
+use crate::spelled::Spelled;
+
+/// What `impact` prints.
+pub struct Report<'a> {
+    context: &'a str,
+    /// One for each object that goes, the named one first.
+    rows: Vec<Row<'a>>,
+    /// Each with the guards that hold the delete for it.
+    unknown: Vec<(&'a Unknown, Vec<&'a str>)>,
+    /// That of `protect`, for this delete.
+    mode: Mode,
+    guards: Vec<&'a Guard>,
+    grants: Vec<&'a Grant>,
+    /// The command that lifts the guards.
+    allow: Option<String>,
+}
+
+impl<'a> Report<'a> {
+    pub fn new(
+        impact: &'a Impact,
+        cascade: Option<Cascade>,
+        protect: &'a Configured<Protect>,
+        asking: Asking<'a>,
+        is_locked: bool,
+    ) -> Self {
+        let context = asking.subject.contexts.first().map_or("", String::as_str);
+        let root = impact.gone.first().map(|gone| gone.item.resource()).unwrap_or_default();
+        let mode = protect.mode_for(asking.subject.about(root, None));
+        let rows = impact.gone.iter().zip(impact.certain(cascade));
+        let mut report = Self {
+            context,
+            rows: rows.map(|(gone, is_certain)| Row { gone, is_certain, guards: Vec::new() }).collect(),
+            unknown: impact.unknown.iter().map(|unknown| (unknown, Vec::new())).collect(),
+            mode: mode.unwrap_or(Mode::Disabled),
+            guards: Vec::new(),
+            grants: Vec::new(),
+            allow: None,
+        };
+        for guard in protect.settings.guards.iter().filter(|_| mode.is_some()) {
+            report.add(&guard.name, Hold::on_impact(std::slice::from_ref(guard), asking, impact));
+        }
+        if report.is_refused() && !is_locked {
+            let name = spoken(root);
+            let words = ["allow", &name, "-n", root.namespace];
+            report.allow =
+                Some(command_in(context, if root.namespace.is_empty() { &words[..2] } else { &words }));
+        }
+        report
+    }
+
+    fn add(&mut self, guard: &'a str, hold: Hold<'a>) {
+        for index in hold.objects {
+            self.rows[index].guards.push(guard);
+        }
+        for (unknown, guards) in &mut self.unknown {
+            guards.extend(hold.unknown.iter().any(|held| std::ptr::eq(*held, *unknown)).then_some(guard));
+        }
+        self.guards.extend(hold.guards);
+        self.grants.extend(hold.lifted_by);
+        self.grants.sort_by_key(|grant| grant.id);
+        self.grants.dedup_by_key(|grant| grant.id);
+    }
+
+    fn is_refused(&self) -> bool {
+        self.mode == Mode::Enforce && !self.guards.is_empty()
+    }
+
+    pub fn to_json(&self) -> Value {
+        let object = |Row { gone, is_certain, guards }: &Row<'_>| {
+            let (kind, metadata) = (&gone.item.kind, &gone.item.metadata);
+            json!({
+                "resource": kind.name, "kind": kind.kind, "namespace": metadata.namespace, "name": metadata.name,
+                "uid": metadata.uid, "link": gone.link, "certain": is_certain, "guards": guards,
+                "goesWith": gone.cause.map(|cause| &self.rows[cause].gone.item.metadata.uid),
+            })
+        };
+        let unknown = |(Unknown { what, namespace, why, .. }, guards): &(&Unknown, _)| json!({"resource": what, "namespace": namespace, "why": why, "guards": guards});
+        let guard = |guard: &&Guard| json!({"name": guard.name, "message": guard.message});
+        json!({
+            "context": self.context,
+            "objects": self.rows.iter().map(object).collect::<Value>(),
+            "unknown": self.unknown.iter().map(unknown).collect::<Value>(),
+            "mode": self.mode,
+            "guards": self.guards.iter().map(guard).collect::<Value>(),
+            "grants": self.grants,
+            "refused": self.is_refused(),
+            "allow": self.allow,
+        })
+    }
+
+    pub fn lines(&self) -> Vec<String> {
+        [tree::lines(&self.rows), vec![String::new()], self.totals(), self.unseen(), self.verdict()].concat()
+    }
+
+    fn totals(&self) -> Vec<String> {
+        let counts = some(counts_by_kind(self.rows.iter().skip(1).map(|row| &*row.gone.item.kind)), "types");
+        let mut lines = vec![match self.rows.len() {
+            1 if self.unknown.is_empty() => "Nothing goes with it.".into(),
+            1 => "Nothing that can be seen goes with it.".into(),
+            2 => format!("With it goes {}.", in_words(counts)),
+            _ => format!("With it go {}.", in_words(counts)),
+        }];
+        let racing = self.rows.iter().filter(|row| !row.is_certain).count();
+        lines.extend((racing > 0).then(|| {
+            format!("Of those, {racing} may stay: one owner orphans what another takes along, and they race.")
+        }));
+        lines
+    }
+
+    /// A line for each reason, with what a guard could match first.
+    fn unseen(&self) -> Vec<String> {
+        let mut groups = BTreeMap::<_, Vec<_>>::new();
+        for (unknown, guards) in &self.unknown {
+            let names = groups.entry((guards.is_empty(), &unknown.why)).or_default();
+            names.extend(Some(unknown.what.clone()).filter(|name| !names.contains(name)));
+        }
+        let lines = groups.into_iter().map(|((is_harmless, why), names)| {
+            let guarded = if is_harmless { "" } else { ", and may be guarded" };
+            format!("Could not be seen ({why}){guarded}: {}.", in_words(some(names, "types")))
+        });
+        some(lines.collect(), "reasons")
+    }
+
+    fn verdict(&self) -> Vec<String> {
+        let mut lines: Vec<_> = self.grants.iter().map(|grant| format!("Allowed by {grant}.")).collect();
+        for Guard { name, message, .. } in &self.guards {
+            let what = match self.rows.iter().filter(|row| row.guards.contains(&name.as_str())).count() {
+                0 => "what could not be seen".into(),
+                1 => "1 object".into(),
+                count => format!("{count} objects"),
+            };
+            lines.push(format!("In {}, guard \"{name}\" holds {what}. {message}", self.context));
+        }
+        if self.guards.is_empty() {
+            lines.push(format!("In {}, no guard holds this delete.", self.context));
+        } else if !self.is_refused() {
+            lines.push(format!(
+                "The delete would pass, because the mode of protect is {}.",
+                self.mode.as_str()
+            ));
+        }
+        lines.extend(self.allow.iter().map(|command| format!("To go ahead: {command}")));
+        lines
+    }
+}
