@@ -4,7 +4,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
-use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::builder::{BoolishValueParser, PossibleValuesParser, TypedValueParser};
 
 use crate::admin::endpoint::Endpoint;
 use crate::app::offer::{Offer, Reach};
@@ -96,10 +96,10 @@ pub struct Serving {
     #[arg(long, env = "KUBEPAWL_MODE", ignore_case = true, value_parser = choice::<Mode>())]
     mode: Option<Mode>,
     /// Refuse every change and every exec. No policy, mode or grant lifts this
-    #[arg(long, env = "KUBEPAWL_READ_ONLY")]
+    #[arg(long, env = "KUBEPAWL_READ_ONLY", value_parser = BoolishValueParser::new())]
     read_only: bool,
     /// Let nothing that is pointed at this proxy change its policy, reset a budget or allow anything
-    #[arg(long, env = "KUBEPAWL_LOCKED")]
+    #[arg(long, env = "KUBEPAWL_LOCKED", value_parser = BoolishValueParser::new())]
     locked: bool,
     /// Where the admin API listens [default: admin.sock in the state directory]
     #[arg(long, env = "KUBEPAWL_ADMIN", value_name = "unix:PATH|HOST:PORT")]

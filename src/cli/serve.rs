@@ -18,7 +18,7 @@ pub struct Args {
     #[command(flatten)]
     proxy: Proxy,
     /// Serve every context of the kubeconfig, and not only one
-    #[arg(long, env = "KUBEPAWL_ALL_CONTEXTS")]
+    #[arg(long, env = "KUBEPAWL_ALL_CONTEXTS", value_parser = clap::builder::BoolishValueParser::new())]
     all_contexts: bool,
 }
 

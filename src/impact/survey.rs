@@ -172,7 +172,7 @@ impl Survey<'_> {
         let Some(kind) = kind.filter(|_| !self.emptied.contains(namespace)) else { return };
         let all = self.list(std::slice::from_ref(kind), &Place::In(namespace.clone()), Link::Owned).await;
         if let Some(endpoints) = all.into_iter().find(|item| item.metadata.name == *name) {
-            self.add(endpoints, Link::Owned, Some(index), Cascade::Background.into());
+            self.add(endpoints, Link::Owned, Some(index), Some(Cascade::Background));
         }
     }
 

@@ -23,3 +23,8 @@ rules:
   # A script that deletes a name that turns out to be empty would delete the whole collection.
   emptyName:
     mode: enforce
+
+  # Saves what each delete takes for a week, so that `kubepawl undo` can bring it back.
+  undo:
+    mode: enforce
+    secrets: false # true saves their values too, unencrypted, and with them helm's releases
