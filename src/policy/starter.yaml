@@ -18,7 +18,6 @@ rules:
       # In every context: kubectl label deployment/web kubepawl/protect=true
       - name: labelled
         match: [{labels: ["kubepawl/protect=true"]}]
-        against: [delete, removeFinalizers]
 
   # A script that deletes a name that turns out to be empty would delete the whole collection.
   emptyName:
