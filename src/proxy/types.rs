@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use http::HeaderMap;
 use parking_lot::Mutex;
@@ -33,21 +33,26 @@ pub struct Types {
 }
 
 /// While one lives, the type of every judged request is looked up unless it is built in.
-pub struct Interest {
-    _held: Arc<()>,
-}
+pub struct Interest(Arc<AtomicUsize>);
 
 /// Counts a proxy's [`Interest`]s, for all of its contexts.
 #[derive(Clone, Default)]
-pub struct Interests(Arc<Arc<()>>);
+pub struct Interests(Arc<AtomicUsize>);
 
 impl Interests {
     pub fn add(&self) -> Interest {
-        Interest { _held: Arc::clone(&self.0) }
+        self.0.fetch_add(1, Ordering::Relaxed);
+        Interest(self.0.clone())
     }
 
     fn any(&self) -> bool {
-        Arc::strong_count(&*self.0) > 1
+        self.0.load(Ordering::Relaxed) > 0
+    }
+}
+
+impl Drop for Interest {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Ordering::Relaxed);
     }
 }
 
