@@ -90,7 +90,12 @@ impl App {
         // Its grants would reach the locked proxy's store.
         settings.is_locked |= offer.kubeconfig.is_of_locked_proxy();
         let (dir, lasts) = (state_dir.path(), settings.lifetime != Lifetime::Command);
-        let policies = Arc::new(PolicyStore::open(settings.policy.as_deref(), settings.mode, dir)?);
+        let open = if settings.lifetime == Lifetime::Pod {
+            PolicyStore::open_or_last_good
+        } else {
+            PolicyStore::open
+        };
+        let policies = Arc::new(open(settings.policy.as_deref(), settings.mode, dir)?);
         let (mut identity, damaged) =
             if lasts { Identity::load(dir)? } else { (Identity::generate()?, None) };
         let damaged = [damaged, policies.health().damaged].into_iter().flatten().collect();

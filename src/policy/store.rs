@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, ensure};
 use arc_swap::ArcSwap;
 use jiff::Timestamp;
 use parking_lot::Mutex;
@@ -24,6 +24,7 @@ use crate::state::{self, Stored};
 
 /// New content must be seen twice running, so that a file is not read in mid-write.
 const POLL: Duration = Duration::from_millis(250);
+const EMPTY: &str = "the file is empty, as it is when a write has just begun; for the defaults, write {}";
 
 spelled!(Origin {
     Default = "default",
@@ -100,6 +101,8 @@ pub struct PolicyStore {
     file: Option<PathBuf>,
     mode_override: Option<Mode>,
     saved_at: PathBuf,
+    /// Where a copy of the file is kept whenever it loads.
+    last_good: Option<PathBuf>,
     current: ArcSwap<Snapshot>,
     changed: watch::Sender<Arc<Snapshot>>,
     state: Mutex<State>,
@@ -107,6 +110,24 @@ pub struct PolicyStore {
 
 impl PolicyStore {
     pub fn open(file: Option<&Path>, mode_override: Option<Mode>, state_dir: &Path) -> anyhow::Result<Self> {
+        Self::open_with(file, mode_override, state_dir, None)
+    }
+
+    /// For a proxy that restarts with nobody there: a file that does not load gives way to the last that did.
+    pub fn open_or_last_good(
+        file: Option<&Path>,
+        mode_override: Option<Mode>,
+        state_dir: &Path,
+    ) -> anyhow::Result<Self> {
+        Self::open_with(file, mode_override, state_dir, Some(state_dir.join("last-good-policy.yaml")))
+    }
+
+    fn open_with(
+        file: Option<&Path>,
+        mode_override: Option<Mode>,
+        state_dir: &Path,
+        last_good: Option<PathBuf>,
+    ) -> anyhow::Result<Self> {
         let mut state = State {
             base: Policy::default(),
             file_digest: None,
@@ -114,9 +135,16 @@ impl PolicyStore {
             health: Health::default(),
         };
         if let Some(file) = file {
-            let bytes = read::file_bytes(file)?;
-            state.base = read::from_bytes(&bytes)
-                .with_context(|| format!("the policy {} is invalid", file.display()))?;
+            let kept = last_good.as_deref().and_then(|copy| load(copy, true).ok());
+            let bytes;
+            (state.base, bytes) = match load(file, kept.is_none()) {
+                Ok(loaded) => loaded,
+                Err(error) => {
+                    state.health.file_error = Some(format!("{error:#}"));
+                    kept.ok_or(error)?
+                }
+            };
+            keep(last_good.as_deref(), &bytes);
             state.file_digest = Some(sha256(&bytes));
         }
         let saved_at = state_dir.join("policy.json");
@@ -148,6 +176,7 @@ impl PolicyStore {
             file: file.map(Into::into),
             mode_override,
             saved_at,
+            last_good,
             current: ArcSwap::new(snapshot.clone()),
             changed: watch::Sender::new(snapshot),
             state: Mutex::new(state),
@@ -284,12 +313,9 @@ impl PolicyStore {
         if state.file_digest.as_deref() == Some(digest) {
             return Ok(());
         }
-        if bytes.is_empty() {
-            return Err(anyhow!(
-                "the file is empty, as it is when a write has just begun; for the defaults, write {{}}"
-            ));
-        }
+        ensure!(!bytes.is_empty(), EMPTY);
         state.base = read::from_bytes(&bytes)?;
+        keep(self.last_good.as_deref(), &bytes);
         state.file_digest = Some(digest.into());
         let had_applied = !std::mem::take(&mut state.applied).is_empty();
         self.publish(state, "reloaded from its file");
@@ -312,6 +338,21 @@ impl State {
         };
         mode_override.inspect(|mode| policy.rules.override_mode(*mode));
         Snapshot { policy, etag: format!("{:016x}", fastrand::u64(..)), origin, expires, mode_override }
+    }
+}
+
+fn load(file: &Path, may_be_empty: bool) -> anyhow::Result<(Policy, Vec<u8>)> {
+    let bytes = read::file_bytes(file)?;
+    ensure!(may_be_empty || !bytes.is_empty(), EMPTY);
+    let policy =
+        read::from_bytes(&bytes).with_context(|| format!("the policy {} is invalid", file.display()))?;
+    Ok((policy, bytes))
+}
+
+/// A good policy takes effect even if it cannot be kept.
+fn keep(copy: Option<&Path>, bytes: &[u8]) {
+    if let Some(Err(error)) = copy.map(|copy| state::write_atomically(copy, bytes, 0o600)) {
+        tracing::warn!(error = format!("{error:#}"), "the policy was not kept for the next start");
     }
 }
 
@@ -380,6 +421,32 @@ mod tests {
         assert_eq!(min_seconds(&open("{}")), 5);
         assert_eq!(min_seconds(&open("warnings: false")), 1);
         assert_eq!(min_seconds(&open("{}")), 1);
+    }
+
+    #[test]
+    fn the_last_good_policy_outlasts_a_bad_file_and_a_restart() {
+        let dir = tempfile::tempdir().unwrap();
+        let file = dir.path().join("policy.yaml");
+        let open = || PolicyStore::open_or_last_good(Some(&file), None, dir.path());
+        let write = |text: &str| std::fs::write(&file, text).unwrap();
+        write("rulez: {}");
+        assert!(open().is_err(), "no policy has been good yet");
+        write("rules: {gracePeriod: {minSeconds: 5}}");
+        let store = open().unwrap();
+        write("rules: {gracePeriod: {minSeconds: 6}}");
+        store.poll(store.poll(None));
+        for spoil in
+            [&(|| write("rulez: {}")) as &dyn Fn(), &|| write(""), &|| std::fs::remove_file(&file).unwrap()]
+        {
+            spoil();
+            let store = open().unwrap();
+            assert_eq!((min_seconds(&store), store.health().file_error.is_some()), (6, true));
+        }
+        assert!(PolicyStore::open(Some(&file), None, dir.path()).is_err());
+        let store = open().unwrap();
+        write("{}");
+        store.poll(store.poll(None));
+        assert_eq!((min_seconds(&store), store.health().file_error), (1, None));
     }
 
     #[test]
