@@ -2,12 +2,14 @@
 //! Nodes keep their place in the text, for error messages and for edits that change nothing else.
 
 pub mod edit;
+pub mod manifest;
 mod scalar;
 mod write;
 
 use std::collections::HashMap;
 use std::ops::Range;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use granit_parser::{Event, Parser, ScalarStyle, Span, StructureStyle};
 use serde_json::{Map, Value};
 
@@ -80,6 +82,17 @@ pub fn parse(text: &str) -> Result<Vec<Node>, Error> {
 
 /// Fails once the nodes, copies included, take more than `max_memory` bytes.
 pub fn parse_within(text: &str, max_memory: usize) -> Result<Vec<Node>, Error> {
+    parse_as(text, max_memory, Tags::Basic)
+}
+
+/// Which tags a scalar may have. Outside a manifest, `!kube-system` is more likely a mistake than an empty string.
+#[derive(Clone, Copy, PartialEq)]
+enum Tags {
+    Basic,
+    All,
+}
+
+fn parse_as(text: &str, max_memory: usize, tags: Tags) -> Result<Vec<Node>, Error> {
     let mut documents = Vec::new();
     let mut open: Vec<(Node, usize, Option<Node>)> = Vec::new();
     let mut anchors = HashMap::<usize, Node>::new();
@@ -104,13 +117,26 @@ pub fn parse_within(text: &str, max_memory: usize) -> Result<Vec<Node>, Error> {
         let new = |content| Node::new(content, &span, entangled);
         let (node, anchor) = match &event {
             Event::Scalar { value, style, tag, .. } => {
-                let plain = match tag.as_ref().map(|tag| tag.core_suffix()) {
+                let mut text = value.to_string();
+                let plain = match tag
+                    .as_ref()
+                    .map(|tag| tag.suffix_in_namespace("tag:yaml.org,2002:"))
+                    .as_ref()
+                    .map(Option::as_deref)
+                {
                     None => matches!(style, ScalarStyle::Plain { .. }),
                     Some(Some("str")) => false,
                     Some(Some("int" | "float" | "bool" | "null")) => true,
-                    Some(_) => return Err(fail("this tag is not supported")),
+                    Some(_) if tags == Tags::Basic => return Err(fail("this tag is not supported")),
+                    Some(Some("binary")) => {
+                        let bytes = BASE64_STANDARD.decode(text.replace(['\r', '\n'], ""));
+                        let decoded = bytes.ok().and_then(|bytes| String::from_utf8(bytes).ok());
+                        text = decoded.ok_or_else(|| fail("this is not the base64 of a text"))?;
+                        false
+                    }
+                    Some(_) => text == "<<",
                 };
-                (new(Content::Scalar { text: value.to_string(), plain }), anchor)
+                (new(Content::Scalar { text, plain }), anchor)
             }
             Event::Alias { anchor_id, .. } => (
                 copy(anchors.get(anchor_id).ok_or_else(|| fail("an alias refers to itself"))?, open.len())?,
@@ -151,7 +177,11 @@ pub fn parse_within(text: &str, max_memory: usize) -> Result<Vec<Node>, Error> {
 
 /// The one document of a file. A file with nothing in it has none.
 pub fn parse_one(text: &str) -> Result<Option<Node>, Error> {
-    let mut documents = parse(text)?.into_iter().filter(|document| !document.is_null());
+    only(parse(text)?)
+}
+
+fn only(documents: Vec<Node>) -> Result<Option<Node>, Error> {
+    let mut documents = documents.into_iter().filter(|document| !document.is_null());
     match (documents.next(), documents.next()) {
         (only, None) => Ok(only),
         (_, Some(second)) => {

@@ -13,7 +13,8 @@ pub fn resolve(text: &str) -> Option<Value> {
             Some(false.into())
         }
         _ => {
-            let may_be_number = text.starts_with(|c: char| c.is_ascii_digit() || "+-.".contains(c));
+            let may_be_number = text.starts_with(|c: char| c.is_ascii_digit() || "+-.".contains(c))
+                && !text.starts_with("._");
             if may_be_number { number(&text.replace('_', "")).map(Value::Number) } else { None }
         }
     }
