@@ -6,7 +6,7 @@ spec:
   template:
     metadata:
       annotations:
-        cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes: kubepawl-published,kubepawl-state
+        cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes: "kubepawl-published,kubepawl-state"
     spec:
       initContainers:
         - name: kubepawl
@@ -24,6 +24,15 @@ spec:
             periodSeconds: 1
             timeoutSeconds: 5
             failureThreshold: 30
+          livenessProbe:
+            exec: {command: [/kubepawl, sidecar, --probe]}
+            periodSeconds: 10
+            timeoutSeconds: 5
+            failureThreshold: 3
+            terminationGracePeriodSeconds: 2
+          resources: # for a Guaranteed pod, patch the requests to equal the limits
+            requests: {cpu: 10m, memory: 32Mi}
+            limits: {cpu: 200m, memory: 128Mi}
           securityContext:
             runAsNonRoot: true
             allowPrivilegeEscalation: false

@@ -33,6 +33,9 @@ pub struct Args {
     /// The sidecar's sizes, as in requests.cpu=20m,limits.memory=256Mi [default: what keeps the pod's QoS class]
     #[arg(long, env = "KUBEPAWL_RESOURCES", value_name = "SIZES")]
     resources: Option<Resources>,
+    /// Add the Role and RoleBinding that shared limits and Events need
+    #[arg(long, conflicts_with = "remove")]
+    role: bool,
     /// Take the sidecar out
     #[arg(long)]
     remove: bool,
@@ -50,7 +53,7 @@ fn variable(text: &str) -> Result<(String, String), &'static str> {
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
-    let Args { filename, image, policy_configmap, container: containers, port, env, resources, remove } =
+    let Args { filename, image, policy_configmap, container: containers, port, env, resources, role, remove } =
         args;
     let options = Options {
         image,
@@ -60,6 +63,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         port,
         env,
         resources,
+        role,
         remove,
         policy_text: None,
     };

@@ -6,13 +6,14 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Context;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::flags::Serving;
 use super::serve::Service;
 use crate::app::Lifetime;
 use crate::app::offer::Offer;
 use crate::k8s::SERVICE_ACCOUNT;
-use crate::manifest::layout::{DEFAULT_PORT, PUBLISHED, REAL_ACCOUNT, STATE_DIR};
+use crate::manifest::layout::{APP_ACCOUNTS, DEFAULT_PORT, PUBLISHED, REAL_ACCOUNT, STATE_DIR};
 use crate::state::write_atomically;
 use crate::upstream::kubeconfig::Source;
 
@@ -27,20 +28,30 @@ pub struct Args {
     /// Where the cluster's ca.crt is mounted
     #[arg(long, env = "KUBEPAWL_SERVICE_ACCOUNT_DIR", value_name = "DIR", default_value = SERVICE_ACCOUNT)]
     service_account_dir: PathBuf,
+    /// Where the volumes that the apps had as their service accounts are mounted, each in a directory
+    #[arg(long, env = "KUBEPAWL_APP_ACCOUNTS_DIR", value_name = "DIR", default_value = APP_ACCOUNTS)]
+    app_accounts_dir: PathBuf,
+    /// Start nothing, and succeed if the running sidecar answers on its port
+    #[arg(long)]
+    probe: bool,
 }
 
-pub async fn run(Args { mut serving, publish_dir, service_account_dir }: Args) -> anyhow::Result<()> {
+pub async fn run(args: Args) -> anyhow::Result<()> {
+    let Args { mut serving, publish_dir, service_account_dir, app_accounts_dir, probe: is_probe } = args;
     let listen = serving.listen.get_or_insert(format!("127.0.0.1:{DEFAULT_PORT}"));
     let is_loopback = tokio::net::lookup_host(&**listen)
         .await
         .is_ok_and(|mut all| all.all(|address| address.ip().is_loopback()));
     anyhow::ensure!(is_loopback, "a sidecar listens on loopback only, and {listen} is not that");
+    if is_probe {
+        return probe(listen).await;
+    }
     let offer = Offer::of_pod(&Source::InCluster { service_account: service_account_dir.clone() })?;
     let dir = serving.state_dir.get_or_insert(STATE_DIR.into()).clone();
     let service = Service::start(serving, Lifetime::Pod, offer, &dir).await?;
     // With no await since the start, the startup probe cannot have been answered before this is done.
     let own_ca = service.app.identity.ca_certificate.clone();
-    let publish = move || publish(&publish_dir, &own_ca, &service_account_dir);
+    let publish = move || publish(&publish_dir, &own_ca, &service_account_dir, &app_accounts_dir);
     publish()?;
     tokio::spawn(async move {
         loop {
@@ -54,8 +65,27 @@ pub async fn run(Args { mut serving, publish_dir, service_account_dir }: Args) -
     Ok(())
 }
 
+/// The thread that serves the app turns plain HTTP away itself: with no handshake, apiserver or store, and uncounted.
+async fn probe(address: &str) -> anyhow::Result<()> {
+    let ask = async {
+        let mut stream = tokio::net::TcpStream::connect(address).await?;
+        stream.write_all(b"GET / HTTP/1.0\r\n\r\n").await?;
+        // The kernel connects for a hung process too. Only a live one answers, or hangs up because it is full.
+        _ = stream.read(&mut [0; 1024]).await;
+        anyhow::Ok(())
+    };
+    let answered = tokio::time::timeout(Duration::from_secs(4), ask).await;
+    answered
+        .unwrap_or_else(|late| Err(late.into()))
+        .with_context(|| format!("no sidecar answers at {address}"))
+}
+
+fn entries(dir: &Path) -> impl Iterator<Item = fs::DirEntry> + use<> {
+    fs::read_dir(dir).into_iter().flatten().flatten()
+}
+
 /// The cluster's CA stays in the bundle, for apps that verify kubelets or webhooks with it.
-fn publish(dir: &Path, own_ca: &str, service_account: &Path) -> anyhow::Result<()> {
+fn publish(dir: &Path, own_ca: &str, service_account: &Path, app_accounts: &Path) -> anyhow::Result<()> {
     let cluster_ca = service_account.join("ca.crt");
     let bundle = [
         own_ca.as_bytes(),
@@ -66,9 +96,14 @@ fn publish(dir: &Path, own_ca: &str, service_account: &Path) -> anyhow::Result<(
         write_atomically(&dir.join("ca.crt"), &bundle, 0o644)?;
     }
     // They resolve in the app's container, so it follows the kubelet's rotation of its own token.
-    for name in ["token", "namespace"].into_iter().filter(|name| !dir.join(name).is_symlink()) {
-        symlink(Path::new(REAL_ACCOUNT).join(name), dir.join(name))
-            .with_context(|| format!("cannot link {name} in {}", dir.display()))?;
+    let accounts = entries(app_accounts).map(|entry| entry.path()).chain([service_account.into()]);
+    let files = accounts.flat_map(|account| entries(&account)).map(|entry| entry.file_name());
+    // `..data` and its like are the kubelet's own.
+    let others = files.filter(|name| name != "ca.crt" && !name.as_encoded_bytes().starts_with(b".."));
+    let names = others.chain(["token".into(), "namespace".into()]);
+    for name in names.filter(|name| !dir.join(name).is_symlink()) {
+        symlink(Path::new(REAL_ACCOUNT).join(&name), dir.join(&name))
+            .with_context(|| format!("cannot link {} in {}", name.display(), dir.display()))?;
     }
     Ok(())
 }

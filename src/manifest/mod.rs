@@ -1,16 +1,20 @@
 //! Adding the sidecar to manifests, and taking it out.
 
+mod documents;
 mod fields;
 pub mod layout;
 mod options;
 mod pod;
 mod resources;
+mod role;
 mod sidecar;
 mod volumes;
 
 use anyhow::{Context, ensure};
 use serde_json::Value;
 
+use self::documents::Documents;
+use self::fields::list;
 pub use self::options::Options;
 pub use self::resources::Resources;
 use crate::k8s::yaml;
@@ -18,8 +22,9 @@ use crate::k8s::yaml;
 /// What is learned across the documents of one input.
 #[derive(Default)]
 struct Pass {
-    /// The namespace and name of each ServiceAccount that turns its token off.
-    tokenless_accounts: Vec<(Value, Value)>,
+    /// The ServiceAccounts of the input.
+    accounts: Vec<Value>,
+    roles: Vec<Value>,
     /// The names of the containers that now go through a sidecar.
     wired: Vec<String>,
     workloads: usize,
@@ -35,108 +40,120 @@ pub fn inject_pod(pod: &mut Value, options: &Options) -> anyhow::Result<Vec<Stri
 /// Returns the manifests in the format that they came in, and notes for the user. It edits all or none.
 pub fn edit(input: &[u8], options: &Options) -> anyhow::Result<(String, Vec<String>)> {
     let text = yaml::decode(input)?;
-    let json = serde_json::Deserializer::from_str(&text).into_iter().collect::<Result<Vec<Value>, _>>().ok();
-    let json = json.filter(|_| text.trim_start().starts_with('{'));
-    let sources = if json.is_some() { Vec::new() } else { split(&text)? };
-    let mut documents =
-        json.clone().unwrap_or_else(|| sources.iter().map(|(_, document)| document.clone()).collect());
-
+    let mut documents = Documents::read(&text)?;
     let mut pass = Pass::default();
-    each_object(&mut documents, &mut |object| {
-        if object["kind"] == "ServiceAccount" && object["automountServiceAccountToken"] == false {
-            pass.tokenless_accounts
-                .push((object["metadata"]["namespace"].clone(), object["metadata"]["name"].clone()));
+    each_object(&mut documents.contents, &mut |object| {
+        pass.accounts.extend((object["kind"] == "ServiceAccount").then(|| object.clone()));
+    });
+    let mut result = Ok(());
+    each_object(&mut documents.contents, &mut |object| {
+        if result.is_ok() {
+            result = pass.edit(object, options);
         }
-        Ok(())
-    })?;
-    each_object(&mut documents, &mut |object| pass.edit(object, options))?;
+    });
+    result?;
     let missing = options.containers.iter().find(|name| !options.remove && !pass.wired.contains(name));
     ensure!(missing.is_none(), "no workload has a container named {:?}", missing.map_or("", String::as_str));
     if pass.workloads == 0 {
         pass.notes.push("found no Pod or workload; nothing has changed".into());
     }
-
-    let output = match json {
-        Some(_) => documents.iter().map(|document| format!("{document:#}\n")).collect(),
-        None => sources
-            .iter()
-            .zip(&documents)
-            .map(|((source, old), new)| if old == new { source.to_string() } else { rewritten(source, new) })
-            .collect(),
-    };
-    Ok((output, pass.notes))
-}
-
-/// Each YAML document's own text, from its `---`, and its content.
-fn split(text: &str) -> Result<Vec<(&str, Value)>, yaml::Error> {
-    let is_marker = |at: &usize| {
-        text[..*at].ends_with(['\n', '\r']) && text[at + 3..].chars().next().is_none_or(char::is_whitespace)
-    };
-    let cuts: Vec<_> = [0]
-        .into_iter()
-        .chain(text.match_indices("---").map(|(at, _)| at).filter(is_marker))
-        .chain([text.len()])
-        .collect();
-    let read = |cut: &[usize]| {
-        let source = &text[cut[0]..cut[1]];
-        let located = |error: yaml::Error| yaml::Error {
-            line: error.line + text[..cut[0]].matches('\n').count(),
-            ..error
-        };
-        Ok((source, yaml::parse_one(source).map_err(located)?.map_or(Value::Null, |node| node.to_json())))
-    };
-    cuts.windows(2).map(read).collect()
-}
-
-/// Keeps the marker and the comments above a document, such as helm's `# Source`.
-fn rewritten(source: &str, document: &Value) -> String {
-    let marker = if source.starts_with("---") { "---\n" } else { "" };
-    let above = source.lines().skip(usize::from(!marker.is_empty())).take_while(|line| line.starts_with('#'));
-    format!(
-        "{marker}{}{}",
-        above.map(|line| format!("{line}\n")).collect::<String>(),
-        yaml::to_string(document)
-    )
-}
-
-fn each_object(
-    objects: &mut [Value],
-    visit: &mut impl FnMut(&mut Value) -> anyhow::Result<()>,
-) -> anyhow::Result<()> {
-    for object in objects {
-        let is_list = object["kind"].as_str().is_some_and(|kind| kind.ends_with("List"));
-        match object.get_mut("items").and_then(Value::as_array_mut).filter(|_| is_list) {
-            Some(items) => each_object(items, visit)?,
-            None => visit(object)?,
-        }
+    if options.remove {
+        role::remove_all(&mut documents.contents);
     }
-    Ok(())
+    pass.roles.into_iter().for_each(|object| role::add(&mut documents.contents, object));
+    Ok((documents.write(), pass.notes))
+}
+
+fn each_object(objects: &mut [Value], visit: &mut impl FnMut(&mut Value)) {
+    for object in objects {
+        let kind = object["kind"].as_str().and_then(|kind| kind.strip_suffix("List")).map(String::from);
+        let version = object["apiVersion"].clone();
+        let (Some(kind), Some(items)) = (kind, object.get_mut("items").and_then(Value::as_array_mut)) else {
+            visit(object);
+            continue;
+        };
+        // The items of a PodList need not say what they are.
+        for item in
+            items.iter_mut().filter(|item| item.is_object() && item["kind"].is_null() && !kind.is_empty())
+        {
+            (item["apiVersion"], item["kind"]) = (version.clone(), kind.as_str().into());
+        }
+        each_object(items, visit);
+    }
+}
+
+/// Where the pod, or its template, is in an object of this kind.
+fn place_of_pod(group: &str, kind: &str) -> Option<&'static str> {
+    match (group, kind) {
+        ("", "Pod") => Some(""),
+        ("", "ReplicationController")
+        | ("apps", "Deployment" | "StatefulSet" | "DaemonSet" | "ReplicaSet")
+        | ("batch", "Job")
+        | ("argoproj.io", "Rollout")
+        | ("apps.openshift.io" | "", "DeploymentConfig") => Some("/spec/template"),
+        ("batch", "CronJob") => Some("/spec/jobTemplate/spec/template"),
+        _ => None,
+    }
+}
+
+fn has_containers(value: &Value) -> bool {
+    match value {
+        Value::Object(fields) => {
+            list(value, "containers").iter().any(Value::is_object) || fields.values().any(has_containers)
+        }
+        Value::Array(items) => items.iter().any(has_containers),
+        _ => false,
+    }
+}
+
+fn text<'a>(value: &'a Value, pointer: &str) -> Option<&'a str> {
+    value.pointer(pointer)?.as_str().filter(|text| !text.is_empty())
 }
 
 impl Pass {
+    /// An object that names no namespace may be applied to any, and a doubt grants no token.
+    fn turns_token_off(&self, namespace: Option<&str>, name: &str) -> bool {
+        let named = || self.accounts.iter().filter(|account| account["metadata"]["name"] == name);
+        let is_off = |account: &Value| account["automountServiceAccountToken"] == false;
+        match named().rfind(|account| text(account, "/metadata/namespace") == namespace) {
+            Some(account) => is_off(account),
+            None => named().any(|it| is_off(it) && namespace.and(text(it, "/metadata/namespace")).is_none()),
+        }
+    }
+
     fn edit(&mut self, object: &mut Value, options: &Options) -> anyhow::Result<()> {
-        let kind = object["kind"].as_str().unwrap_or("");
-        let group = object["apiVersion"]
-            .as_str()
-            .map(|version| version.rsplit_once('/').map_or("", |(group, _)| group));
-        let pointer = match (group, kind) {
-            (Some(""), "Pod") => "",
-            (Some(""), "ReplicationController")
-            | (Some("apps"), "Deployment" | "StatefulSet" | "DaemonSet" | "ReplicaSet")
-            | (Some("batch"), "Job") => "/spec/template",
-            (Some("batch"), "CronJob") => "/spec/jobTemplate/spec/template",
-            _ => return Ok(()),
+        let (kind, metadata) = (text(object, "/kind").unwrap_or("").to_owned(), object["metadata"].clone());
+        let group = text(object, "/apiVersion").map(|it| it.rsplit_once('/').map_or("", |(group, _)| group));
+        let label = format!("{kind} {}", text(&metadata, "/name").unwrap_or("without a name"));
+        let mut note = |note: &str| self.notes.push(format!("{label}: {note}"));
+        let Some(place) = group.and_then(|group| place_of_pod(group, &kind)) else {
+            if !options.remove && has_containers(object) {
+                note(
+                    "skipped: it has containers, but inject does not know this kind; the injector can take its pods",
+                );
+            }
+            return Ok(());
         };
-        let label = format!("{kind} {}", object["metadata"]["name"].as_str().unwrap_or("without a name"));
-        let namespace = object["metadata"]["namespace"].clone();
-        let template = object.pointer_mut(pointer).with_context(|| format!("{label} has no pod spec"))?;
-        let spec = &template["spec"];
+        if object["spec"]["workloadRef"].is_object() {
+            note("skipped: its pods are those of the workload in its workloadRef");
+            return Ok(());
+        }
+        if !options.remove && object["spec"]["strategy"].to_string().contains("\"execNewPod\"") {
+            note(
+                "the pods of its hooks get the sidecar's address but no sidecar, so they cannot reach the cluster",
+            );
+        }
+        let pod = object.pointer_mut(place).with_context(|| format!("{label} has no pod spec"))?;
         self.workloads += 1;
-        let account = (namespace, spec["serviceAccountName"].as_str().unwrap_or("default").into());
-        let has_token = spec["automountServiceAccountToken"]
+        let account = text(pod, "/spec/serviceAccountName").or(text(pod, "/spec/serviceAccount"));
+        let account = account.unwrap_or("default").to_owned();
+        let has_token = pod["spec"]["automountServiceAccountToken"]
             .as_bool()
-            .unwrap_or(!self.tokenless_accounts.contains(&account));
-        let edited = pod::edit(template, has_token, options).with_context(|| label.clone())?;
+            .unwrap_or(!self.turns_token_off(text(&metadata, "/namespace"), &account));
+        let edited = pod::edit(pod, has_token, options).with_context(|| label.clone())?;
+        if options.role && !edited.wired.is_empty() {
+            self.roles.extend(role::for_workload(&kind, &metadata, &account));
+        }
         self.wired.extend(edited.wired);
         self.notes.extend(edited.notes.iter().map(|note| format!("{label}: {note}")));
         Ok(())

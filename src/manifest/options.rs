@@ -15,5 +15,7 @@ pub struct Options {
     pub port: Option<u16>,
     pub env: Vec<(String, String)>,
     pub resources: Option<Resources>,
+    /// Adds the Role that shared limits and Events need, to a file of manifests.
+    pub role: bool,
     pub remove: bool,
 }

@@ -192,6 +192,12 @@ fn add(spec: &mut Value, has_token: bool, earlier: &Earlier, options: &Options) 
         );
     }
     let (added, mounts) = volumes::plan(spec, &accounts, &earlier.sidecar, &earlier.volumes, options);
+    if options.role && !has_token && named(&added, ACCOUNT).is_some() {
+        edited.notes.push(
+            "the sidecar has no token to use the Role with, since automountServiceAccountToken is false"
+                .into(),
+        );
+    }
     let container = sidecar::container(spec, &earlier.sidecar, port, mounts, options, &mut edited.notes);
     // First, so that the other init containers go through it too.
     change(spec, "initContainers", |containers| containers.insert(0, container));

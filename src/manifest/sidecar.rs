@@ -44,6 +44,17 @@ pub fn container(
         "args": ["sidecar"],
         "startupProbe": {"exec": {"command": ["/kubepawl", "status"]}, "periodSeconds": 1, "timeoutSeconds": 5, "failureThreshold": 30},
     });
+    // An image from before this probe would fail it, and be restarted without end.
+    if earlier["image"] != image {
+        container["livenessProbe"] = json!({
+            "exec": {"command": ["/kubepawl", "sidecar", "--probe"]},
+            "periodSeconds": 10, "timeoutSeconds": 5, "failureThreshold": 3,
+            // A hung process does not act on SIGTERM.
+            "terminationGracePeriodSeconds": 2,
+        });
+    } else if earlier["livenessProbe"].is_null() {
+        notes.push("the sidecar has no liveness probe; it gets one with the next --image".into());
+    }
     overlay(&mut container, earlier);
     container["image"] = image.into();
     // A native sidecar: it starts before the app, and stops after it.

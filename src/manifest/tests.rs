@@ -10,6 +10,10 @@ fn run(input: &str, options: &Options) -> String {
     edit(input.as_bytes(), options).unwrap().0
 }
 
+fn read(text: &str) -> Vec<Value> {
+    Documents::read(text).unwrap().contents
+}
+
 fn pod(spec: Value) -> String {
     json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "p"}, "spec": spec}).to_string()
 }
@@ -26,12 +30,14 @@ spec: {jobTemplate: {spec: {template: {spec: {initContainers: [{name: i}], conta
 #[test]
 fn other_documents_and_the_meaning_of_scalars_are_kept() {
     let output = run(STREAM, &options());
-    let (before, after) = (split(STREAM).unwrap(), split(&output).unwrap());
-    assert_eq!((after[0].0, after[2].0), (before[0].0, before[2].0));
-    assert!(after[1].0.starts_with("---\n# Source: x\n") && after[1].0.contains("kubepawl-published"));
+    let (before, after): (Vec<_>, Vec<_>) =
+        (STREAM.split("\n---\n").collect(), output.split("\n---\n").collect());
+    assert_eq!((after[0], after[2]), (before[0], before[2]));
+    assert!(after[1].starts_with("# Source: x\n") && after[1].contains("kubepawl-published"));
+    let changed = &read(&output)[1];
     assert_eq!(
-        (&after[1].1["metadata"], &after[1].1["unknown"]),
-        (&before[1].1["metadata"], &json!([493, false, "---"]))
+        (&changed["metadata"], &changed["unknown"]),
+        (&read(STREAM)[1]["metadata"], &json!([493, false, "---"]))
     );
 }
 
@@ -47,6 +53,8 @@ fn injecting_again_changes_nothing_and_removing_restores() {
         containers: vec!["b".into()],
         port: Some(2000),
         env,
+        resources: "limits.memory=1Gi".parse().ok(),
+        role: true,
         ..options()
     };
     for first in [options(), full] {
@@ -54,7 +62,7 @@ fn injecting_again_changes_nothing_and_removing_restores() {
         assert_eq!(run(&once, &first), once);
         assert_eq!(run(&once, &options()), once);
         let removed = run(&once, &Options { remove: true, ..options() });
-        assert_eq!(split(&removed).unwrap()[1].1, split(STREAM).unwrap()[1].1);
+        assert_eq!(read(&removed), read(STREAM));
     }
 }
 
@@ -118,4 +126,128 @@ fn what_cannot_be_injected_says_why() {
     }
     let misnamed = Options { containers: vec!["z".into()], ..options() };
     assert!(edit(STREAM.as_bytes(), &misnamed).unwrap_err().to_string().contains("named \"z\""));
+}
+
+fn notes(input: &str, options: &Options) -> String {
+    edit(input.as_bytes(), options).unwrap().1.join("\n")
+}
+
+#[test]
+fn chosen_sizes_fit_the_pod_and_a_change_of_class_is_noted() {
+    let sized = |sizes: &str| Options { resources: Some(sizes.parse().unwrap()), ..options() };
+    let guaranteed =
+        json!({"containers": [{"name": "a", "resources": {"limits": {"cpu": 1, "memory": "1Gi"}}}]});
+    let spec = spec_after(guaranteed.clone(), &sized("limits.memory=1Gi"));
+    let both = json!({"cpu": "200m", "memory": "1Gi"});
+    assert_eq!(spec["initContainers"][0]["resources"], json!({"requests": both, "limits": both}));
+    let noted = notes(&pod(guaranteed), &sized("requests.cpu=1m,limits.cpu=1"));
+    assert!(noted.contains("Burstable, where it was Guaranteed"), "{noted}");
+    for bad in [
+        "",
+        "cpu=1",
+        "limits.cpu",
+        "limits.cpu=0",
+        "limits.memory=1GB",
+        "limits.cpu=inf",
+        "requests.cpu=2,limits.cpu=1",
+    ] {
+        assert!(bad.parse::<Resources>().is_err(), "{bad}");
+    }
+}
+
+#[test]
+fn what_a_user_added_to_the_sidecar_survives() {
+    let mut spec = spec_after(json!({"containers": [{"name": "a"}]}), &options());
+    fields::change(&mut spec, "volumes", |volumes| {
+        volumes[2]["emptyDir"]["sizeLimit"] = "64Mi".into();
+        volumes.push(json!({"name": "tls", "secret": {"secretName": "tls"}}));
+    });
+    let sidecar = &mut spec["initContainers"][0];
+    sidecar["resources"] = json!({"limits": {"memory": "1Gi"}});
+    sidecar["ports"] = json!([{"containerPort": 9090}]);
+    sidecar["args"] = json!(["sidecar", "--mode=observe"]);
+    sidecar["livenessProbe"]["periodSeconds"] = 60.into();
+    sidecar["securityContext"]["runAsUser"] = 7.into();
+    fields::change(sidecar, "volumeMounts", |mounts| {
+        mounts.push(json!({"name": "tls", "mountPath": "/tls"}))
+    });
+    fields::change(sidecar, "env", |env| {
+        env.push(json!({"name": "KEY", "valueFrom": {"secretKeyRef": {"name": "s", "key": "k"}}}));
+        env.push(json!({"name": "HEADER", "value": "key=$(KEY)"}));
+    });
+    let again = spec_after(spec.clone(), &Options { image: Some("new".into()), ..options() });
+    spec["initContainers"][0]["image"] = "new".into();
+    assert_eq!(again, spec);
+}
+
+#[test]
+fn an_account_without_a_token_counts_in_any_namespace_that_it_may_share() {
+    for (of_account, of_pod, has_token) in
+        [("a", "", false), ("", "a", false), ("a", "a", false), ("a", "b", true)]
+    {
+        let input = format!(
+            "kind: ServiceAccount\nmetadata: {{name: s, namespace: '{of_account}'}}\nautomountServiceAccountToken: false\n---
+apiVersion: v1\nkind: Pod\nmetadata: {{namespace: '{of_pod}'}}\nspec: {{serviceAccount: s, containers: [{{name: a}}]}}"
+        );
+        assert_eq!(run(&input, &options()).contains("serviceAccountToken"), has_token, "{input}");
+    }
+}
+
+#[test]
+fn whatever_has_containers_is_injected_or_named() {
+    for (version, kind, is_known) in [
+        ("argoproj.io/v1alpha1", "Rollout", true),
+        ("apps.openshift.io/v1", "DeploymentConfig", true),
+        ("serving.knative.dev/v1", "Service", false),
+    ] {
+        let spec = json!({"template": {"spec": {"containers": [{"name": "a"}]}}});
+        let input =
+            json!({"apiVersion": version, "kind": kind, "metadata": {"name": "w"}, "spec": spec}).to_string();
+        assert_eq!(run(&input, &options()).contains("kubepawl"), is_known);
+        assert_eq!(notes(&input, &options()).contains(&format!("{kind} w: skipped")), !is_known);
+    }
+}
+
+#[test]
+fn an_admitted_pod_keeps_its_token_volume_and_annotations_and_may_be_injected_twice() {
+    let sources = json!([
+        {"serviceAccountToken": {"path": "token"}},
+        {"configMap": {"name": "kube-root-ca.crt", "items": [{"key": "ca.crt", "path": "ca.crt"}]}},
+    ]);
+    let mount =
+        json!({"name": "kube-api-access-x", "mountPath": crate::k8s::SERVICE_ACCOUNT, "readOnly": true});
+    let evict = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes";
+    let original = json!({"metadata": {"annotations": {evict: "cache"}}, "spec": {
+        "containers": [{"name": "a", "volumeMounts": [mount]}, {"name": "b"}],
+        "volumes": [{"name": "kube-api-access-x", "projected": {"sources": sources}}],
+    }});
+    let (mut pod, with_policy) = (original.clone(), Options { policy_text: Some("{}".into()), ..options() });
+    assert!(inject_pod(&mut pod, &with_policy).unwrap().join("").contains("--delete-emptydir-data"));
+    let annotations = json!({evict: "cache,kubepawl-published,kubepawl-state", "kubepawl/policy": "{}"});
+    assert_eq!(pod["metadata"]["annotations"], annotations);
+    assert_eq!(pod["spec"]["initContainers"][0]["volumeMounts"][0], mount);
+    assert_eq!(pod["spec"]["containers"][1], json!({"name": "b"}));
+    assert!(!pod.to_string().contains("kubepawl-account") && pod.to_string().contains("['kubepawl/policy']"));
+    let once = pod.to_string();
+    inject_pod(&mut pod, &with_policy).unwrap();
+    assert_eq!(pod.to_string(), once);
+    inject_pod(&mut pod, &Options { remove: true, ..options() }).unwrap();
+    assert_eq!(pod, original);
+}
+
+#[test]
+fn a_manifest_of_the_first_release_is_brought_up_to_date_or_restored() {
+    let released = include_str!("injected-by-0.1.yaml");
+    let same_image = run(released, &options());
+    assert!(same_image.contains("secretless") && !same_image.contains("livenessProbe"));
+    assert!(notes(released, &options()).contains("no liveness probe"));
+    let new_image = run(released, &Options { image: Some("new".into()), ..options() });
+    let sidecar = &read(&new_image)[0]["spec"]["initContainers"][0];
+    assert!(sidecar["livenessProbe"].is_object() && sidecar["resources"]["requests"]["cpu"] == "200m");
+    assert_eq!(list(sidecar, "env").iter().filter(|variable| variable["name"] == "POD_UID").count(), 1);
+    let original =
+        pod(json!({"containers": [{"name": "a", "resources": {"limits": {"cpu": 1, "memory": "1Gi"}}}]}));
+    for injected in [released, &new_image] {
+        assert_eq!(read(&run(injected, &Options { remove: true, ..options() })), read(&original));
+    }
 }

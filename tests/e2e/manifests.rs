@@ -1,5 +1,7 @@
 //! `inject` and `deploy/`, held against the real apiserver; and the sidecar as a process.
 
+use rustix::process::Signal;
+
 use crate::support::*;
 
 /// The pod specs that the apiserver accepts from these manifests, under the `restricted` profile.
@@ -72,7 +74,10 @@ fn the_kustomize_component_adds_what_inject_adds() {
     tool("cp -r").arg(repository("deploy/component")).arg(files.path("component")).ok();
     files.write("kustomization.yaml", "resources: [workload.yaml]\ncomponents: [component]");
     for kind in ["Deployment", "StatefulSet", "Job"] {
-        let input = files.write("workload.yaml", workload(kind).to_string());
+        let mut workload = workload(kind);
+        workload["spec"]["template"]["spec"]["containers"][0]["resources"] =
+            json!({"requests": {"cpu": "1"}, "limits": {"cpu": "2", "memory": "1Gi"}});
+        let input = files.write("workload.yaml", workload.to_string());
         let built = tool("kustomize build").arg(files.path("")).ok().stdout;
         assert_eq!(admitted(&built), admitted(&kubepawl("inject -f").arg(input).ok().stdout), "{kind}");
     }
@@ -113,4 +118,150 @@ fn the_sidecar_is_ready_without_an_apiserver_and_follows_its_ca() {
         app.get("/api/v1/pods").code == 200 && pod.read("published/ca.crt").ends_with(&new_ca)
     });
     assert_eq!(upstream.seen("/pods")[0].headers()["authorization"], "Bearer the-apps-own");
+}
+
+#[test]
+fn a_pod_keeps_its_qos_class_and_a_quota_still_admits_it() {
+    let (namespace, both) = (cluster().namespace(), json!({"cpu": "1", "memory": "1Gi"}));
+    let created = |manifest: &str| {
+        let create = format!("kubectl -n {} create --dry-run=server -o json -f -", namespace.name);
+        cluster().tool(&create).stdin(manifest).run()
+    };
+    let check = |resources: Value, class: &str| {
+        let mut pod = workload("Pod");
+        pod["spec"]["containers"][0]["resources"] = resources;
+        for manifest in [pod.to_string(), kubepawl("inject -f -").stdin(&pod).ok().stdout] {
+            let ran = created(&manifest);
+            assert!(
+                ran.stdout.contains(&format!(r#""qosClass": "{class}""#)),
+                "{}{}",
+                ran.stderr,
+                ran.stdout
+            );
+        }
+    };
+    check(json!({}), "BestEffort");
+    check(json!({"requests": {"cpu": "0"}}), "BestEffort");
+    check(json!({"requests": both}), "Burstable");
+    check(json!({"limits": {"memory": "1Gi"}}), "Burstable");
+
+    let hard = json!({"limits.cpu": "9", "limits.memory": "9Gi"});
+    let quota = json!({"metadata": {"name": "q"}, "spec": {"hard": hard}});
+    cluster().direct.create(&namespace.path("resourcequotas"), &quota);
+    let status = json!({"status": {"hard": hard, "used": {"limits.cpu": "0", "limits.memory": "0"}}});
+    cluster().direct.merge(&namespace.path("resourcequotas/q/status"), &status);
+    until("the quota holds", || created(&workload("Pod").to_string()).stderr.contains("must specify limits"));
+    check(json!({"limits": both}), "Guaranteed");
+    check(json!({"limits": both, "requests": {"cpu": "1000m", "memory": "1024Mi"}}), "Guaranteed");
+    check(json!({"limits": both, "requests": {"cpu": "1m"}}), "Burstable");
+}
+
+#[test]
+fn a_manifest_means_to_kubectl_what_it_meant_before() {
+    let head = "apiVersion: v1\nkind: Pod\nmetadata: {name: p}\nspec: {containers: [{name: a}]}\n";
+    let tails = [
+        "x: \"é\"# note\nz: 'b'# note\n",
+        "x: [a,# note\n b]# note\nz: {a: b}#\n",
+        "x: >-# note\n  \"a\"# text\n",
+        "x: [\n\ta,\n\t{\n\t\t\"b\": 1}]\n",
+        "x: [!!binary aGk=, !mine 12, ! 12, !!timestamp 2001-01-01, {!!merge <<: {a: 1}}]\n",
+        "x: [cat, -, done:, ._5, -]\nz: {a:, b: c}\n",
+        "x: \"a\\\\'b\\'c\"\n",
+        "x: \"a\u{85}b\"\n",
+        "x: &a b\nz:\n  *a: 1\n",
+        "x: a\n...\nz: 1\n",
+        "x: 1\n---# note\nHEADx: 2\n",
+        "x: 1\n---\n\u{feff}HEADx: 2\n",
+        "x: |+\n  a\n  ",
+    ];
+    let read =
+        |text: &str| tool("kubectl label --local -f - a=b -o 'jsonpath={.x}{.z};'").stdin(text).ok().stdout;
+    for tail in tails {
+        let input = head.to_owned() + &tail.replace("HEAD", head);
+        let (injected, meant) = (kubepawl("inject -f -").stdin(&input).ok().stdout, read(&input));
+        assert_eq!(read(&injected), meant, "{tail}");
+        assert_eq!(injected.matches("KUBEPAWL_LISTEN").count(), input.matches("kind: Pod").count(), "{tail}");
+    }
+}
+
+#[test]
+fn the_role_lets_the_workload_keep_leases_and_create_events() {
+    let namespace = cluster().namespace();
+    let kubectl = |words: &str| cluster().tool(&format!("kubectl -n {} {words}", namespace.name));
+    let account = format!("system:serviceaccount:{}:app", namespace.name);
+    let may = |right: &str| kubectl(&format!("auth can-i {right} --as {account}")).run().code == 0;
+    assert!(!may("get leases"));
+    kubectl("apply -f -").stdin(kubepawl("inject --role -f -").stdin(workload("Job")).ok().stdout).ok();
+    until("it has the rights", || {
+        ["get leases", "create leases", "update leases", "create events"].map(may) == [true; 4]
+    });
+    assert!(!may("delete leases"));
+}
+
+#[test]
+fn helm_injects_through_the_plugin() {
+    let files = Scratch::new();
+    files.write("chart/Chart.yaml", "apiVersion: v2\nname: app\nversion: 1.0.0");
+    files.write("chart/templates/app.yaml", workload("Deployment").to_string());
+    let own = std::path::Path::new(env!("CARGO_BIN_EXE_kubepawl")).parent().unwrap();
+    let path = std::env::join_paths([own, &repository(".tools/bin")]).unwrap();
+    let helm = |words: &str| tool(words).env("HELM_DATA_HOME", files.path("helm")).env("PATH", &path);
+    helm("helm plugin install").arg(repository("deploy/helm-plugin")).ok();
+    let render = "helm template --post-renderer kubepawl --post-renderer-args --image=mine --post-renderer-args --role";
+    let rendered = helm(render).arg(files.path("chart")).ok().stdout;
+    assert_eq!(admitted(&rendered)[0]["initContainers"][0]["image"], "mine");
+    assert_has(&rendered, "RoleBinding");
+}
+
+fn free_port() -> u16 {
+    std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+}
+
+/// A sidecar whose volumes are in `pod`, and whose apiserver is away.
+fn sidecar_in(pod: &Scratch, port: u16, flags: &str) -> Cmd {
+    if std::fs::create_dir(pod.path("published")).is_ok() {
+        pod.write("account/ca.crt", Pki::new(&[]).ca);
+    }
+    kubepawl(&format!("sidecar --listen 127.0.0.1:{port} {flags}"))
+        .env("KUBEPAWL_STATE_DIR", pod.path("state"))
+        .env("KUBEPAWL_PUBLISH_DIR", pod.path("published"))
+        .env("KUBEPAWL_SERVICE_ACCOUNT_DIR", pod.path("account"))
+        .env("KUBEPAWL_APP_ACCOUNTS_DIR", pod.path("accounts"))
+        .env("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+        .env("KUBERNETES_SERVICE_PORT", free_port().to_string())
+}
+
+#[test]
+fn the_liveness_probe_fails_only_while_the_sidecar_is_absent_or_frozen() {
+    let (pod, port) = (Scratch::new(), free_port());
+    let probe = || sidecar_in(&pod, port, "--probe");
+    assert_has(&probe().fails(), "no sidecar answers");
+    let running = sidecar_in(&pod, port, "").spawn();
+    until("it answers", || probe().run().code == 0);
+    running.signal(Signal::STOP);
+    until("it does not", || probe().run().code != 0);
+    running.signal(Signal::CONT);
+    until("it answers again", || probe().run().code == 0);
+}
+
+#[test]
+fn a_restarted_sidecar_has_its_last_good_policy_and_the_app_all_its_files() {
+    let (pod, port) = (Scratch::new(), free_port());
+    for file in ["account/service-ca.crt", "account/..data/token", "accounts/0/extra"] {
+        pod.write(file, "");
+    }
+    for policy in ["rules: {gracePeriod: {minSeconds: 7}}", "rulez: {}"] {
+        let flags = format!("--policy {}", pod.write("policy.yaml", policy));
+        let mut running = sidecar_in(&pod, port, &flags).spawn();
+        until("it answers", || sidecar_in(&pod, port, "--probe").run().code == 0);
+        let get = format!("policy get -o json --state-dir {}", pod.path("state"));
+        assert_has(&kubepawl(&get).ok().stdout, "\"minSeconds\": 7");
+        running.signal(Signal::KILL);
+        until("it has ended", || running.has_ended());
+    }
+    let link = |name: &str| std::fs::read_link(pod.path(&format!("published/{name}"))).ok();
+    for name in ["token", "namespace", "service-ca.crt", "extra"] {
+        assert_eq!(link(name), Some(format!("/var/run/secrets/upstream/{name}").into()));
+    }
+    assert_eq!((link("..data"), link("ca.crt")), (None, None));
 }
