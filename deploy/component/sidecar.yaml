@@ -30,7 +30,7 @@ spec:
             timeoutSeconds: 5
             failureThreshold: 3
             terminationGracePeriodSeconds: 2
-          resources: # for a Guaranteed pod, patch the requests to equal the limits
+          resources:
             requests: {cpu: 10m, memory: 32Mi}
             limits: {cpu: 200m, memory: 128Mi}
           securityContext:
