@@ -172,10 +172,11 @@ impl<'a> Graph<'a> {
         }
         owners.sort_unstable();
         owners.dedup();
+        let is_resolvable = owners.iter().all(|owner| possible.contains(owner));
         let reference = |owner: usize| {
             let Node { api_version, kind, name, uid, .. } = &self.nodes[owner];
-            // A cycle of objects that wait for each other can stay for ever.
-            let blocks = owner < index && possible.contains(&owner) && rng.u8(..4) > 0;
+            // An owner can wait for ever in a cycle, or for an object that the collector leaves alone.
+            let blocks = owner < index && possible.contains(&owner) && rng.u8(..4) > 0 && is_resolvable;
             json!({"apiVersion": api_version, "kind": kind, "name": name, "uid": uid, "blockOwnerDeletion": blocks})
         };
         let references: Value = owners.into_iter().map(reference).collect();

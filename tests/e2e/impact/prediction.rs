@@ -7,11 +7,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use rustix::process::Signal;
 
-use super::graph::{CLAIM, Graph, Node, VOLUME};
+use super::graph::{CLAIM, DEFINITION, Graph, Node, VOLUME};
 use crate::support::*;
 
 /// How many graphs share a cluster. Their CRDs slow the namespace controller.
-const BATCH: usize = 30;
+const BATCH: usize = 15;
 
 /// What came of all the graphs.
 #[derive(Debug, Default)]
@@ -38,6 +38,23 @@ fn on_random_graphs_what_is_predicted_is_what_the_controllers_delete() {
         let went: usize = tally.went_by_link.values().sum();
         assert!((tally.uncertain_went + tally.uncertain_stayed) * 5 < went, "too little is certain");
     }
+}
+
+#[test]
+fn a_crd_takes_its_dependents_along_though_it_is_asked_to_orphan_them() {
+    let (cluster, namespace) = (controlled(), controlled().namespace());
+    let group = format!("{}.example.com", namespace.name);
+    cluster.define(&group, "Widget", "Cluster");
+    let name = format!("widgets.{group}");
+    let uid = &cluster.tool(&format!("kubectl get crd/{name} -o json")).json()["metadata"]["uid"];
+    let owner =
+        json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": DEFINITION, "name": name, "uid": uid});
+    let metadata = json!({"name": "owned", "ownerReferences": [owner]});
+    cluster.direct.create(&namespace.path("configmaps"), &json!({"metadata": metadata}));
+    let said = cluster.tool(&format!("kubepawl impact crd/{name} --cascade orphan")).ok().stdout;
+    assert_has(&said, &format!("configmap/owned -n {}\n", namespace.name));
+    cluster.tool(&format!("kubectl delete crd/{name} --cascade=orphan")).ok();
+    until("the dependent goes", || !cluster.direct.exists(&namespace.path("configmaps/owned")));
 }
 
 fn try_graphs(seeds: &[u64], tally: &mut Tally) {
