@@ -126,7 +126,7 @@ impl Target {
 
     /// If the server is a kubepawl that says so, the apiserver behind it.
     pub fn server_behind_proxy(&self) -> Option<Server> {
-        Server::parse(self.extension(OWN_EXTENSION)?["server"].as_str()?).ok()
+        Server::parse(self.extension(OWN_EXTENSION)?["upstream"].as_str()?).ok()
     }
 }
 

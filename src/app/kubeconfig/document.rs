@@ -48,12 +48,13 @@ fn clusters(real: &Kubeconfig, ports: &Ports, ca: &str, mark: &Value) -> Vec<Val
 
 /// The cluster's own, and ours: how commands find this proxy, and the apiserver behind it.
 fn extensions(cluster: &Value, mark: &Value) -> Value {
-    let behind = extension(&cluster["extensions"], OWN_EXTENSION).and_then(|own| own["server"].as_str());
+    let behind = extension(&cluster["extensions"], OWN_EXTENSION).and_then(|own| own["upstream"].as_str());
     // Parsed, which drops any password.
     let server =
         Server::parse(behind.unwrap_or(text(&cluster["server"]))).ok().map(|server| server.to_string());
     let mut mark = mark.clone();
-    mark["server"] = server.into();
+    // Not `server`: scripts take the proxy's address from the only line with that key.
+    mark["upstream"] = server.into();
     let own = named(OWN_EXTENSION, "extension", mark);
     items(&cluster["extensions"])
         .iter()
