@@ -15,6 +15,7 @@ mod fleet;
 mod grants;
 mod history;
 mod impact;
+mod injector;
 mod k8s;
 mod manifest;
 mod policy;

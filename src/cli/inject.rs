@@ -52,21 +52,25 @@ fn variable(text: &str) -> Result<(String, String), &'static str> {
     Ok((name.into(), value.into()))
 }
 
+impl Args {
+    pub fn options(self) -> Options {
+        Options {
+            image: self.image,
+            default_image: LOCAL_IMAGE,
+            policy_configmap: self.policy_configmap,
+            containers: self.container,
+            port: self.port,
+            env: self.env,
+            resources: self.resources,
+            role: self.role,
+            remove: self.remove,
+            policy_text: None,
+        }
+    }
+}
+
 pub fn run(args: Args) -> anyhow::Result<()> {
-    let Args { filename, image, policy_configmap, container: containers, port, env, resources, role, remove } =
-        args;
-    let options = Options {
-        image,
-        default_image: LOCAL_IMAGE,
-        policy_configmap,
-        containers,
-        port,
-        env,
-        resources,
-        role,
-        remove,
-        policy_text: None,
-    };
+    let (filename, options) = (args.filename.clone(), args.options());
     let (text, notes) =
         manifest::edit(&flags::read(&filename)?, &options).with_context(|| filename.display().to_string())?;
     notes.iter().for_each(|note| output::note(note));

@@ -7,6 +7,7 @@ mod history;
 mod impact;
 mod init;
 mod inject;
+mod injector;
 mod kubectl_cache;
 mod open_files;
 mod output;
@@ -50,6 +51,8 @@ enum Command {
     Sidecar(sidecar::Args),
     /// Add the sidecar to manifests
     Inject(inject::Args),
+    /// Add the sidecar to pods as they are created; the Helm chart runs this
+    Injector(injector::Args),
     /// Read, change or check a policy
     Policy(admin::policy::Args),
     /// Show whether traffic is passing, and what the rules have done
@@ -105,6 +108,7 @@ async fn dispatch(command: Command) -> anyhow::Result<Ending> {
         Command::Serve(args) => serve::run(args).await,
         Command::Sidecar(args) => sidecar::run(args).await,
         Command::Inject(args) => inject::run(args),
+        Command::Injector(args) => injector::run(args).await,
         Command::Policy(args) => admin::policy::run(args).await,
         Command::Status(flags) => admin::status::run(flags).await,
         Command::Tail(args) => admin::tail::run(args).await,

@@ -1,0 +1,42 @@
+//! The admission webhook that adds the sidecar to pods, and keeps their policy up to date.
+//!
+//! Replicas elect no leader: each does all the work, and writes only what differs.
+
+mod annotations;
+mod api;
+mod certificate;
+mod keys;
+mod pod;
+mod policies;
+mod review;
+mod server;
+mod settings;
+
+use std::convert::Infallible;
+use std::sync::Arc;
+
+use tokio::net::TcpListener;
+
+use self::api::Api;
+use self::review::Reviewer;
+pub use self::settings::Settings;
+use crate::upstream::Upstream;
+
+/// Serves until it is dropped.
+pub async fn serve(listener: TcpListener, upstream: Upstream, settings: Settings) -> Infallible {
+    let api = Api::new(&upstream);
+    let reviewer = Arc::new(Reviewer { settings, policies: Default::default() });
+    let Reviewer { settings, policies } = &*reviewer;
+    let tls = tokio::sync::watch::Sender::new(None);
+    let admit = async {
+        // Until then the probe fails, so that no pod is given the wrong policy.
+        policies.loaded().await;
+        _ = tls.subscribe().wait_for(Option::is_some).await;
+        server::serve(listener, tls.subscribe(), reviewer.clone()).await
+    };
+    tokio::select! {
+        never = certificate::keep(&api, settings, &tls) => never,
+        never = policies.follow(&api, settings) => never,
+        never = admit => never,
+    }
+}

@@ -1,0 +1,84 @@
+//! What becomes of a pod that is being created. It does no I/O.
+
+use anyhow::ensure;
+use serde_json::{Value, json};
+
+use super::annotations::{self, INJECTOR, SKIPPED};
+use super::policies::Known;
+use super::settings::Settings;
+use crate::manifest::layout::CONTAINER;
+use crate::manifest::{self, Options};
+
+const METRICS_LISTEN: &str = "KUBEPAWL_METRICS_LISTEN";
+/// The apiserver refuses a pod with more.
+const MAX_ANNOTATION_BYTES: usize = 256 << 10;
+
+/// The pod as it should be stored, and warnings for whoever creates it.
+pub fn admit(pod: &Value, namespace: &str, policy: Known, settings: &Settings) -> (Value, Vec<String>) {
+    let is_exempt = namespace == "kube-system"
+        || namespace == settings.namespace
+        // It only shows a pod that a kubelet runs from a file.
+        || pod["metadata"]["annotations"]["kubernetes.io/config.mirror"].is_string()
+        // Its sidecar is from `inject`, with the options that its author chose.
+        || sidecar_index(pod).is_some() && pod["metadata"]["labels"][INJECTOR] != settings.name;
+    if is_exempt {
+        return (pod.clone(), Vec::new());
+    }
+    let (mut pod, notes) = inject(pod.clone(), policy, settings).unwrap_or_else(|error| {
+        let outcome = if sidecar_index(pod).is_some() { "was not updated" } else { "was not added" };
+        (pod.clone(), vec![format!("the sidecar {outcome}: {error:#}")])
+    });
+    if sidecar_index(&pod).is_none() {
+        let reason: String = notes.join("; ").chars().take(1000).collect();
+        let name = pod["metadata"]["name"].as_str().or(pod["metadata"]["generateName"].as_str());
+        tracing::warn!(namespace, pod = name, reason, "a pod starts without the sidecar");
+        if annotation_bytes(&pod) + SKIPPED.len() + reason.len() <= MAX_ANNOTATION_BYTES {
+            pod["metadata"]["annotations"][SKIPPED] = reason.into();
+        }
+    }
+    (pod, notes)
+}
+
+fn inject(mut pod: Value, policy: Known, settings: &Settings) -> anyhow::Result<(Value, Vec<String>)> {
+    let (mut options, mut notes) = (annotations::options(&pod, settings)?, Vec::new());
+    if options.policy_configmap.is_none() {
+        options.policy_text = Some(policy.last_good.unwrap_or("{}".into()));
+        notes.extend(policy.problem.map(|problem| format!("its policy is not up to date, since {problem}")));
+    }
+    let metrics_port = settings.metrics_port.filter(|port| can_serve_metrics(&pod, *port, &options));
+    options.env.extend(metrics_port.map(|port| (METRICS_LISTEN.into(), format!(":{port}"))));
+    notes.extend(manifest::inject_pod(&mut pod, &options)?);
+    if let Some(index) = sidecar_index(&pod) {
+        pod["metadata"]["labels"][INJECTOR] = settings.name.as_str().into();
+        if let Some(port) = metrics_port {
+            pod["spec"]["initContainers"][index]["ports"] =
+                json!([{"name": CONTAINER, "containerPort": port, "protocol": "TCP"}]);
+        }
+    }
+    ensure!(annotation_bytes(&pod) <= MAX_ANNOTATION_BYTES, "its annotations leave no room for the policy");
+    Ok((pod, notes))
+}
+
+fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
+
+fn sidecar_index(pod: &Value) -> Option<usize> {
+    let is_sidecar = |container: &Value| container["name"] == CONTAINER && container["args"][0] == "sidecar";
+    items(&pod["spec"]["initContainers"]).position(is_sidecar)
+}
+
+fn annotation_bytes(pod: &Value) -> usize {
+    let annotations = pod["metadata"]["annotations"].as_object().into_iter().flatten();
+    annotations.map(|(key, value)| key.len() + value.as_str().map_or(0, str::len)).sum()
+}
+
+/// On the host's network, the port would be open on the node, and two pods could not share one.
+fn can_serve_metrics(pod: &Value, port: u16, options: &Options) -> bool {
+    let containers = items(&pod["spec"]["initContainers"]).chain(items(&pod["spec"]["containers"]));
+    let mut declared = containers.filter(|it| it["name"] != CONTAINER).flat_map(|it| items(&it["ports"]));
+    pod["spec"]["hostNetwork"] != true
+        && options.port != Some(port)
+        && options.env.iter().all(|(name, _)| name != METRICS_LISTEN)
+        && !declared.any(|declared| declared["containerPort"] == port)
+}

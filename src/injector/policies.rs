@@ -1,0 +1,154 @@
+//! Follows the policies' ConfigMaps, and writes each pod's policy to its annotation.
+//!
+//! A pod cannot mount another namespace's ConfigMap. A copy in each namespace would take a minute to arrive, and
+//! once the chart had gone a pod could not mount it. The annotation is written through `pods/status`, which cannot
+//! change a pod's spec.
+
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use futures_util::StreamExt;
+use serde_json::{Value, json};
+use tokio::sync::watch;
+
+use super::annotations::INJECTOR;
+use super::api::{Api, RETRY};
+use super::settings::Settings;
+use crate::k8s::object::{ACCEPT_METADATA_LIST, Metadata};
+use crate::k8s::query::escape;
+use crate::manifest::layout::POLICY_ANNOTATION;
+use crate::policy;
+
+/// In the injector's namespace it is the fleet's policy, and in any other that namespace's.
+pub const CONFIG_MAP: &str = "kubepawl-policy";
+const KEY: &str = "policy.yaml";
+/// Half of what a pod's annotations may hold.
+const MAX_BYTES: usize = 128 << 10;
+const RESYNC: Duration = Duration::from_secs(120);
+/// After a change, for pods that were admitted before it and stored after it.
+const SETTLE: Duration = Duration::from_secs(5);
+
+/// The policy in a ConfigMap, if a sidecar would load it.
+pub fn read(config_map: &Value) -> anyhow::Result<&str> {
+    let text = config_map["data"][KEY].as_str().with_context(|| format!("it has no key {KEY}"))?;
+    ensure!(!text.is_empty(), "{KEY} is empty; for the defaults, write {{}}");
+    ensure!(text.len() <= MAX_BYTES, "{KEY} is over 128 KiB, and must fit in a pod's annotations");
+    policy::read::from_bytes(text.as_bytes())?;
+    Ok(text)
+}
+
+/// What is known of one ConfigMap, or applies to one namespace.
+#[derive(Clone, Default, PartialEq)]
+pub struct Known {
+    pub last_good: Option<String>,
+    pub problem: Option<String>,
+}
+
+/// By namespace, once they have been listed.
+#[derive(Default)]
+pub struct Policies(watch::Sender<Option<BTreeMap<String, Known>>>);
+
+impl Policies {
+    pub async fn loaded(&self) {
+        _ = self.0.subscribe().wait_for(Option::is_some).await;
+    }
+
+    /// The namespace's own, or else the fleet's.
+    pub fn of(&self, namespace: &str, settings: &Settings) -> Known {
+        let all = self.0.borrow();
+        let find = |namespace: &str| all.as_ref()?.get(namespace).cloned();
+        let fleet = find(&settings.namespace).unwrap_or_else(|| Known {
+            last_good: None,
+            problem: Some(format!("the ConfigMap {}/{CONFIG_MAP} is missing", settings.namespace)),
+        });
+        match find(namespace) {
+            Some(own) => Known { last_good: own.last_good.or(fleet.last_good), problem: own.problem },
+            None => fleet,
+        }
+    }
+
+    pub async fn follow(&self, api: &Api<'_>, settings: &Settings) -> Infallible {
+        let mut limit = SETTLE;
+        loop {
+            limit = match self.round(api, settings, limit).await {
+                Ok(true) => SETTLE,
+                Ok(false) => RESYNC,
+                Err(error) => {
+                    tracing::warn!(error = format!("{error:#}"), "the policies were not brought up to date");
+                    tokio::time::sleep(RETRY).await;
+                    SETTLE
+                }
+            };
+            // So that a watch which ends at once does not make this spin.
+            tokio::time::sleep(RETRY / 10).await;
+        }
+    }
+
+    /// Lists, delivers, and says whether a ConfigMap then changes within `limit`.
+    async fn round(&self, api: &Api<'_>, settings: &Settings, limit: Duration) -> anyhow::Result<bool> {
+        let url = format!("/api/v1/configmaps?fieldSelector=metadata.name%3D{CONFIG_MAP}");
+        let list = api.get(&url).await?;
+        self.learn(list["items"].as_array().map_or(&[], Vec::as_slice));
+        self.deliver(api, settings).await?;
+        let version = escape(&Metadata::of(&list).resource_version);
+        api.changes(&format!("{url}&watch=true&resourceVersion={version}"), limit).await
+    }
+
+    fn learn(&self, config_maps: &[Value]) {
+        let mut before = self.0.borrow().clone().unwrap_or_default();
+        let known = config_maps.iter().map(|config_map| {
+            let namespace = Metadata::of(config_map).namespace;
+            let old = before.remove(&namespace).unwrap_or_default();
+            let new = match read(config_map) {
+                Ok(text) => Known { last_good: Some(text.into()), problem: None },
+                Err(error) => {
+                    let problem = format!("the ConfigMap {namespace}/{CONFIG_MAP} is invalid: {error:#}");
+                    if old.problem.as_ref() != Some(&problem) {
+                        tracing::warn!(problem, "pods keep the policy that they have");
+                    }
+                    Known { problem: Some(problem), ..old }
+                }
+            };
+            (namespace, new)
+        });
+        self.0.send_replace(Some(known.collect()));
+    }
+
+    async fn deliver(&self, api: &Api<'_>, settings: &Settings) -> anyhow::Result<()> {
+        let selector = format!("labelSelector={}", escape(&format!("{INJECTOR}={}", settings.name)));
+        let mut stale = Vec::new();
+        let page = |pods: Vec<Value>| {
+            for pod in pods {
+                let (has, pod) = (&pod["metadata"]["annotations"][POLICY_ANNOTATION], Metadata::of(&pod));
+                // A pod without the annotation mounts a ConfigMap of its own.
+                if let Known { last_good: Some(wanted), problem: None } = self.of(&pod.namespace, settings)
+                    && has.as_str().is_some_and(|has| has != wanted)
+                {
+                    stale.push(pod);
+                }
+            }
+            true
+        };
+        api.lookup
+            .list("/api/v1/pods", &selector, ACCEPT_METADATA_LIST, page)
+            .await
+            .context("cannot list pods")?;
+        let write = async |Metadata { namespace, name, uid, .. }| {
+            let url = format!("/api/v1/namespaces/{}/pods/{}/status", escape(&namespace), escape(&name));
+            let policy = self.of(&namespace, settings).last_good;
+            // One pod that cannot be written must not hold up the others. It is tried again at the next round.
+            match api
+                .patch(&url, &json!({"metadata": {"uid": uid, "annotations": {POLICY_ANNOTATION: policy}}}))
+                .await
+            {
+                Ok(true) => tracing::info!(namespace, pod = name, "gave a pod its new policy"),
+                Ok(false) => {}
+                Err(error) => tracing::warn!(error = format!("{error:#}"), "a pod keeps its old policy"),
+            }
+        };
+        futures_util::stream::iter(stale).for_each_concurrent(8, write).await;
+        Ok(())
+    }
+}

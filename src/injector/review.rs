@@ -1,0 +1,64 @@
+//! Answers an AdmissionReview. A pod is always allowed; a policy only if it is valid.
+
+use base64::prelude::*;
+use serde_json::{Value, json};
+
+use super::pod;
+use super::policies::{self, CONFIG_MAP, Policies};
+use super::settings::Settings;
+use crate::escape::{Syntax, escape};
+
+/// All of a pod that injection changes.
+const PARTS: [&str; 5] = [
+    "/metadata/labels",
+    "/metadata/annotations",
+    "/spec/initContainers",
+    "/spec/containers",
+    "/spec/volumes",
+];
+
+/// What a review is answered from.
+pub struct Reviewer {
+    pub settings: Settings,
+    pub policies: Policies,
+}
+
+impl Reviewer {
+    /// `None` if it is not a review.
+    pub fn answer(&self, body: &[u8]) -> Option<Value> {
+        let review: Value = serde_json::from_slice(body).ok()?;
+        let (request, object) = (&review["request"], &review["request"]["object"]);
+        let mut response = json!({"uid": request["uid"].as_str()?, "allowed": true});
+        let is_map = |key: &str| object["metadata"][key].is_object() || object["metadata"][key].is_null();
+        if !(object["metadata"].is_object() && is_map("labels") && is_map("annotations")) {
+            return None;
+        }
+        if object["kind"] == "Pod" && request["operation"] == "CREATE" {
+            let namespace = request["namespace"].as_str()?;
+            let policy = self.policies.of(namespace, &self.settings);
+            let (admitted, notes) = pod::admit(object, namespace, policy, &self.settings);
+            // The apiserver drops a warning that has a control character.
+            let warnings = notes.iter().map(|note| format!("kubepawl: {}", escape(note, Syntax::Line)));
+            response["warnings"] = warnings.collect();
+            if admitted != *object {
+                response["patchType"] = "JSONPatch".into();
+                response["patch"] = BASE64_STANDARD.encode(patch(object, &admitted).to_string()).into();
+            }
+        } else if object["kind"] == "ConfigMap"
+            && object["metadata"]["name"] == CONFIG_MAP
+            // One that is invalid already must still be able to lose a finalizer.
+            && (request["oldObject"].is_null() || request["oldObject"]["data"] != object["data"])
+            && let Err(error) = policies::read(object)
+        {
+            response["allowed"] = false.into();
+            response["status"] = json!({"code": 400, "message": format!("the policy is invalid: {error:#}")});
+        }
+        Some(json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}))
+    }
+}
+
+/// `add` replaces a member that is there.
+fn patch(before: &Value, after: &Value) -> Value {
+    let changed = PARTS.into_iter().filter(|path| before.pointer(path) != after.pointer(path));
+    changed.map(|path| json!({"op": "add", "path": path, "value": after.pointer(path)})).collect()
+}
