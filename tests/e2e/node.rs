@@ -1,5 +1,7 @@
 //! On a real kubelet, which itself reaches the apiserver through the proxy. `make test-node` runs these, as root.
 
+mod fleet;
+
 use std::io::{Read, Write};
 use std::sync::{Arc, Weak};
 
@@ -44,6 +46,23 @@ fn spec(script: &str) -> Value {
     json!({"serviceAccountName": "default", "nodeName": "localhost", "hostNetwork": true, "containers": [{"name": "app", "image": BUSYBOX, "imagePullPolicy": "Never", "command": ["sh", "-c", script]}]})
 }
 
+/// Gives a pod's first container the host's kubectl.
+fn mount_kubectl(spec: &mut Value) {
+    spec["volumes"] = json!([{"name": "kubectl", "hostPath": {"path": repository(".tools/bin/kubectl").canonicalize().unwrap()}}]);
+    spec["containers"][0]["volumeMounts"] = json!([{"name": "kubectl", "mountPath": "/bin/kubectl"}]);
+    // It may be linked against the host's libc.
+    for (name, path) in [("lib", "/lib"), ("lib64", "/lib64")]
+        .into_iter()
+        .filter(|(_, path)| std::path::Path::new(path).exists())
+    {
+        spec["volumes"].as_array_mut().unwrap().push(json!({"name": name, "hostPath": {"path": path}}));
+        spec["containers"][0]["volumeMounts"]
+            .as_array_mut()
+            .unwrap()
+            .push(json!({"name": name, "mountPath": path, "readOnly": true}));
+    }
+}
+
 fn free_port() -> u16 {
     std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
 }
@@ -67,20 +86,7 @@ impl Node {
 
     /// Applies an object, with the sidecar, whose `app` has the host's kubectl.
     fn inject(&self, namespace: &Namespace<'_>, mut object: Value, pointer: &str, flags: &str) {
-        let spec = object.pointer_mut(pointer).unwrap();
-        spec["volumes"] = json!([{"name": "kubectl", "hostPath": {"path": repository(".tools/bin/kubectl").canonicalize().unwrap()}}]);
-        spec["containers"][0]["volumeMounts"] = json!([{"name": "kubectl", "mountPath": "/bin/kubectl"}]);
-        // It may be linked against the host's libc.
-        for (name, path) in [("lib", "/lib"), ("lib64", "/lib64")]
-            .into_iter()
-            .filter(|(_, path)| std::path::Path::new(path).exists())
-        {
-            spec["volumes"].as_array_mut().unwrap().push(json!({"name": name, "hostPath": {"path": path}}));
-            spec["containers"][0]["volumeMounts"]
-                .as_array_mut()
-                .unwrap()
-                .push(json!({"name": name, "mountPath": path, "readOnly": true}));
-        }
+        mount_kubectl(object.pointer_mut(pointer).unwrap());
         let injected =
             kubepawl(&format!("inject -f - --port {} {flags}", free_port())).stdin(object).ok().stdout;
         // So that nothing is ever pulled.

@@ -91,6 +91,11 @@ impl Cluster {
     pub fn namespace(&self) -> Namespace<'_> {
         let name = format!("test-{}", fastrand::u32(..));
         self.direct.create("/api/v1/namespaces", &json!({"metadata": {"name": name}}));
+        // With a node, a pod is refused until its account is there.
+        if std::path::Path::new(&self.file("kubelet.yaml")).exists() {
+            let account = format!("/api/v1/namespaces/{name}/serviceaccounts/default");
+            eventually("it has its account", || self.direct.exists(&account).then_some(()));
+        }
         Namespace { cluster: self, name }
     }
 
