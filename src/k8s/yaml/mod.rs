@@ -2,6 +2,7 @@
 //! Nodes keep their place in the text, for error messages and for edits that change nothing else.
 
 pub mod edit;
+pub mod lines;
 pub mod manifest;
 mod scalar;
 mod write;

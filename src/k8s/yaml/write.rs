@@ -17,21 +17,27 @@ fn write(out: &mut String, value: &Value, indent: usize) {
         Value::Array(items) => !items.is_empty(),
         _ => false,
     };
-    let pad = |position: usize| " ".repeat(if position == 0 { 0 } else { indent });
     match value {
         Value::Object(entries) if is_block(value) => {
             for (position, (key, value)) in entries.iter().enumerate() {
-                let key = string(key);
+                pad(out, if position == 0 { 0 } else { indent });
+                let start = out.len();
+                write_string(out, key);
                 // A key this long must be announced, or a parser gives up looking for its colon.
-                let key = if key.len() > 1000 { format!("? {key}\n{}", " ".repeat(indent)) } else { key };
-                let gap = if is_block(value) { format!("\n{}", " ".repeat(indent + 2)) } else { " ".into() };
-                out.extend([pad(position), key, ":".into(), gap]);
+                if out.len() - start > 1000 {
+                    out.insert_str(start, "? ");
+                    out.push('\n');
+                    pad(out, indent);
+                }
+                out.push_str(if is_block(value) { ":\n" } else { ": " });
+                pad(out, if is_block(value) { indent + 2 } else { 0 });
                 write(out, value, indent + 2);
             }
         }
         Value::Array(items) if is_block(value) => {
             for (position, item) in items.iter().enumerate() {
-                out.extend([pad(position), "- ".into()]);
+                pad(out, if position == 0 { 0 } else { indent });
+                out.push_str("- ");
                 write(out, item, indent + 2);
             }
         }
@@ -41,9 +47,16 @@ fn write(out: &mut String, value: &Value, indent: usize) {
                 out.extend([&" ".repeat(if line.is_empty() { 0 } else { indent }), line, "\n"]);
             }
         }
-        Value::String(text) => out.extend([string(text), "\n".into()]),
+        Value::String(text) => {
+            write_string(out, text);
+            out.push('\n');
+        }
         other => out.extend([other.to_string(), "\n".into()]),
     }
+}
+
+fn pad(out: &mut String, width: usize) {
+    out.extend(std::iter::repeat_n(' ', width));
 }
 
 fn fits_a_literal_block(text: &str) -> bool {
@@ -55,16 +68,16 @@ fn fits_a_literal_block(text: &str) -> bool {
 }
 
 /// Quoted unless no YAML version could take it for anything but this string.
-fn string(text: &str) -> String {
+fn write_string(out: &mut String, text: &str) {
     let unit = text.trim_start_matches(|c: char| c.is_ascii_digit());
     let is_quantity = unit != text && matches!(unit, "s" | "m" | "h" | "ms" | "Ki" | "Mi" | "Gi");
     let is_word = text.starts_with(|c: char| c.is_ascii_alphabetic() || c == '/')
-        && text.chars().all(|c| c.is_ascii_alphanumeric() || "._/-".contains(c));
+        && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'.' | b'_' | b'/' | b'-'));
     if is_quantity || is_word && resolve(text).is_none() {
-        return text.into();
+        return out.push_str(text);
     }
     if text.bytes().all(|byte| matches!(byte, b' '..=b'~') && byte != b'"' && byte != b'\\') {
-        return ["\"", text, "\""].concat();
+        return out.extend(["\"", text, "\""]);
     }
     let escape = |c: char| {
         if matches!(c, '"' | '\\' | '\n' | '\r' | '\t') {
@@ -77,5 +90,5 @@ fn string(text: &str) -> String {
             c.into()
         }
     };
-    format!("\"{}\"", text.chars().map(escape).collect::<String>())
+    out.extend(["\"", &text.chars().map(escape).collect::<String>(), "\""]);
 }

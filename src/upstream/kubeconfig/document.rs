@@ -1,6 +1,7 @@
 //! One kubeconfig file. kubectl refuses a file for a flaw in any entry, used or not, and so does this.
 
 use std::collections::HashSet;
+use std::fmt;
 use std::path::Path;
 
 use anyhow::{Context, bail, ensure};
@@ -9,7 +10,6 @@ use base64::engine::{GeneralPurpose, GeneralPurposeConfig};
 use serde_json::Value;
 
 use self::Shape::{Any, Base64, Bool, Fields, List, Map, Named, Text};
-use super::blobs;
 use crate::k8s::yaml;
 
 /// What a value must be for Go to decode it. Null and unknown fields always pass.
@@ -89,12 +89,12 @@ pub fn read(file: &Path) -> anyhow::Result<Value> {
 
 pub fn parse(bytes: &[u8]) -> anyhow::Result<Value> {
     let source = yaml::decode(bytes)?;
-    let document = match blobs::parse_around(&source) {
+    let document = match yaml::lines::read(&source) {
         Some(document) => document,
         None => yaml::parse(&source)?.first().map_or(Value::Null, yaml::Node::to_json),
     };
     ensure!(document.is_object() || document.is_null(), "it does not hold keys and values");
-    check(&document, &CONFIG, "")?;
+    check(&document, &CONFIG, &Place::Top)?;
     ensure!(matches!(text(&document["kind"]), "" | "Config"), "its kind is not Config");
     ensure!(matches!(text(&document["apiVersion"]), "" | "v1"), "its apiVersion is not v1");
     Ok(document)
@@ -129,27 +129,49 @@ pub fn decode_base64(text: &str) -> Option<Vec<u8>> {
     engine.decode(text).or_else(|_| engine.decode(text.replace(['\r', '\n'], ""))).ok()
 }
 
-fn check(value: &Value, shape: &Shape, place: &str) -> anyhow::Result<()> {
-    let inside = |key: &str| if place.is_empty() { key.to_owned() } else { format!("{place}.{key}") };
+/// Where a value is. It is spelled out only for an error.
+enum Place<'a> {
+    Top,
+    Key(&'a Self, &'a str),
+    Item(&'a Self, usize),
+}
+
+impl fmt::Display for Place<'_> {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Top => Ok(()),
+            Self::Key(Self::Top, key) => out.write_str(key),
+            Self::Key(outer, key) => write!(out, "{outer}.{key}"),
+            Self::Item(outer, index) => write!(out, "{outer}[{index}]"),
+        }
+    }
+}
+
+fn check(value: &Value, shape: &Shape, place: &Place<'_>) -> anyhow::Result<()> {
     match (shape, value) {
         (Any, _) | (_, Value::Null) | (Text, Value::String(_)) | (Bool, Value::Bool(_)) => {}
         (Base64, Value::String(data)) => ensure!(decode_base64(data).is_some(), "{place} is not base64"),
         (List(shape), Value::Array(items)) => {
             for (index, item) in items.iter().enumerate() {
-                check(item, shape, &format!("{place}[{index}]"))?;
+                check(item, shape, &Place::Item(place, index))?;
             }
         }
         (Map(shape), Value::Object(entries)) => {
-            entries.iter().try_for_each(|(key, entry)| check(entry, shape, &inside(key)))?;
+            entries.iter().try_for_each(|(key, entry)| check(entry, shape, &Place::Key(place, key)))?;
         }
-        (Fields(fields), Value::Object(_)) => {
-            fields.iter().try_for_each(|(key, shape)| check(&value[key], shape, &inside(key)))?;
+        (Fields(fields), Value::Object(entries)) => {
+            for (key, entry) in entries {
+                if let Some((_, shape)) = fields.iter().find(|(known, _)| known == key) {
+                    check(entry, shape, &Place::Key(place, key))?;
+                }
+            }
         }
         (Named(key, shape), Value::Array(items)) => {
             let mut names = HashSet::new();
             for (index, item) in items.iter().enumerate() {
-                check(item, &Fields(&[("name", Text)]), &format!("{place}[{index}]"))?;
-                check(&item[key], shape, &format!("{place}[{index}].{key}"))?;
+                let own = Place::Item(place, index);
+                check(item, &Fields(&[("name", Text)]), &own)?;
+                check(&item[key], shape, &Place::Key(&own, key))?;
                 let name = text(&item["name"]);
                 ensure!(names.insert(name), "{place} has the name {name:?} twice; rename or remove one");
             }

@@ -1,6 +1,5 @@
 //! Finds the apiserver and the credentials for it, as kubectl does. Errors never quote a value.
 
-mod blobs;
 mod change;
 pub mod document;
 mod entry;
