@@ -175,6 +175,8 @@ impl App {
         let servers = offer.kubeconfig.entries("cluster");
         let servers =
             servers.filter_map(|entry| Some((entry.name.into(), entry.text("server")?.into()))).collect();
+        // Freeing a large kubeconfig takes a millisecond, which a waiting command need not see.
+        background.spawn(async move { drop(offer) });
         Ok(Self {
             shared,
             state_dir,

@@ -75,7 +75,9 @@ impl Ports {
                 (None, None) => bind_free(interface, server, lasts, identity).await?,
             };
             let address = socket.local_addr()?;
-            identity.set_port(cluster, &names, address.port());
+            if lasts {
+                identity.set_port(cluster, &names, address.port());
+            }
             let context = |names: Vec<String>, token| {
                 Arc::new(Context::new(names, cluster.into(), token, address, url(address)))
             };

@@ -10,10 +10,14 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread::JoinHandle;
+use std::time::Duration;
 use std::{env, fs, io};
 
 use crate::app::App;
 use crate::upstream::target::Server;
+
+/// So that linking does not slow the start of the child. kubectl takes longer than this to get to its cache.
+const CHILD_FIRST: Duration = Duration::from_millis(10);
 
 /// The directory for `KUBECACHEDIR`. Without it, kubectl works all the same.
 pub struct KubectlCache {
@@ -51,6 +55,7 @@ impl KubectlCache {
         let stop = is_dropped.clone();
         let has_others = clusters.len() > 0;
         let link_others = move || {
+            std::thread::park_timeout(CHILD_FIRST);
             clusters
                 .take_while(|_| !stop.load(Relaxed))
                 .for_each(|(server, url)| _ = dirs.link_discovery(&server, &url));
@@ -63,7 +68,10 @@ impl KubectlCache {
 impl Drop for KubectlCache {
     fn drop(&mut self) {
         self.is_dropped.store(true, Relaxed);
-        _ = self.linker.take().map(JoinHandle::join);
+        if let Some(linker) = self.linker.take() {
+            linker.thread().unpark();
+            _ = linker.join();
+        }
     }
 }
 
