@@ -122,7 +122,8 @@ impl<'a> Leases<'a> {
 
     fn unusable(&self, name: &str, failure: &Failure) -> String {
         format!(
-            "{} cannot be used ({failure}). The proxy's own account, in a pod that pod's, needs a Role there with \
+            "{} cannot be used ({failure}). It must be in reach, and the proxy's own account, in a pod that pod's, \
+             needs a Role there with \
              apiGroups [coordination.k8s.io], resources [leases] and verbs [get, create, update]",
             self.label(name)
         )

@@ -1,6 +1,7 @@
 //! All of a policy's limits as one budget: most in the store, and each `shared` one in its Lease.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use tokio::sync::Mutex;
 
@@ -15,7 +16,15 @@ pub struct Limits {
     pub stored: Budget,
     pub home: Arc<Home>,
     /// A proxy's own changes take turns, so that only other replicas' conflict with them.
-    turn: Mutex<()>,
+    /// It holds the last failure and when it came, for those who waited on it.
+    turn: Mutex<Option<Failed>>,
+}
+
+/// A change of a Lease that did not succeed.
+struct Failed {
+    at: Instant,
+    limit: String,
+    error: String,
 }
 
 /// The objects that one request may delete. Dropped unsettled, they count as deleted.
@@ -39,8 +48,14 @@ impl Limits {
     }
 
     async fn change<T>(&self, limit: &Limit, edit: impl Fn(&mut Tally, i64) -> T) -> Result<T, String> {
-        let _turn = self.turn.lock().await;
-        self.leases()?.change(&limit.name, Some(limit), edit).await
+        let asked = Instant::now();
+        let mut last = self.turn.lock().await;
+        if let Some(failed) = last.as_ref().filter(|failed| failed.at > asked && failed.limit == limit.name) {
+            return Err(failed.error.clone());
+        }
+        self.leases()?.change(&limit.name, Some(limit), edit).await.inspect_err(|error| {
+            *last = Some(Failed { at: Instant::now(), limit: limit.name.clone(), error: error.clone() });
+        })
     }
 
     pub async fn standings(&self, claims: &[Claim]) -> Result<Vec<Standing>, String> {
@@ -111,13 +126,15 @@ impl Limits {
         }
     }
 
-    /// A failure is logged. A Lease's window is full in any case, and the next delete tries again.
-    pub async fn latch(&self, limit: &Limit) {
+    /// False if another request has shut it first. A failure is logged: a Lease's window is full in any case, and
+    /// the next delete tries again.
+    pub async fn latch(&self, limit: &Limit) -> bool {
         if !is_in_lease(limit) {
             _ = self.stored.latch(limit).await;
-        } else if let Err(error) = self.change(limit, |tally, _| tally.latched = true).await {
-            tracing::error!(error, "a latch was not stored");
+            return true;
         }
+        let was_open = self.change(limit, |tally, _| !std::mem::replace(&mut tally.latched, true)).await;
+        was_open.inspect_err(|error| tracing::error!(error, "a latch was not stored")).unwrap_or(false)
     }
 
     /// Says whether it was latched.

@@ -28,7 +28,9 @@ pub async fn shut_unless_rejected(cx: &Exchange, plan: &Plan) -> Result<Option<R
         None => check_rights(cx, &plan.request).await?,
     }
     for limit in &plan.latches {
-        cx.cluster.budget.latch(limit).await;
+        if !cx.cluster.budget.latch(limit).await {
+            continue;
+        }
         tracing::warn!(
             limit = limit.name,
             context = cx.cluster.context(),

@@ -40,9 +40,13 @@ fn three_proxies_pass_exactly_max_and_the_latch_holds_for_a_new_one_until_a_lapt
     let codes = concurrently(30, |n| proxies[n % 3].client.delete(&url(n)).code);
     assert_eq!(codes.iter().filter(|code| **code == 200).count(), 7, "{codes:?}");
     assert_eq!((0..30).filter(|n| !cluster().direct.exists(&url(*n))).count(), 7);
-    assert!(
-        proxies.iter().any(|proxy| proxy.process.stderr().contains("WARN a delete budget's latch has shut"))
-    );
+    let warnings = || -> usize {
+        proxies
+            .iter()
+            .map(|proxy| proxy.process.stderr().matches("WARN a delete budget's latch has shut").count())
+            .sum()
+    };
+    until("the latch is in a log", || warnings() > 0);
     assert_eq!(
         eventually("the latch is an Event", || events(&namespace, "BudgetLatched").pop())["involvedObject"]["name"],
         "reaper"
@@ -50,6 +54,8 @@ fn three_proxies_pass_exactly_max_and_the_latch_holds_for_a_new_one_until_a_lapt
     assert!((1..=18).contains(&eventually("refusals are too", || {
         Some(events(&namespace, "Refused").len()).filter(|n| *n > 0)
     })));
+
+    assert_eq!((warnings(), events(&namespace, "BudgetLatched").len()), (1, 1));
 
     let (new, left) = (start(), url(codes.iter().position(|code| *code != 200).unwrap()));
     assert_eq!((&new.status()["limits"][0]["used"], new.metric("budget_latched")), (&json!(7), 1.0));
