@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Context;
 
-use super::{flags, output};
+use super::{flags, output, sidecar};
 use crate::manifest::{self, Options, Resources};
 
 const LOCAL_IMAGE: &str = concat!("localhost/kubepawl:", env!("CARGO_PKG_VERSION"));
@@ -41,15 +41,38 @@ pub struct Args {
     remove: bool,
 }
 
-fn variable(text: &str) -> Result<(String, String), &'static str> {
+fn variable(text: &str) -> Result<(String, String), String> {
     let (name, value) = text.split_once('=').ok_or("expected NAME=VALUE")?;
     if matches!(name, "KUBEPAWL_LISTEN" | "KUBEPAWL_POLICY" | "KUBEPAWL_STATE_DIR") {
-        return Err("inject sets this one; see --port and --policy-configmap");
+        return Err("inject sets this one; see --port and --policy-configmap".into());
     }
     if name.is_empty() || !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_') {
-        return Err("a name is letters, digits and _");
+        return Err("a name is letters, digits and _".into());
     }
-    Ok((name.into(), value.into()))
+    check_value(name, value).map(|()| (name.into(), value.into()))
+}
+
+/// As the sidecar will read it. One that cannot start keeps its app from starting too.
+fn check_value(name: &str, value: &str) -> Result<(), String> {
+    let sidecar = <sidecar::Args as clap::Args>::augment_args(clap::Command::new("sidecar"));
+    let Some(flag) = sidecar.get_arguments().find(|flag| flag.get_env() == Some(name.as_ref())) else {
+        return Ok(());
+    };
+    let alone = clap::Arg::new("value").value_parser(flag.get_value_parser().clone());
+    let reader = clap::Command::new("sidecar").arg(alone.ignore_case(flag.is_ignore_case_set()));
+    let has_port = || value.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok());
+    let is_address = flag.get_value_names().is_some_and(|names| names == ["HOST:PORT"]);
+    if reader.try_get_matches_from(["sidecar", "--", value]).is_ok() && (!is_address || has_port()) {
+        return Ok(());
+    }
+    let choices: Vec<_> =
+        flag.get_possible_values().iter().map(|choice| choice.get_name().to_owned()).collect();
+    let advice = if choices.is_empty() {
+        "see `kubepawl sidecar --help`".into()
+    } else {
+        format!("it takes {}", choices.join(", "))
+    };
+    Err(format!("the sidecar would not start with that; {advice}"))
 }
 
 impl Args {

@@ -1,6 +1,7 @@
 //! `kubepawl injector`.
 
 use std::net::{Ipv4Addr, Ipv6Addr};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
@@ -8,7 +9,7 @@ use clap::Parser;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::flags::{Cluster, choice};
+use super::flags::{self, Cluster, choice};
 use super::{inject, open_files};
 use crate::injector::{self, Settings};
 use crate::manifest::Options;
@@ -42,6 +43,9 @@ pub struct Args {
     /// Have each sidecar serve metrics on this port, named kubepawl
     #[arg(long, value_name = "PORT", value_parser = clap::value_parser!(u16).range(1024..))]
     metrics_port: Option<u16>,
+    /// Start nothing, and succeed if the flags are valid and this policy can be given to pods
+    #[arg(long, value_name = "FILE")]
+    check: Option<PathBuf>,
     /// The form of the log on stderr
     #[arg(long, env = "KUBEPAWL_LOG_FORMAT", default_value = "text", ignore_case = true, value_parser = choice::<Format>())]
     log_format: Format,
@@ -63,7 +67,16 @@ fn parse_flags(flags: &[String]) -> anyhow::Result<Options> {
     let parsed = InjectFlags::try_parse_from(words).map_err(|error| {
         anyhow!("{}", error.to_string().lines().next().unwrap_or("").trim_start_matches("error: "))
     })?;
-    Ok(parsed.args.options())
+    let options = parsed.args.options();
+    let needs_a_volume = |name: &str| {
+        name.starts_with("KUBEPAWL_ADMIN") || name.starts_with("KUBEPAWL_") && name.ends_with("_DIR")
+    };
+    match options.env.iter().find(|(name, _)| needs_a_volume(name)) {
+        Some((name, _)) => {
+            Err(anyhow!("{name} needs files that the injector cannot mount; use `kubepawl inject`"))
+        }
+        None => Ok(options),
+    }
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
@@ -71,6 +84,10 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     logs::start(args.log_format, Level::Info);
     open_files::raise();
     parse_flags(&args.inject_flags).context("the flags for inject are wrong")?;
+    if let Some(file) = &args.check {
+        let policy = flags::read(file)?;
+        return injector::check_policy(&String::from_utf8_lossy(&policy)).context("the policy is invalid");
+    }
     let upstream = Upstream::new(args.cluster.source()?, Credentials::Proxy)?;
     let listener = bind(args.listen.as_deref()).await?;
     let settings = Settings {

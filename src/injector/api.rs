@@ -8,13 +8,18 @@ use http::{HeaderMap, HeaderValue, Method, StatusCode};
 use http_body_util::BodyExt;
 use serde_json::Value;
 
+use super::room::Room;
 use crate::body::Body;
 use crate::k8s::object::ACCEPT_JSON;
+use crate::k8s::query::escape;
+use crate::manifest::fields;
 use crate::upstream::lookup::Lookup;
 use crate::upstream::{Call, Lane, Upstream};
 
 /// How long to wait after a call has failed.
 pub const RETRY: Duration = Duration::from_secs(2);
+/// The chart gives a review 5 s.
+const ROOM_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// The cluster.
 pub struct Api<'a> {
@@ -29,6 +34,20 @@ impl<'a> Api<'a> {
 
     pub async fn get(&self, url: &str) -> anyhow::Result<Value> {
         Ok(self.lookup.json(url, ACCEPT_JSON).await.with_context(|| format!("cannot read {url}"))?.0)
+    }
+
+    /// What cannot be read in time is taken to allow anything, since the pod is waiting.
+    pub async fn room_in(&self, namespace: &str) -> Room {
+        let items = async |resource: &str| {
+            let url = format!("/api/v1/namespaces/{}/{resource}", escape(namespace));
+            let list = async { tokio::time::timeout(ROOM_TIMEOUT, self.get(&url)).await? };
+            list.await.map(|list| fields::list(&list, "items").to_vec()).unwrap_or_else(|error| {
+                tracing::warn!(namespace, resource, error = format!("{error:#}"), "a sidecar may not fit");
+                Vec::new()
+            })
+        };
+        let (ranges, quotas) = tokio::join!(items("limitranges"), items("resourcequotas"));
+        Room { ranges, quotas }
     }
 
     /// False if the object has gone, or is no longer the one that the patch names.

@@ -9,6 +9,7 @@ mod keys;
 mod pod;
 mod policies;
 mod review;
+mod room;
 mod server;
 mod settings;
 
@@ -18,15 +19,16 @@ use std::sync::Arc;
 use tokio::net::TcpListener;
 
 use self::api::Api;
+pub use self::policies::check as check_policy;
 use self::review::Reviewer;
 pub use self::settings::Settings;
 use crate::upstream::Upstream;
 
 /// Serves until it is dropped.
 pub async fn serve(listener: TcpListener, upstream: Upstream, settings: Settings) -> Infallible {
-    let api = Api::new(&upstream);
-    let reviewer = Arc::new(Reviewer { settings, policies: Default::default() });
-    let Reviewer { settings, policies } = &*reviewer;
+    let reviewer = Arc::new(Reviewer { settings, policies: Default::default(), upstream });
+    let Reviewer { settings, policies, upstream } = &*reviewer;
+    let api = Api::new(upstream);
     let tls = tokio::sync::watch::Sender::new(None);
     let admit = async {
         // Until then the probe fails, so that no pod is given the wrong policy.

@@ -5,7 +5,9 @@ use serde_json::{Value, json};
 
 use super::annotations::{self, INJECTOR, SKIPPED};
 use super::policies::Known;
+use super::room::Room;
 use super::settings::Settings;
+use crate::manifest::fields::{containers, list};
 use crate::manifest::layout::CONTAINER;
 use crate::manifest::{self, Options};
 
@@ -14,7 +16,13 @@ const METRICS_LISTEN: &str = "KUBEPAWL_METRICS_LISTEN";
 const MAX_ANNOTATION_BYTES: usize = 256 << 10;
 
 /// The pod as it should be stored, and warnings for whoever creates it.
-pub fn admit(pod: &Value, namespace: &str, policy: Known, settings: &Settings) -> (Value, Vec<String>) {
+pub fn admit(
+    pod: &Value,
+    namespace: &str,
+    policy: Known,
+    room: &Room,
+    settings: &Settings,
+) -> (Value, Vec<String>) {
     let is_exempt = namespace == "kube-system"
         || namespace == settings.namespace
         // It only shows a pod that a kubelet runs from a file.
@@ -24,7 +32,7 @@ pub fn admit(pod: &Value, namespace: &str, policy: Known, settings: &Settings) -
     if is_exempt {
         return (pod.clone(), Vec::new());
     }
-    let (mut pod, notes) = inject(pod.clone(), policy, settings).unwrap_or_else(|error| {
+    let (mut pod, notes) = inject(pod.clone(), policy, room, settings).unwrap_or_else(|error| {
         let outcome = if sidecar_index(pod).is_some() { "was not updated" } else { "was not added" };
         (pod.clone(), vec![format!("the sidecar {outcome}: {error:#}")])
     });
@@ -39,8 +47,17 @@ pub fn admit(pod: &Value, namespace: &str, policy: Known, settings: &Settings) -
     (pod, notes)
 }
 
-fn inject(mut pod: Value, policy: Known, settings: &Settings) -> anyhow::Result<(Value, Vec<String>)> {
+fn inject(
+    mut pod: Value,
+    policy: Known,
+    room: &Room,
+    settings: &Settings,
+) -> anyhow::Result<(Value, Vec<String>)> {
     let (mut options, mut notes) = (annotations::options(&pod, settings)?, Vec::new());
+    ensure!(
+        pod["spec"]["hostNetwork"] != true || options.port.is_some(),
+        "it uses the host's network, where two sidecars cannot share a port; give it a free one with kubepawl/port"
+    );
     if options.policy_configmap.is_none() {
         options.policy_text = Some(policy.last_good.unwrap_or("{}".into()));
         notes.extend(policy.problem.map(|problem| format!("its policy is not up to date, since {problem}")));
@@ -49,6 +66,9 @@ fn inject(mut pod: Value, policy: Known, settings: &Settings) -> anyhow::Result<
     options.env.extend(metrics_port.map(|port| (METRICS_LISTEN.into(), format!(":{port}"))));
     notes.extend(manifest::inject_pod(&mut pod, &options)?);
     if let Some(index) = sidecar_index(&pod) {
+        if room.fit(&mut pod["spec"], index)? {
+            notes.push("the sidecar's sizes were changed to fit a LimitRange".into());
+        }
         pod["metadata"]["labels"][INJECTOR] = settings.name.as_str().into();
         if let Some(port) = metrics_port {
             pod["spec"]["initContainers"][index]["ports"] =
@@ -59,13 +79,9 @@ fn inject(mut pod: Value, policy: Known, settings: &Settings) -> anyhow::Result<
     Ok((pod, notes))
 }
 
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
-}
-
 fn sidecar_index(pod: &Value) -> Option<usize> {
     let is_sidecar = |container: &Value| container["name"] == CONTAINER && container["args"][0] == "sidecar";
-    items(&pod["spec"]["initContainers"]).position(is_sidecar)
+    list(&pod["spec"], "initContainers").iter().position(is_sidecar)
 }
 
 fn annotation_bytes(pod: &Value) -> usize {
@@ -75,8 +91,8 @@ fn annotation_bytes(pod: &Value) -> usize {
 
 /// On the host's network, the port would be open on the node, and two pods could not share one.
 fn can_serve_metrics(pod: &Value, port: u16, options: &Options) -> bool {
-    let containers = items(&pod["spec"]["initContainers"]).chain(items(&pod["spec"]["containers"]));
-    let mut declared = containers.filter(|it| it["name"] != CONTAINER).flat_map(|it| items(&it["ports"]));
+    let mut declared =
+        containers(&pod["spec"]).filter(|it| it["name"] != CONTAINER).flat_map(|it| list(it, "ports"));
     pod["spec"]["hostNetwork"] != true
         && options.port != Some(port)
         && options.env.iter().all(|(name, _)| name != METRICS_LISTEN)

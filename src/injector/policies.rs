@@ -13,7 +13,7 @@ use futures_util::StreamExt;
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
-use super::annotations::INJECTOR;
+use super::annotations::{self, INJECTOR};
 use super::api::{Api, RETRY};
 use super::settings::Settings;
 use crate::k8s::object::{ACCEPT_METADATA_LIST, Metadata};
@@ -26,6 +26,8 @@ pub const CONFIG_MAP: &str = "kubepawl-policy";
 const KEY: &str = "policy.yaml";
 /// Half of what a pod's annotations may hold.
 const MAX_BYTES: usize = 128 << 10;
+/// Each may have 256 KiB of annotations.
+const PODS_PER_PAGE: usize = 50;
 const RESYNC: Duration = Duration::from_secs(120);
 /// After a change, for pods that were admitted before it and stored after it.
 const SETTLE: Duration = Duration::from_secs(5);
@@ -33,10 +35,15 @@ const SETTLE: Duration = Duration::from_secs(5);
 /// The policy in a ConfigMap, if a sidecar would load it.
 pub fn read(config_map: &Value) -> anyhow::Result<&str> {
     let text = config_map["data"][KEY].as_str().with_context(|| format!("it has no key {KEY}"))?;
+    check(text).map(|()| text)
+}
+
+/// Whether a pod can be given this policy.
+pub fn check(text: &str) -> anyhow::Result<()> {
     ensure!(!text.is_empty(), "{KEY} is empty; for the defaults, write {{}}");
     ensure!(text.len() <= MAX_BYTES, "{KEY} is over 128 KiB, and must fit in a pod's annotations");
     policy::read::from_bytes(text.as_bytes())?;
-    Ok(text)
+    Ok(())
 }
 
 /// What is known of one ConfigMap, or applies to one namespace.
@@ -116,25 +123,29 @@ impl Policies {
         self.0.send_replace(Some(known.collect()));
     }
 
+    fn is_stale(&self, pod: &Value, settings: &Settings) -> bool {
+        let Known { last_good: Some(wanted), problem: None } =
+            self.of(&Metadata::of(pod).namespace, settings)
+        else {
+            return false;
+        };
+        match pod["metadata"]["annotations"][POLICY_ANNOTATION].as_str() {
+            Some(has) => has != wanted,
+            // It mounts a ConfigMap of its own, or someone took the annotation off.
+            None => {
+                annotations::options(pod, settings).is_ok_and(|options| options.policy_configmap.is_none())
+            }
+        }
+    }
+
     async fn deliver(&self, api: &Api<'_>, settings: &Settings) -> anyhow::Result<()> {
         let selector = format!("labelSelector={}", escape(&format!("{INJECTOR}={}", settings.name)));
-        let mut stale = Vec::new();
-        let page = |pods: Vec<Value>| {
-            for pod in pods {
-                let (has, pod) = (&pod["metadata"]["annotations"][POLICY_ANNOTATION], Metadata::of(&pod));
-                // A pod without the annotation mounts a ConfigMap of its own.
-                if let Known { last_good: Some(wanted), problem: None } = self.of(&pod.namespace, settings)
-                    && has.as_str().is_some_and(|has| has != wanted)
-                {
-                    stale.push(pod);
-                }
-            }
-            true
-        };
-        api.lookup
-            .list("/api/v1/pods", &selector, ACCEPT_METADATA_LIST, page)
-            .await
-            .context("cannot list pods")?;
+        let (mut pager, mut stale) = (api.lookup.pager("/api/v1/pods", &selector), Vec::new());
+        while let Some((pods, _)) =
+            pager.next::<Value>(ACCEPT_METADATA_LIST, PODS_PER_PAGE).await.context("cannot list pods")?
+        {
+            stale.extend(pods.iter().filter(|pod| self.is_stale(pod, settings)).map(Metadata::of));
+        }
         let write = async |Metadata { namespace, name, uid, .. }| {
             let url = format!("/api/v1/namespaces/{}/pods/{}/status", escape(&namespace), escape(&name));
             let policy = self.of(&namespace, settings).last_good;

@@ -3,10 +3,12 @@
 use base64::prelude::*;
 use serde_json::{Value, json};
 
+use super::api::Api;
 use super::pod;
 use super::policies::{self, CONFIG_MAP, Policies};
 use super::settings::Settings;
 use crate::escape::{Syntax, escape};
+use crate::upstream::Upstream;
 
 /// All of a pod that injection changes.
 const PARTS: [&str; 5] = [
@@ -21,11 +23,12 @@ const PARTS: [&str; 5] = [
 pub struct Reviewer {
     pub settings: Settings,
     pub policies: Policies,
+    pub upstream: Upstream,
 }
 
 impl Reviewer {
     /// `None` if it is not a review.
-    pub fn answer(&self, body: &[u8]) -> Option<Value> {
+    pub async fn answer(&self, body: &[u8]) -> Option<Value> {
         let review: Value = serde_json::from_slice(body).ok()?;
         let (request, object) = (&review["request"], &review["request"]["object"]);
         let mut response = json!({"uid": request["uid"].as_str()?, "allowed": true});
@@ -36,7 +39,8 @@ impl Reviewer {
         if object["kind"] == "Pod" && request["operation"] == "CREATE" {
             let namespace = request["namespace"].as_str()?;
             let policy = self.policies.of(namespace, &self.settings);
-            let (admitted, notes) = pod::admit(object, namespace, policy, &self.settings);
+            let room = Api::new(&self.upstream).room_in(namespace).await;
+            let (admitted, notes) = pod::admit(object, namespace, policy, &room, &self.settings);
             // The apiserver drops a warning that has a control character.
             let warnings = notes.iter().map(|note| format!("kubepawl: {}", escape(note, Syntax::Line)));
             response["warnings"] = warnings.collect();

@@ -49,7 +49,7 @@ async fn answer(request: Request<Incoming>, reviewer: &Reviewer) -> Result<Respo
         "/healthz" => (StatusCode::OK, "text/plain", "ok\n".into()),
         "/review" => {
             let body = Limited::new(request.into_body(), MAX_BYTES).collect().await;
-            match body.ok().and_then(|body| reviewer.answer(&body.to_bytes())) {
+            match reviewer.answer(&body.map(|body| body.to_bytes()).unwrap_or_default()).await {
                 Some(review) => (StatusCode::OK, "application/json", review.to_string()),
                 None => (StatusCode::BAD_REQUEST, "text/plain", "expected an AdmissionReview\n".into()),
             }

@@ -28,3 +28,5 @@ pub const SERVICE_ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount
 
 /// What the context is called when it is a pod's own service account.
 pub const IN_CLUSTER: &str = "in-cluster";
+/// In a sidecar, the prefix of the variables that its apps take from ConfigMaps.
+pub const APP_VARIABLES: &str = "KUBEPAWL_APP_ENV_";

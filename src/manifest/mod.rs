@@ -1,7 +1,7 @@
 //! Adding the sidecar to manifests, and taking it out.
 
 mod documents;
-mod fields;
+pub mod fields;
 pub mod layout;
 mod options;
 mod pod;
@@ -16,7 +16,7 @@ use serde_json::Value;
 use self::documents::Documents;
 use self::fields::list;
 pub use self::options::Options;
-pub use self::resources::Resources;
+pub use self::resources::{Resources, amount, quantity};
 use crate::k8s::yaml;
 
 /// What is learned across the documents of one input.
@@ -34,6 +34,11 @@ struct Pass {
 /// Edits a whole Pod as an admission webhook sees it, and returns notes. By then the cluster has mounted its token,
 /// so a container without one is left as it is. A second call changes nothing, and nor does one that fails.
 pub fn inject_pod(pod: &mut Value, options: &Options) -> anyhow::Result<Vec<String>> {
+    let is_there =
+        |name: &&String| fields::containers(&pod["spec"]).any(|container| container["name"] == **name);
+    if let Some(name) = options.containers.iter().find(|name| !is_there(name)) {
+        anyhow::bail!("it has no container named {name:?}");
+    }
     Ok(pod::edit(pod, false, options)?.notes)
 }
 

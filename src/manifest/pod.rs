@@ -118,7 +118,12 @@ fn remove(spec: &mut Value) -> Option<Earlier> {
 }
 
 fn add(spec: &mut Value, has_token: bool, earlier: &Earlier, options: &Options) -> anyhow::Result<Edited> {
-    ensure!(spec["os"]["name"] != "windows", "the sidecar runs on Linux only");
+    let systems = [
+        &spec["os"]["name"],
+        &spec["nodeSelector"]["kubernetes.io/os"],
+        &spec["nodeSelector"]["beta.kubernetes.io/os"],
+    ];
+    ensure!(systems.iter().all(|system| *system != "windows"), "the sidecar runs on Linux only");
     ensure!(
         !containers(spec).any(|container| container["name"] == CONTAINER),
         "it has a container of its own named {CONTAINER}"
@@ -198,7 +203,9 @@ fn add(spec: &mut Value, has_token: bool, earlier: &Earlier, options: &Options) 
                 .into(),
         );
     }
-    let container = sidecar::container(spec, &earlier.sidecar, port, mounts, options, &mut edited.notes);
+    let mut container = sidecar::container(spec, &earlier.sidecar, port, mounts, options, &mut edited.notes);
+    let apps = containers(spec).filter(|app| edited.wired.iter().any(|name| app["name"] == *name));
+    sidecar::see_variables_of(&mut container, apps);
     // First, so that the other init containers go through it too.
     change(spec, "initContainers", |containers| containers.insert(0, container));
     change(spec, "volumes", |volumes| {

@@ -40,15 +40,28 @@ impl FromStr for Resources {
 }
 
 /// A quantity in thousandths, to which the apiserver rounds. To QoS, zero is the same as none.
-fn amount(quantity: &Value) -> Option<u128> {
+pub fn amount(quantity: &Value) -> Option<u128> {
     let text = quantity.as_str().map_or_else(|| quantity.to_string(), |text| text.trim().into());
     let decimal = ["n", "u", "m", "", "k", "M", "G", "T", "P", "E"].into_iter().zip(-3..);
     let binary = ["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"].into_iter().zip(1..);
     let mut units = decimal
         .map(|(unit, power)| (unit, 1000f64.powi(power)))
         .chain(binary.map(|(unit, power)| (unit, 1024f64.powi(power))));
-    let size = units.find_map(|(unit, scale)| Some(text.strip_suffix(unit)?.parse::<f64>().ok()? * scale))?;
+    let size = units.find_map(|(unit, scale)| {
+        // An exponent stands in place of a unit, never beside one.
+        let number =
+            text.strip_suffix(unit).filter(|number| unit.is_empty() || !number.contains(['e', 'E']))?;
+        Some(number.parse::<f64>().ok()? * scale)
+    })?;
     (size.is_finite() && size > 0.0).then(|| (size * 1000.0).round() as u128)
+}
+
+/// The reverse of [`amount`].
+pub fn quantity(thousandths: u128) -> String {
+    let units = [(1000 << 20, "Mi"), (1000, "")];
+    let (size, unit) =
+        units.into_iter().find(|(size, _)| thousandths.is_multiple_of(*size)).unwrap_or((1, "m"));
+    format!("{}{unit}", thousandths / size)
 }
 
 fn is_inverted(resources: &Value, name: &str) -> bool {

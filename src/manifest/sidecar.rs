@@ -2,10 +2,11 @@
 
 use serde_json::{Value, json};
 
-use super::fields::{list, named};
+use super::fields::{change, list, named};
 use super::layout::{CONTAINER, POLICY_DIR};
 use super::options::Options;
 use super::{resources, volumes};
+use crate::k8s::APP_VARIABLES;
 
 const LISTEN: &str = "KUBEPAWL_LISTEN";
 const POLICY_FILE: &str = "KUBEPAWL_POLICY";
@@ -70,6 +71,22 @@ pub fn container(
     container["securityContext"] = security(spec, &earlier["securityContext"]);
     container["volumeMounts"] = mounts.into();
     container
+}
+
+/// A ConfigMap may give an app another address for the apiserver, and only the kubelet can tell. So the sidecar
+/// gets the apps' ConfigMaps under a prefix, and goes where they would have gone.
+pub fn see_variables_of<'a>(sidecar: &mut Value, apps: impl Iterator<Item = &'a Value>) {
+    change(sidecar, "envFrom", |own| {
+        own.retain(|source| source["prefix"] != APP_VARIABLES);
+        for source in apps.flat_map(|app| list(app, "envFrom")) {
+            let name = &source["configMapRef"]["name"];
+            let seen = json!({"prefix": APP_VARIABLES, "configMapRef": {"name": name, "optional": true}});
+            if name.is_string() && source["prefix"].as_str().is_none_or(str::is_empty) && !own.contains(&seen)
+            {
+                own.push(seen);
+            }
+        }
+    });
 }
 
 fn overlay(base: &mut Value, over: &Value) {

@@ -251,3 +251,15 @@ fn a_manifest_of_the_first_release_is_brought_up_to_date_or_restored() {
         assert_eq!(read(&run(injected, &Options { remove: true, ..options() })), read(&original));
     }
 }
+
+#[test]
+fn the_sidecar_sees_the_config_maps_that_could_move_its_apps_apiserver() {
+    let sources = json!([
+        {"configMapRef": {"name": "endpoint"}}, {"configMapRef": {"name": "other"}, "prefix": "P_"}, {"secretRef": {"name": "s"}},
+    ]);
+    let once = spec_after(json!({"containers": [{"name": "a", "envFrom": sources}]}), &options());
+    let seen =
+        json!([{"prefix": "KUBEPAWL_APP_ENV_", "configMapRef": {"name": "endpoint", "optional": true}}]);
+    assert_eq!(once["initContainers"][0]["envFrom"], seen);
+    assert_eq!(spec_after(once.clone(), &options()), once);
+}

@@ -139,10 +139,20 @@ fn labels_and_annotations_decide_and_no_pod_is_ever_refused() {
 
     let mut tokenless = app(json!({}));
     tokenless["spec"]["containers"][0]["volumeMounts"] = json!([]);
+    let [mut on_host, mut windows] = [(); 2].map(|()| app(json!({})));
+    on_host["spec"]["hostNetwork"] = true.into();
+    windows["spec"]["nodeSelector"] = json!({"kubernetes.io/os": "windows"});
+    let annotated = |key: &str, value: &str| app(json!({"annotations": {format!("kubepawl/{key}"): value}}));
     for (pod, reason) in [
+        (on_host, "kubepawl/port"),
+        (windows, "Linux only"),
+        (annotated("env", "KUBEPAWL_MODE=obsreve"), "observe"),
+        (annotated("env", "KUBEPAWL_METRICS_LISTEN=9090"), "would not start"),
+        (annotated("env", "KUBEPAWL_ADMIN_TOKEN_FILE=/t"), "cannot mount"),
+        (annotated("resources", "limits.memory=1e3Mi"), "1e3Mi"),
         (app(json!({"annotations": {"kubepawl/port": "80"}})), "--port"),
         (app(json!({"annotations": {"kubepawl/resources": "limits.memory=lots"}})), "lots"),
-        (app(json!({"annotations": {"kubepawl/container": "typo"}})), "none of its containers"),
+        (app(json!({"annotations": {"kubepawl/container": "typo"}})), "no container named"),
         (tokenless, "no token"),
     ] {
         let reply = fleet.admit(&pod);
@@ -201,6 +211,77 @@ fn a_pod_follows_its_namespaces_policy_or_else_the_fleets_and_never_an_invalid_o
     assert_eq!(policy(), "events: true");
     direct.delete(&own).expect(200);
     until("the fleet's is back", || policy() == "{}");
+
+    direct
+        .merge(&fleet.apps.path("pods/p"), &json!({"metadata": {"annotations": {"kubepawl/policy": null}}}));
+    direct.merge(&fleets, &data("events: true"));
+    until("a pod that lost its annotation follows all the same", || policy() == "events: true");
+}
+
+#[test]
+fn a_pod_that_its_namespace_has_room_for_is_admitted_with_a_sidecar_that_fits_or_with_none() {
+    let fleet = Fleet::install(json!({}));
+    let (direct, _injector) = (&cluster().direct, fleet.start());
+    let sizes = json!({"cpu": "100m", "memory": "64Mi"});
+    let mut pod = app(json!({}));
+    pod["spec"]["containers"][0]["resources"] =
+        json!({"requests": sizes, "limits": {"cpu": "150m", "memory": "64Mi"}});
+    let range = |kind: &str, key: &str, value: Value| {
+        ("limitranges", json!({"limits": [{"type": kind, key: value}]}))
+    };
+    for ((resource, spec), outcome) in [
+        (range("Container", "min", sizes.clone()), Ok(("requests", sizes.clone()))),
+        (
+            range("Container", "max", json!({"cpu": "150m", "memory": "64Mi"})),
+            Ok(("limits", json!({"cpu": "150m", "memory": "64Mi"}))),
+        ),
+        (
+            range("Container", "maxLimitRequestRatio", json!({"cpu": 3, "memory": 2})),
+            Ok(("requests", json!({"cpu": "67m", "memory": "64Mi"}))),
+        ),
+        (range("Pod", "max", json!({"memory": "100Mi"})), Err("LimitRange")),
+        (("resourcequotas", json!({"hard": {"limits.cpu": "200m"}})), Err("limits.cpu")),
+        (
+            ("resourcequotas", json!({"hard": {"limits.cpu": "350m"}})),
+            Ok(("limits", json!({"cpu": "200m", "memory": "128Mi"}))),
+        ),
+    ] {
+        let path = fleet.apps.path(&format!("{resource}/room"));
+        direct.create(&fleet.apps.path(resource), &json!({"metadata": {"name": "room"}, "spec": spec}));
+        if resource == "resourcequotas" {
+            direct.merge(
+                &format!("{path}/status"),
+                &json!({"status": {"hard": spec["hard"], "used": {"limits.cpu": 0}}}),
+            );
+        }
+        // The apiserver's own caches may still hold the last case.
+        let admitted = eventually("the pod is admitted", || {
+            let reply = direct.call("POST", &fleet.apps.path("pods?dryRun=All")).json(&pod).send();
+            (reply.code == 201).then(|| reply.json())
+        });
+        match outcome {
+            Ok((side, sizes)) => assert_eq!(admitted["spec"]["initContainers"][0]["resources"][side], sizes),
+            Err(reason) => {
+                assert_has(admitted["metadata"]["annotations"]["kubepawl/skipped"].as_str().unwrap(), reason)
+            }
+        }
+        direct.delete(&path).expect(200);
+    }
+}
+
+#[test]
+fn the_check_before_a_release_refuses_what_no_sidecar_could_start_with() {
+    let files = Scratch::new();
+    let check = |policy: &str, flags: &str| {
+        kubepawl(&format!(
+            "injector --name n --namespace n --check {} -- {flags}",
+            files.write("policy", policy)
+        ))
+    };
+    check("{}", "--env=KUBEPAWL_LOG_LEVEL=DEBUG --env=KUBEPAWL_LOCKED=1 --env=OTEL_SERVICE_NAME=a").ok();
+    assert_has(&check("{}", "--env=KUBEPAWL_LOG_LEVEL=verbose").fails(), "KUBEPAWL_LOG_LEVEL=verbose");
+    assert_has(&check("rulez: {}", "--port=2000").fails(), "rulez");
+    assert_has(&check(&format!("{{}} #{}", "x".repeat(128 << 10)), "--port=2000").fails(), "128 KiB");
 }
 
 #[test]
@@ -281,6 +362,7 @@ fn the_metrics_port_is_opened_only_where_it_is_the_pods_own() {
     let client = trusting(&url, &cluster().direct.get(&fleet.secret()).json()["data"]["tls.crt"]);
     let (mut on_host, mut taken) = (app(json!({})), app(json!({})));
     on_host["spec"]["hostNetwork"] = true.into();
+    on_host["metadata"]["annotations"] = json!({"kubepawl/port": "2000"});
     taken["spec"]["containers"][0]["ports"] = json!([{"containerPort": 16490}]);
     for (pod, is_opened) in [(app(json!({})), true), (on_host, false), (taken, false)] {
         let request = json!({"uid": "u", "operation": "CREATE", "namespace": fleet.apps.name, "object": pod});

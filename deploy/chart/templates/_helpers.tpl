@@ -62,3 +62,16 @@ annotations:
   cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/{{ include "kubepawl.name" . }}
 {{- end }}
 {{- end }}
+
+{{/* The end of the injector's arguments: the flags of `inject`, for every pod. */}}
+{{- define "kubepawl.injectFlags" -}}
+- --
+- {{ printf "--image=%s" (include "kubepawl.image" .) | quote }}
+{{- with .Values.sidecar.resources }}
+- {{ printf "--resources=%s" . | quote }}
+{{- end }}
+{{- /* The kubelet expands $(NAME), and a value must stay text. */}}
+{{- range $variable, $value := .Values.sidecar.env }}
+- {{ printf "--env=%s=%s" $variable $value | replace "$" "$$" | quote }}
+{{- end }}
+{{- end }}

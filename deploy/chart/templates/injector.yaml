@@ -32,15 +32,7 @@ spec:
             {{- if .Values.podMonitor.enabled }}
             - --metrics-port={{ .Values.sidecar.metricsPort }}
             {{- end }}
-            - --
-            - {{ printf "--image=%s" (include "kubepawl.image" .) | quote }}
-            {{- with .Values.sidecar.resources }}
-            - {{ printf "--resources=%s" . | quote }}
-            {{- end }}
-            {{- /* The kubelet expands $(NAME), and a value must stay text. */}}
-            {{- range $variable, $value := .Values.sidecar.env }}
-            - {{ printf "--env=%s=%s" $variable $value | replace "$" "$$" | quote }}
-            {{- end }}
+            {{- include "kubepawl.injectFlags" . | nindent 12 }}
           ports:
             - {name: https, containerPort: 8443}
           readinessProbe:

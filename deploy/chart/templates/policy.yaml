@@ -5,16 +5,16 @@ metadata: {name: kubepawl-policy, namespace: {{ quote .Release.Namespace }}, lab
 data:
   policy.yaml: |
     {{- $policy | nindent 4 }}
-{{- if .Values.policy }}
+{{- if or .Values.policy .Values.sidecar.env .Values.sidecar.resources }}
 ---
-# At install there is no webhook yet to refuse an invalid policy.
+# Before anything is written: a release that failed half way would leave Roles that fit no running policy.
 apiVersion: v1
 kind: Pod
 metadata:
   name: {{ .Release.Name }}-policy-check
   namespace: {{ quote .Release.Namespace }}
   annotations:
-    helm.sh/hook: pre-install
+    helm.sh/hook: pre-install,pre-upgrade
     helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded,hook-failed
     helm.sh/hook-output-log-policy: hook-failed
     kubepawl/policy: {{ quote $policy }}
@@ -25,7 +25,12 @@ spec:
   containers:
     - name: check
       {{- include "kubepawl.container" . | nindent 6 }}
-      args: [policy, check, -f, /values/policy]
+      args:
+        - injector
+        - --name={{ include "kubepawl.name" . }}
+        - --namespace={{ .Release.Namespace }}
+        - --check=/values/policy
+        {{- include "kubepawl.injectFlags" . | nindent 8 }}
       volumeMounts:
         - {name: values, mountPath: /values}
   volumes:

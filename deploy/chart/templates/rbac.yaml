@@ -8,6 +8,8 @@ kind: ClusterRole
 metadata: {name: {{ $name }}, labels: {{ include "kubepawl.selector" . }}}
 rules:
   - {apiGroups: [""], resources: [configmaps], resourceNames: [kubepawl-policy], verbs: [list, watch]}
+  # To fit each sidecar into its namespace.
+  - {apiGroups: [""], resources: [limitranges, resourcequotas], verbs: [list]}
   # To write a changed policy to an annotation. Through the status, no spec can be changed.
   - {apiGroups: [""], resources: [pods], verbs: [list]}
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}

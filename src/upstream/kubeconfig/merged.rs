@@ -11,7 +11,7 @@ use super::document::{self, items, text};
 use super::entry::Entry;
 use super::source::Source;
 use super::user;
-use crate::k8s::IN_CLUSTER;
+use crate::k8s::{APP_VARIABLES, IN_CLUSTER};
 use crate::upstream::target::{Basic, OWN_EXTENSION, Server, Target, extension};
 
 pub const NO_CONTEXT: &str = "the kubeconfig has no current-context; pass --context";
@@ -134,7 +134,8 @@ impl Kubeconfig {
 
 fn in_cluster(dir: &Path) -> anyhow::Result<Target> {
     let variable = |name| {
-        env::var(name)
+        env::var(format!("{APP_VARIABLES}{name}"))
+            .or_else(|_| env::var(name))
             .with_context(|| format!("{name} is not set, so this is not a pod; use `kubepawl serve`"))
     };
     let (host, port) = (variable("KUBERNETES_SERVICE_HOST")?, variable("KUBERNETES_SERVICE_PORT")?);
