@@ -12,6 +12,7 @@ mod cli;
 mod crypto;
 mod escape;
 mod fleet;
+mod frame;
 mod grants;
 mod history;
 mod impact;

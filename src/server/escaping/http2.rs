@@ -7,17 +7,9 @@ use std::io;
 
 use super::hpack::{Decoder, write_literal};
 use super::step::{MAX_HELD, Step, escape};
+use crate::frame::{CONTINUATION, END_HEADERS, END_STREAM, HEADERS, Head, PADDED, PRIORITY};
 
-pub const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
-
-const HEAD_BYTES: usize = 9;
 const MAX_FRAME: usize = 16 << 10;
-const HEADERS: u8 = 1;
-const CONTINUATION: u8 = 9;
-const END_STREAM: u8 = 0x1;
-const END_HEADERS: u8 = 0x4;
-const PADDED: u8 = 0x8;
-const PRIORITY: u8 = 0x20;
 
 /// Where one HTTP/2 connection stands between frames.
 #[derive(Default)]
@@ -35,38 +27,16 @@ struct Block {
     compressed: Vec<u8>,
 }
 
-/// What comes before each frame's payload.
-#[derive(Clone, Copy)]
-pub struct Head {
-    pub length: usize,
-    pub kind: u8,
-    pub flags: u8,
-    pub stream: [u8; 4],
-}
-
-impl Head {
-    pub fn read(input: &[u8]) -> Option<Self> {
-        let [a, b, c, kind, flags, stream @ ..] = *input.first_chunk::<HEAD_BYTES>()?;
-        Some(Self { length: u32::from_be_bytes([0, a, b, c]) as usize, kind, flags, stream })
+/// The payload, less a HEADERS frame's padding and priority.
+fn fragment(head: Head, mut payload: &[u8]) -> Option<&[u8]> {
+    if head.kind == HEADERS && head.flags & PADDED != 0 {
+        let padding = usize::from(*payload.split_off_first()?);
+        payload = &payload[..payload.len().checked_sub(padding)?];
     }
-
-    pub fn write(self, output: &mut Vec<u8>) {
-        output.extend(&(self.length as u32).to_be_bytes()[1..]);
-        output.extend([self.kind, self.flags]);
-        output.extend(self.stream);
+    if head.kind == HEADERS && head.flags & PRIORITY != 0 {
+        payload = payload.get(5..)?;
     }
-
-    /// The payload, less a HEADERS frame's padding and priority.
-    fn fragment(self, mut payload: &[u8]) -> Option<&[u8]> {
-        if self.kind == HEADERS && self.flags & PADDED != 0 {
-            let padding = usize::from(*payload.split_off_first()?);
-            payload = &payload[..payload.len().checked_sub(padding)?];
-        }
-        if self.kind == HEADERS && self.flags & PRIORITY != 0 {
-            payload = payload.get(5..)?;
-        }
-        Some(payload)
-    }
+    Some(payload)
 }
 
 fn malformed() -> io::Error {
@@ -78,16 +48,16 @@ impl Reader {
         let Some(head) = Head::read(input) else { return Ok(None) };
         let continues = |block: &Block| head.kind == CONTINUATION && head.stream == block.first.stream;
         if self.open.is_none() && head.kind != HEADERS {
-            return Ok(Some(Step { used: 0, then_pass: (HEAD_BYTES + head.length) as u64 }));
+            return Ok(Some(Step { used: 0, then_pass: (Head::SIZE + head.length) as u64 }));
         }
         if head.length > MAX_FRAME || !self.open.as_ref().is_none_or(continues) {
             return Err(malformed());
         }
-        let Some(frame) = input.get(..HEAD_BYTES + head.length) else { return Ok(None) };
+        let Some(frame) = input.get(..Head::SIZE + head.length) else { return Ok(None) };
         let mut block =
             self.open.take().unwrap_or(Block { first: head, frames: Vec::new(), compressed: Vec::new() });
         block.frames.extend(frame);
-        block.compressed.extend(head.fragment(&frame[HEAD_BYTES..]).ok_or_else(malformed)?);
+        block.compressed.extend(fragment(head, &frame[Head::SIZE..]).ok_or_else(malformed)?);
         if block.frames.len() > MAX_HELD {
             return Err(malformed());
         }

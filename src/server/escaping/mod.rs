@@ -16,6 +16,7 @@ use bytes::Bytes;
 use tokio::io::{AsyncBufRead, AsyncRead, AsyncWrite, ReadBuf};
 
 use self::step::Step;
+use crate::frame::PREFACE;
 
 /// The reader for a connection, which its first bytes choose.
 enum Protocol {
@@ -70,11 +71,11 @@ impl Filter {
             Protocol::Http2(reader) => reader.step(input, output),
             // hyper chooses by the preface too, whatever TLS negotiated.
             Protocol::Unknown => {
-                if input.starts_with(http2::PREFACE) {
+                if input.starts_with(PREFACE) {
                     self.protocol = Protocol::Http2(Box::default());
-                    return Ok(Some(Step { used: 0, then_pass: http2::PREFACE.len() as u64 }));
+                    return Ok(Some(Step { used: 0, then_pass: PREFACE.len() as u64 }));
                 }
-                if http2::PREFACE.starts_with(input) {
+                if PREFACE.starts_with(input) {
                     return Ok(None);
                 }
                 self.protocol = Protocol::Http1(http1::Reader::RequestLine);

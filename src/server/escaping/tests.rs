@@ -1,8 +1,8 @@
 use proptest::prelude::*;
 
-use super::http2::{Head, PREFACE};
 use super::step::escape;
 use super::*;
+use crate::frame::Head;
 use crate::k8s::arbitrary;
 use crate::proxy::{MAX_URL_BYTES, URL_TOO_LONG};
 
@@ -52,9 +52,9 @@ fn every_byte_that_go_takes_in_a_url_survives_the_http_crate() {
 /// A connection with a GET of each path, each in a padded HEADERS frame and a CONTINUATION.
 fn http2_requests(paths: &[String], encoder_flags: u8) -> Vec<u8> {
     let (mut encoder, mut bytes) = (httlib_hpack::Encoder::default(), PREFACE.to_vec());
-    Head { length: 0, kind: 4, flags: 0, stream: [0; 4] }.write(&mut bytes);
+    Head { length: 0, kind: 4, flags: 0, stream: 0 }.write(&mut bytes);
     for (path, stream) in paths.iter().zip((1u32..).step_by(2)) {
-        let (mut block, stream) = (Vec::new(), stream.to_be_bytes());
+        let mut block = Vec::new();
         for (name, value) in [(":method", "GET"), (":scheme", "https"), (":path", path), ("x-copy", path)] {
             encoder.encode((Vec::from(name), Vec::from(value), encoder_flags), &mut block).unwrap();
         }
