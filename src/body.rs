@@ -1,7 +1,7 @@
 //! The one body type that passes through the proxy, in both directions.
 
 use std::io::Read;
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
@@ -73,6 +73,11 @@ pub trait Tap: Send + Unpin + 'static {
     /// The body has ended cleanly. It may be told twice.
     fn ended(&mut self) {}
 
+    /// Whether it has just worked so long that other requests should have their turn.
+    fn takes_a_break(&mut self) -> bool {
+        false
+    }
+
     /// Asked while the body has nothing to give. It may end the body, cleanly or not.
     fn poll_cut(&mut self, _cx: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
         Poll::Pending
@@ -94,6 +99,10 @@ impl<T: Tap> http_body::Body for Tapped<T> {
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
         let Self { body, tap } = self.get_mut();
+        // Unlike a plain wake, this has the runtime look for new input before it comes back.
+        if tap.takes_a_break() && pin!(tokio::task::yield_now()).poll(cx).is_pending() {
+            return Poll::Pending;
+        }
         let polled = Pin::new(&mut *body).poll_frame(cx);
         match &polled {
             Poll::Ready(Some(Ok(frame))) => frame.data_ref().into_iter().for_each(|chunk| tap.data(chunk)),

@@ -27,6 +27,9 @@ use crate::telemetry::record::Record;
 const WHOLE_OBJECT: [&str; 7] =
     ["", "status", "scale", "finalize", "approval", "resize", "ephemeralcontainers"];
 
+/// About a quarter of a millisecond's work. Without gzip, the client's window ends a turn as soon.
+const INFLATED_BETWEEN_BREAKS: u64 = 256 << 10;
+
 /// The layer that feeds the store of UIDs.
 pub struct Learn<H>(pub H);
 
@@ -129,6 +132,7 @@ struct Learner {
     count: usize,
     /// A list is whole if it has fewer objects than this. 0 for a later page.
     page_size: usize,
+    next_break: u64,
 }
 
 impl Learner {
@@ -148,6 +152,7 @@ impl Learner {
             reader: None,
             open: None,
             count: 0,
+            next_break: INFLATED_BETWEEN_BREAKS,
             page_size: page_size(request.uri().query().unwrap_or("")),
         }
     }
@@ -223,6 +228,15 @@ impl Learner {
 impl Tap for Learner {
     fn data(&mut self, chunk: &Bytes) {
         self.feed(chunk);
+    }
+
+    fn takes_a_break(&mut self) -> bool {
+        let Some(Reader::Body(scanner)) = &self.reader else { return false };
+        let is_due = scanner.inflated() >= self.next_break;
+        if is_due {
+            self.next_break = scanner.inflated() + INFLATED_BETWEEN_BREAKS;
+        }
+        is_due
     }
 
     fn ended(&mut self) {

@@ -29,6 +29,7 @@ pub struct Scanner {
     gzip: Option<Box<gzip::Inflater>>,
     syntax: Syntax,
     collector: Collector,
+    inflated: u64,
 }
 
 impl Scanner {
@@ -39,7 +40,7 @@ impl Scanner {
             Encoding::Protobuf => Syntax::Protobuf(protobuf::Scanner::new(shape)),
             Encoding::Yaml => return Err(Lost),
         };
-        Ok(Self { gzip: gzipped.then(Box::default), syntax, collector: Collector::new(shape) })
+        Ok(Self { gzip: gzipped.then(Box::default), syntax, collector: Collector::new(shape), inflated: 0 })
     }
 
     /// Reports each object whose metadata, or watch event, ends in this chunk.
@@ -53,9 +54,17 @@ impl Scanner {
             Syntax::Protobuf(scanner) => scanner.feed(bytes, &mut self.collector, sink),
         };
         match &mut self.gzip {
-            Some(inflater) => inflater.feed(chunk, &mut plain),
+            Some(inflater) => inflater.feed(chunk, |bytes| {
+                self.inflated += bytes.len() as u64;
+                plain(bytes)
+            }),
             None => plain(chunk),
         }
+    }
+
+    /// How many bytes have come out of its gzip.
+    pub fn inflated(&self) -> u64 {
+        self.inflated
     }
 
     /// Whether the rest of the answer has nothing more to show.
