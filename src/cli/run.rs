@@ -68,6 +68,9 @@ pub async fn run(Args { mut proxy, mut command }: Args) -> anyhow::Result<Ending
             if has_own_admin {
                 child.env_remove(ADMIN);
             }
+            if let Some(cluster) = app.shared.contexts.opened().pop() {
+                tokio::spawn(async move { cluster.upstream.dial_ahead().await });
+            }
             run_to_end(child, inherited_limit, &mut signals).await
         }
     };

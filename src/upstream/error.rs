@@ -1,7 +1,5 @@
 //! How a request to the apiserver fails, and whether it can have had an effect.
 
-use std::error::Error as _;
-
 use http::StatusCode;
 
 use super::target::Server;
@@ -26,22 +24,6 @@ pub enum Error {
 }
 
 impl Error {
-    pub fn of(unsent: bool, error: hyper::Error) -> Self {
-        // h2 gives the server's GOAWAY only to streams above the last one that the server says it took.
-        let unprocessed =
-            error.source().and_then(|source| source.downcast_ref::<h2::Error>()).is_some_and(|error| {
-                error.is_remote()
-                    && (error.is_go_away() || error.reason() == Some(h2::Reason::REFUSED_STREAM))
-            });
-        let timed_out = error.is_timeout();
-        let text = format!("{:#}", anyhow::Error::from(error));
-        match (unsent || unprocessed, timed_out) {
-            (true, _) => Self::Unprocessed(text),
-            (_, true) => Self::Silent,
-            _ => Self::Broken(text),
-        }
-    }
-
     pub fn may_have_been_applied(&self) -> bool {
         matches!(self, Self::Broken(_) | Self::Silent)
     }

@@ -3,6 +3,7 @@
 mod dial;
 mod error;
 mod exec;
+mod http2;
 pub mod kubeconfig;
 mod kuberc;
 pub mod lookup;
@@ -95,6 +96,12 @@ impl Upstream {
 
     pub fn open_connections(&self) -> usize {
         self.pool.open_connections()
+    }
+
+    /// Opens the connections that a first command is likely to need. It runs no plugin, and sends no request.
+    pub async fn dial_ahead(&self) {
+        let dialer = self.sessions.dialer();
+        _ = tokio::join!(self.pool.open(Lane::Short, &dialer), self.pool.open(Lane::LongRunning, &dialer));
     }
 
     /// Runs the credential plugin, if there is one, while it can still have the terminal.
@@ -197,7 +204,7 @@ impl Upstream {
                 .and_then(|path| session.dialer.address(&mut request, path, lease.is_http2()))
                 .map_err(|error| Error::Unreachable(error.to_string()))?;
             let response = lease.send(request).await?;
-            Ok(response.map(|body| Body::Incoming(body).tapped(lease)))
+            Ok(response.map(|body| body.tapped(lease)))
         }
         .await;
         attempt.inspect(|(observer, attempt)| observer.ended(*attempt, result.as_ref()));

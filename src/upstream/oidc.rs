@@ -119,10 +119,7 @@ impl Provider {
             let mut lease = Pool::default().open(Lane::Short, &dialer).await?;
             dialer.address(&mut request, path, lease.is_http2())?;
             let (head, body) = lease.send(request).await?.into_parts();
-            let body = Body::Incoming(body)
-                .buffer(|size| size <= MAX_ANSWER)
-                .await
-                .map_err(anyhow::Error::from_boxed)?;
+            let body = body.buffer(|size| size <= MAX_ANSWER).await.map_err(anyhow::Error::from_boxed)?;
             let answer = body.as_full().and_then(|bytes| serde_json::from_slice(bytes).ok());
             anyhow::Ok((head.status, answer.unwrap_or_default()))
         };

@@ -1,37 +1,31 @@
 //! Connections to the apiserver.
 //!
 //! - A request never waits for a stream: streams are counted, and a full connection gets a sibling.
-//! - Watches have connections of their own, with small windows, so an unread one holds little memory.
+//! - Watches have connections of their own, whose windows grow only while they are read.
 //! - A connection's window is larger than all of its streams' together, so no stream can stall another.
 //! - A stream is counted until its [`Lease`] is dropped, which the response's body does.
 
-use std::future::poll_fn;
 use std::net::SocketAddr;
-use std::pin::Pin;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use http::{Request, Response};
-use hyper::body::Incoming;
-use hyper::client::conn::{TrySendError, http1, http2};
-use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper::client::conn::http1;
+use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 
 use super::dial::{Dialer, Io};
 use super::error::Error;
+use super::http2::{self, Lender, Windows};
 use crate::body::{Body, Tap};
 
 pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-/// A frozen server is noticed within the sum of these two.
-const PING_AFTER: Duration = Duration::from_secs(5);
-const PING_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_STREAMS: usize = 250;
-/// Assumed until the server's settings arrive. It is odd so that their arrival shows.
-const PRESUMED_STREAMS: usize = 99;
 const MAX_IDLE_HTTP1: usize = 32;
-const MAX_HEADER_BYTES: u32 = 1 << 20;
+/// For a new connection to say how many streams it allows.
+const SETTINGS_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Which connections a request may share.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -45,10 +39,11 @@ pub enum Lane {
 
 /// An HTTP/2 connection, and the count of its streams.
 pub struct Multiplexed {
-    sender: http2::SendRequest<Body>,
+    connection: http2::Connection,
     dialer: Arc<Dialer>,
     streams: AtomicUsize,
-    limit: Arc<AtomicUsize>,
+    /// A watch that is queued behind others would wait for ever, so until then only the first is sure of room.
+    awaits_settings_until: Option<Instant>,
     retired: AtomicBool,
 }
 
@@ -69,6 +64,7 @@ pub struct Pool {
     short: LaneConnections,
     long_running: LaneConnections,
     idle: Idle,
+    lender: Arc<Lender>,
     /// The server has chosen HTTP/1.1, so there is no connection to wait for and share.
     http1: AtomicBool,
     open: Arc<AtomicUsize>,
@@ -96,11 +92,10 @@ impl Pool {
             return None;
         }
         let mut connections = self.connections_of(lane).connections.lock();
-        connections
-            .retain(|c| !c.retired.load(Relaxed) && !c.sender.is_closed() && Arc::ptr_eq(&c.dialer, dialer));
-        if let Some(free) =
-            connections.iter().find(|c| c.streams.load(Relaxed) < c.limit.load(Relaxed).min(MAX_STREAMS))
-        {
+        connections.retain(|c| {
+            !c.retired.load(Relaxed) && !c.connection.is_closed() && Arc::ptr_eq(&c.dialer, dialer)
+        });
+        if let Some(free) = connections.iter().find(|c| c.has_room()) {
             free.streams.fetch_add(1, Relaxed);
             return Some(Lease::Stream(free.clone()));
         }
@@ -119,8 +114,15 @@ impl Pool {
         if let Some((_, error)) = failure.as_ref().filter(|(at, _)| *at > asked) {
             return Err(error.clone());
         }
-        if let Some(lease) = self.reuse(lane, dialer) {
-            return Ok(lease);
+        loop {
+            if let Some(lease) = self.reuse(lane, dialer) {
+                return Ok(lease);
+            }
+            if !self.connections_of(lane).connections.lock().iter().any(|c| c.awaits_settings()) {
+                break;
+            }
+            // h2 has no event for them.
+            tokio::time::sleep(Duration::from_millis(1)).await;
         }
         self.connect(lane, dialer).await.inspect_err(|error| *failure = Some((Instant::now(), error.clone())))
     }
@@ -156,42 +158,30 @@ impl Pool {
     }
 
     async fn start_http2(&self, io: Box<dyn Io>, lane: Lane, dialer: &Arc<Dialer>) -> anyhow::Result<Lease> {
-        let (sender, mut connection) = http2::Builder::new(TokioExecutor::new())
-            .timer(TokioTimer::new())
-            .initial_stream_window_size(if lane == Lane::Short { 2 << 20 } else { 128 << 10 })
-            .initial_connection_window_size(1 << 30)
-            .initial_max_send_streams(PRESUMED_STREAMS)
-            // What an upload holds while the apiserver is slow to read it.
-            .max_send_buf_size(64 << 10)
-            .max_header_list_size(MAX_HEADER_BYTES)
-            .max_local_error_reset_streams(None)
-            .keep_alive_interval(PING_AFTER)
-            .keep_alive_timeout(PING_TIMEOUT)
-            .keep_alive_while_idle(true)
-            .handshake(TokioIo::new(io))
-            .await?;
-        // A watch queued behind others would wait for ever, so learn the real limit first. hyper has no event for it.
-        let deadline = Instant::now() + Duration::from_secs(1);
-        while lane == Lane::LongRunning
-            && connection.current_max_send_streams() == PRESUMED_STREAMS
-            && Instant::now() < deadline
-        {
-            tokio::time::sleep(Duration::from_millis(1)).await;
-        }
-        let limit = Arc::new(AtomicUsize::new(connection.current_max_send_streams()));
+        let windows = if lane == Lane::Short { Windows::Fixed } else { Windows::Lent(self.lender.clone()) };
+        let (connection, work) = http2::Connection::start(io, windows).await?;
+        self.drive(work);
         let shared = Arc::new(Multiplexed {
-            sender,
+            connection,
             dialer: dialer.clone(),
             streams: 1.into(),
-            limit: limit.clone(),
+            awaits_settings_until: (lane == Lane::LongRunning).then(|| Instant::now() + SETTINGS_TIMEOUT),
             retired: false.into(),
         });
-        self.drive(poll_fn(move |cx| {
-            limit.store(connection.current_max_send_streams(), Relaxed);
-            Pin::new(&mut connection).poll(cx)
-        }));
         self.connections_of(lane).connections.lock().push(shared.clone());
         Ok(Lease::Stream(shared))
+    }
+}
+
+impl Multiplexed {
+    fn awaits_settings(&self) -> bool {
+        self.awaits_settings_until
+            .is_some_and(|deadline| self.connection.stream_limit().is_none() && Instant::now() < deadline)
+    }
+
+    fn has_room(&self) -> bool {
+        let limit = self.connection.stream_limit().unwrap_or(http2::PRESUMED_STREAMS).min(MAX_STREAMS);
+        self.streams.load(Relaxed) < if self.awaits_settings() { 1 } else { limit }
     }
 }
 
@@ -200,16 +190,19 @@ impl Lease {
         matches!(self, Self::Stream(_))
     }
 
-    pub async fn send(&mut self, request: Request<Body>) -> Result<Response<Incoming>, Error> {
-        let failed =
-            |error: TrySendError<Request<Body>>| Error::of(error.message().is_some(), error.into_error());
+    pub async fn send(&mut self, request: Request<Body>) -> Result<Response<Body>, Error> {
         match self {
-            Self::Stream(connection) => {
-                let sent = connection.sender.clone().try_send_request(request).await.map_err(failed);
+            Self::Stream(shared) => {
                 // Whatever went wrong, the next request is better off on a new connection.
-                sent.inspect_err(|_| connection.retired.store(true, Relaxed))
+                shared.connection.send(request).await.inspect_err(|_| shared.retired.store(true, Relaxed))
             }
-            Self::Whole(Some((sender, _)), _) => sender.try_send_request(request).await.map_err(failed),
+            Self::Whole(Some((sender, _)), _) => match sender.try_send_request(request).await {
+                Ok(response) => Ok(response.map(Body::Incoming)),
+                Err(error) => {
+                    let kind = if error.message().is_some() { Error::Unprocessed } else { Error::Broken };
+                    Err(kind(format!("{:#}", anyhow::Error::from(error.into_error()))))
+                }
+            },
             Self::Whole(None, _) => Err(Error::Unprocessed("the connection is gone".into())),
         }
     }
@@ -237,6 +230,7 @@ mod tests {
     use std::convert::Infallible;
 
     use futures_util::future::join_all;
+    use hyper_util::rt::TokioExecutor;
     use hyper_util::server::conn::auto;
     use rustls::pki_types::PrivateKeyDer;
     use tokio::net::TcpListener;
@@ -276,7 +270,7 @@ mod tests {
         address
     }
 
-    async fn get(lease: &mut Lease, dialer: &Dialer) -> Result<Response<Incoming>, Error> {
+    async fn get(lease: &mut Lease, dialer: &Dialer) -> Result<Response<Body>, Error> {
         let mut request = Request::new(Body::empty());
         dialer.address(&mut request, "/".try_into().unwrap(), lease.is_http2()).unwrap();
         lease.send(request).await
@@ -303,16 +297,20 @@ mod tests {
     async fn a_full_connection_gets_a_sibling_and_a_dropped_lease_frees_its_stream() {
         let (pool, dialer) = (Pool::default(), dialer(server("h2").await));
         let mut leases = vec![pool.open(Lane::Short, &dialer).await.unwrap()];
-        // The server's settings come with the first answer, and the pool reads them at the next request.
-        for _ in 0..2 {
-            get(&mut leases[0], &dialer).await.unwrap();
-        }
-        until(|| pool.short.connections.lock()[0].limit.load(Relaxed) == STREAMS).await;
+        until(|| pool.short.connections.lock()[0].connection.stream_limit() == Some(STREAMS)).await;
         leases.extend(std::iter::from_fn(|| pool.reuse(Lane::Short, &dialer)));
         assert_eq!(leases.len(), STREAMS);
         leases.pop();
         leases.push(pool.reuse(Lane::Short, &dialer).unwrap());
         leases.push(pool.open(Lane::Short, &dialer).await.unwrap());
+        assert_eq!(pool.open_connections(), 2);
+    }
+
+    #[tokio::test]
+    async fn watches_that_arrive_before_the_servers_settings_never_exceed_them() {
+        let (pool, dialer) = (Pool::default(), dialer(server("h2").await));
+        let leases = join_all((0..2 * STREAMS).map(|_| pool.open(Lane::LongRunning, &dialer))).await;
+        assert!(leases.iter().all(Result::is_ok));
         assert_eq!(pool.open_connections(), 2);
     }
 

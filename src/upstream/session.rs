@@ -64,6 +64,11 @@ impl Sessions {
             .filter(|session| session.checked.elapsed() < RECHECK && !session.needs_login())
     }
 
+    /// A login changes it only if it issues a certificate.
+    pub fn dialer(&self) -> Arc<Dialer> {
+        self.current.load().dialer.clone()
+    }
+
     /// `rejected` is a session that the apiserver has answered with 401.
     pub async fn renew(self: &Arc<Self>, rejected: Option<Arc<Session>>) -> Result<Arc<Session>, String> {
         let (this, asked) = (self.clone(), Instant::now());
