@@ -1,7 +1,7 @@
 TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
 export PATH := $(CURDIR)/.tools/bin:$(CURDIR)/.tools/venv/bin:$(PATH)
 
-.PHONY: test test-oldest differential test-node lint demo image bench bench-contexts bench-guards bench-micro bench-discovery bench-race bench-deletes soak fuzz release
+.PHONY: test test-oldest differential test-node lint demo image bench bench-contexts bench-controller bench-distance bench-guards bench-micro bench-discovery bench-race bench-deletes soak fuzz release
 
 test:
 	tests/lab/tools cluster clients
@@ -48,7 +48,7 @@ release:
 	tests/lab/tools cluster
 	cargo build --locked --release
 
-bench bench-contexts bench-discovery bench-guards bench-race bench-deletes soak: export KUBEPAWL ?= $(TARGET)/release/kubepawl
+bench bench-contexts bench-controller bench-discovery bench-distance bench-guards bench-race bench-deletes soak: export KUBEPAWL ?= $(TARGET)/release/kubepawl
 
 # Needs nginx, haproxy and h2load.
 bench: release
@@ -59,6 +59,13 @@ bench-micro:
 
 bench-contexts: release
 	python3 benches/contexts.py
+
+# Needs nginx and haproxy.
+bench-controller: release
+	python3 benches/controller.py
+
+bench-distance: release
+	python3 benches/distance.py
 
 bench-discovery: release
 	python3 benches/discovery.py

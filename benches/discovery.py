@@ -3,51 +3,18 @@
 from __future__ import annotations
 
 import argparse
-import asyncio
 import json
 import subprocess
 import tempfile
-import threading
-import time
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from statistics import median
 
 import documents
-from harness import Client, Endpoint, cluster, free_port, kubepawl, scratch, status, table, timed, until
+from harness import Client, cluster, kubepawl, scratch, status, table, timed, until
+from link import far_away
 
-ONE_WAY = 0.025
 ROUNDS = 9
-
-
-async def delay(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-    queue: asyncio.Queue[tuple[float, bytes]] = asyncio.Queue()
-
-    async def deliver() -> None:
-        while (item := await queue.get())[1]:
-            await asyncio.sleep(item[0] - time.monotonic())
-            writer.write(item[1])
-        writer.close()
-
-    delivery = asyncio.create_task(deliver())
-    with suppress(OSError):
-        while data := await reader.read(1 << 20):
-            queue.put_nowait((time.monotonic() + ONE_WAY, data))
-    queue.put_nowait((0, b""))
-    await delivery
-
-
-async def far_away(port: int, target: int) -> None:
-    """A link with latency, and no limit on bandwidth."""
-
-    async def relay(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        # TCP's own handshake.
-        await asyncio.sleep(2 * ONE_WAY)
-        far_reader, far_writer = await asyncio.open_connection("127.0.0.1", target)
-        await asyncio.gather(delay(reader, far_writer), delay(far_reader, writer))
-
-    await (await asyncio.start_server(relay, "127.0.0.1", port)).serve_forever()
 
 
 def kubectl(words: str, kubeconfig: Path, cache: str | None = None) -> None:
@@ -61,14 +28,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--crds", type=int, default=300)
     count = parser.parse_args().crds
-    with cluster() as (apiserver, _), scratch() as directory:
+    with cluster() as (apiserver, _), far_away(apiserver) as far, scratch() as directory:
         client = Client(apiserver)
         for index in range(count):
             client.call("POST", "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", documents.crd(index))
         last = documents.crd(count - 1)["spec"]["group"].encode()
         until("all are served", lambda: last in client.call("GET", "/openapi/v3"), seconds=900, pause=1)
-        far = Endpoint(free_port(), apiserver.ca)
-        threading.Thread(target=asyncio.run, args=[far_away(far.port, apiserver.port)], daemon=True).start()
         direct = far.kubeconfig(directory / "kubeconfig")
         with kubepawl(direct, credentials="proxy") as (process, state):
             rows, both = [], [direct, state / "kubeconfig"]

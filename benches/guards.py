@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import argparse
-import asyncio
 import subprocess
-import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -14,23 +12,11 @@ from pathlib import Path
 from statistics import median
 
 import documents
-from discovery import ONE_WAY, far_away
-from harness import KUBEPAWL, Client, Endpoint, Json, cluster, free_port, kubepawl, scratch, table, timed, until
+from harness import KUBEPAWL, Client, Endpoint, Json, cluster, fill, kubepawl, scratch, table, timed, until
+from link import ROUND_TRIP, far_away
 
 ROUNDS = 3
 UNDO = "rules: {undo: {mode: enforce}}"
-
-
-def fill(apiserver: Endpoint, namespace: str, resource: str, objects: list[Json]) -> None:
-    Client(apiserver).call("POST", "/api/v1/namespaces", {"metadata": {"name": namespace}}, (201, 409))
-
-    def create(share: list[Json]) -> None:
-        client = Client(apiserver)
-        for item in share:
-            client.call("POST", f"/api/v1/namespaces/{namespace}/{resource}", item)
-
-    with ThreadPoolExecutor(8) as pool:
-        list(pool.map(create, [objects[start::8] for start in range(8)]))
 
 
 def config_maps(count: int) -> list[Json]:
@@ -73,7 +59,7 @@ def one_delete(apiserver: Endpoint, kubeconfig: Path) -> None:
 
         rounds = [[delete(client, 2 * n + way) for way, client in enumerate(clients)] for n in range(21)]
     first, (off, on) = rounds[0][1] * 1e3, (median(times) * 1e3 for times in zip(*rounds[1:], strict=True))
-    row = [f"{off:.0f}", f"{on:.0f}", f"{(on - off) / (2e3 * ONE_WAY):.2f}", f"{first:.0f}"]
+    row = [f"{off:.0f}", f"{on:.0f}", f"{(on - off) / (1e3 * ROUND_TRIP):.2f}", f"{first:.0f}"]
     table(["One delete with undo off, ms", "On, ms", "Round trips more", "The namespace's first, ms"], [row])
 
 
@@ -111,14 +97,12 @@ def main() -> None:
     parser.add_argument("--crds", type=int, default=300)
     parser.add_argument("--objects", type=int, default=10_000)
     args = parser.parse_args()
-    with cluster({"ETCD_UNSAFE_NO_FSYNC": "true"}) as (apiserver, _), scratch() as directory:
+    with cluster({"ETCD_UNSAFE_NO_FSYNC": "true"}) as (apiserver, _), far_away(apiserver) as far, scratch() as directory:
         client = Client(apiserver)
         for index in range(args.crds):
             client.call("POST", "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", documents.crd(index))
         last = documents.crd(args.crds - 1)["spec"]["group"].encode()
         until("all are served", lambda: last in client.call("GET", "/openapi/v3"), seconds=900, pause=1)
-        far = Endpoint(free_port(), apiserver.ca)
-        threading.Thread(target=asyncio.run, args=[far_away(far.port, apiserver.port)], daemon=True).start()
         kubeconfig = far.kubeconfig(directory / "kubeconfig")
         pods_by_label(apiserver, kubeconfig, directory)
         one_delete(apiserver, kubeconfig)

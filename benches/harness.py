@@ -13,6 +13,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -192,6 +193,18 @@ class Client:
         if response.status not in expect:
             raise RuntimeError(f"{method} {path}: {response.status} {content[:300]!r}")
         return content
+
+
+def fill(apiserver: Endpoint, namespace: str, resource: str, objects: list[Json]) -> None:
+    Client(apiserver).call("POST", "/api/v1/namespaces", {"metadata": {"name": namespace}}, (201, 409))
+
+    def create(share: list[Json]) -> None:
+        client = Client(apiserver)
+        for item in share:
+            client.call("POST", f"/api/v1/namespaces/{namespace}/{resource}", item)
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(create, [objects[start::8] for start in range(8)]))
 
 
 def table(heading: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

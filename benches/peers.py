@@ -14,7 +14,7 @@ from pathlib import Path
 from statistics import median
 
 import documents
-from harness import KUBEPAWL, TOKEN, Process, kubepawl, scratch, status, table, timed, until
+from harness import KUBEPAWL, TOKEN, Client, Endpoint, Process, kubepawl, scratch, status, table, timed, until
 from proxies import Site
 
 POD = "/api/v1/namespaces/default/pods/web-0"
@@ -25,6 +25,7 @@ BULK = {
     "gzip list": "/api/v1/namespaces/gzip/pods",
     "watch events": "/api/v1/namespaces/events/pods?watch=true",
 }
+LARGE_GZIP = "/api/v1/namespaces/gzip/configmaps"
 PODS = 1675
 PLAIN, OURS, TRACED = "kubectl proxy", "kubepawl", "kubepawl, every span exported"
 Start = Callable[[int], AbstractContextManager[Process]]
@@ -63,6 +64,31 @@ def watch_cost(site: Site, name: str, start: Start, count: int) -> tuple[float, 
                 return (process.mib("RssAnon") - memory) * 1024 / count, (process.cpu_seconds() - cpu) * 1e6 / count
             finally:
                 load.kill()
+
+
+def waits_beside_lists(site: Site, name: str, process: Process, ca: Path) -> list[float]:
+    """The milliseconds that small GETs take, one after another, for as long as eight gzip lists pass at once."""
+    client, waits = Client(Endpoint(process.port, ca)), []
+    client.call("GET", POD)
+    with subprocess.Popen(h2load(name, process, LARGE_GZIP, 24, 8), stdout=subprocess.PIPE, text=True) as load:
+        while load.poll() is None:
+            waits.append(timed(lambda: client.call("GET", POD)) * 1e3)
+            time.sleep(0.002)
+        if f"({24 * site.size(LARGE_GZIP)}) data" not in load.communicate()[0]:
+            raise RuntimeError(f"{name} did not deliver every byte of the lists")
+    return waits
+
+
+def fairness(site: Site, upstream: int) -> None:
+    site.publish(LARGE_GZIP, gzip.compress(documents.json_list(PODS * 10), 1))
+    with ExitStack() as stack:
+        peers = {"nginx": site.nginx_proxy, "HAProxy": site.haproxy}
+        running = {name: (stack.enter_context(start(upstream)), site.root / "crt") for name, start in peers.items()}
+        process, state = stack.enter_context(kubepawl(site.kubeconfig(upstream)))
+        running[OURS] = process, state / "ca.crt"
+        waits = {name: waits_beside_lists(site, name, *each) for name, each in running.items()}
+    rows = [[name, len(each), f"{median(each):.1f}", f"{max(each):.1f}"] for name, each in waits.items()]
+    table(["A GET beside eight gzip lists of 50 MB", "GETs", "Median, ms", "Longest, ms (aim: 20)"], rows)
 
 
 def start_up(site: Site, upstream: int) -> list[float]:
@@ -135,10 +161,11 @@ def compare(site: Site, upstream: int, rounds: int) -> None:
     table(["", "CPU µs per GET", *BULK, "Idle RSS MiB", "KiB per watch"], rows)
     ratios = [
         ("CPU per GET, to nginx", cpu[OURS][0] / cpu["nginx"][0], 1.0),
+        ("CPU per GET, to HAProxy", cpu[OURS][0] / cpu["HAProxy"][0], 1.1),
         ("CPU per GET, to kubectl proxy", cpu[OURS][0] / cpu[PLAIN][0], 0.3),
         ("CPU per GET with every span exported, to without", cpu[TRACED][0] / cpu[OURS][0], 1.5),
         ("CPU per byte of a JSON list, to HAProxy", cpu[OURS][1] / cpu["HAProxy"][1], 1.0),
-        ("Idle RSS, to nginx", idle[OURS] / idle["nginx"], 1.0),
+        ("Idle RSS, to nginx", idle[OURS] / idle["nginx"], 0.7),
         (f"`run -- true` ({ours:.1f} ms), to kubectl proxy's first answer ({theirs:.1f} ms)", ours / theirs, 0.5),
     ]
     table(["Ratio", "Measured", "Aim"], [(what, f"{value:.2f}", f"≤ {aim}") for what, value, aim in ratios])
@@ -160,6 +187,7 @@ def main() -> None:
             site.publish(url.split("?")[0], content)
         with site.upstream() as upstream:
             compare(site, upstream.port, args.rounds)
+            fairness(site, upstream.port)
             if not args.no_scale:
                 ten_times(site, upstream.port)
 

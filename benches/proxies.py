@@ -63,14 +63,14 @@ class Site:
     def collector(self) -> AbstractContextManager[Process]:
         return self.nginx("client_max_body_size 0; return 200;", listen="")
 
-    def nginx_proxy(self, upstream: int) -> AbstractContextManager[Process]:
+    def nginx_proxy(self, upstream: int, ca: Path | None = None) -> AbstractContextManager[Process]:
         """It speaks HTTP/1.1 upstream, the only version that it can."""
         pool = f"upstream api {{ server 127.0.0.1:{upstream}; keepalive 64; keepalive_requests 100000000; }}"
         location = f"""location / {{
             proxy_pass https://api; proxy_http_version 1.1; proxy_set_header Connection ""; proxy_read_timeout 1h;
             proxy_buffering off; proxy_request_buffering off; proxy_buffer_size 16k; proxy_buffers 4 16k;
             proxy_ssl_protocols TLSv1.3; proxy_ssl_verify on; proxy_ssl_name localhost;
-            proxy_ssl_trusted_certificate {self.root}/crt; }}"""
+            proxy_ssl_trusted_certificate {ca or self.root / "crt"}; }}"""
         return self.nginx(location, pool)
 
     def haproxy(self, upstream: int, ca: Path | None = None) -> AbstractContextManager[Process]:
