@@ -1,5 +1,5 @@
 apiVersion: v2
 name: kubepawl
 description: Adds the kubepawl sidecar, which makes deletes safe, to the pods of labelled namespaces
-version: 0.1.0
-appVersion: 0.1.0
+version: 0.2.0
+appVersion: 0.2.0
