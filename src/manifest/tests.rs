@@ -237,7 +237,7 @@ fn an_admitted_pod_keeps_its_token_volume_and_annotations_and_may_be_injected_tw
 
 #[test]
 fn a_manifest_of_the_first_release_is_brought_up_to_date_or_restored() {
-    let released = include_str!("injected-by-0.1.yaml");
+    let released = include_str!("../../tests/released/0.1.0/manifests/pod.yaml");
     let same_image = run(released, &options());
     assert!(same_image.contains("secretless") && !same_image.contains("livenessProbe"));
     assert!(notes(released, &options()).contains("no liveness probe"));

@@ -33,6 +33,7 @@ mod odd_certificates;
 mod pins;
 mod project;
 mod redirects;
+mod released;
 mod run;
 mod seen;
 mod selectors;

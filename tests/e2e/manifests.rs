@@ -213,10 +213,6 @@ fn helm_injects_through_the_plugin() {
     assert_has(&rendered, "RoleBinding");
 }
 
-fn free_port() -> u16 {
-    std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
-}
-
 /// A sidecar whose volumes are in `pod`, and whose apiserver is away.
 fn sidecar_in(pod: &Scratch, port: u16, flags: &str) -> Cmd {
     if std::fs::create_dir(pod.path("published")).is_ok() {

@@ -63,10 +63,6 @@ fn mount_kubectl(spec: &mut Value) {
     }
 }
 
-fn free_port() -> u16 {
-    std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
-}
-
 impl Node {
     fn await_running(&self, namespace: &Namespace<'_>) {
         until("the pod runs", || {
