@@ -18,6 +18,7 @@ mod faults;
 mod force;
 mod generated;
 mod guards;
+mod guides;
 mod history;
 mod identities;
 mod impact;

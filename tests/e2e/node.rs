@@ -1,6 +1,7 @@
 //! On a real kubelet, which itself reaches the apiserver through the proxy. `make test-node` runs these, as root.
 
 mod fleet;
+mod guide;
 
 use std::io::{Read, Write};
 use std::sync::{Arc, Weak};

@@ -4,11 +4,7 @@ use crate::support::*;
 
 #[test]
 fn each_policy_in_the_docs_loads() {
-    let pages = std::fs::read_dir(repository("docs"))
-        .unwrap()
-        .map(|entry| entry.unwrap().path())
-        .chain([repository("README.md")]);
-    let text: String = pages.map(|page| std::fs::read_to_string(page).unwrap()).collect();
+    let text: String = manual().into_iter().map(|page| std::fs::read_to_string(page).unwrap()).collect();
     let blocks = text.split("```yaml\n").skip(1).map(|rest| rest.split("```").next().unwrap());
     let policies: Vec<_> = blocks.filter(|block| !block.starts_with("# kustomization.yaml")).collect();
     assert!(policies.len() >= 5);
