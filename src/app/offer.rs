@@ -79,7 +79,8 @@ impl Offer {
             access: access(entry.name),
         });
         let contexts: Vec<_> = contexts.collect();
-        if let Some(Offered { access: Access::Refused(why), .. }) = contexts.first() {
+        let meant = contexts.iter().find(|context| Some(&*context.name) == chosen).or(contexts.first());
+        if let Some(Offered { access: Access::Refused(why), .. }) = meant {
             ensure!(contexts.iter().any(Offered::is_served), "{why}");
         }
         Ok(Self { kubeconfig, credentials, contexts, first })

@@ -138,6 +138,17 @@ fn with_client_credentials_the_proxy_adds_none_of_its_own() {
 }
 
 #[test]
+fn where_no_context_can_be_served_the_error_is_about_the_current_one() {
+    let files = Scratch::new();
+    let with_another = std::fs::read_to_string(cluster().file("admin.kubeconfig"))
+        .unwrap()
+        .replace("contexts: [", "contexts: [{name: broken, context: {cluster: none}}, ");
+    let run =
+        kubepawl("run --credentials client true").env("KUBECONFIG", files.write("config", with_another));
+    assert_has(&run.fails(), "context \"lab\" has only a client certificate");
+}
+
+#[test]
 fn plain_http_is_told_to_use_tls() {
     let proxy = StandIn::agreeable().proxy("");
     assert_has(
