@@ -30,10 +30,10 @@ lint:
 	cargo fmt --check
 	rustfmt --check --edition 2024 tests/fuzz/lib.rs tests/fuzz/targets/*.rs benches/kube-rs/*.rs
 	cargo clippy --locked --all-targets --all-features -- -D warnings
-	shellcheck .ci/run benches/kube-rs/build deploy/build-image src/cli/child/start.bash tests/fuzz/run tests/lab/cluster tests/lab/demo tests/lab/pod-network tests/lab/tools
+	shellcheck .ci/run benches/kube-rs/build deploy/build-image src/cli/child/start.bash tests/fuzz/run tests/lab/cluster tests/lab/demo tests/lab/pod-network tests/lab/tools tests/released/record
 	ruff check benches tests
 	ruff format --check benches tests
-	mypy --strict benches
+	mypy --strict benches tests/released
 	buf lint proto
 
 demo:
