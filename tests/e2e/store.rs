@@ -106,6 +106,13 @@ fn a_run_on_a_held_state_dir_shares_the_holders_latch() {
     assert!(!Path::new(&user.store()).exists());
 }
 
+/// What a `status` prints with no proxy. It fails all the same, as scripts that wait for one expect.
+fn stored(status: Cmd) -> String {
+    let ran = status.run();
+    assert_eq!(ran.code, 1, "{ran:?}");
+    ran.stdout
+}
+
 #[test]
 fn status_and_reset_work_after_run_has_ended() {
     let user = User::new(LATCHING);
@@ -115,10 +122,10 @@ fn status_and_reset_work_after_run_has_ended() {
         assert_has(&admin("budget reset few").fails(), "no proxy answers");
         assert_eq!(user.run(&flags, first..first + 3), [200, 200, 403]);
 
-        let text = admin("status").ok().stdout;
+        let text = stored(admin("status"));
         assert_has(&text, "none is running");
         assert_has(&text, "few: 2 of 2 per 1h, LATCHED");
-        let status = admin("status -o json").json();
+        let status: Value = serde_json::from_str(&stored(admin("status -o json"))).unwrap();
         assert_eq!(status["running"], false);
         assert_eq!(
             status["limits"],
@@ -135,7 +142,7 @@ fn the_kubeconfig_of_a_serve_that_has_ended_still_leads_to_its_budget() {
     let user = User::new(LATCHING);
     let dir = state_dir_of(&user.serve());
     assert_eq!(user.run("", 0..3), [200, 200, 403]);
-    assert_has(&kubepawl(&format!("status --state-dir {dir}")).ok().stdout, "LATCHED");
+    assert_has(&stored(kubepawl(&format!("status --state-dir {dir}"))), "LATCHED");
     kubepawl("budget reset few").env("KUBECONFIG", format!("{dir}/kubeconfig")).ok();
     assert_eq!(user.run("", 2..3), [200]);
 }
@@ -244,7 +251,7 @@ fn damage_is_reported_and_reset_with_no_proxy() {
     let user = User::new(LATCHING);
     assert_eq!(user.run("", 0..1), [200]);
     std::fs::write(user.store(), "").unwrap();
-    assert_has(&user.kubepawl("status").ok().stdout, "state.db.damaged-1");
+    assert_has(&stored(user.kubepawl("status")), "state.db.damaged-1");
     assert_has(&user.kubepawl("budget reset few").ok().stdout, "few was latched");
     assert_eq!(user.run("", 1..2), [200]);
 }

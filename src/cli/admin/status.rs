@@ -1,4 +1,4 @@
-//! `kubepawl status`. In a sidecar it succeeds exactly when the proxy answers, so it serves as the startup probe.
+//! `kubepawl status`. It succeeds exactly when the proxy answers: scripts wait on that, and so does a sidecar's probe.
 
 use serde_json::Value;
 
@@ -10,7 +10,10 @@ use crate::rules::request::command_in;
 pub async fn run(flags: Flags) -> anyhow::Result<()> {
     match flags.budgets().await? {
         Budgets::Proxy(mut client) => flags.output.print(&client.status().await?, lines),
-        Budgets::Store(store) => flags.output.print(&store.status(), stored_lines),
+        Budgets::Store(store) => {
+            flags.output.print(&store.status(), stored_lines)?;
+            anyhow::bail!("no proxy answers, so that is only what is stored")
+        }
     }
 }
 
