@@ -97,7 +97,11 @@ def main() -> None:
     parser.add_argument("--crds", type=int, default=300)
     parser.add_argument("--objects", type=int, default=10_000)
     args = parser.parse_args()
-    with cluster({"ETCD_UNSAFE_NO_FSYNC": "true"}) as (apiserver, _), far_away(apiserver) as far, scratch() as directory:
+    with (
+        cluster({"ETCD_UNSAFE_NO_FSYNC": "true"}) as (apiserver, _),
+        far_away(apiserver) as far,
+        scratch() as directory,
+    ):
         client = Client(apiserver)
         for index in range(args.crds):
             client.call("POST", "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", documents.crd(index))

@@ -1,28 +1,46 @@
-"""A mixed load against a real apiserver. It fails if the proxy's memory or descriptors keep growing."""
+"""A mixed load against two real apiservers. It fails if the proxy's memory or descriptors keep growing."""
 
 from __future__ import annotations
 
 import argparse
 import itertools
+import json
 import subprocess
 import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
 from statistics import median
 
-from harness import KUBEPAWL, Client, Endpoint, cluster, free_port, kubepawl, status, table
+from harness import KUBEPAWL, Client, Endpoint, cluster, free_port, kubepawl, scratch, status, table
 
 MAPS = "/api/v1/namespaces/default/configmaps"
 PODS = "/api/v1/namespaces/default/pods"
 POLICY = """
-rules: {deleteBudget: {limits: [{name: all, max: 1000000, per: 30s}]}}
+rules:
+  deleteBudget: {limits: [{name: all, max: 1000000, per: 30s}]}
+  protect: {guards: [{name: labelled, match: [{labels: [precious]}]}]}
+  undo: {mode: enforce, keep: 30s}
 cache: {discovery: {maxBytes: 4Mi}}
 """
 
 
-def loads(proxy: Endpoint, state: Path) -> list[Callable[[int], object]]:
+def both(apiservers: dict[str, Endpoint], path: Path) -> Path:
+    """A kubeconfig with a context for each."""
+    document = json.loads(apiservers["busy"].kubeconfig(path).read_text())
+    document["current-context"] = "busy"
+    document["contexts"] = [{"name": name, "context": {"cluster": name, "user": "u"}} for name in apiservers]
+    document["clusters"] = [
+        {"name": name, "cluster": {"server": f"https://127.0.0.1:{each.port}", "certificate-authority": str(each.ca)}}
+        for name, each in apiservers.items()
+    ]
+    path.write_text(json.dumps(document))
+    return path
+
+
+def loads(proxy: Endpoint, state: Path, kubeconfig: Path) -> list[Callable[[int], object]]:
     writer, forcer, reader = Client(proxy, "writer"), Client(proxy, "forcer"), Client(proxy, "reader")
 
     def write(n: int) -> None:
@@ -52,7 +70,28 @@ def loads(proxy: Endpoint, state: Path) -> list[Callable[[int], object]]:
         subprocess.run(get, check=True, capture_output=True)
         time.sleep(1)
 
-    return [write, force, read, watch_and_leave, operate]
+    def guard_and_undo(n: int) -> None:
+        """In the other context: a delete is refused, allowed, and taken back."""
+
+        def kubectl(words: str) -> int:
+            command = ["kubectl", f"--kubeconfig={state}/kubeconfig", f"--cache-dir={state}/cache", "--context=other"]
+            return subprocess.run([*command, *words.split()], check=False, capture_output=True).returncode
+
+        def own(words: str) -> None:
+            flags = [f"--kubeconfig={kubeconfig}", f"--state-dir={state}", "--context=other"]
+            subprocess.run([KUBEPAWL, *words.split(), *flags], check=True, capture_output=True)
+
+        if n == 0:
+            kubectl("create configmap kept")
+        codes = [kubectl("label --overwrite configmap kept precious=yes"), kubectl("delete configmap kept")]
+        own("allow configmap/kept")
+        codes.append(kubectl("delete configmap kept"))
+        own("undo")
+        if codes != [0, 1, 0]:
+            raise RuntimeError(f"the label, the guarded delete and the allowed one ended with {codes}")
+        time.sleep(2)
+
+    return [write, force, read, watch_and_leave, operate, guard_and_undo]
 
 
 def main() -> None:
@@ -61,7 +100,10 @@ def main() -> None:
     seconds = parser.parse_args().minutes * 60
     # Nothing listens there, so every span is queued and then dropped.
     env = {"OTEL_EXPORTER_OTLP_ENDPOINT": f"http://127.0.0.1:{free_port()}"}
-    with cluster() as (_, kubeconfig), kubepawl(kubeconfig, POLICY, env=env) as (process, state):
+    with ExitStack() as stack:
+        apiservers = {name: stack.enter_context(cluster())[0] for name in ("busy", "other")}
+        kubeconfig = both(apiservers, stack.enter_context(scratch()) / "kubeconfig")
+        process, state = stack.enter_context(kubepawl(kubeconfig, POLICY, env=env, more_flags=["--all-contexts"]))
         start = time.monotonic()
         end = start + seconds
 
@@ -73,7 +115,8 @@ def main() -> None:
 
         samples = []
         with ThreadPoolExecutor(8) as pool:
-            running = [pool.submit(repeat, load) for load in loads(Endpoint(process.port, state / "ca.crt"), state)]
+            proxy = Endpoint(process.port, state / "ca.crt")
+            running = [pool.submit(repeat, load) for load in loads(proxy, state, kubeconfig)]
             while time.monotonic() < end:
                 samples.append((process.mib(), process.descriptors()))
                 time.sleep(1)
