@@ -1,8 +1,8 @@
 //! The one body type that passes through the proxy, in both directions.
 
 use std::io::Read;
-use std::pin::{Pin, pin};
-use std::task::{Context, Poll};
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use flate2::read::MultiGzDecoder;
@@ -73,9 +73,9 @@ pub trait Tap: Send + Unpin + 'static {
     /// The body has ended cleanly. It may be told twice.
     fn ended(&mut self) {}
 
-    /// Whether it has just worked so long that other requests should have their turn.
-    fn takes_a_break(&mut self) -> bool {
-        false
+    /// Asked before each frame, which waits until it is ready.
+    fn poll_ready(&mut self, _cx: &mut Context<'_>) -> Poll<()> {
+        Poll::Ready(())
     }
 
     /// Asked while the body has nothing to give. It may end the body, cleanly or not.
@@ -99,10 +99,7 @@ impl<T: Tap> http_body::Body for Tapped<T> {
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
         let Self { body, tap } = self.get_mut();
-        // Unlike a plain wake, this has the runtime look for new input before it comes back.
-        if tap.takes_a_break() && pin!(tokio::task::yield_now()).poll(cx).is_pending() {
-            return Poll::Pending;
-        }
+        ready!(tap.poll_ready(cx));
         let polled = Pin::new(&mut *body).poll_frame(cx);
         match &polled {
             Poll::Ready(Some(Ok(frame))) => frame.data_ref().into_iter().for_each(|chunk| tap.data(chunk)),

@@ -29,6 +29,7 @@ mod spelled;
 mod state;
 mod store;
 mod telemetry;
+mod turn;
 mod undo;
 mod upstream;
 mod why;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use http::header::{ACCEPT, IF_MATCH, IF_RANGE, IF_UNMODIFIED_SINCE, RANGE, UPGRADE};
+use http::header::{IF_MATCH, IF_RANGE, IF_UNMODIFIED_SINCE, RANGE, UPGRADE};
 use http::{Method, Request, StatusCode};
 
 use super::exchange::{Exchange, Handler, Reply, buffer_answer};
@@ -90,13 +90,7 @@ impl<H: Handler> Cached<H> {
 /// A read of CRDs or APIServices, whose answer may show that discovery has changed.
 async fn read_definitions(next: &impl Handler, cx: &Exchange, request: Request<Body>) -> Reply {
     let (cache, verb) = (&cx.cluster.cache, cx.info().verb);
-    let table = request
-        .headers()
-        .get_all(ACCEPT)
-        .iter()
-        .flat_map(|value| value.to_str())
-        .any(|accept| accept.contains("as=Table"));
-    let shape = Shape { list: verb == Verb::List, watch: verb == Verb::Watch, table };
+    let shape = Shape::of(verb, request.headers());
     let response = next.handle(cx, request).await?;
     if response.status() == StatusCode::SWITCHING_PROTOCOLS {
         // A watch over WebSocket is spliced unread. Its record lives as long as its tunnel.

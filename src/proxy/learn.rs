@@ -1,17 +1,18 @@
 //! Learns the UIDs that a program is shown. Each chunk is scanned before it is passed on, and is never altered.
 
+use std::pin::Pin;
 use std::sync::Arc;
+use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
-use http::header::ACCEPT;
 use http::{Method, Request, Response, StatusCode};
+use tokio::sync::oneshot;
 
 use super::cluster::Cluster;
 use super::exchange::{Exchange, Handler, Reply, TunnelTap};
 use super::upload::{Buffered, try_buffer};
 use crate::body::{Body, Tap, is_gzipped};
 use crate::k8s::body::cheap_size;
-use crate::k8s::caller::header_text;
 use crate::k8s::encoding::{Encoding, is_apply};
 use crate::k8s::object::created_name;
 use crate::k8s::query;
@@ -22,13 +23,14 @@ use crate::rules::decision::Mode;
 use crate::rules::uid_precondition::UidPrecondition;
 use crate::seen::{Open, ScopeId, Shown, View};
 use crate::telemetry::record::Record;
+use crate::turn;
 
 /// The subresources whose answer has the object's own name and UID.
 const WHOLE_OBJECT: [&str; 7] =
     ["", "status", "scale", "finalize", "approval", "resize", "ephemeralcontainers"];
 
 /// About a quarter of a millisecond's work. Without gzip, the client's window ends a turn as soon.
-const INFLATED_BETWEEN_BREAKS: u64 = 256 << 10;
+const INFLATED_IN_A_TURN: u64 = 256 << 10;
 
 /// The layer that feeds the store of UIDs.
 pub struct Learn<H>(pub H);
@@ -37,12 +39,7 @@ impl<H: Handler> Handler for Learn<H> {
     async fn handle(&self, cx: &Exchange, mut request: Request<Body>) -> Reply {
         let Some(shown) = how_it_shows(cx, &request) else { return self.0.handle(cx, request).await };
         let (verb, target) = (cx.info().verb, cx.subject().target);
-        let table = header_text(request.headers(), ACCEPT).contains("as=Table");
-        let shape = Shape {
-            list: matches!(verb, Verb::List | Verb::DeleteCollection),
-            watch: verb == Verb::Watch,
-            table,
-        };
+        let shape = Shape::of(verb, request.headers());
         let mut learner = Learner::new(cx, &request, shown);
         if matches!(verb, Verb::Create | Verb::Patch) && cx.cluster.seen.is_watching(learner.scope) {
             Box::pin(learner.note_create(&mut request)).await?;
@@ -130,9 +127,11 @@ struct Learner {
     reader: Option<Reader>,
     open: Option<Open>,
     count: usize,
-    /// A list is whole if it has fewer objects than this. 0 for a later page.
+    /// A list is whole if it has fewer objects than this. 0 for a later page, and for what is no list.
     page_size: usize,
-    next_break: u64,
+    /// In inflated bytes.
+    turn_ends: u64,
+    next_turn: Option<oneshot::Receiver<()>>,
 }
 
 impl Learner {
@@ -152,8 +151,13 @@ impl Learner {
             reader: None,
             open: None,
             count: 0,
-            next_break: INFLATED_BETWEEN_BREAKS,
-            page_size: page_size(request.uri().query().unwrap_or("")),
+            turn_ends: INFLATED_IN_A_TURN,
+            next_turn: None,
+            page_size: if matches!(shown, Shown::List(_)) {
+                page_size(request.uri().query().unwrap_or(""))
+            } else {
+                0
+            },
         }
     }
 
@@ -230,13 +234,14 @@ impl Tap for Learner {
         self.feed(chunk);
     }
 
-    fn takes_a_break(&mut self) -> bool {
-        let Some(Reader::Body(scanner)) = &self.reader else { return false };
-        let is_due = scanner.inflated() >= self.next_break;
-        if is_due {
-            self.next_break = scanner.inflated() + INFLATED_BETWEEN_BREAKS;
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        if let Some(Reader::Body(scanner)) = &self.reader
+            && scanner.inflated() >= self.turn_ends
+        {
+            _ = ready!(Pin::new(self.next_turn.get_or_insert_with(turn::next)).poll(cx));
+            (self.next_turn, self.turn_ends) = (None, scanner.inflated() + INFLATED_IN_A_TURN);
         }
-        is_due
+        Poll::Ready(())
     }
 
     fn ended(&mut self) {
