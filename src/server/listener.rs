@@ -21,6 +21,7 @@ use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 
+use super::batch::Batched;
 use super::escaping::Escaping;
 use crate::body::Body;
 use crate::k8s::status::Status;
@@ -103,7 +104,7 @@ async fn refuse(stream: TcpStream, tls: TlsAcceptor, limit: usize) -> Option<()>
 async fn handshake(
     mut stream: TcpStream,
     tls: TlsAcceptor,
-) -> Option<tokio_rustls::server::TlsStream<TcpStream>> {
+) -> Option<tokio_rustls::server::TlsStream<Batched<TcpStream>>> {
     _ = stream.set_nodelay(true);
     // Not HTTP/2 pings: a client that is paused in a debugger is still there.
     _ = SockRef::from(&stream).set_tcp_keepalive(
@@ -123,7 +124,7 @@ async fn handshake(
         // Closing with the request unread would reset the connection, and lose the answer.
         return tokio::io::copy(&mut stream, &mut tokio::io::sink()).await.ok().and(None);
     }
-    tls.accept(stream).await.ok()
+    tls.accept(Batched::new(stream)).await.ok()
 }
 
 async fn connection<H: Handler>(
@@ -138,6 +139,9 @@ async fn connection<H: Handler>(
     else {
         return;
     };
+    let (socket, session) = stream.get_ref();
+    // A tunnel outlives its connection's task, and only HTTP/1.1 has those.
+    let batched = (session.alpn_protocol() == Some(b"h2")).then(|| socket.clone());
     let used = AtomicBool::new(false);
     let service = service_fn(|request: Request<_>| {
         used.store(true, Relaxed);
@@ -173,14 +177,20 @@ async fn connection<H: Handler>(
             patience = if busy { IDLE } else { patience - GREETING };
         }
     };
-    tokio::select! {
-        _ = served.as_mut() => return,
-        () = idle => {}
-        () = draining.cancelled() => {}
+    let until_closed = pin!(async {
+        tokio::select! {
+            _ = served.as_mut() => return,
+            () = idle => {}
+            () = draining.cancelled() => {}
+        }
+        served.as_mut().graceful_shutdown();
+        // A request may have slipped in, but a client that only stalls is not waited for.
+        while timeout(Duration::from_secs(1), served.as_mut()).await.is_err()
+            && (draining.is_cancelled() || Arc::strong_count(&client) > 1)
+        {}
+    });
+    match batched {
+        Some(socket) => socket.during(until_closed).await,
+        None => until_closed.await,
     }
-    served.as_mut().graceful_shutdown();
-    // A request may have slipped in, but a client that only stalls is not waited for.
-    while timeout(Duration::from_secs(1), served.as_mut()).await.is_err()
-        && (draining.is_cancelled() || Arc::strong_count(&client) > 1)
-    {}
 }

@@ -1,5 +1,6 @@
 //! Listeners, TLS and probes.
 
+mod batch;
 mod escaping;
 pub mod identity;
 pub mod listener;
