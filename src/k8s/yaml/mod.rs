@@ -7,6 +7,7 @@ pub mod manifest;
 mod scalar;
 mod write;
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::ops::Range;
 
@@ -68,9 +69,9 @@ pub fn decode(bytes: &[u8]) -> Result<String, Error> {
     let text = match bytes {
         [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
         [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        _ => String::from_utf8(bytes.to_vec()).ok(),
+        _ => str::from_utf8(bytes).ok().map(Cow::Borrowed),
     };
-    text.map(|text: String| text.trim_start_matches('\u{feff}').into()).ok_or_else(|| {
+    text.map(|text: Cow<'_, str>| text.trim_start_matches('\u{feff}').into()).ok_or_else(|| {
         let valid = bytes.utf8_chunks().next().map_or("", |chunk| chunk.valid());
         Error { line: valid.matches('\n').count() + 1, message: "the text is not UTF-8".into() }
     })
