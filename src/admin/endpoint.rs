@@ -1,7 +1,8 @@
 //! Where the admin API listens, and the token that guards it there.
 
-use std::fs::File;
+use std::fs::{File, Permissions};
 use std::os::fd::AsRawFd;
+use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::{fmt, io};
@@ -42,15 +43,28 @@ impl fmt::Display for Endpoint {
     }
 }
 
-/// A socket's address holds about 100 bytes. On Linux a longer path is reached through its open directory.
+/// A socket's address holds about 100 bytes, so a longer path is reached through another name for its directory.
 pub fn with_short_path<T>(path: &Path, act: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
-    match (path.parent(), path.file_name()) {
-        (Some(dir), Some(name)) if cfg!(target_os = "linux") && path.as_os_str().len() > 100 => {
-            let dir = File::open(dir)?;
-            act(&Path::new(&format!("/proc/self/fd/{}", dir.as_raw_fd())).join(name))
-        }
-        _ => act(path),
+    let (Some(dir), Some(name), 101..) = (path.parent(), path.file_name(), path.as_os_str().len()) else {
+        return act(path);
+    };
+    let dir = std::path::absolute(Path::new(".").join(dir))?;
+    let open = File::open(&dir)?;
+    // Linux has such a name already, which serves a container with nowhere to write.
+    match PathBuf::from(format!("/proc/self/fd/{}", open.as_raw_fd())) {
+        short if short.is_dir() => act(&short.join(name)),
+        _ => with_link_to(&dir, |short| act(&short.join(name))),
     }
+}
+
+/// The link is in a private directory, and in /tmp because TMPDIR may be long too.
+fn with_link_to<T>(dir: &Path, act: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
+    let mut private = tempfile::Builder::new();
+    private.prefix("kubepawl-").permissions(Permissions::from_mode(0o700));
+    let private = private.tempdir_in("/tmp").or_else(|_| private.tempdir())?;
+    let link = private.path().join("d");
+    symlink(dir, &link)?;
+    act(&link)
 }
 
 pub fn read_token(file: &Path) -> anyhow::Result<String> {
@@ -63,4 +77,22 @@ pub fn read_token(file: &Path) -> anyhow::Result<String> {
         file.display()
     );
     Ok(token.into())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::net::{UnixListener, UnixStream};
+
+    use super::*;
+
+    #[test]
+    fn without_proc_a_socket_at_a_long_path_is_reached_through_a_link_that_then_goes() {
+        let dir = tempfile::Builder::new().prefix(&"long".repeat(40)).tempdir().unwrap();
+        let socket = dir.path().join("admin.sock");
+        assert!(UnixListener::bind(&socket).is_err());
+        let bind = |short: &Path| Ok((UnixListener::bind(short.join("admin.sock"))?, short.to_owned()));
+        let (_listener, link) = with_link_to(dir.path(), bind).unwrap();
+        assert!(socket.exists() && !link.parent().unwrap().exists());
+        with_link_to(dir.path(), |short| UnixStream::connect(short.join("admin.sock"))).unwrap();
+    }
 }

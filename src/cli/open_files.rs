@@ -5,9 +5,8 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 /// Raises it as Go programs do, and returns what it was.
 pub fn raise() -> Rlimit {
     let inherited = getrlimit(Resource::Nofile);
-    // macOS has no hard limit, and yet refuses more than this.
-    let current = inherited.maximum.or(inherited.current.map(|current| current.max(10_240)));
-    _ = setrlimit(Resource::Nofile, Rlimit { current, ..inherited });
+    // To the hard limit, or on macOS to `kern.maxfilesperproc`, which is often lower.
+    _ = rlimit::increase_nofile_limit(u64::MAX);
     inherited
 }
 

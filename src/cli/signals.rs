@@ -15,6 +15,8 @@ use signal_hook::low_level::{emulate_default_handler, raise};
 use tokio::net::UnixStream;
 use tokio::process::Child;
 
+use super::ignored_signals;
+
 /// The signals that ask a program to end.
 const INTERRUPTS: [i32; 4] = [SIGINT, SIGTERM, SIGHUP, SIGQUIT];
 /// These mean whatever the child takes them to mean.
@@ -74,8 +76,7 @@ pub struct Signals(SignalDelivery<UnixStream, WithOrigin>);
 impl Signals {
     /// Leaves alone those that are ignored, as under `nohup`, so that the child inherits that.
     pub fn catch() -> io::Result<Self> {
-        let ignored = ignored_mask().unwrap_or(0);
-        let caught = INTERRUPTS.into_iter().chain(MESSAGES).filter(|signal| ignored >> (signal - 1) & 1 == 0);
+        let caught = ignored_signals::without(&[&INTERRUPTS[..], &MESSAGES].concat()).into_iter();
         let (read, write) = UnixStream::pair()?;
         // SIGCHLD in any case: while it is ignored, the kernel throws the child's status away.
         SignalDelivery::with_pipe(read, write.into_std()?, WithOrigin::default(), caught.chain([SIGCHLD]))
@@ -122,13 +123,6 @@ impl Signals {
             _ = pipe.try_read(&mut [0; 64]);
         }
     }
-}
-
-/// One bit for each ignored signal. Only Linux tells this to safe code.
-fn ignored_mask() -> Option<u64> {
-    let status = std::fs::read_to_string("/proc/self/status").ok()?;
-    let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"))?;
-    u64::from_str_radix(mask.trim(), 16).ok()
 }
 
 fn relay(origin: &Origin, child: Pid) {
