@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, bail};
 
 use super::flags::users_policy;
-use super::output;
+use super::{output, plugin};
 use crate::k8s::discovery::NAMESPACES;
 use crate::k8s::labels::Labels;
 use crate::k8s::request::Resource;
@@ -43,6 +43,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     lines.push(String::new());
     lines.extend(guarded_contexts(args.kubeconfig.as_deref())?);
     lines.push("In every context, what has the label kubepawl/protect=true is guarded.".into());
+    lines.extend(plugin::missing_step());
     lines.extend(HOW_TO_USE.lines().map(String::from));
     output::print_lines(&lines)
 }

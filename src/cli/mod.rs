@@ -12,6 +12,7 @@ mod injector;
 mod kubectl_cache;
 mod open_files;
 mod output;
+mod plugin;
 mod run;
 mod serve;
 mod sidecar;
@@ -21,7 +22,7 @@ mod why;
 
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use self::signals::Ending;
 use crate::telemetry::logs;
@@ -84,7 +85,12 @@ enum Command {
 ///
 /// It does not return if `run`'s child died of a signal: the process then dies of the same one.
 pub fn main() -> ExitCode {
-    let command = Cli::parse().command;
+    if plugin::is_completer() {
+        let words: Vec<_> = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into()).collect();
+        return output::raw(&plugin::complete(Cli::command(), &words))
+            .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
+    }
+    let command = parse().command;
     // One thread: a second costs half as much CPU again for each request, and a proxy is seldom short of one core.
     let runtime = tokio::runtime::Builder::new_current_thread().max_blocking_threads(8).enable_all().build();
     let result = runtime.map_err(Into::into).and_then(|runtime| {
@@ -100,6 +106,12 @@ pub fn main() -> ExitCode {
         Ending::Code(1)
     });
     ending.end_process()
+}
+
+fn parse() -> Cli {
+    let mut command = if plugin::is_plugin() { plugin::renamed(Cli::command()) } else { Cli::command() };
+    Cli::from_arg_matches_mut(&mut command.get_matches_mut())
+        .unwrap_or_else(|error| error.format(&mut command).exit())
 }
 
 async fn dispatch(command: Command) -> anyhow::Result<Ending> {

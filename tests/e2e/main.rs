@@ -32,6 +32,7 @@ mod manifests;
 mod node;
 mod odd_certificates;
 mod pins;
+mod plugin;
 mod project;
 mod redirects;
 mod released;
