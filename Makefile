@@ -1,7 +1,7 @@
 TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
 export PATH := $(CURDIR)/.tools/bin:$(CURDIR)/.tools/venv/bin:$(PATH)
 
-.PHONY: test test-oldest differential test-node lint demo image bench bench-contexts bench-controller bench-distance bench-guards bench-micro bench-discovery bench-race bench-deletes soak fuzz release
+.PHONY: test test-oldest differential test-node lint demo image dist bench bench-contexts bench-controller bench-distance bench-guards bench-micro bench-discovery bench-race bench-deletes soak fuzz release
 
 test:
 	tests/lab/tools cluster clients
@@ -30,10 +30,11 @@ lint:
 	cargo fmt --check
 	rustfmt --check --edition 2024 tests/fuzz/lib.rs tests/fuzz/targets/*.rs benches/kube-rs/*.rs
 	cargo clippy --locked --all-targets --all-features -- -D warnings
-	shellcheck .ci/run benches/kube-rs/build deploy/build-image src/cli/child/start.bash tests/fuzz/run tests/lab/cluster tests/lab/demo tests/lab/pod-network tests/lab/tools tests/released/record
-	ruff check benches tests
-	ruff format --check benches tests
-	mypy --strict benches tests/released
+	shellcheck .ci/run benches/kube-rs/build deploy/build-image src/cli/child/start.bash tests/fuzz/run tests/lab/cluster tests/lab/demo tests/lab/pod-network tests/lab/tools tests/lab/try-release tests/released/record
+	ruff check benches deploy tests
+	ruff format --check benches deploy tests
+	mypy --strict benches deploy tests/released
+	actionlint
 	buf lint proto
 
 demo:
@@ -43,6 +44,13 @@ demo:
 
 image:
 	deploy/build-image
+
+# Neither make nor the shell expands the URL.
+override BASE_URL := $(value BASE_URL)
+export BASE_URL
+dist:
+	tests/lab/tools helm
+	deploy/dist.py --base-url="$$BASE_URL" --binaries $(BINARIES) --images $(IMAGES)
 
 release:
 	tests/lab/tools cluster

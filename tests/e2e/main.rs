@@ -13,6 +13,7 @@ mod controllers;
 mod counting;
 mod deletes;
 mod differential;
+mod dist;
 mod explain;
 mod faults;
 mod force;
