@@ -83,6 +83,7 @@ pub async fn release_memory(shared: Arc<ProxyState>) {
         tokio::select! {
             _ = returns.tick() => {
                 shared.contexts.opened().iter().for_each(|cluster| cluster.siblings.sweep());
+                #[cfg(target_os = "linux")]
                 mimalloc::collect(true);
             }
             _ = policies.changed() => for cluster in shared.contexts.clusters() {
