@@ -37,14 +37,13 @@ const LOOK: Duration = Duration::from_secs(1);
 /// Assumed until the server's settings arrive. It is odd so that their arrival shows.
 pub const PRESUMED_STREAMS: usize = 99;
 const MAX_HEADER_BYTES: u32 = 1 << 20;
-/// As client-go's.
-const FIXED_WINDOW: u32 = 4 << 20;
 /// More than all of a connection's streams can hold together, so that none can stall another.
 const UNBOUNDED_WINDOW: u32 = 1 << 30;
 
 /// How much the server may send on a stream before it is read.
 pub enum Windows {
-    Fixed,
+    /// The same for each, to suit a connection that took this long to open.
+    Fixed(Duration),
     /// Little, unless the stream is being read and needs more.
     Lent(Arc<Lender>),
 }
@@ -70,15 +69,15 @@ impl Connection {
         mut io: Box<dyn Io>,
         windows: Windows,
     ) -> Result<(Self, impl Future<Output = ()> + Send), h2::Error> {
-        let lending = match windows {
-            Windows::Fixed => None,
-            Windows::Lent(lender) => Some((lender, Arc::new(Grants::default()))),
+        let (own_window, lending) = match windows {
+            Windows::Fixed(handshake) => (window::fixed(handshake), None),
+            Windows::Lent(lender) => (UNBOUNDED_WINDOW, Some((lender, Arc::new(Grants::default())))),
         };
         if let Some((_, grants)) = &lending {
             io = Box::new(Wire::new(io, grants.clone(), window::BASE as u32));
         }
         let (sender, mut connection) = h2::client::Builder::new()
-            .initial_window_size(if lending.is_some() { UNBOUNDED_WINDOW } else { FIXED_WINDOW })
+            .initial_window_size(own_window)
             .initial_connection_window_size(UNBOUNDED_WINDOW)
             .initial_max_send_streams(PRESUMED_STREAMS)
             .enable_push(false)

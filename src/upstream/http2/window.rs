@@ -21,6 +21,12 @@ const PER_FRAME: u64 = 400;
 /// A stream whose reader has waited this long holds nothing. Its loan cannot be taken back, but no longer counts.
 const QUIET: Duration = Duration::from_secs(1);
 
+/// The window of what is no watch. A small answer queues behind all that the others may send, so near the server it
+/// is only what keeps the line busy. A handshake is at least one round trip; from 16 ms on, this is client-go's 4 MiB.
+pub fn fixed(handshake: Duration) -> u32 {
+    (handshake.as_millis().clamp(1, 16) as u32) << 18
+}
+
 /// The store of window that streams borrow from.
 #[derive(Default)]
 pub struct Lender {
@@ -113,7 +119,8 @@ impl Window {
             self.wanted = (self.wanted / GROWTH).max(BASE);
         }
         self.granted = self.granted.max(self.taken + BASE + self.borrow(now));
-        self.next_grant = self.taken.midpoint(self.granted);
+        // What is taken and not yet granted again is lost to the next round trip.
+        self.next_grant = self.taken + ((self.granted - self.taken) / 8).max(BASE / 2);
         if self.taken < SHOWS_A_READER {
             self.next_grant = self.next_grant.min(SHOWS_A_READER);
         }
@@ -175,6 +182,12 @@ mod tests {
 
     fn held(windows: &[Window]) -> u64 {
         windows.iter().map(|window| window.granted - window.taken).sum()
+    }
+
+    #[test]
+    fn a_list_has_client_gos_window_far_away_and_less_nearby() {
+        let windows = [0, 2, 16, 100_000].map(|millis| fixed(Duration::from_millis(millis)));
+        assert_eq!(windows, [256 << 10, 512 << 10, 4 << 20, 4 << 20]);
     }
 
     #[test]
