@@ -4,12 +4,15 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
+use std::pin::pin;
 
 use anyhow::{Context, bail, ensure};
-use futures_util::stream;
+use futures_util::{Stream, StreamExt, stream};
 use socket2::{Domain, SockAddr, Socket, Type};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, UnixListener};
 use tonic::service::interceptor::InterceptedService;
+use tonic::transport::server::Connected;
 use tonic::transport::{Identity, Server, ServerTlsConfig};
 use tonic::{Request, Status};
 
@@ -86,46 +89,57 @@ fn bind_unix(path: &Path) -> anyhow::Result<UnixListener> {
 }
 
 impl Bound {
-    pub async fn serve(mut self, admin: Admin) -> anyhow::Result<()> {
-        let guard = move |request: Request<()>| {
-            let given = request.metadata().get("authorization").map_or(&[][..], |value| value.as_bytes());
-            match &self.token {
-                Some(token) if !is_bearer(given, token) => {
-                    Err(Status::unauthenticated("send the admin token as `authorization: Bearer TOKEN`"))
-                }
-                _ => Ok(request),
-            }
-        };
-        let (reporter, health) = tonic_health::server::health_reporter();
-        reporter.set_serving::<AdminServiceServer<Admin>>().await;
-        let reflection = || {
-            let builder = tonic_reflection::server::Builder::configure()
-                .register_encoded_file_descriptor_set(DESCRIPTORS);
-            builder.register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
-        };
-        let router = self
-            .server
-            // Probes cannot send a token, and health tells nothing.
-            .add_service(health)
-            .add_service(InterceptedService::new(reflection().build_v1()?, guard.clone()))
-            .add_service(InterceptedService::new(reflection().build_v1alpha()?, guard.clone()))
-            .add_service(AdminServiceServer::with_interceptor(admin, guard));
-        match self.listener {
+    pub async fn serve(self, admin: Admin) -> anyhow::Result<()> {
+        let Self { listener, server, token, .. } = self;
+        match listener {
             Listener::Unix(listener) => {
-                router.serve_with_incoming(incoming(|| async { Ok(listener.accept().await?.0) })).await?
+                serve(server, token, admin, incoming(|| async { Ok(listener.accept().await?.0) })).await
             }
             Listener::Tcp(listener) => {
-                router.serve_with_incoming(incoming(|| async { Ok(listener.accept().await?.0) })).await?
+                serve(server, token, admin, incoming(|| async { Ok(listener.accept().await?.0) })).await
             }
         }
-        Ok(())
     }
+}
+
+async fn serve<T: AsyncRead + AsyncWrite + Connected + Unpin + Send + 'static>(
+    mut server: Server,
+    token: Option<String>,
+    admin: Admin,
+    connections: impl Stream<Item = std::io::Result<T>>,
+) -> anyhow::Result<()> {
+    // Most proxies are never asked, and need not spend a millisecond and a megabyte on the services.
+    let mut connections = pin!(connections.peekable());
+    connections.as_mut().peek().await;
+    let guard = move |request: Request<()>| {
+        let given = request.metadata().get("authorization").map_or(&[][..], |value| value.as_bytes());
+        match &token {
+            Some(token) if !is_bearer(given, token) => {
+                Err(Status::unauthenticated("send the admin token as `authorization: Bearer TOKEN`"))
+            }
+            _ => Ok(request),
+        }
+    };
+    let (reporter, health) = tonic_health::server::health_reporter();
+    reporter.set_serving::<AdminServiceServer<Admin>>().await;
+    let reflection = || {
+        let builder =
+            tonic_reflection::server::Builder::configure().register_encoded_file_descriptor_set(DESCRIPTORS);
+        builder.register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+    };
+    let router = server
+        // Probes cannot send a token, and health tells nothing.
+        .add_service(health)
+        .add_service(InterceptedService::new(reflection().build_v1()?, guard.clone()))
+        .add_service(InterceptedService::new(reflection().build_v1alpha()?, guard.clone()))
+        .add_service(AdminServiceServer::with_interceptor(admin, guard));
+    Ok(router.serve_with_incoming(connections).await?)
 }
 
 /// tonic would retry a failing accept in a busy loop, as when descriptors run out.
 fn incoming<T, F: Future<Output = std::io::Result<T>>>(
     accept: impl Fn() -> F,
-) -> impl stream::Stream<Item = std::io::Result<T>> {
+) -> impl Stream<Item = std::io::Result<T>> {
     stream::unfold(accept, |accept| async {
         loop {
             match accept().await {
