@@ -7,7 +7,7 @@ mod ports;
 pub mod state_dir;
 mod upkeep;
 
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -27,7 +27,7 @@ use crate::admin::server::{self as admin, Admin};
 use crate::policy::store::PolicyStore;
 use crate::proxy::{self, Contexts, Opener, ProxyState};
 use crate::rules::decision::Mode;
-use crate::server::identity::Identity;
+use crate::server::identity::{Identity, Keys};
 use crate::server::listener::{self, Places};
 use crate::server::probes;
 use crate::state::write_atomically;
@@ -81,11 +81,12 @@ pub struct App {
 }
 
 impl App {
-    /// When it returns, clients can connect, and their kubeconfig is written.
+    /// When it returns, clients can connect, and their kubeconfig is written. Without `keys`, it has the stored identity.
     pub async fn start(
         mut settings: Settings,
         mut offer: Offer,
         state_dir: StateDir,
+        keys: Option<Keys>,
     ) -> anyhow::Result<Self> {
         // Its grants would reach the locked proxy's store.
         settings.is_locked |= offer.kubeconfig.is_of_locked_proxy();
@@ -96,14 +97,22 @@ impl App {
             PolicyStore::open
         };
         let policies = Arc::new(open(settings.policy.as_deref(), settings.mode, dir)?);
-        let (mut identity, damaged) =
-            if lasts { Identity::load(dir)? } else { (Identity::generate()?, None) };
+        let ((mut identity, damaged), loopback_tls) = match keys {
+            Some(Keys { identity, loopback_tls }) => ((identity, None), Some(loopback_tls)),
+            None => (Identity::load(dir)?, None),
+        };
         let damaged = [damaged, policies.health().damaged].into_iter().flatten().collect();
         if identity.context.is_none() {
             let chosen = offer.kubeconfig.chosen_context().map(String::from);
             identity.context = kubeconfig::last_context(dir).or(chosen);
         }
-        let ports = Ports::bind(&offer, settings.listen.as_deref(), &mut identity, lasts).await?;
+        // One waits for the disk, while the other may have hundreds of ports to bind.
+        let (ca_written, ports) = tokio::join!(
+            biased;
+            write_ca(identity.ca_certificate.clone(), dir.join("ca.crt"), settings.lifetime),
+            Ports::bind(&offer, settings.listen.as_deref(), &mut identity, lasts)
+        );
+        let ports = ca_written.and(ports)?;
         let contexts = open_first(&settings, &mut offer, &ports, &state_dir, &policies).await?;
         let admin = admin::bind(&settings.admin).await?;
         let metrics = match &settings.metrics_listen {
@@ -139,7 +148,9 @@ impl App {
             metrics.as_ref().and_then(|socket| socket.local_addr().ok()).map(|at| at.to_string());
         let admin_endpoint = admin.endpoint.clone();
         let mut background = JoinSet::new();
-        let (tls, places) = (identity.acceptor(ports.host)?, Places::beside(ports.listeners.len()));
+        let tls = loopback_tls.filter(|_| ports.host == Ipv4Addr::LOCALHOST);
+        let tls = tls.map_or_else(|| identity.acceptor(ports.host), Ok)?;
+        let places = Places::beside(ports.listeners.len());
         for (socket, port) in ports.listeners {
             let stack = proxy::stack(shared.clone(), port).into();
             background.spawn(listener::serve(socket, tls.clone(), stack, places.clone()));
@@ -176,7 +187,7 @@ impl App {
         let servers =
             servers.filter_map(|entry| Some((entry.name.into(), entry.text("server")?.into()))).collect();
         // Freeing a large kubeconfig takes a millisecond, which a waiting command need not see.
-        background.spawn(async move { drop(offer) });
+        tokio::task::spawn_blocking(|| drop(offer));
         Ok(Self {
             shared,
             state_dir,
@@ -266,7 +277,15 @@ async fn open_first(
     }
 }
 
-/// Writes `ca.crt` and `kubeconfig` to the state directory.
+/// A pod's containers get it in another way.
+async fn write_ca(certificate: String, file: PathBuf, lifetime: Lifetime) -> anyhow::Result<()> {
+    if lifetime == Lifetime::Pod {
+        return Ok(());
+    }
+    tokio::task::spawn_blocking(move || write_atomically(&file, certificate.as_bytes(), 0o644)).await?
+}
+
+/// Writes `kubeconfig` to the state directory.
 fn write_kubeconfig(
     settings: &Settings,
     offer: &Offer,
@@ -280,7 +299,6 @@ fn write_kubeconfig(
         Lifetime::Service => Choices::Kept { context_flag: offer.kubeconfig.named_context().map(Into::into) },
     };
     let (dir, ca) = (state_dir.path(), &identity.ca_certificate);
-    write_atomically(&dir.join("ca.crt"), ca.as_bytes(), 0o644)?;
     let mut mark = json!({"stateDir": dir.to_string_lossy()});
     if let Some(store) = &settings.store_dir {
         mark["storeDir"] = std::path::absolute(store)?.to_string_lossy().into();
@@ -290,5 +308,6 @@ fn write_kubeconfig(
     }
     let copies = budget_location::store_dir(settings.store_dir.as_deref());
     let copies = copies.unwrap_or_else(|| dir.with_file_name(""));
-    Generated::write(dir, kubeconfig::generate(offer, ports, ca, dir, &mark)?, choices, copies).map(Some)
+    let content = kubeconfig::generate(offer, ports, ca, dir, &mark)?;
+    Generated::write(dir, content, offer.kubeconfig.chosen_context().unwrap_or(""), choices, copies).map(Some)
 }

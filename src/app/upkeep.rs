@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::task::JoinSet;
+use tokio::time::Instant;
 
 use super::kubeconfig::Generated;
 use crate::history;
@@ -77,8 +78,8 @@ pub async fn expire_history(shared: Arc<ProxyState>) {
 /// Gives back the memory that time, or a new policy, has made spare.
 pub async fn release_memory(shared: Arc<ProxyState>) {
     let mut policies = shared.policies.subscribe();
-    let mut sweeps = tokio::time::interval(SWEEP);
-    let mut returns = tokio::time::interval(RETURN_MEMORY);
+    let mut sweeps = tokio::time::interval_at(Instant::now() + SWEEP, SWEEP);
+    let mut returns = tokio::time::interval_at(Instant::now() + RETURN_MEMORY, RETURN_MEMORY);
     loop {
         tokio::select! {
             _ = returns.tick() => {

@@ -19,6 +19,7 @@ use crate::app::state_dir::StateDir;
 use crate::app::{App, Lifetime};
 use crate::rules::decision::Mode;
 use crate::rules::decision::Outcome;
+use crate::server::identity::Keys;
 use crate::telemetry::activity::{Counts, MAX_REFUSALS};
 
 const ADMIN: &str = "KUBEPAWL_ADMIN";
@@ -34,7 +35,11 @@ pub struct Args {
 }
 
 pub async fn run(Args { mut proxy, mut command }: Args) -> anyhow::Result<Ending> {
+    open_files::make_room();
+    // They take as long to make as a large kubeconfig takes to read.
+    let keys = tokio::task::spawn_blocking(Keys::generate);
     let offer = proxy.offer(if proxy.names_a_context() { Reach::One } else { Reach::All })?;
+    let keys = keys.await??;
     if command.is_empty() {
         command.push(env::var_os("SHELL").unwrap_or("/bin/sh".into()));
     }
@@ -57,7 +62,7 @@ pub async fn run(Args { mut proxy, mut command }: Args) -> anyhow::Result<Ending
     let has_own_admin = proxy.serving.admin.take_if(|admin| Some(&*admin) == outer_admin.as_ref()).is_some();
     let settings = proxy.serving.into_settings(Lifetime::Command, state_dir.path());
     let observing = settings.mode == Some(Mode::Observe);
-    let app = App::start(settings, offer, state_dir).await?;
+    let app = App::start(settings, offer, state_dir, Some(keys)).await?;
 
     let (program, kubeconfig, cache) = (Path::new(&command[0]), app.kubeconfig(), KubectlCache::link(&app));
     let mut ending = match signals.take_interrupt() {

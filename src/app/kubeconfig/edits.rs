@@ -5,7 +5,6 @@ use std::collections::{BTreeMap, HashMap};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use super::document::named;
 use crate::upstream::kubeconfig::document::{is_unset, items, text};
 
 /// What clients have done to the file.
@@ -137,6 +136,11 @@ fn by_name(items: &[Value]) -> Vec<&Value> {
     let mut items: Vec<_> = items.iter().collect();
     items.sort_by_key(|item| text(&item["name"]));
     items
+}
+
+/// An item of one of a kubeconfig's lists.
+fn named(name: &str, kind: &str, fields: Value) -> Value {
+    [("name", name.into()), (kind, fields)].into_iter().collect()
 }
 
 #[cfg(test)]

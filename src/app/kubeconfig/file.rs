@@ -44,8 +44,8 @@ pub enum Choices {
 pub struct Generated {
     pub path: PathBuf,
     choices: Choices,
-    /// What edits are measured against.
-    baseline: Value,
+    /// What edits are measured against. It is read back from `settled` at the first one.
+    baseline: Option<Value>,
     /// The content when it was last dealt with.
     settled: Vec<u8>,
     /// The content at the last look, if that was new.
@@ -72,58 +72,61 @@ impl Generated {
     /// Other edits than choices are copied to `copies_dir`.
     pub fn write(
         dir: &Path,
-        mut document: Value,
+        mut content: String,
+        current_context: &str,
         choices: Choices,
         copies_dir: PathBuf,
     ) -> anyhow::Result<Self> {
         let mut generated = Self {
             path: dir.join(FILE),
             choices,
-            baseline: Value::Null,
+            baseline: None,
             settled: Vec::new(),
             unsettled: None,
             since: SystemTime::now(),
             copies_dir,
             copy: None,
             reported: HashSet::new(),
-            current_context: String::new(),
+            current_context: current_context.into(),
             around: Vec::new(),
             has_lost_a_choice: false,
         };
-        let mut history = generated.history(dir, &document)?;
+        let mut history = generated.history(dir, &content)?;
         if let Choices::Kept { context_flag } = &generated.choices {
             if context_flag.is_some() && *context_flag != history.context_flag {
                 history.chosen.current = None;
             }
+            let mut document = document::parse(content.as_bytes())?;
             history.chosen.apply_to(&mut document);
-            (history.written, history.context_flag) = (document.clone(), context_flag.clone());
+            content = yaml::to_string(&document);
+            generated.current_context = text(&document["current-context"]).into();
+            (history.written, history.context_flag) = (document, context_flag.clone());
         }
         // A run that borrows the directory leaves it for the next `serve`.
         if !history.written.is_null() || history.chosen != Chosen::default() || dir.join(HISTORY).exists() {
             state::store(&dir.join(HISTORY), &history)?;
         }
-        let (current_context, settled) =
-            (text(&document["current-context"]).into(), yaml::to_string(&document).into_bytes());
-        write_atomically(&generated.path, &settled, 0o600)?;
-        Ok(Self {
-            baseline: document,
-            current_context,
-            settled,
-            copy: None,
-            reported: HashSet::new(),
-            ..generated
-        })
+        write_atomically(&generated.path, content.as_bytes(), 0o600)?;
+        Ok(Self { settled: content.into_bytes(), copy: None, reported: HashSet::new(), ..generated })
+    }
+
+    fn baseline(&mut self) -> &mut Value {
+        self.baseline.get_or_insert_with(|| document::parse(&self.settled).unwrap_or_default())
     }
 
     /// With the choices in the file that is about to be replaced. Its other edits are reported.
-    fn history(&mut self, dir: &Path, new: &Value) -> anyhow::Result<History> {
+    fn history(&mut self, dir: &Path, new: &str) -> anyhow::Result<History> {
         let mut history = match state::load::<History>(&dir.join(HISTORY))? {
             Stored::Found(history) => history,
             Stored::Missing | Stored::Damaged(_) => History::default(),
         };
         let written = history.written.take();
         if let Some(old) = fs::read(&self.path).ok().and_then(|content| self.read(&content)) {
-            let written = if written.is_null() { as_release_0_1_wrote(&old, new) } else { written };
+            let written = if written.is_null() {
+                as_release_0_1_wrote(&old, &document::parse(new.as_bytes())?)
+            } else {
+                written
+            };
             let edits = Edits::between(&written, &old);
             self.report_others(&edits);
             history.chosen.add(edits.chosen);
@@ -148,12 +151,12 @@ impl Generated {
         }
         if let Choices::CarriedTo(source) = &self.choices {
             _ = fs::remove_file(&self.path);
-            self.note_switch_from_outside(source);
+            self.note_switch_from_outside(&source.clone());
         }
     }
 
     /// kubectl writes nothing for a switch to the context that is current already, so that one cannot be carried.
-    fn note_switch_from_outside(&self, source: &Source) {
+    fn note_switch_from_outside(&mut self, source: &Source) {
         let Source::Kubeconfig { files, context: None } = source else { return };
         let is_changed = |file: &PathBuf| {
             fs::metadata(file).and_then(|it| it.modified()).is_ok_and(|time| time >= self.since)
@@ -161,7 +164,8 @@ impl Generated {
         if files.iter().any(is_changed)
             && !self.has_lost_a_choice
             && let Ok(own) = Kubeconfig::read(source)
-            && let Some(context) = own.chosen_context().filter(|own| self.baseline["current-context"] != *own)
+            && let Some(context) =
+                own.chosen_context().filter(|own| self.baseline()["current-context"] != *own)
         {
             tracing::warn!(
                 context,
@@ -176,8 +180,10 @@ impl Generated {
     }
 
     fn settle(&mut self, content: Vec<u8>) {
+        // Before `settled` changes, even if the new content cannot be read.
+        self.baseline();
         if let Some(now) = self.read(&content) {
-            let edits = Edits::between(&self.baseline, &now);
+            let edits = Edits::between(self.baseline(), &now);
             self.current_context = text(&now["current-context"]).into();
             self.carry(&edits.chosen);
             for context in edits.around.iter().filter(|context| !self.around.contains(context)) {
@@ -214,7 +220,7 @@ impl Generated {
         let carried = carry();
         self.has_lost_a_choice = carried.is_err();
         match carried {
-            Ok(()) => chosen.apply_to(&mut self.baseline),
+            Ok(()) => chosen.apply_to(self.baseline()),
             Err(error) => tracing::error!(
                 error = format!("{error:#}"),
                 "your own kubeconfig keeps its old context and namespace, and the next command will use those"

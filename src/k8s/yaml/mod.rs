@@ -16,7 +16,7 @@ use granit_parser::{Event, Parser, ScalarStyle, Span, StructureStyle};
 use serde_json::{Map, Value};
 
 use self::scalar::resolve;
-pub use self::write::to_string;
+pub use self::write::{Writer, to_string};
 
 const MAX_DEPTH: usize = 100;
 /// What aliases may add to a text, in bytes of memory. It is what stops an alias bomb.

@@ -11,27 +11,78 @@ pub fn to_string(value: &Value) -> String {
     text
 }
 
-fn write(out: &mut String, value: &Value, indent: usize) {
-    let is_block = |value: &Value| match value {
+/// A document that is written entry by entry, since building a large one first takes longer than writing it.
+#[derive(Default)]
+pub struct Writer(pub String);
+
+impl Writer {
+    pub fn value(&mut self, indent: usize, key: &str, value: &Value) {
+        pad(&mut self.0, indent);
+        write_entry(&mut self.0, key, value, indent);
+    }
+
+    pub fn text(&mut self, indent: usize, key: &str, text: &str) {
+        pad(&mut self.0, indent);
+        write_key(&mut self.0, key, indent);
+        self.0.push(' ');
+        write_string(&mut self.0, text);
+        self.0.push('\n');
+    }
+
+    /// A key whose entries or items follow.
+    pub fn open(&mut self, indent: usize, key: &str) {
+        pad(&mut self.0, indent);
+        write_key(&mut self.0, key, indent);
+        self.0.push('\n');
+    }
+
+    /// Starts an item of a list with its first entry. The others go at `indent + 2`.
+    pub fn item(&mut self, indent: usize, key: &str, text: &str) {
+        pad(&mut self.0, indent);
+        self.0.push_str("- ");
+        self.text(0, key, text);
+    }
+
+    pub fn whole_item(&mut self, indent: usize, item: &Value) {
+        pad(&mut self.0, indent);
+        self.0.push_str("- ");
+        write(&mut self.0, item, indent + 2);
+    }
+}
+
+fn is_block(value: &Value) -> bool {
+    match value {
         Value::Object(entries) => !entries.is_empty(),
         Value::Array(items) => !items.is_empty(),
         _ => false,
-    };
+    }
+}
+
+fn write_key(out: &mut String, key: &str, indent: usize) {
+    let start = out.len();
+    write_string(out, key);
+    // A key this long must be announced, or a parser gives up looking for its colon.
+    if out.len() - start > 1000 {
+        out.insert_str(start, "? ");
+        out.push('\n');
+        pad(out, indent);
+    }
+    out.push(':');
+}
+
+fn write_entry(out: &mut String, key: &str, value: &Value, indent: usize) {
+    write_key(out, key, indent);
+    out.push(if is_block(value) { '\n' } else { ' ' });
+    pad(out, if is_block(value) { indent + 2 } else { 0 });
+    write(out, value, indent + 2);
+}
+
+fn write(out: &mut String, value: &Value, indent: usize) {
     match value {
         Value::Object(entries) if is_block(value) => {
             for (position, (key, value)) in entries.iter().enumerate() {
                 pad(out, if position == 0 { 0 } else { indent });
-                let start = out.len();
-                write_string(out, key);
-                // A key this long must be announced, or a parser gives up looking for its colon.
-                if out.len() - start > 1000 {
-                    out.insert_str(start, "? ");
-                    out.push('\n');
-                    pad(out, indent);
-                }
-                out.push_str(if is_block(value) { ":\n" } else { ": " });
-                pad(out, if is_block(value) { indent + 2 } else { 0 });
-                write(out, value, indent + 2);
+                write_entry(out, key, value, indent);
             }
         }
         Value::Array(items) if is_block(value) => {
