@@ -101,7 +101,12 @@ impl Upstream {
     /// Opens the connections that a first command is likely to need. It runs no plugin, and sends no request.
     pub async fn dial_ahead(&self) {
         let dialer = self.sessions.dialer();
-        _ = tokio::join!(self.pool.open(Lane::Short, &dialer), self.pool.open(Lane::LongRunning, &dialer));
+        let open = async |lane| match self.pool.open(lane, &dialer).await {
+            // That ends the other dial. Such a server may take one connection at a time, and any lane can use this one.
+            Ok(lease) if !lease.is_http2() => Err(()),
+            _ => Ok(()),
+        };
+        _ = tokio::try_join!(open(Lane::Short), open(Lane::LongRunning));
     }
 
     /// Runs the credential plugin, if there is one, while it can still have the terminal.

@@ -204,5 +204,5 @@ fn a_store_of_the_first_format_keeps_its_latches_and_gains_a_history() {
     user.namespace.config_map("m");
     user.proxied("delete cm m").ok();
     assert_eq!(user.undo(""), "restored configmap/m in lab\n");
-    assert_has(&user.tool("kubepawl status").ok().stdout, "LATCHED");
+    assert_has(&user.tool("kubepawl status").run().stdout, "LATCHED");
 }
