@@ -129,16 +129,11 @@ impl Pool {
 
     async fn connect(&self, lane: Lane, dialer: &Arc<Dialer>) -> Result<Lease, Error> {
         let connect = async {
-            let started = Instant::now();
             let (io, http2) = dialer.dial(lane != Lane::Upgrade, self.own_address.get().copied()).await?;
             if lane != Lane::Upgrade {
                 self.http1.store(!http2, Relaxed);
             }
-            if http2 {
-                self.start_http2(io, lane, started.elapsed(), dialer).await
-            } else {
-                self.start_http1(io, dialer).await
-            }
+            if http2 { self.start_http2(io, lane, dialer).await } else { self.start_http1(io, dialer).await }
         };
         match tokio::time::timeout(CONNECT_TIMEOUT, connect).await {
             Ok(result) => result.map_err(|error| Error::Unreachable(format!("{error:#}"))),
@@ -162,15 +157,8 @@ impl Pool {
         Ok(Lease::Whole(Some((sender, dialer.clone())), self.idle.clone()))
     }
 
-    async fn start_http2(
-        &self,
-        io: Box<dyn Io>,
-        lane: Lane,
-        handshake: Duration,
-        dialer: &Arc<Dialer>,
-    ) -> anyhow::Result<Lease> {
-        let windows =
-            if lane == Lane::Short { Windows::Fixed(handshake) } else { Windows::Lent(self.lender.clone()) };
+    async fn start_http2(&self, io: Box<dyn Io>, lane: Lane, dialer: &Arc<Dialer>) -> anyhow::Result<Lease> {
+        let windows = if lane == Lane::Short { Windows::Fixed } else { Windows::Lent(self.lender.clone()) };
         let (connection, work) = http2::Connection::start(io, windows).await?;
         self.drive(work);
         let shared = Arc::new(Multiplexed {

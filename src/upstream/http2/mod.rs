@@ -19,6 +19,7 @@ use h2::{Ping, PingPong};
 use http::header::CONTENT_LENGTH;
 use http::{Method, Request, Response};
 use http_body::Body as _;
+use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -34,6 +35,7 @@ use crate::body::Body;
 const PING_AFTER: Duration = Duration::from_secs(4);
 const PING_TIMEOUT: Duration = Duration::from_secs(10);
 const LOOK: Duration = Duration::from_secs(1);
+const SETTINGS_RETRY: Duration = Duration::from_millis(50);
 /// Assumed until the server's settings arrive. It is odd so that their arrival shows.
 pub const PRESUMED_STREAMS: usize = 99;
 const MAX_HEADER_BYTES: u32 = 1 << 20;
@@ -42,8 +44,8 @@ const UNBOUNDED_WINDOW: u32 = 1 << 30;
 
 /// How much the server may send on a stream before it is read.
 pub enum Windows {
-    /// The same for each, to suit a connection that took this long to open.
-    Fixed(Duration),
+    /// The same for each, to suit the distance.
+    Fixed,
     /// Little, unless the stream is being read and needs more.
     Lent(Arc<Lender>),
 }
@@ -70,7 +72,7 @@ impl Connection {
         windows: Windows,
     ) -> Result<(Self, impl Future<Output = ()> + Send), h2::Error> {
         let (own_window, lending) = match windows {
-            Windows::Fixed(handshake) => (window::fixed(handshake), None),
+            Windows::Fixed => (window::fixed(Duration::ZERO), None),
             Windows::Lent(lender) => (UNBOUNDED_WINDOW, Some((lender, Arc::new(Grants::default())))),
         };
         if let Some((_, grants)) = &lending {
@@ -88,13 +90,15 @@ impl Connection {
             .handshake(io)
             .await?;
         let (health, pings) = (Arc::new(Health::default()), connection.ping_pong());
-        let own = health.clone();
+        let (own, is_fixed) = (health.clone(), lending.is_none());
         let drive = async move {
+            let (measured, round_trip) = oneshot::channel();
             // In a task of its own, since this one is polled for every frame.
-            let mut watchdog = AbortOnDropHandle::new(tokio::spawn(until_silent(pings, own.clone())));
+            let mut watchdog =
+                AbortOnDropHandle::new(tokio::spawn(until_silent(pings, own.clone(), measured)));
             tokio::select! {
                 biased;
-                _ = &mut connection => {}
+                () = work(&mut connection, is_fixed.then_some(round_trip)) => {}
                 _ = &mut watchdog => own.is_silent.store(true, Relaxed),
             }
             own.is_closed.store(true, Relaxed);
@@ -145,20 +149,83 @@ impl Connection {
     }
 }
 
-/// Pings a quiet server, and ends when it does not answer. A pong may wait behind data, which is an answer too.
-async fn until_silent(pings: Option<PingPong>, health: Arc<Health>) {
+/// Reads and writes until the connection ends, and widens its windows once the round trip is known. They start small
+/// because h2 may stall a stream whose window shrinks.
+async fn work(
+    connection: &mut h2::client::Connection<Box<dyn Io>>,
+    round_trip: Option<oneshot::Receiver<Duration>>,
+) {
+    if let Some(round_trip) = round_trip {
+        let size = tokio::select! {
+            _ = &mut *connection => return,
+            Ok(round_trip) = round_trip => window::fixed(round_trip),
+        };
+        // It fails until the server has acknowledged our first settings.
+        while connection.set_initial_window_size(size).is_err() {
+            if timeout(SETTINGS_RETRY, &mut *connection).await.is_ok() {
+                return;
+            }
+        }
+    }
+    _ = connection.await;
+}
+
+/// Pings the server at once, which measures the round trip, and again when it is quiet. Ends when it does not answer.
+async fn until_silent(pings: Option<PingPong>, health: Arc<Health>, round_trip: oneshot::Sender<Duration>) {
     let Some(mut pings) = pings else { return std::future::pending().await };
-    loop {
+    let started = Instant::now();
+    let mut is_alive = answers(&mut pings, &health).await;
+    _ = round_trip.send(started.elapsed());
+    while is_alive {
         let mut quiet = Duration::ZERO;
         while quiet < PING_AFTER {
             sleep(LOOK).await;
             quiet = if health.has_heard.swap(false, Relaxed) { Duration::ZERO } else { quiet + LOOK };
         }
-        let mut pong = std::pin::pin!(pings.ping(Ping::opaque()));
-        while timeout(PING_TIMEOUT, &mut pong).await.is_err() {
-            if !health.has_heard.swap(false, Relaxed) {
-                return;
-            }
+        is_alive = answers(&mut pings, &health).await;
+    }
+}
+
+/// A pong may wait behind data, which is an answer too.
+async fn answers(pings: &mut PingPong, health: &Health) -> bool {
+    let mut pong = std::pin::pin!(pings.ping(Ping::opaque()));
+    while timeout(PING_TIMEOUT, &mut pong).await.is_err() {
+        if !health.has_heard.swap(false, Relaxed) {
+            return false;
+        }
+    }
+    true
+}
+
+#[cfg(test)]
+mod tests {
+    use std::future::poll_fn;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_server_that_is_far_away_may_send_as_much_ahead_as_to_client_go() {
+        let (near, far) = tokio::io::duplex(1 << 16);
+        let (client, work) = Connection::start(Box::new(near), Windows::Fixed).await.unwrap();
+        tokio::spawn(work);
+        let request = Request::get("https://server/").body(Body::empty()).unwrap();
+        tokio::spawn(async move { (client.send(request).await, std::future::pending::<()>().await) });
+        // The ping goes out during the first.
+        for _ in 0..2 {
+            sleep(Duration::from_millis(10)).await;
+        }
+        let server = h2::server::Builder::new().max_send_buffer_size(8 << 20).handshake::<_, Bytes>(far);
+        let mut server = server.await.unwrap();
+        let mut answer =
+            server.accept().await.unwrap().unwrap().1.send_response(Response::new(()), false).unwrap();
+        tokio::spawn(async move { server.accept().await.is_some() });
+        answer.reserve_capacity(8 << 20);
+        while answer.capacity() != 4 << 20 {
+            timeout(Duration::from_secs(90), poll_fn(|cx| answer.poll_capacity(cx)))
+                .await
+                .unwrap()
+                .unwrap()
+                .unwrap();
         }
     }
 }

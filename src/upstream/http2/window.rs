@@ -22,9 +22,9 @@ const PER_FRAME: u64 = 400;
 const QUIET: Duration = Duration::from_secs(1);
 
 /// The window of what is no watch. A small answer queues behind all that the others may send, so near the server it
-/// is only what keeps the line busy. A handshake is at least one round trip; from 16 ms on, this is client-go's 4 MiB.
-pub fn fixed(handshake: Duration) -> u32 {
-    (handshake.as_millis().clamp(1, 16) as u32) << 18
+/// is only what keeps the line busy. From 8 ms on, this is client-go's 4 MiB.
+pub fn fixed(round_trip: Duration) -> u32 {
+    ((round_trip.as_micros() / 500).clamp(1, 16) as u32) << 18
 }
 
 /// The store of window that streams borrow from.
@@ -186,7 +186,7 @@ mod tests {
 
     #[test]
     fn a_list_has_client_gos_window_far_away_and_less_nearby() {
-        let windows = [0, 2, 16, 100_000].map(|millis| fixed(Duration::from_millis(millis)));
+        let windows = [0, 1, 8, 100_000].map(|millis| fixed(Duration::from_millis(millis)));
         assert_eq!(windows, [256 << 10, 512 << 10, 4 << 20, 4 << 20]);
     }
 
