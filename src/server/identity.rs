@@ -50,6 +50,11 @@ impl Keys {
     }
 }
 
+/// rcgen would choose P-384, which adds milliseconds to each start and to each handshake.
+fn new_key() -> Result<KeyPair, rcgen::Error> {
+    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
+}
+
 fn authority() -> CertificateParams {
     let mut params = CertificateParams::default();
     params.distinguished_name.push(DnType::CommonName, "kubepawl CA");
@@ -76,7 +81,7 @@ impl Identity {
     }
 
     pub fn generate() -> anyhow::Result<Self> {
-        let key = KeyPair::generate()?;
+        let key = new_key()?;
         let ca_certificate = authority().self_signed(&key)?.pem();
         Ok(Self {
             ca_certificate,
@@ -135,7 +140,7 @@ impl Identity {
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
         // Python 3.13 and later insist on it.
         params.use_authority_key_identifier_extension = true;
-        let key = KeyPair::generate()?;
+        let key = new_key()?;
         let certificate =
             params.signed_by(&key, &Issuer::new(authority(), KeyPair::from_pem(&self.ca_key)?))?;
         let mut config: ServerConfig =
