@@ -18,7 +18,7 @@ use parking_lot::Mutex;
 
 use super::dial::{Dialer, Io};
 use super::error::Error;
-use super::http2::{self, Lender, Windows};
+use super::http2::{self, Lending, Windows};
 use crate::body::{Body, Tap};
 
 pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -64,7 +64,7 @@ pub struct Pool {
     short: LaneConnections,
     long_running: LaneConnections,
     idle: Idle,
-    lender: Arc<Lender>,
+    lending: Lending,
     /// The server has chosen HTTP/1.1, so there is no connection to wait for and share.
     http1: AtomicBool,
     open: Arc<AtomicUsize>,
@@ -158,7 +158,7 @@ impl Pool {
     }
 
     async fn start_http2(&self, io: Box<dyn Io>, lane: Lane, dialer: &Arc<Dialer>) -> anyhow::Result<Lease> {
-        let windows = if lane == Lane::Short { Windows::Fixed } else { Windows::Lent(self.lender.clone()) };
+        let windows = if lane == Lane::Short { Windows::Fixed } else { Windows::Lent(self.lending.clone()) };
         let (connection, work) = http2::Connection::start(io, windows).await?;
         self.drive(work);
         let shared = Arc::new(Multiplexed {

@@ -8,30 +8,40 @@ use std::task::{Context, Poll};
 use std::time::Instant;
 
 use bytes::Bytes;
-use h2::RecvStream;
 use http_body::Frame;
+use parking_lot::Mutex;
 
+use super::backlog::{Backlog, Backlogs};
 use super::window::Window;
 use super::wire::Grants;
 use crate::body::BoxError;
 
 /// It makes room for more as it is read.
 pub struct Download {
-    pub stream: RecvStream,
-    /// Without one, h2's own window holds.
-    pub window: Option<(Window, Arc<Grants>)>,
+    pub backlog: Arc<Mutex<Backlog>>,
+    /// Without it, h2's own window holds.
+    pub borrower: Option<Borrower>,
     /// Spares the connection a ping.
     pub has_heard: Arc<AtomicBool>,
 }
 
-impl Download {
-    fn took(&mut self, bytes: usize) {
-        self.has_heard.store(true, Relaxed);
-        _ = self.stream.flow_control().release_capacity(bytes);
-        if let Some((window, grants)) = &mut self.window
-            && let Some(more) = window.took(bytes as u64, Instant::now)
-        {
-            grants.send(self.stream.stream_id().as_u32(), more as u32);
+/// A stream with a window of its own.
+pub struct Borrower {
+    pub window: Window,
+    pub grants: Arc<Grants>,
+    /// Only for a watch, which its client can take up again. A log is never cut, so its loan always counts.
+    pub backlogs: Option<Arc<Backlogs>>,
+}
+
+impl Borrower {
+    fn took(&mut self, bytes: usize, stream: u32, backlog: &Arc<Mutex<Backlog>>) {
+        let had_borrowed = self.window.has_borrowed();
+        if let Some(more) = self.window.took(bytes as u64, Instant::now) {
+            self.grants.send(stream, more as u32);
+            backlog.lock().memory_per_byte = self.window.memory_per_byte();
+        }
+        if !had_borrowed && self.window.has_borrowed() {
+            self.backlogs.iter().for_each(|backlogs| backlogs.add(backlog));
         }
     }
 }
@@ -44,23 +54,33 @@ impl http_body::Body for Download {
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
-        let this = self.get_mut();
-        match this.stream.poll_data(cx)? {
+        let Self { backlog, borrower, has_heard } = self.get_mut();
+        let mut unread = backlog.lock();
+        let stream = unread.stream.as_mut().ok_or("the client fell too far behind the watch")?;
+        match stream.poll_data(cx)? {
             Poll::Ready(Some(chunk)) => {
-                this.took(chunk.len());
+                has_heard.store(true, Relaxed);
+                _ = stream.flow_control().release_capacity(chunk.len());
+                if let Some(borrower) = borrower {
+                    let id = stream.stream_id().as_u32();
+                    drop(unread);
+                    borrower.took(chunk.len(), id, backlog);
+                }
                 Poll::Ready(Some(Ok(Frame::data(chunk))))
             }
             Poll::Ready(None) => {
-                this.stream.poll_trailers(cx)?.map(|trailers| trailers.map(Frame::trailers).map(Ok))
+                stream.poll_trailers(cx)?.map(|trailers| trailers.map(Frame::trailers).map(Ok))
             }
             Poll::Pending => {
-                this.window.iter().for_each(|(window, _)| window.ran_dry(Instant::now));
+                if let Some(Borrower { window, backlogs: Some(_), .. }) = borrower {
+                    window.ran_dry(Instant::now);
+                }
                 Poll::Pending
             }
         }
     }
 
     fn is_end_stream(&self) -> bool {
-        self.stream.is_end_stream()
+        self.backlog.lock().stream.as_ref().is_some_and(h2::RecvStream::is_end_stream)
     }
 }

@@ -3,6 +3,7 @@
 //! It is built on h2 itself. hyper's client costs a task and two channels for each request, and hides the streams'
 //! numbers, without which a stream cannot have a window of its own.
 
+mod backlog;
 mod download;
 mod upload;
 mod window;
@@ -23,13 +24,14 @@ use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
-use self::download::Download;
-pub use self::window::Lender;
-use self::window::Window;
+use self::backlog::{Backlog, Backlogs};
+use self::download::{Borrower, Download};
+use self::window::{Lender, Window};
 use self::wire::{Grants, Wire};
 use super::dial::Io;
 use super::error::Error;
 use crate::body::Body;
+use crate::k8s::query;
 
 /// A frozen server is noticed within the sum of these two, and a `LOOK`.
 const PING_AFTER: Duration = Duration::from_secs(4);
@@ -47,14 +49,21 @@ pub enum Windows {
     /// The same for each, to suit the distance.
     Fixed,
     /// Little, unless the stream is being read and needs more.
-    Lent(Arc<Lender>),
+    Lent(Lending),
+}
+
+/// What the lent windows of all connections to one server share.
+#[derive(Clone, Default)]
+pub struct Lending {
+    lender: Arc<Lender>,
+    backlogs: Arc<Backlogs>,
 }
 
 /// The sending side. The connection closes when this and its last stream are gone.
 pub struct Connection {
     sender: SendRequest<Bytes>,
     health: Arc<Health>,
-    lending: Option<(Arc<Lender>, Arc<Grants>)>,
+    lending: Option<(Lending, Arc<Grants>)>,
 }
 
 /// What the streams and the connection's task tell each other.
@@ -73,7 +82,7 @@ impl Connection {
     ) -> Result<(Self, impl Future<Output = ()> + Send), h2::Error> {
         let (own_window, lending) = match windows {
             Windows::Fixed => (window::fixed(Duration::ZERO), None),
-            Windows::Lent(lender) => (UNBOUNDED_WINDOW, Some((lender, Arc::new(Grants::default())))),
+            Windows::Lent(lending) => (UNBOUNDED_WINDOW, Some((lending, Arc::new(Grants::default())))),
         };
         if let Some((_, grants)) = &lending {
             io = Box::new(Wire::new(io, grants.clone(), window::BASE as u32));
@@ -90,15 +99,21 @@ impl Connection {
             .handshake(io)
             .await?;
         let (health, pings) = (Arc::new(Health::default()), connection.ping_pong());
-        let (own, is_fixed) = (health.clone(), lending.is_none());
+        let (own, backlogs) = (health.clone(), lending.as_ref().map(|(lending, _)| lending.backlogs.clone()));
         let drive = async move {
             let (measured, round_trip) = oneshot::channel();
             // In a task of its own, since this one is polled for every frame.
             let mut watchdog =
                 AbortOnDropHandle::new(tokio::spawn(until_silent(pings, own.clone(), measured)));
+            let work = async {
+                match backlogs {
+                    Some(backlogs) => backlogs.bound(&mut connection).await,
+                    None => widening(&mut connection, round_trip).await,
+                }
+            };
             tokio::select! {
                 biased;
-                () = work(&mut connection, is_fixed.then_some(round_trip)) => {}
+                () = work => {}
                 _ = &mut watchdog => own.is_silent.store(true, Relaxed),
             }
             own.is_closed.store(true, Relaxed);
@@ -121,6 +136,8 @@ impl Connection {
         if let Some(length) = body.size_hint().exact().filter(|length| *length > 0 || takes_body) {
             head.headers.entry(CONTENT_LENGTH).or_insert_with(|| length.into());
         }
+        let watch = || query::first(head.uri.query()?, "watch");
+        let is_watch = self.lending.is_some() && watch().is_some_and(|value| query::is_true(&value));
         let sent = self.sender.clone().send_request(Request::from_parts(head, ()), body.is_end_stream());
         let (answer, stream) = sent.map_err(|error| Error::Unprocessed(error.to_string()))?;
         let uploading = upload::start(body, stream);
@@ -130,10 +147,16 @@ impl Connection {
         _ = uploading.map(AbortOnDropHandle::detach);
         self.health.has_heard.store(true, Relaxed);
         Ok(answer.map(|stream| {
-            let window = lending.map(|((lender, grants), asked)| {
-                (Window::new(lender.clone(), asked, Instant::now()), grants.clone())
+            let borrower = lending.map(|((lending, grants), asked)| Borrower {
+                window: Window::new(lending.lender.clone(), asked, Instant::now()),
+                grants: grants.clone(),
+                backlogs: is_watch.then(|| lending.backlogs.clone()),
             });
-            Body::boxed(Download { stream, window, has_heard: self.health.has_heard.clone() })
+            Body::boxed(Download {
+                backlog: Backlog::of(stream),
+                borrower,
+                has_heard: self.health.has_heard.clone(),
+            })
         }))
     }
 
@@ -151,20 +174,18 @@ impl Connection {
 
 /// Reads and writes until the connection ends, and widens its windows once the round trip is known. They start small
 /// because h2 may stall a stream whose window shrinks.
-async fn work(
+async fn widening(
     connection: &mut h2::client::Connection<Box<dyn Io>>,
-    round_trip: Option<oneshot::Receiver<Duration>>,
+    round_trip: oneshot::Receiver<Duration>,
 ) {
-    if let Some(round_trip) = round_trip {
-        let size = tokio::select! {
-            _ = &mut *connection => return,
-            Ok(round_trip) = round_trip => window::fixed(round_trip),
-        };
-        // It fails until the server has acknowledged our first settings.
-        while connection.set_initial_window_size(size).is_err() {
-            if timeout(SETTINGS_RETRY, &mut *connection).await.is_ok() {
-                return;
-            }
+    let size = tokio::select! {
+        _ = &mut *connection => return,
+        Ok(round_trip) = round_trip => window::fixed(round_trip),
+    };
+    // It fails until the server has acknowledged our first settings.
+    while connection.set_initial_window_size(size).is_err() {
+        if timeout(SETTINGS_RETRY, &mut *connection).await.is_ok() {
+            return;
         }
     }
     _ = connection.await;

@@ -13,12 +13,13 @@ pub const BASE: u64 = 128 << 10;
 const LARGEST: u64 = 8 << 20;
 const GROWTH: u64 = 16;
 /// What the streams of one pool may borrow together.
-const STORE: u64 = 16 << 20;
+pub const STORE: u64 = 16 << 20;
 /// client-go takes 4 MiB of a stream that its program never reads, so only what goes beyond shows a reader.
 const SHOWS_A_READER: u64 = (4 << 20) + (256 << 10);
 /// What h2 spends on keeping a frame, however small it is.
 const PER_FRAME: u64 = 400;
 /// A stream whose reader has waited this long holds nothing. Its loan cannot be taken back, but no longer counts.
+/// `backlog` bounds what may come of that.
 const QUIET: Duration = Duration::from_secs(1);
 
 /// The window of what is no watch. A small answer queues behind all that the others may send, so near the server it
@@ -104,6 +105,10 @@ impl Window {
         Some(self.granted - before).filter(|more| *more > 0)
     }
 
+    pub fn has_borrowed(&self) -> bool {
+        self.loan.is_some()
+    }
+
     /// The reader has taken all that there is.
     pub fn ran_dry(&self, now: impl Fn() -> Instant) {
         if let Some(loan) = &self.loan {
@@ -142,7 +147,7 @@ impl Window {
     }
 
     /// If the frames to come are like those so far.
-    fn memory_per_byte(&self) -> f64 {
+    pub fn memory_per_byte(&self) -> f64 {
         1.0 + (self.frames * PER_FRAME) as f64 / self.taken.max(1) as f64
     }
 }
