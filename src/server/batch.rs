@@ -26,6 +26,8 @@ pub struct Batched<T>(Arc<Mutex<Socket<T>>>);
 struct Socket<T> {
     inner: T,
     is_batching: bool,
+    /// The last write found it full.
+    is_full: bool,
     unsent: Vec<u8>,
 }
 
@@ -37,7 +39,13 @@ impl<T> Clone for Batched<T> {
 
 impl<T: AsyncWrite + Unpin> Batched<T> {
     pub fn new(inner: T) -> Self {
-        Self(Arc::new(Mutex::new(Socket { inner, is_batching: false, unsent: Vec::new() })))
+        Self(Arc::new(Mutex::new(Socket { inner, is_batching: false, is_full: false, unsent: Vec::new() })))
+    }
+
+    /// Whether bytes wait for the client to read.
+    pub fn is_full(&self) -> bool {
+        let socket = self.0.lock();
+        socket.is_full || !socket.unsent.is_empty()
     }
 
     /// Runs `work`, and sends what it has written each time that it pauses. It ends early if the socket fails.
@@ -83,7 +91,9 @@ impl<T: AsyncWrite + Unpin> AsyncWrite for Batched<T> {
         let mut socket = self.0.lock();
         if !socket.is_batching {
             ready!(socket.poll_send(cx))?;
-            return Pin::new(&mut socket.inner).poll_write_vectored(cx, parts);
+            let written = Pin::new(&mut socket.inner).poll_write_vectored(cx, parts);
+            socket.is_full = written.is_pending();
+            return written;
         }
         if socket.unsent.len() >= FULL {
             ready!(socket.poll_send(cx))?;

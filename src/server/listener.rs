@@ -140,11 +140,11 @@ async fn connection<H: Handler>(
         return;
     };
     let (socket, session) = stream.get_ref();
-    // A tunnel outlives its connection's task, and only HTTP/1.1 has those.
-    let batched = (session.alpn_protocol() == Some(b"h2")).then(|| socket.clone());
-    let used = AtomicBool::new(false);
+    let (socket, is_http2) = (socket.clone(), session.alpn_protocol() == Some(b"h2"));
+    let (used, was_ever_used) = (AtomicBool::new(false), AtomicBool::new(false));
     let service = service_fn(|request: Request<_>| {
         used.store(true, Relaxed);
+        was_ever_used.store(true, Relaxed);
         let asks_to_upgrade = request.headers().contains_key(UPGRADE);
         // Boxed, because a stream's task would otherwise keep the room for this future for as long as a watch lasts.
         let response = Box::pin(proxy.clone().serve(client.clone(), request));
@@ -184,13 +184,13 @@ async fn connection<H: Handler>(
             () = draining.cancelled() => {}
         }
         served.as_mut().graceful_shutdown();
-        // A request may have slipped in, but a client that only stalls is not waited for.
+        // The end of an answer may be on its way to a client that is paused. HTTP/2 can hold it back unseen.
+        let may_owe_bytes = || was_ever_used.load(Relaxed) && (is_http2 || socket.is_full());
+        // Or a request may have slipped in. A client that only stalls is not waited for.
         while timeout(Duration::from_secs(1), served.as_mut()).await.is_err()
-            && (draining.is_cancelled() || Arc::strong_count(&client) > 1)
+            && (draining.is_cancelled() || Arc::strong_count(&client) > 1 || may_owe_bytes())
         {}
     });
-    match batched {
-        Some(socket) => socket.during(until_closed).await,
-        None => until_closed.await,
-    }
+    // A tunnel outlives its connection's task, and only HTTP/1.1 has those.
+    if is_http2 { socket.during(until_closed).await } else { until_closed.await }
 }

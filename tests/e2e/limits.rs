@@ -65,6 +65,19 @@ fn a_client_that_leaves_frees_its_upstream_stream() {
     }
 }
 
+/// The last chunk straddles the client's window, so its end waits in the proxy, past the limit on idleness.
+#[test]
+fn a_client_that_pauses_for_minutes_still_gets_the_end_of_its_answer() {
+    let upstream =
+        StandIn::start(|_| streamed(stream::repeat_with(|| Ok(vec![b'x'; 10_000].into())).take(27)));
+    let proxy = upstream.proxy("");
+    let client = proxy.client.apart(true);
+    let mut answer = client.call("GET", "/logs").stream();
+    std::thread::sleep(Duration::from_secs(105));
+    let lengths = std::iter::from_fn(|| answer.chunk()).map(|chunk| chunk.unwrap().len());
+    assert_eq!(lengths.sum::<usize>(), 270_000);
+}
+
 #[test]
 fn slow_and_huge_headers_are_refused() {
     let upstream = StandIn::agreeable();
