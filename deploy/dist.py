@@ -212,7 +212,7 @@ def write_release(out: Path, url: str, binaries: dict[Platform, Path], images: l
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--base-url", required=True)
-    parser.add_argument("--binaries", nargs="*", type=Path, default=[], help="by default, what `make image` builds")
+    parser.add_argument("--binaries", nargs="*", type=Path, default=[], help="by default, a release build")
     parser.add_argument("--images", nargs="*", type=Path, default=[], help="archives from `make image`")
     args = parser.parse_args()
     url = base_url(args.base_url)
@@ -220,7 +220,9 @@ def main() -> None:
         if sys.platform != "linux":
             raise ValueError("the image is built on Linux only; run `cargo build --release`, and name it in BINARIES")
         subprocess.run([ROOT / "deploy/build-image"], check=True)
-        args.binaries = [TARGET / "image/context/kubepawl"]
+        # Not the image's static one: on a desktop, its glibc would load the host's name modules, and may crash.
+        subprocess.run(["cargo", "build", "--locked", "--release"], check=True, cwd=ROOT)
+        args.binaries = [TARGET / "release/kubepawl"]
         args.images.append(TARGET / "image/kubepawl.tar")
     binaries, dist = by_platform(args.binaries), TARGET / "dist"
     TARGET.mkdir(parents=True, exist_ok=True)
