@@ -169,12 +169,10 @@ fn summary(counts: &Counts) -> String {
         };
         Some(format!("\n{} {verb} {count}", rule))
     });
+    let observed =
+        format!("observed {} request{}", counts.requests, if counts.requests == 1 { "" } else { "s" });
     match lines.collect::<String>() {
-        lines if lines.is_empty() => {
-            format!("observed {} requests, and would have changed none", counts.requests)
-        }
-        lines => {
-            format!("observed {} requests (--log-level info shows each decision):{lines}", counts.requests)
-        }
+        lines if lines.is_empty() => format!("{observed}, and would have changed none"),
+        lines => format!("{observed} (--log-level info shows each decision):{lines}"),
     }
 }

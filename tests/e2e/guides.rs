@@ -47,7 +47,7 @@ fn the_guides_leave_only_installing_and_pushing_unrun() {
         "ci-and-agents.md: cargo install --locked --path .",
         "controllers.md: cargo install --locked --path .\n\
          IMAGE=registry.example.com/kubepawl:0.2.0\n\
-         docker build -f deploy/Dockerfile -t \"$IMAGE\" . && docker push \"$IMAGE\"",
+         docker build --platform linux/amd64 -f deploy/Dockerfile -t \"$IMAGE\" . && docker push \"$IMAGE\"",
         "laptop.md: cargo install --locked --path .",
     ];
     assert_eq!(not_run, expected);
