@@ -59,6 +59,21 @@ fn an_entry_is_one_command_and_has_only_what_was_deleted() {
 }
 
 #[test]
+fn a_save_costs_one_read_of_an_object_that_the_caller_has_seen() {
+    for (policy, reads) in [("", 1), (ON, 2)] {
+        let (namespace, proxy) = (cluster().namespace(), cluster().proxy(policy));
+        let path = namespace.path("configmaps/m");
+        namespace.config_map("m");
+        proxy.client.get(&path).expect(200);
+        proxy.client.delete(&path).expect(200);
+        let count = |verb: &str| cluster().audit(&path).iter().filter(|event| event["verb"] == verb).count();
+        // Making the ConfigMap sent a delete too.
+        until("the log has it all", || count("delete") == 2 && count("get") >= reads);
+        assert_eq!(count("get"), reads);
+    }
+}
+
+#[test]
 fn the_save_is_on_disk_before_the_delete_is_sent_and_is_never_of_a_namesake() {
     let upstream = StandIn::start(|seen| match (seen.method().as_str(), seen.uri().path()) {
         ("DELETE", "/api/v1/nodes/hangs") => streamed(futures_util::stream::pending()),
