@@ -24,6 +24,8 @@ fn node() -> Arc<Node> {
     let mut shared = SHARED.lock();
     shared.upgrade().unwrap_or_else(|| {
         let cluster = Cluster::start(&["--controllers", "--node"], "");
+        // Or the pod collector could remove a test's victim, which is on that node, before the test does.
+        cluster.direct.create("/api/v1/nodes", &json!({"metadata": {"name": "gone"}}));
         let image = std::path::Path::new(env!("CARGO_TARGET_TMPDIR")).join("../image/kubepawl.tar");
         tool(&format!("ctr -a {} -n k8s.io images import", cluster.file("containerd.sock"))).arg(image).ok();
         let (proxy, command) = (cluster.proxy(""), cluster.file("kubelet.command"));
