@@ -63,7 +63,7 @@ impl Edits {
         for (name, fields) in entries(now, kind) {
             let Some(old) = before.remove(name) else {
                 self.others.push(format!("{kind} {name:?} was added"));
-                kept.push(named(name, kind, fields.clone()));
+                kept.push(json!({"name": name, kind: fields}));
                 continue;
             };
             let mut changed = changed_fields(old, fields);
@@ -74,7 +74,7 @@ impl Edits {
             }
             if !changed.is_empty() {
                 self.others.push(format!("{kind} {name:?} was changed"));
-                kept.push(named(name, kind, changed.into()));
+                kept.push(json!({"name": name, kind: changed}));
             }
         }
         let removed = entries(written, kind).filter(|(name, _)| before.contains_key(name));
@@ -136,11 +136,6 @@ fn by_name(items: &[Value]) -> Vec<&Value> {
     let mut items: Vec<_> = items.iter().collect();
     items.sort_by_key(|item| text(&item["name"]));
     items
-}
-
-/// An item of one of a kubeconfig's lists.
-fn named(name: &str, kind: &str, fields: Value) -> Value {
-    [("name", name.into()), (kind, fields)].into_iter().collect()
 }
 
 #[cfg(test)]
