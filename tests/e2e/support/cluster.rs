@@ -106,12 +106,15 @@ impl Cluster {
             json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
         let version = json!({"name": "v1", "served": true, "storage": true, "schema": schema});
         let spec = json!({"group": group, "scope": scope, "names": {"plural": plural, "kind": kind}, "versions": [version]});
-        self.direct.create(
-            "/apis/apiextensions.k8s.io/v1/customresourcedefinitions",
-            &json!({"metadata": {"name": format!("{plural}.{group}")}, "spec": spec}),
-        );
-        self.tool(&format!("kubectl wait --for condition=Established --timeout 90s crd/{plural}.{group}"))
-            .ok();
+        let (crds, name) =
+            ("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", format!("{plural}.{group}"));
+        self.direct.create(crds, &json!({"metadata": {"name": name}, "spec": spec}));
+        // Not `kubectl wait`, which fails if it comes while the conditions are still null.
+        eventually("it is established", || {
+            let crd = self.direct.get(&format!("{crds}/{name}")).json();
+            let mut conditions = crd["status"]["conditions"].as_array()?.iter();
+            conditions.any(|it| it["type"] == "Established" && it["status"] == "True").then_some(())
+        });
         eventually("it is served", || {
             (self.direct.get(&format!("/apis/{group}/v1/{plural}")).code == 200).then_some(())
         });
