@@ -121,13 +121,14 @@ fn changed_fields(old: &Value, new: &Value) -> Map<String, Value> {
         .collect()
 }
 
-/// kubectl sorts what has names, and writes or drops what is unset.
+/// kubectl sorts what has names, writes or drops what is unset, and writes a whole float as an integer.
 fn is_same(old: &Value, new: &Value) -> bool {
     match (old, new) {
         (Value::Object(_), Value::Object(_)) => changed_fields(old, new).is_empty(),
         (Value::Array(old), Value::Array(new)) if old.len() == new.len() => {
             by_name(old).into_iter().zip(by_name(new)).all(|(old, new)| is_same(old, new))
         }
+        (Value::Number(old), Value::Number(new)) if old.is_f64() => old.as_f64() == new.as_f64(),
         _ => old == new || is_unset(old) && is_unset(new),
     }
 }
@@ -145,6 +146,7 @@ mod tests {
     fn written() -> Value {
         json!({
             "current-context": "a",
+            "extensions": [{"name": "x", "extension": 1e19}],
             "contexts": [{"name": "b", "context": {"cluster": "c"}}, {"name": "a", "context": {"cluster": "c", "namespace": "n"}}],
             "clusters": [{"name": "c", "cluster": {"server": "ours", "extensions": [{"name": "z"}, {"name": "y"}]}}],
             "users": [{"name": "u", "user": {"exec": {"command": "x"}}}],
@@ -155,6 +157,7 @@ mod tests {
     fn what_kubectl_does_to_any_file_that_it_writes_is_no_edit() {
         let mut now = written();
         now["preferences"] = json!({});
+        now["extensions"][0]["extension"] = 10_000_000_000_000_000_000_u64.into();
         now["contexts"].as_array_mut().unwrap().reverse();
         now["clusters"][0]["cluster"]["extensions"].as_array_mut().unwrap().reverse();
         now["users"][0]["user"]["exec"] =
