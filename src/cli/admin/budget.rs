@@ -52,7 +52,7 @@ pub async fn run(Args { command: Command::Reset { name, namespace }, flags }: Ar
             }
             other => other?,
         },
-        Budgets::Store(store) => in_store(store, "no proxy is running here").await?,
+        Budgets::Store(store) => in_store(store, "no proxy was reached").await?,
     };
     print(&flags, &name, &done)
 }
