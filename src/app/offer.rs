@@ -2,7 +2,6 @@
 
 use anyhow::{Context, ensure};
 
-use crate::upstream::kubeconfig::document::text;
 use crate::upstream::kubeconfig::{Kubeconfig, NO_CONTEXT, Source};
 use crate::upstream::target::{Login, Target, User};
 use crate::upstream::{Credentials, Upstream};
@@ -75,7 +74,7 @@ impl Offer {
         };
         let contexts = kubeconfig.entries("context").map(|entry| Offered {
             name: entry.name.into(),
-            cluster: text(&entry.fields["cluster"]).into(),
+            cluster: entry.text("cluster").unwrap_or("").into(),
             access: access(entry.name),
         });
         let contexts: Vec<_> = contexts.collect();

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::state::write_atomically;
 use crate::upstream::ANONYMOUS_TOKEN;
-use crate::upstream::kubeconfig::document::is_unset;
+use crate::upstream::kubeconfig::document::{field, is_unset};
 use crate::upstream::target::{Login, Target, User};
 
 /// Runs a plugin with `$1` as its `KUBERNETES_EXEC_INFO` if the client gave it the terminal, and else with `$2`.
@@ -14,7 +14,7 @@ const WITH_REAL_CLUSTER: &str = r#"case $KUBERNETES_EXEC_INFO in *true*) info=$1
 
 /// The proxy's token, and the impersonation that kubectl's `--as` flags are merged with.
 pub fn with_token(real: &Value, token: &str) -> Value {
-    let impersonation = User::IMPERSONATION_KEYS.into_iter().filter(|key| !is_unset(&real[key]));
+    let impersonation = User::IMPERSONATION_KEYS.into_iter().filter(|key| !is_unset(field(real, key)));
     impersonation.map(|key| (key, real[key].clone())).chain([("token", token.into())]).collect()
 }
 

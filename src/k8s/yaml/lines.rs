@@ -105,7 +105,11 @@ impl<'a> Reader<'a> {
 
 /// The key, if it is plain text, and the rest of the line.
 fn split_entry(text: &str) -> Option<(&str, &str)> {
-    let (key, value) = text.split_once(": ").or_else(|| Some((text.strip_suffix(':')?, "")))?;
+    // A key is shorter than `split_once` takes to prepare its search.
+    let (key, value) = match text.as_bytes().windows(2).position(|pair| pair == b": ") {
+        Some(colon) => (&text[..colon], &text[colon + 2..]),
+        None => (text.strip_suffix(':')?, ""),
+    };
     (key.len() <= MAX_KEY && is_word(key) && resolve(key).is_none()).then_some((key, value))
 }
 

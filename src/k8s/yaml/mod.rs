@@ -58,20 +58,22 @@ pub enum Content {
 }
 
 /// A file's text, whether it was saved as UTF-8 or, with a byte order mark, as UTF-16.
-pub fn decode(bytes: &[u8]) -> Result<String, Error> {
+pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, Error> {
+    const MARK: char = '\u{feff}';
     let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
         let (pairs, odd) = rest.as_chunks();
         char::decode_utf16(pairs.iter().copied().map(unit))
-            .collect::<Result<_, _>>()
+            .collect::<Result<String, _>>()
             .ok()
             .filter(|_| odd.is_empty())
+            .map(|text| Cow::Owned(text.trim_start_matches(MARK).into()))
     };
     let text = match bytes {
         [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
         [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        _ => str::from_utf8(bytes).ok().map(Cow::Borrowed),
+        _ => str::from_utf8(bytes).ok().map(|text| Cow::Borrowed(text.trim_start_matches(MARK))),
     };
-    text.map(|text: Cow<'_, str>| text.trim_start_matches('\u{feff}').into()).ok_or_else(|| {
+    text.ok_or_else(|| {
         let valid = bytes.utf8_chunks().next().map_or("", |chunk| chunk.valid());
         Error { line: valid.matches('\n').count() + 1, message: "the text is not UTF-8".into() }
     })

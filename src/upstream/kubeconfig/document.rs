@@ -1,12 +1,12 @@
 //! One kubeconfig file. kubectl refuses a file for a flaw in any entry, used or not, and so does this.
 
-use std::collections::HashSet;
 use std::fmt;
 use std::path::Path;
 
 use anyhow::{Context, bail, ensure};
 use base64::Engine;
 use base64::engine::{GeneralPurpose, GeneralPurposeConfig};
+use foldhash::{HashSet, HashSetExt};
 use serde_json::Value;
 
 use self::Shape::{Any, Base64, Bool, Fields, List, Map, Named, Text};
@@ -100,6 +100,12 @@ pub fn parse(bytes: &[u8]) -> anyhow::Result<Value> {
     Ok(document)
 }
 
+/// As `value[key]`, but an entry has so few fields that a search is quicker than a hash.
+pub fn field<'a>(value: &'a Value, key: &str) -> &'a Value {
+    let found = value.as_object().and_then(|fields| fields.iter().find(|(own, _)| *own == key));
+    found.map_or(&Value::Null, |(_, value)| value)
+}
+
 /// A text field. To Go, an absent one is empty.
 pub fn text(value: &Value) -> &str {
     value.as_str().unwrap_or("")
@@ -129,6 +135,16 @@ pub fn decode_base64(text: &str) -> Option<Vec<u8>> {
     engine.decode(text).or_else(|_| engine.decode(text.replace(['\r', '\n'], ""))).ok()
 }
 
+/// Most are plain to see, and the certificates of many clusters take long to decode.
+fn is_base64(text: &str) -> bool {
+    let digits = text.strip_suffix("==").or(text.strip_suffix('=')).unwrap_or(text);
+    // With no early exit, so that it is vectorised. The slash comes just before the digits.
+    let is_digit =
+        |byte: u8| ((byte | 0x20).wrapping_sub(b'a') < 26) | (b'/'..=b'9').contains(&byte) | (byte == b'+');
+    text.len().is_multiple_of(4) && digits.bytes().fold(true, |all, byte| all & is_digit(byte))
+        || decode_base64(text).is_some()
+}
+
 /// Where a value is. It is spelled out only for an error.
 enum Place<'a> {
     Top,
@@ -150,7 +166,7 @@ impl fmt::Display for Place<'_> {
 fn check(value: &Value, shape: &Shape, place: &Place<'_>) -> anyhow::Result<()> {
     match (shape, value) {
         (Any, _) | (_, Value::Null) | (Text, Value::String(_)) | (Bool, Value::Bool(_)) => {}
-        (Base64, Value::String(data)) => ensure!(decode_base64(data).is_some(), "{place} is not base64"),
+        (Base64, Value::String(data)) => ensure!(is_base64(data), "{place} is not base64"),
         (List(shape), Value::Array(items)) => {
             for (index, item) in items.iter().enumerate() {
                 check(item, shape, &Place::Item(place, index))?;
@@ -167,12 +183,12 @@ fn check(value: &Value, shape: &Shape, place: &Place<'_>) -> anyhow::Result<()> 
             }
         }
         (Named(key, shape), Value::Array(items)) => {
-            let mut names = HashSet::new();
+            let mut names = HashSet::with_capacity(items.len());
             for (index, item) in items.iter().enumerate() {
                 let own = Place::Item(place, index);
                 check(item, &Fields(&[("name", Text)]), &own)?;
-                check(&item[key], shape, &Place::Key(&own, key))?;
-                let name = text(&item["name"]);
+                check(field(item, key), shape, &Place::Key(&own, key))?;
+                let name = text(field(item, "name"));
                 ensure!(names.insert(name), "{place} has the name {name:?} twice; rename or remove one");
             }
         }
@@ -182,4 +198,21 @@ fn check(value: &Value, shape: &Shape, place: &Place<'_>) -> anyhow::Result<()> 
         (Map(_) | Fields(_), _) => bail!("{place} must hold keys and values"),
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::k8s::arbitrary;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 20_000, ..arbitrary::seeded() })]
+
+        #[test]
+        fn what_passes_for_base64_is_what_decodes(text in r"([AZaz09+/]{0,4}[=.:@\[`{ \né]?){0,2}={0,3}") {
+            prop_assert_eq!(is_base64(&text), decode_base64(&text).is_some());
+        }
+    }
 }

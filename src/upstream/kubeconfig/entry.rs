@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, ensure};
 use serde_json::Value;
 
-use super::document::{decode_base64, text};
+use super::document::{decode_base64, field, text};
 use crate::upstream::paths::clean;
 use crate::upstream::target::Target;
 
@@ -21,7 +21,7 @@ pub struct Entry<'a> {
 impl<'a> Entry<'a> {
     /// A field that is set, and not empty.
     pub fn text(&self, key: &str) -> Option<&'a str> {
-        Some(text(&self.fields[key])).filter(|text| !text.is_empty())
+        Some(text(field(self.fields, key))).filter(|text| !text.is_empty())
     }
 
     pub fn path(&self, key: &str) -> Option<PathBuf> {

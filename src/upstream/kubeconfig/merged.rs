@@ -7,7 +7,7 @@ use std::{env, fs};
 use anyhow::{Context, ensure};
 use serde_json::{Value, json};
 
-use super::document::{self, items, text};
+use super::document::{self, field, items, text};
 use super::entry::Entry;
 use super::source::Source;
 use super::user;
@@ -71,14 +71,20 @@ impl Kubeconfig {
 
     /// Each `cluster`, `context` or `user`. Of entries with one name, the first file's wins whole.
     pub fn entries(&self, kind: &'static str) -> impl Iterator<Item = Entry<'_>> {
-        let mut names = HashSet::new();
-        self.entries_with_repeats(kind).filter(move |entry| names.insert(entry.name))
+        // No file has a name twice.
+        let (is_one_file, mut names) = (self.files.len() == 1, HashSet::new());
+        self.entries_with_repeats(kind).filter(move |entry| is_one_file || names.insert(entry.name))
     }
 
     fn entries_with_repeats(&self, kind: &'static str) -> impl Iterator<Item = Entry<'_>> {
         self.files.iter().flat_map(move |(file, document)| {
             let entries = items(&document[format!("{kind}s")]).iter();
-            entries.map(move |item| Entry { fields: &item[kind], kind, name: text(&item["name"]), file })
+            entries.map(move |item| Entry {
+                fields: field(item, kind),
+                kind,
+                name: text(field(item, "name")),
+                file,
+            })
         })
     }
 
@@ -99,8 +105,9 @@ impl Kubeconfig {
     }
 
     pub fn is_of_locked_proxy(&self) -> bool {
-        let mut marks =
-            self.entries("cluster").filter_map(|entry| extension(&entry.fields["extensions"], OWN_EXTENSION));
+        let mut marks = self
+            .entries("cluster")
+            .filter_map(|entry| extension(field(entry.fields, "extensions"), OWN_EXTENSION));
         marks.any(|mark| mark["locked"] == true)
     }
 
