@@ -41,9 +41,11 @@ pub fn sha256(bytes: &[u8]) -> String {
     hex(aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, bytes).as_ref())
 }
 
-pub fn hmac(key: &[u8], text: &[u8]) -> String {
+/// Signs any number of texts with one key.
+pub fn hmac(key: &[u8]) -> impl Fn(&[u8]) -> String + use<> {
     use aws_lc_rs::hmac::{HMAC_SHA256, Key, sign};
-    hex(sign(&Key::new(HMAC_SHA256, key), text).as_ref())
+    let key = Key::new(HMAC_SHA256, key);
+    move |text| hex(sign(&key, text).as_ref())
 }
 
 /// Whether an Authorization header carries this token. Python writes `bearer` in lower case.
@@ -54,9 +56,20 @@ pub fn is_bearer(authorization: &[u8], token: &str) -> bool {
 }
 
 fn hex(bytes: &[u8]) -> String {
-    bytes
-        .iter()
-        .flat_map(|byte| [byte >> 4, byte & 15])
-        .filter_map(|digit| char::from_digit(digit.into(), 16))
-        .collect()
+    let digits = bytes.iter().flat_map(|byte| [byte >> 4, byte & 15]);
+    digits.map(|digit| char::from(b"0123456789abcdef"[usize::from(digit)])).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    /// Test case 2 of RFC 4231. Tokens are derived with it, and must outlast an upgrade.
+    #[test]
+    fn one_key_signs_each_text_as_the_standard_says() {
+        let sign = super::hmac(b"Jefe");
+        sign(b"another");
+        assert_eq!(
+            sign(b"what do ya want for nothing?"),
+            "5bdcc146bf60754e6a042426089575c75a003f089d2739839dec58b964ec3843"
+        );
+    }
 }

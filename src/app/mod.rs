@@ -3,10 +3,13 @@
 pub mod budget_location;
 mod kubeconfig;
 pub mod offer;
+pub mod opening;
 mod ports;
+mod sockets;
 pub mod state_dir;
 mod upkeep;
 
+use std::mem::ManuallyDrop;
 use std::net::{IpAddr, Ipv4Addr};
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -18,22 +21,24 @@ use serde_json::json;
 use tokio::task::JoinSet;
 
 use self::budget_location::{BudgetLocation, LastProxy};
-use self::kubeconfig::{Choices, Generated};
+use self::kubeconfig::{Choices, Draft, Generated};
 use self::offer::Offer;
-use self::ports::{Ports, bind};
+use self::opening::Opening;
+use self::ports::{Ports, Tokens};
+use self::sockets::bind;
 use self::state_dir::StateDir;
 use crate::admin::endpoint::Endpoint;
 use crate::admin::server::{self as admin, Admin};
 use crate::policy::store::PolicyStore;
 use crate::proxy::{self, Contexts, Opener, ProxyState};
 use crate::rules::decision::Mode;
-use crate::server::identity::{Identity, Keys};
-use crate::server::listener::{self, Places};
+use crate::server::identity::Identity;
+use crate::server::listener;
 use crate::server::probes;
-use crate::state::write_atomically;
 use crate::store::Store;
 use crate::telemetry::tracer::Tracer;
 use crate::telemetry::{Telemetry, activity::Activity, metrics::Metrics};
+use crate::upstream::Upstream;
 use crate::upstream::target::Target;
 
 /// The longest that shutdown waits for requests and tunnels.
@@ -52,8 +57,6 @@ pub enum Lifetime {
 /// What the command line has chosen for a proxy.
 pub struct Settings {
     pub lifetime: Lifetime,
-    /// Without it, loopback, on the last port or else any.
-    pub listen: Option<String>,
     /// `--state-dir`, even if another proxy holds it. Without it, the store is the user's own.
     pub store_dir: Option<PathBuf>,
     pub policy: Option<PathBuf>,
@@ -73,7 +76,7 @@ pub struct App {
     pub host: IpAddr,
     pub identity: Identity,
     /// The name of each cluster, with its real server.
-    pub servers: Vec<(String, String)>,
+    pub servers: Arc<[(String, String)]>,
     /// A sidecar writes none.
     kubeconfig: Option<Arc<Mutex<Generated>>>,
     admin_endpoint: Endpoint,
@@ -81,12 +84,12 @@ pub struct App {
 }
 
 impl App {
-    /// When it returns, clients can connect, and their kubeconfig is written. Without `keys`, it has the stored identity.
+    /// When it returns, clients can connect, and their kubeconfig is written.
     pub async fn start(
         mut settings: Settings,
         mut offer: Offer,
         state_dir: StateDir,
-        keys: Option<Keys>,
+        Opening { identity, damaged, loopback_tls, binding }: Opening,
     ) -> anyhow::Result<Self> {
         // Its grants would reach the locked proxy's store.
         settings.is_locked |= offer.kubeconfig.is_of_locked_proxy();
@@ -97,32 +100,27 @@ impl App {
             PolicyStore::open
         };
         let policies = Arc::new(open(settings.policy.as_deref(), settings.mode, dir)?);
-        let ((mut identity, damaged), loopback_tls) = match keys {
-            Some(Keys { identity, loopback_tls }) => ((identity, None), Some(loopback_tls)),
-            None => (Identity::load(dir)?, None),
-        };
         let damaged = [damaged, policies.health().damaged].into_iter().flatten().collect();
-        if identity.context.is_none() {
-            let chosen = offer.kubeconfig.chosen_context().map(String::from);
-            identity.context = kubeconfig::last_context(dir).or(chosen);
-        }
-        // One waits for the disk, while the other may have hundreds of ports to bind.
-        let (ca_written, ports) = tokio::join!(
-            biased;
-            write_ca(identity.ca_certificate.clone(), dir.join("ca.crt"), settings.lifetime),
-            Ports::bind(&offer, settings.listen.as_deref(), &mut identity, lasts)
-        );
-        let ports = ca_written.and(ports)?;
-        let contexts = open_first(&settings, &mut offer, &ports, &state_dir, &policies).await?;
+        let (first, tokens) = (offer.first.take(), ports::tokens(&offer, &identity));
+        let draft = draft_kubeconfig(&settings, &offer, &tokens, &identity, &state_dir)?;
+        let (sockets, identity) = binding.await??;
+        let ports = Ports::new(&offer, sockets, tokens)?;
+        let contexts = open_first(&settings, &offer, first, &ports, &state_dir, &policies).await?;
         let admin = admin::bind(&settings.admin).await?;
         let metrics = match &settings.metrics_listen {
-            Some(at) => Some(bind(at).await.with_context(|| format!("cannot listen for metrics on {at}"))?),
+            Some(at) => Some(
+                bind(at)
+                    .and_then(listener::register)
+                    .with_context(|| format!("cannot listen for metrics on {at}"))?,
+            ),
             None => None,
         };
         if lasts {
             identity.store(dir)?;
         }
-        let generated = write_kubeconfig(&settings, &offer, &ports, &identity, &state_dir)?;
+        let content = draft.map(|draft| draft.finish(&ports));
+        let generated =
+            content.map(|content| write_kubeconfig(&settings, &offer, content, &state_dir)).transpose()?;
         generated.as_ref().inspect(|generated| contexts.set_current(&generated.current_context));
         let kubeconfig = generated.map(|generated| Arc::new(Mutex::new(generated)));
 
@@ -150,11 +148,11 @@ impl App {
         let mut background = JoinSet::new();
         let tls = loopback_tls.filter(|_| ports.host == Ipv4Addr::LOCALHOST);
         let tls = tls.map_or_else(|| identity.acceptor(ports.host), Ok)?;
-        let places = Places::beside(ports.listeners.len());
-        for (socket, port) in ports.listeners {
-            let stack = proxy::stack(shared.clone(), port).into();
-            background.spawn(listener::serve(socket, tls.clone(), stack, places.clone()));
-        }
+        let stacks = ports
+            .listeners
+            .into_iter()
+            .map(|(socket, port)| (socket, proxy::stack(shared.clone(), port).into()));
+        shared.tasks.spawn(listener::serve(shared.clone(), stacks.collect(), tls));
         // The command may be able to write the policy's file.
         if lasts || !settings.is_locked {
             background.spawn(shared.policies.clone().run());
@@ -186,8 +184,12 @@ impl App {
         let servers = offer.kubeconfig.entries("cluster");
         let servers =
             servers.filter_map(|entry| Some((entry.name.into(), entry.text("server")?.into()))).collect();
-        // Freeing a large kubeconfig takes a millisecond, which a waiting command need not see.
-        tokio::task::spawn_blocking(|| drop(offer));
+        // Freeing a large kubeconfig takes a millisecond, which a quick command need not spend.
+        let offer = ManuallyDrop::new(offer);
+        background.spawn(async {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            drop(ManuallyDrop::into_inner(offer));
+        });
         Ok(Self {
             shared,
             state_dir,
@@ -214,6 +216,12 @@ impl App {
         })
     }
 
+    /// Lets the ports close while the caller has other work before [`Self::drain`].
+    pub async fn begin_drain(&self) {
+        self.shared.draining.cancel();
+        tokio::task::yield_now().await;
+    }
+
     /// Finishes the requests in flight, ends watches and flushes spans, all within a bound.
     pub async fn drain(mut self) {
         self.shared.draining.cancel();
@@ -237,14 +245,15 @@ impl App {
 /// Opens the chosen context, so that what is wrong with it or with the store stops the start.
 async fn open_first(
     settings: &Settings,
-    offer: &mut Offer,
+    offer: &Offer,
+    first: Option<Upstream>,
     ports: &Ports,
     state_dir: &StateDir,
     policies: &PolicyStore,
 ) -> anyhow::Result<Contexts> {
     let flag = settings.store_dir.clone();
     let store = Arc::new(Store::new(budget_location::store_dir(flag.as_deref())));
-    let first_name = offer.first.as_ref().map(|first| first.target.context.clone());
+    let first_name = first.as_ref().map(|first| first.target.context.clone());
     let for_budgets = store.clone();
     let budget = move |target: &Target| {
         let mut location = BudgetLocation::new(flag.as_deref(), target);
@@ -263,7 +272,7 @@ async fn open_first(
     };
     let listed = offer.contexts.iter().map(|context| context.name.clone()).collect();
     let contexts = Contexts::new(ports.contexts.clone(), listed, opener);
-    let Some(upstream) = offer.first.take() else { return Ok(contexts) };
+    let Some(upstream) = first else { return Ok(contexts) };
     let cluster = contexts.open_with(contexts.named(&upstream.target.context)?, upstream)?;
     if !state_dir.is_temporary() {
         let (own_store, sidecar) = (settings.store_dir.is_some(), settings.lifetime == Lifetime::Pod);
@@ -277,28 +286,19 @@ async fn open_first(
     }
 }
 
-/// A pod's containers get it in another way.
-async fn write_ca(certificate: String, file: PathBuf, lifetime: Lifetime) -> anyhow::Result<()> {
-    if lifetime == Lifetime::Pod {
-        return Ok(());
-    }
-    tokio::task::spawn_blocking(move || write_atomically(&file, certificate.as_bytes(), 0o644)).await?
-}
-
-/// Writes `kubeconfig` to the state directory.
-fn write_kubeconfig(
+/// Writes `ca.crt` too. A pod's containers get both in another way.
+fn draft_kubeconfig<'a>(
     settings: &Settings,
-    offer: &Offer,
-    ports: &Ports,
+    offer: &'a Offer,
+    tokens: &Tokens,
     identity: &Identity,
     state_dir: &StateDir,
-) -> anyhow::Result<Option<Generated>> {
-    let choices = match settings.lifetime {
-        Lifetime::Pod => return Ok(None),
-        Lifetime::Command => Choices::CarriedTo(offer.kubeconfig.source.clone()),
-        Lifetime::Service => Choices::Kept { context_flag: offer.kubeconfig.named_context().map(Into::into) },
-    };
+) -> anyhow::Result<Option<Draft<'a>>> {
+    if settings.lifetime == Lifetime::Pod {
+        return Ok(None);
+    }
     let (dir, ca) = (state_dir.path(), &identity.ca_certificate);
+    state_dir.write("ca.crt", ca.as_bytes(), 0o644)?;
     let mut mark = json!({"stateDir": dir.to_string_lossy()});
     if let Some(store) = &settings.store_dir {
         mark["storeDir"] = std::path::absolute(store)?.to_string_lossy().into();
@@ -306,8 +306,22 @@ fn write_kubeconfig(
     if settings.is_locked {
         mark["locked"] = true.into();
     }
+    Draft::new(offer, tokens, ca, dir, &mark).map(Some)
+}
+
+/// Writes `kubeconfig` to the state directory.
+fn write_kubeconfig(
+    settings: &Settings,
+    offer: &Offer,
+    content: String,
+    state_dir: &StateDir,
+) -> anyhow::Result<Generated> {
+    let choices = if settings.lifetime == Lifetime::Command {
+        Choices::CarriedTo(offer.kubeconfig.source.clone())
+    } else {
+        Choices::Kept { context_flag: offer.kubeconfig.named_context().map(Into::into) }
+    };
     let copies = budget_location::store_dir(settings.store_dir.as_deref());
-    let copies = copies.unwrap_or_else(|| dir.with_file_name(""));
-    let content = kubeconfig::generate(offer, ports, ca, dir, &mark)?;
-    Generated::write(dir, content, offer.kubeconfig.chosen_context().unwrap_or(""), choices, copies).map(Some)
+    let copies = copies.unwrap_or_else(|| state_dir.path().with_file_name(""));
+    Generated::write(state_dir, content, offer.kubeconfig.chosen_context().unwrap_or(""), choices, copies)
 }

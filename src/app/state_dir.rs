@@ -1,6 +1,7 @@
 //! A proxy's own directory: private, and held by one proxy at a time.
 
 use std::fs::{self, DirBuilder, File, Permissions};
+use std::io::Write;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
@@ -10,6 +11,7 @@ use anyhow::{Context, ensure};
 
 use crate::admin::endpoint::{Endpoint, with_short_path};
 use crate::crypto::sha256;
+use crate::state::write_atomically;
 use crate::upstream::kubeconfig::Source;
 use crate::upstream::target::Target;
 
@@ -100,6 +102,19 @@ impl StateDir {
 
     pub fn is_temporary(&self) -> bool {
         self.temporary
+    }
+
+    /// A file in a temporary directory is new and is of no use after a crash, so no start waits for the disk.
+    pub fn write(&self, name: &str, content: &[u8], mode: u32) -> anyhow::Result<()> {
+        let path = self.path.join(name);
+        if !self.temporary {
+            return write_atomically(&path, content, mode);
+        }
+        let write = |mut file: File| {
+            file.set_permissions(Permissions::from_mode(mode))?;
+            file.write_all(content)
+        };
+        File::create_new(&path).and_then(write).with_context(|| format!("cannot write {}", path.display()))
     }
 
     pub fn path(&self) -> &Path {

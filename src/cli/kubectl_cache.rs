@@ -7,13 +7,13 @@ use std::collections::HashMap;
 use std::os::unix::fs::symlink;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
-use std::thread::JoinHandle;
 use std::time::Duration;
 use std::{env, fs, io};
 
+use parking_lot::{Mutex, MutexGuard};
+
 use crate::app::App;
+use crate::proxy::Context;
 use crate::upstream::target::Server;
 
 /// So that linking does not slow the start of the child. kubectl takes longer than this to get to its cache.
@@ -22,9 +22,8 @@ const CHILD_FIRST: Duration = Duration::from_millis(10);
 /// The directory for `KUBECACHEDIR`. Without it, kubectl works all the same.
 pub struct KubectlCache {
     pub dir: PathBuf,
-    /// Links the other clusters while the child starts. A kubectl that comes first only fills a cache that is lost.
-    linker: Option<JoinHandle<()>>,
-    is_dropped: Arc<AtomicBool>,
+    /// Held while a link is made, so that none is made in a directory that is being removed.
+    is_dropped: Arc<Mutex<bool>>,
 }
 
 /// The real cache, and the run's.
@@ -40,42 +39,49 @@ impl KubectlCache {
             .or_else(|| Some(env::home_dir()?.join(".kube/cache")))?;
         let dirs =
             Dirs { real: std::path::absolute(real).ok()?, own: app.state_dir.path().join("kubectl-cache") };
-        let mut servers: HashMap<_, _> = app.servers.iter().cloned().collect();
-        let served = app.shared.contexts.served.iter();
-        let clusters: Vec<_> = served
-            .filter_map(|context| Some((servers.remove(&context.cluster_name)?, context.url.clone())))
-            .collect();
-        let mut clusters = clusters.into_iter();
-
-        let (server, url) = clusters.next()?;
+        let first = app.shared.contexts.served.first()?;
+        let (_, server) = app.servers.iter().find(|(cluster, _)| *cluster == first.cluster_name)?;
         _ = fs::remove_dir_all(&dirs.own);
         fs::create_dir_all(dirs.own.join("discovery")).ok()?;
-        dirs.link_http(&server).and_then(|()| dirs.link_discovery(&server, &url)).ok()?;
-        let (dir, is_dropped) = (dirs.own.clone(), Arc::new(AtomicBool::new(false)));
-        let stop = is_dropped.clone();
-        let has_others = clusters.len() > 0;
-        let link_others = move || {
-            std::thread::park_timeout(CHILD_FIRST);
-            clusters
-                .take_while(|_| !stop.load(Relaxed))
-                .for_each(|(server, url)| _ = dirs.link_discovery(&server, &url));
-        };
-        let linker = has_others.then(|| std::thread::Builder::new().spawn(link_others).ok()).flatten();
-        Some(Self { dir, linker, is_dropped })
+        dirs.link_http(server).and_then(|()| dirs.link_discovery(server, &first.url)).ok()?;
+        let cache = Self { dir: dirs.own.clone(), is_dropped: Arc::default() };
+        if app.servers.len() > 1 {
+            let (shared, servers, is_dropped) =
+                (app.shared.clone(), app.servers.clone(), cache.is_dropped.clone());
+            // While the child starts. A kubectl that comes first only fills a cache that is lost.
+            tokio::spawn(async move {
+                tokio::time::sleep(CHILD_FIRST).await;
+                tokio::task::spawn_blocking(move || {
+                    dirs.link_others(&shared.contexts.served, &servers, &is_dropped)
+                });
+            });
+        }
+        Some(cache)
     }
 }
 
 impl Drop for KubectlCache {
     fn drop(&mut self) {
-        self.is_dropped.store(true, Relaxed);
-        if let Some(linker) = self.linker.take() {
-            linker.thread().unpark();
-            _ = linker.join();
-        }
+        *self.is_dropped.lock() = true;
     }
 }
 
 impl Dirs {
+    /// Each cluster but that of the first context.
+    fn link_others(&self, served: &[Arc<Context>], servers: &[(String, String)], is_dropped: &Mutex<bool>) {
+        let mut servers: HashMap<_, _> = servers.iter().map(|(cluster, server)| (cluster, server)).collect();
+        let clusters =
+            served.iter().filter_map(|context| Some((servers.remove(&context.cluster_name)?, &context.url)));
+        for (server, url) in clusters.skip(1) {
+            let is_dropped = is_dropped.lock();
+            if *is_dropped {
+                return;
+            }
+            _ = self.link_discovery(server, url);
+            MutexGuard::unlock_fair(is_dropped);
+        }
+    }
+
     fn link_discovery(&self, server: &str, url: &str) -> io::Result<()> {
         let real = self.real.join("discovery").join(name_of_real(server));
         fs::create_dir_all(&real)?;

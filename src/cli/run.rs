@@ -15,6 +15,7 @@ use super::signals::{Ending, Signals};
 use super::{open_files, output};
 use crate::admin::endpoint::Endpoint;
 use crate::app::offer::{Offer, Reach};
+use crate::app::opening::Opening;
 use crate::app::state_dir::StateDir;
 use crate::app::{App, Lifetime};
 use crate::rules::decision::Mode;
@@ -46,6 +47,7 @@ pub async fn run(Args { mut proxy, mut command }: Args) -> anyhow::Result<Ending
     // Before the signals are ours, so that Ctrl-C still ends a login.
     log_in(&offer, &command).await?;
     let inherited_limit = open_files::raise();
+    let opening = Opening::with_keys(&offer, proxy.serving.listen.take(), keys);
     let mut signals = Signals::catch()?;
     let state_dir = match &proxy.serving.state_dir {
         Some(dir) => StateDir::lock(dir)?.map_or_else(|| StateDir::temporary(dir), Ok)?,
@@ -62,7 +64,7 @@ pub async fn run(Args { mut proxy, mut command }: Args) -> anyhow::Result<Ending
     let has_own_admin = proxy.serving.admin.take_if(|admin| Some(&*admin) == outer_admin.as_ref()).is_some();
     let settings = proxy.serving.into_settings(Lifetime::Command, state_dir.path());
     let observing = settings.mode == Some(Mode::Observe);
-    let app = App::start(settings, offer, state_dir, Some(keys)).await?;
+    let app = App::start(settings, offer, state_dir, opening).await?;
 
     let (program, kubeconfig, cache) = (Path::new(&command[0]), app.kubeconfig(), KubectlCache::link(&app));
     let mut ending = match signals.take_interrupt() {
@@ -80,6 +82,7 @@ pub async fn run(Args { mut proxy, mut command }: Args) -> anyhow::Result<Ending
         }
     };
     drop(cache);
+    app.begin_drain().await;
     // A command whose job was an edit must not seem to have made it, or the next one goes to the old cluster.
     let is_kubectl = program.file_name().is_some_and(|name| name == "kubectl");
     let is_edit = is_kubectl && command.iter().any(|word| word == "config");

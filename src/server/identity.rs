@@ -93,12 +93,16 @@ impl Identity {
         })
     }
 
-    /// No token tells anything of another.
-    pub fn token_for(&self, context: &str) -> String {
-        if self.context.as_deref() == Some(context) {
-            return self.token.clone();
+    /// Gives each context's token. None tells anything of another.
+    pub fn tokens(&self) -> impl Fn(&str) -> String {
+        let derive = crypto::hmac(self.ca_key.as_bytes());
+        move |context| {
+            if self.context.as_deref() == Some(context) {
+                self.token.clone()
+            } else {
+                derive(context.as_bytes())
+            }
         }
-        crypto::hmac(self.ca_key.as_bytes(), context.as_bytes())
     }
 
     /// Where running clients expect the cluster that has these contexts.

@@ -1,11 +1,13 @@
 //! Accepts clients, within limits, and serves each one's connection until it is idle or the proxy drains.
 
 use std::convert::Infallible;
+use std::future::poll_fn;
 use std::net::SocketAddr;
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use http::header::{CONNECTION, UPGRADE};
@@ -25,7 +27,7 @@ use super::batch::Batched;
 use super::escaping::Escaping;
 use crate::body::Body;
 use crate::k8s::status::Status;
-use crate::proxy::{Client, Handler, Proxy};
+use crate::proxy::{Client, Handler, Proxy, ProxyState};
 
 /// For the TLS handshake, and again for the first request's headers.
 const GREETING: Duration = Duration::from_secs(10);
@@ -34,28 +36,40 @@ const IDLE: Duration = Duration::from_secs(90);
 const MAX_CONNECTIONS: u64 = 32_768;
 /// How many connections over the limit are told so at once. The rest are just closed.
 const MAX_REFUSALS: usize = 16;
+/// Registering more would take the processor from a client that is starting, so that waits for [`CLIENT_FIRST`].
+const MANY_PORTS: usize = 32;
+/// Less than a client takes to load its libraries. One that connects sooner is held by the kernel.
+const CLIENT_FIRST: Duration = Duration::from_millis(4);
 
-/// The places for connections, which all of a proxy's ports share.
-#[derive(Clone)]
-pub struct Places {
-    limit: usize,
-    served: Arc<Semaphore>,
-    refused: Arc<Semaphore>,
+/// Each client may need a connection upstream too, and some descriptors stay free for all else.
+fn connection_limit(ports: usize) -> usize {
+    let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+    (descriptors.saturating_sub(47 + ports as u64) / 2).clamp(4, MAX_CONNECTIONS) as usize
 }
 
-impl Places {
-    /// Each client may need a connection upstream too, and some descriptors stay free for all else.
-    pub fn beside(ports: usize) -> Self {
-        let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-        let limit = (descriptors.saturating_sub(47 + ports as u64) / 2).clamp(4, MAX_CONNECTIONS) as usize;
-        Self { limit, served: Semaphore::new(limit).into(), refused: Semaphore::new(MAX_REFUSALS).into() }
-    }
+/// Until then, the kernel holds its connections.
+pub fn register(socket: std::net::TcpListener) -> std::io::Result<TcpListener> {
+    socket.set_nonblocking(true)?;
+    TcpListener::from_std(socket)
 }
 
 /// The next connection. When descriptors run out it waits for some to be freed.
 pub async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
+    accept_on_any(std::slice::from_ref(listener), 0).await.1
+}
+
+/// With the index of its listener. The search starts at `first`, so that a busy port starves no other.
+async fn accept_on_any(listeners: &[TcpListener], first: usize) -> (usize, (TcpStream, SocketAddr)) {
+    let next = |cx: &mut Context<'_>| {
+        for index in (first..listeners.len()).chain(0..first) {
+            if let Poll::Ready(result) = listeners[index].poll_accept(cx) {
+                return Poll::Ready(result.map(|accepted| (index, accepted)));
+            }
+        }
+        Poll::Pending
+    };
     for attempt in 0.. {
-        match listener.accept().await {
+        match poll_fn(next).await {
             Ok(accepted) => return accepted,
             Err(error) if attempt == 0 => {
                 tracing::warn!(error = error.to_string(), "cannot accept a connection")
@@ -66,24 +80,43 @@ pub async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
     std::future::pending().await
 }
 
+/// Serves all of a proxy's ports, which share one limit on connections, until it drains.
 pub async fn serve<H: Handler>(
-    listener: TcpListener,
+    shared: Arc<ProxyState>,
+    ports: Vec<(std::net::TcpListener, Arc<Proxy<H>>)>,
     tls: TlsAcceptor,
-    proxy: Arc<Proxy<H>>,
-    places: Places,
 ) {
-    let Places { limit, served: places, refused: refusals } = places;
-    let shared = proxy.shared.clone();
-    while let Some((stream, address)) = shared.draining.run_until_cancelled(accept(&listener)).await {
-        let tls = tls.clone();
+    let limit = connection_limit(ports.len());
+    let (places, refusals) = (Arc::new(Semaphore::new(limit)), Arc::new(Semaphore::new(MAX_REFUSALS)));
+    if ports.len() > MANY_PORTS && shared.draining.run_until_cancelled(sleep(CLIENT_FIRST)).await.is_none() {
+        return close(ports);
+    }
+    let ports = ports.into_iter().filter_map(|(socket, proxy)| {
+        let listener = register(socket)
+            .inspect_err(|error| tracing::error!(error = error.to_string(), "cannot serve a port"));
+        Some((listener.ok()?, proxy))
+    });
+    let (listeners, proxies): (Vec<_>, Vec<_>) = ports.unzip();
+    let mut first = 0;
+    while let Some((index, (stream, address))) =
+        shared.draining.run_until_cancelled(accept_on_any(&listeners, first)).await
+    {
+        first = index + 1;
+        let (tls, proxy) = (tls.clone(), proxies[index].clone());
         if let Ok(permit) = places.clone().try_acquire_owned() {
-            shared.tasks.spawn(connection(stream, Client::new(address, permit).into(), tls, proxy.clone()));
+            shared.tasks.spawn(connection(stream, Client::new(address, permit).into(), tls, proxy));
         } else if let Ok(permit) = refusals.clone().try_acquire_owned() {
             tokio::spawn(async move {
                 (timeout(Duration::from_secs(1), refuse(stream, tls, limit)).await, permit)
             });
         }
     }
+    close((listeners, proxies));
+}
+
+/// On another thread, since closing hundreds of ports takes as long as the rest of an exit.
+fn close(ports: impl Send + 'static) {
+    tokio::task::spawn_blocking(|| drop(ports));
 }
 
 async fn refuse(stream: TcpStream, tls: TlsAcceptor, limit: usize) -> Option<()> {
@@ -193,4 +226,28 @@ async fn connection<H: Handler>(
     });
     // A tunnel outlives its connection's task, and only HTTP/1.1 has those.
     if is_http2 { socket.during(until_closed).await } else { until_closed.await }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_busy_port_starves_no_other() {
+        let (mut listeners, mut waiting) = (Vec::new(), Vec::new());
+        for _ in 0..3 {
+            let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+            for _ in 0..4 {
+                waiting.push(TcpStream::connect(listener.local_addr().unwrap()).await.unwrap());
+            }
+            // So that the runtime knows it to be ready.
+            accept(&listener).await;
+            listeners.push(listener);
+        }
+        let mut turns = Vec::new();
+        for _ in 0..6 {
+            turns.push(accept_on_any(&listeners, turns.last().map_or(0, |last| last + 1)).await.0);
+        }
+        assert_eq!(turns, [0, 1, 2, 0, 1, 2]);
+    }
 }

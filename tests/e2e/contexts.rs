@@ -446,11 +446,11 @@ fn each_cluster_keeps_one_kubectl_cache_of_its_own() {
     assert_eq!(caches, expected.concat());
 }
 
-#[test]
-fn more_clusters_than_the_limit_on_open_files_leave_the_child_its_own_limit() {
+/// With the contexts `c0` to `c299` too, each of a cluster that is dead.
+fn user_of_many_clusters() -> User {
     let user = User::new();
     let clusters: String = (0..300)
-        .map(|n| format!("- {{name: c{n}, cluster: {{server: 'https://127.0.0.1:1/{n}'}}}}\n"))
+        .map(|n| format!("- {{name: c{n}, cluster: {{server: 'https://127.0.0.1:1/cluster-{n}'}}}}\n"))
         .collect();
     let contexts: String =
         (0..300).map(|n| format!("- {{name: c{n}, context: {{cluster: c{n}, user: root}}}}\n")).collect();
@@ -458,6 +458,22 @@ fn more_clusters_than_the_limit_on_open_files_leave_the_child_its_own_limit() {
         ".kube/config",
         user.kubeconfig().replace("users:\n", &format!("{clusters}users:\n")) + &contexts,
     );
+    user
+}
+
+#[test]
+fn more_clusters_than_the_limit_on_open_files_leave_the_child_its_own_limit() {
     let script = "ulimit -Sn 256; kubepawl run -- sh -ec 'kubectl get cm >&2; ulimit -Sn'";
-    assert_eq!(user.tool("sh -c").arg(script).ok().stdout, "256\n");
+    assert_eq!(user_of_many_clusters().tool("sh -c").arg(script).ok().stdout, "256\n");
+}
+
+#[test]
+fn among_many_clusters_each_port_leads_to_its_own() {
+    let script = "kubectl --context staging get cm >&2
+        for n in 0 150 299; do ! kubectl --context c$n get --raw /api/v1/pods 2>&1; done";
+    let said = user_of_many_clusters().run("", script).ok().stdout;
+    assert_eq!(said.lines().count(), 3, "{said}");
+    for (line, n) in said.lines().zip([0, 150, 299]) {
+        assert_has(line, &format!("/cluster-{n}"));
+    }
 }

@@ -1,7 +1,8 @@
 //! The generated kubeconfig on disk. Clients edit it, and nothing that they do to it is lost in silence.
 
 use std::collections::HashSet;
-use std::fs;
+use std::fs::{self, File};
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -10,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::edits::{Chosen, Edits, entries};
+use crate::app::state_dir::StateDir;
 use crate::crypto::sha256;
 use crate::k8s::yaml;
 use crate::state::{self, Stored, write_atomically};
@@ -71,12 +73,13 @@ pub fn last_context(dir: &Path) -> Option<String> {
 impl Generated {
     /// Other edits than choices are copied to `copies_dir`.
     pub fn write(
-        dir: &Path,
+        state_dir: &StateDir,
         mut content: String,
         current_context: &str,
         choices: Choices,
         copies_dir: PathBuf,
     ) -> anyhow::Result<Self> {
+        let dir = state_dir.path();
         let mut generated = Self {
             path: dir.join(FILE),
             choices,
@@ -106,7 +109,7 @@ impl Generated {
         if !history.written.is_null() || history.chosen != Chosen::default() || dir.join(HISTORY).exists() {
             state::store(&dir.join(HISTORY), &history)?;
         }
-        write_atomically(&generated.path, content.as_bytes(), 0o600)?;
+        state_dir.write(FILE, content.as_bytes(), 0o600)?;
         Ok(Self { settled: content.into_bytes(), copy: None, reported: HashSet::new(), ..generated })
     }
 
@@ -136,17 +139,23 @@ impl Generated {
 
     /// Deals with a change once it has stood still between two looks, since kubectl empties a file to write it.
     pub fn look(&mut self) {
-        let content = fs::read(&self.path).ok().filter(|content| *content != self.settled);
-        match (self.unsettled.take(), content) {
+        match (self.unsettled.take(), self.new_content()) {
             (Some(before), Some(content)) if before == content => self.settle(content),
             (_, content) => self.unsettled = content,
         }
     }
 
+    fn new_content(&self) -> Option<Vec<u8>> {
+        if holds(&self.path, &self.settled).ok()? {
+            return None;
+        }
+        fs::read(&self.path).ok().filter(|content| *content != self.settled)
+    }
+
     /// For when no client is left. A file whose choices are carried is of no more use, and is removed.
     pub fn finish(&mut self) {
-        let content = fs::read(&self.path).ok();
-        if let Some(content) = content.filter(|content| *content != self.settled || self.has_lost_a_choice) {
+        let content = if self.has_lost_a_choice { fs::read(&self.path).ok() } else { self.new_content() };
+        if let Some(content) = content {
             self.settle(content);
         }
         if let Choices::CarriedTo(source) = &self.choices {
@@ -271,6 +280,18 @@ impl Generated {
     }
 }
 
+/// Compares piece by piece, since a large kubeconfig is looked at often and seldom changes.
+fn holds(path: &Path, mut content: &[u8]) -> io::Result<bool> {
+    let (mut file, mut piece) = (File::open(path)?, [0; 16 << 10]);
+    loop {
+        let count = file.read(&mut piece)?;
+        match content.strip_prefix(&piece[..count]) {
+            Some(rest) if count > 0 => content = rest,
+            rest => return Ok(rest.is_some_and(<[u8]>::is_empty)),
+        }
+    }
+}
+
 /// That release kept no history. It wrote one context, whose cluster and user were named `kubepawl`.
 fn as_release_0_1_wrote(old: &Value, new: &Value) -> Value {
     let only = |kind, wanted: fn(&str, &Value) -> bool| -> Value {
@@ -284,4 +305,19 @@ fn as_release_0_1_wrote(old: &Value, new: &Value) -> Value {
     context["context"]["namespace"] = now.map_or(Value::Null, |(_, fields)| fields["namespace"].clone());
     let [clusters, users] = ["cluster", "user"].map(|kind| only(kind, |name, _| name == OWN_EXTENSION));
     json!({"current-context": name, "contexts": contexts, "clusters": clusters, "users": users})
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_holds_only_its_whole_content() {
+        let (file, content) = (tempfile::NamedTempFile::new().unwrap(), vec![b'a'; 40_000]);
+        fs::write(&file, &content).unwrap();
+        let (shorter, longer, other) =
+            (&content[1..], &[&content[..], b"a"].concat(), &[&content[1..], b"b"].concat());
+        let held = [&content, shorter, longer, other, b""].map(|it| holds(file.path(), it).unwrap());
+        assert_eq!(held, [true, false, false, false, false]);
+    }
 }
