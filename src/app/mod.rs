@@ -57,6 +57,8 @@ pub enum Lifetime {
 /// What the command line has chosen for a proxy.
 pub struct Settings {
     pub lifetime: Lifetime,
+    /// Without it, loopback, on the last port or else any.
+    pub listen: Option<String>,
     /// `--state-dir`, even if another proxy holds it. Without it, the store is the user's own.
     pub store_dir: Option<PathBuf>,
     pub policy: Option<PathBuf>,
@@ -84,12 +86,13 @@ pub struct App {
 }
 
 impl App {
-    /// When it returns, clients can connect, and their kubeconfig is written.
+    /// When it returns, clients can connect, and their kubeconfig is written. Without `opening`, it has the stored
+    /// identity.
     pub async fn start(
         mut settings: Settings,
         mut offer: Offer,
         state_dir: StateDir,
-        Opening { identity, damaged, loopback_tls, binding }: Opening,
+        opening: Option<Opening>,
     ) -> anyhow::Result<Self> {
         // Its grants would reach the locked proxy's store.
         settings.is_locked |= offer.kubeconfig.is_of_locked_proxy();
@@ -100,13 +103,22 @@ impl App {
             PolicyStore::open
         };
         let policies = Arc::new(open(settings.policy.as_deref(), settings.mode, dir)?);
+        let Opening { identity, damaged, loopback_tls, binding } =
+            opening.map_or_else(|| Opening::lasting(&offer, settings.listen.clone(), dir), Ok)?;
         let damaged = [damaged, policies.health().damaged].into_iter().flatten().collect();
+        // A pod's containers get it in another way.
+        if settings.lifetime != Lifetime::Pod {
+            state_dir.write("ca.crt", identity.ca_certificate.as_bytes(), 0o644)?;
+        }
         let (first, tokens) = (offer.first.take(), ports::tokens(&offer, &identity));
         let draft = draft_kubeconfig(&settings, &offer, &tokens, &identity, &state_dir)?;
-        let (sockets, identity) = binding.await??;
+        let servers = offer.kubeconfig.entries("cluster");
+        let servers =
+            servers.filter_map(|entry| Some((entry.name.into(), entry.text("server")?.into()))).collect();
+        let admin = admin::bind(&settings.admin).await?;
+        let (sockets, with_ports) = binding.await??;
         let ports = Ports::new(&offer, sockets, tokens)?;
         let contexts = open_first(&settings, &offer, first, &ports, &state_dir, &policies).await?;
-        let admin = admin::bind(&settings.admin).await?;
         let metrics = match &settings.metrics_listen {
             Some(at) => Some(
                 bind(at)
@@ -116,7 +128,7 @@ impl App {
             None => None,
         };
         if lasts {
-            identity.store(dir)?;
+            with_ports.store(dir)?;
         }
         let content = draft.map(|draft| draft.finish(&ports));
         let generated =
@@ -181,9 +193,6 @@ impl App {
                 offer.serves_several().then(|| offer.contexts.iter().filter(|it| it.is_served()).count()),
             "listening"
         );
-        let servers = offer.kubeconfig.entries("cluster");
-        let servers =
-            servers.filter_map(|entry| Some((entry.name.into(), entry.text("server")?.into()))).collect();
         // Freeing a large kubeconfig takes a millisecond, which a quick command need not spend.
         let offer = ManuallyDrop::new(offer);
         background.spawn(async {
@@ -286,7 +295,7 @@ async fn open_first(
     }
 }
 
-/// Writes `ca.crt` too. A pod's containers get both in another way.
+/// A pod's containers get none.
 fn draft_kubeconfig<'a>(
     settings: &Settings,
     offer: &'a Offer,
@@ -298,7 +307,6 @@ fn draft_kubeconfig<'a>(
         return Ok(None);
     }
     let (dir, ca) = (state_dir.path(), &identity.ca_certificate);
-    state_dir.write("ca.crt", ca.as_bytes(), 0o644)?;
     let mut mark = json!({"stateDir": dir.to_string_lossy()});
     if let Some(store) = &settings.store_dir {
         mark["storeDir"] = std::path::absolute(store)?.to_string_lossy().into();

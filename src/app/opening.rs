@@ -27,7 +27,7 @@ impl Opening {
     }
 
     /// With the identity and the ports that are stored in `dir`.
-    pub fn lasting(offer: &Offer, listen: Option<String>, dir: &Path) -> anyhow::Result<Self> {
+    pub(super) fn lasting(offer: &Offer, listen: Option<String>, dir: &Path) -> anyhow::Result<Self> {
         let (mut identity, damaged) = Identity::load(dir)?;
         if identity.context.is_none() {
             let chosen = offer.kubeconfig.chosen_context().map(String::from);

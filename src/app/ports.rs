@@ -78,7 +78,7 @@ pub fn tokens(offer: &Offer, identity: &Identity) -> Tokens {
     tokens
 }
 
-/// The chosen context's comes first.
+/// The chosen context's cluster comes first.
 pub fn served_clusters(offer: &Offer) -> Vec<Served> {
     let chosen = offer.kubeconfig.chosen_context();
     let mut served: Vec<_> = offer.contexts.iter().filter(|context| context.is_served()).collect();

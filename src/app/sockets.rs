@@ -3,12 +3,15 @@
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener};
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
+use rustix::process::{Resource, getrlimit};
 
 use crate::crypto::sha256;
 use crate::server::identity::Identity;
 
 pub const LOOPBACK: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
+/// The descriptors that a proxy needs beside its ports.
+const SPARE_FILES: u64 = 56;
 
 /// A cluster that needs a port.
 pub struct Served {
@@ -56,6 +59,7 @@ impl Sockets {
         identity: &mut Identity,
         lasts: bool,
     ) -> anyhow::Result<Self> {
+        check_room(clusters.len())?;
         let place = |at| bind(at).and_then(Socket::of).with_context(|| format!("cannot listen on {at}"));
         let placed = flag.map(place).transpose()?;
         let interface = placed.as_ref().map_or(LOOPBACK, |socket| socket.address.ip());
@@ -84,6 +88,17 @@ impl Sockets {
         }
         Ok(Self { bound, interface })
     }
+}
+
+/// Ports that took the last descriptors would leave none to serve with, or to clean up.
+fn check_room(clusters: usize) -> anyhow::Result<()> {
+    let (needed, limit) =
+        (clusters as u64 + SPARE_FILES, getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX));
+    ensure!(
+        clusters <= 1 || needed <= limit,
+        "{clusters} clusters need {needed} open files, and the limit is {limit}; raise it, or pass --context"
+    );
+    Ok(())
 }
 
 fn advice(is_first: bool) -> &'static str {

@@ -94,8 +94,9 @@ impl StateDir {
             .prefix(RUN_PREFIX)
             .permissions(Permissions::from_mode(0o700))
             .tempdir_in(parent);
-        let path = made.with_context(|| format!("cannot make a directory in {}", parent.display()))?.keep();
-        let mut dir = Self::lock(&path)?.context("another process took the new state directory")?;
+        let mut made = made.with_context(|| format!("cannot make a directory in {}", parent.display()))?;
+        let mut dir = Self::lock(made.path())?.context("another process took the new state directory")?;
+        made.disable_cleanup(true);
         dir.temporary = true;
         Ok(dir)
     }

@@ -141,6 +141,7 @@ impl Serving {
         };
         Settings {
             lifetime,
+            listen: self.listen,
             store_dir: self.state_dir,
             policy: self.policy.or_else(|| {
                 users_policy().filter(|file| lifetime != Lifetime::Pod && file.symlink_metadata().is_ok())

@@ -47,7 +47,7 @@ pub async fn run(Args { mut proxy, mut command }: Args) -> anyhow::Result<Ending
     // Before the signals are ours, so that Ctrl-C still ends a login.
     log_in(&offer, &command).await?;
     let inherited_limit = open_files::raise();
-    let opening = Opening::with_keys(&offer, proxy.serving.listen.take(), keys);
+    let opening = Opening::with_keys(&offer, proxy.serving.listen.clone(), keys);
     let mut signals = Signals::catch()?;
     let state_dir = match &proxy.serving.state_dir {
         Some(dir) => StateDir::lock(dir)?.map_or_else(|| StateDir::temporary(dir), Ok)?,
@@ -64,7 +64,7 @@ pub async fn run(Args { mut proxy, mut command }: Args) -> anyhow::Result<Ending
     let has_own_admin = proxy.serving.admin.take_if(|admin| Some(&*admin) == outer_admin.as_ref()).is_some();
     let settings = proxy.serving.into_settings(Lifetime::Command, state_dir.path());
     let observing = settings.mode == Some(Mode::Observe);
-    let app = App::start(settings, offer, state_dir, opening).await?;
+    let app = App::start(settings, offer, state_dir, Some(opening)).await?;
 
     let (program, kubeconfig, cache) = (Path::new(&command[0]), app.kubeconfig(), KubectlCache::link(&app));
     let mut ending = match signals.take_interrupt() {

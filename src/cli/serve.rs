@@ -8,7 +8,6 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use super::flags::{Proxy, Serving};
 use super::{open_files, output};
 use crate::app::offer::{Offer, Reach};
-use crate::app::opening::Opening;
 use crate::app::state_dir::{self, StateDir};
 use crate::app::{App, Lifetime};
 use crate::upstream::target::Target;
@@ -50,20 +49,14 @@ pub struct Service {
 }
 
 impl Service {
-    pub async fn start(
-        mut flags: Serving,
-        lifetime: Lifetime,
-        offer: Offer,
-        dir: &Path,
-    ) -> anyhow::Result<Self> {
+    pub async fn start(flags: Serving, lifetime: Lifetime, offer: Offer, dir: &Path) -> anyhow::Result<Self> {
         let signals = [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?];
         open_files::raise();
         let state_dir = StateDir::lock(dir)?.with_context(|| {
             format!("another proxy is using {}; stop it, or pass another --state-dir", dir.display())
         })?;
-        let opening = Opening::lasting(&offer, flags.listen.take(), state_dir.path())?;
         let settings = flags.into_settings(lifetime, state_dir.path());
-        Ok(Self { app: App::start(settings, offer, state_dir, opening).await?, signals })
+        Ok(Self { app: App::start(settings, offer, state_dir, None).await?, signals })
     }
 
     /// A second signal cuts the drain short.

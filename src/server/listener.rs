@@ -1,15 +1,15 @@
 //! Accepts clients, within limits, and serves each one's connection until it is idle or the proxy drains.
 
 use std::convert::Infallible;
-use std::future::poll_fn;
 use std::net::SocketAddr;
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::task::{Context, Poll};
 use std::time::Duration;
 
+use futures_util::StreamExt;
+use futures_util::stream::{select_all, unfold};
 use http::header::{CONNECTION, UPGRADE};
 use http::{HeaderValue, Request, StatusCode};
 use hyper::service::service_fn;
@@ -36,7 +36,7 @@ const IDLE: Duration = Duration::from_secs(90);
 const MAX_CONNECTIONS: u64 = 32_768;
 /// How many connections over the limit are told so at once. The rest are just closed.
 const MAX_REFUSALS: usize = 16;
-/// Registering more would take the processor from a client that is starting, so that waits for [`CLIENT_FIRST`].
+/// With more, all ports are registered only after [`CLIENT_FIRST`], to leave the processor to a client that starts.
 const MANY_PORTS: usize = 32;
 /// Less than a client takes to load its libraries. One that connects sooner is held by the kernel.
 const CLIENT_FIRST: Duration = Duration::from_millis(4);
@@ -47,7 +47,7 @@ fn connection_limit(ports: usize) -> usize {
     (descriptors.saturating_sub(47 + ports as u64) / 2).clamp(4, MAX_CONNECTIONS) as usize
 }
 
-/// Until then, the kernel holds its connections.
+/// Gives a bound port to the runtime. The kernel has held any connection that came before.
 pub fn register(socket: std::net::TcpListener) -> std::io::Result<TcpListener> {
     socket.set_nonblocking(true)?;
     TcpListener::from_std(socket)
@@ -55,21 +55,8 @@ pub fn register(socket: std::net::TcpListener) -> std::io::Result<TcpListener> {
 
 /// The next connection. When descriptors run out it waits for some to be freed.
 pub async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
-    accept_on_any(std::slice::from_ref(listener), 0).await.1
-}
-
-/// With the index of its listener. The search starts at `first`, so that a busy port starves no other.
-async fn accept_on_any(listeners: &[TcpListener], first: usize) -> (usize, (TcpStream, SocketAddr)) {
-    let next = |cx: &mut Context<'_>| {
-        for index in (first..listeners.len()).chain(0..first) {
-            if let Poll::Ready(result) = listeners[index].poll_accept(cx) {
-                return Poll::Ready(result.map(|accepted| (index, accepted)));
-            }
-        }
-        Poll::Pending
-    };
     for attempt in 0.. {
-        match poll_fn(next).await {
+        match listener.accept().await {
             Ok(accepted) => return accepted,
             Err(error) if attempt == 0 => {
                 tracing::warn!(error = error.to_string(), "cannot accept a connection")
@@ -91,18 +78,21 @@ pub async fn serve<H: Handler>(
     if ports.len() > MANY_PORTS && shared.draining.run_until_cancelled(sleep(CLIENT_FIRST)).await.is_none() {
         return close(ports);
     }
-    let ports = ports.into_iter().filter_map(|(socket, proxy)| {
-        let listener = register(socket)
-            .inspect_err(|error| tracing::error!(error = error.to_string(), "cannot serve a port"));
-        Some((listener.ok()?, proxy))
-    });
-    let (listeners, proxies): (Vec<_>, Vec<_>) = ports.unzip();
-    let mut first = 0;
-    while let Some((index, (stream, address))) =
-        shared.draining.run_until_cancelled(accept_on_any(&listeners, first)).await
+    let mut clients = select_all(ports.into_iter().filter_map(|(socket, proxy)| {
+        let address = socket.local_addr().ok().map(|address| address.to_string());
+        let report = |error: &std::io::Error| {
+            tracing::error!(address, error = error.to_string(), "cannot serve this port")
+        };
+        let next = |listener| async { Some((accept(&listener).await, listener)) };
+        Some(Box::pin(
+            unfold(register(socket).inspect_err(report).ok()?, next)
+                .map(move |client| (client, proxy.clone())),
+        ))
+    }));
+    while let Some(Some(((stream, address), proxy))) =
+        shared.draining.run_until_cancelled(clients.next()).await
     {
-        first = index + 1;
-        let (tls, proxy) = (tls.clone(), proxies[index].clone());
+        let tls = tls.clone();
         if let Ok(permit) = places.clone().try_acquire_owned() {
             shared.tasks.spawn(connection(stream, Client::new(address, permit).into(), tls, proxy));
         } else if let Ok(permit) = refusals.clone().try_acquire_owned() {
@@ -111,7 +101,7 @@ pub async fn serve<H: Handler>(
             });
         }
     }
-    close((listeners, proxies));
+    close(clients);
 }
 
 /// On another thread, since closing hundreds of ports takes as long as the rest of an exit.
@@ -226,28 +216,4 @@ async fn connection<H: Handler>(
     });
     // A tunnel outlives its connection's task, and only HTTP/1.1 has those.
     if is_http2 { socket.during(until_closed).await } else { until_closed.await }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[tokio::test]
-    async fn a_busy_port_starves_no_other() {
-        let (mut listeners, mut waiting) = (Vec::new(), Vec::new());
-        for _ in 0..3 {
-            let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-            for _ in 0..4 {
-                waiting.push(TcpStream::connect(listener.local_addr().unwrap()).await.unwrap());
-            }
-            // So that the runtime knows it to be ready.
-            accept(&listener).await;
-            listeners.push(listener);
-        }
-        let mut turns = Vec::new();
-        for _ in 0..6 {
-            turns.push(accept_on_any(&listeners, turns.last().map_or(0, |last| last + 1)).await.0);
-        }
-        assert_eq!(turns, [0, 1, 2, 0, 1, 2]);
-    }
 }

@@ -477,3 +477,35 @@ fn among_many_clusters_each_port_leads_to_its_own() {
         assert_has(line, &format!("/cluster-{n}"));
     }
 }
+
+#[test]
+fn too_few_open_files_for_the_clusters_are_named_and_nothing_is_left_behind() {
+    let script = "cd; mkdir runs; export XDG_RUNTIME_DIR=$PWD/runs
+        for limit in 64 320; do (ulimit -n $limit; ! kubepawl run -- true 2>&1); done
+        for n in 1 2 3; do (ulimit -n 359; kubepawl run -- true); done
+        rmdir runs";
+    let said = user_of_many_clusters().tool("sh -ec").arg(script).ok().stdout;
+    for limit in [64, 320] {
+        assert_has(&said, &format!("303 clusters need 359 open files, and the limit is {limit}"));
+    }
+}
+
+#[test]
+fn a_damaged_identity_is_logged_by_the_start_that_replaces_it() {
+    let user = User::new();
+    user.home.write("state/identity.json", "junk");
+    user.home.write("bad.yaml", "rules: {nope: 1}");
+    user.tool("sh -ec 'cd; ! kubepawl serve --state-dir state --policy bad.yaml'").ok();
+    let serve = user.tool("sh -c 'cd; exec kubepawl serve --state-dir state'").spawn();
+    until("it is logged", || serve.stderr().contains("identity.json is damaged"));
+}
+
+#[test]
+fn each_cluster_has_its_own_address_on_a_host_of_any_length() {
+    let user = User::new();
+    let config = view(user.tool("kubepawl run --context prod --listen 127.0.100.100:0 -- kubectl"));
+    let server = |name| entry(&config, "cluster", name)["server"].as_str().unwrap();
+    let port = |url: &str| url.strip_prefix("https://127.0.100.100:").unwrap().parse::<u16>().unwrap();
+    let refusing = server("staging-cluster").strip_suffix("/not-served/staging-cluster").unwrap();
+    assert_ne!(port(server("prod-cluster")), port(refusing));
+}

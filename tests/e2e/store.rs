@@ -123,7 +123,7 @@ fn status_and_reset_work_after_run_has_ended() {
         assert_eq!(user.run(&flags, first..first + 3), [200, 200, 403]);
 
         let text = stored(admin("status"));
-        assert_has(&text, "none is running");
+        assert_has(&text, "none was reached");
         assert_has(&text, "few: 2 of 2 per 1h, LATCHED");
         let status: Value = serde_json::from_str(&stored(admin("status -o json"))).unwrap();
         assert_eq!(status["running"], false);

@@ -1,5 +1,6 @@
 //! The generated kubeconfig: the user's own, with other servers and credentials, in a form that every client accepts.
 
+use std::ops::Range;
 use std::path::Path;
 
 use base64::Engine;
@@ -20,19 +21,16 @@ use crate::upstream::target::{OWN_EXTENSION, Server, extension};
 const ITEM: usize = 2;
 const KIND: usize = 4;
 const FIELD: usize = 6;
-/// The usual length of the line with a cluster's server.
-const SERVER_LINE: usize = 48;
+/// About what a cluster with one context adds to the text, apart from the CA.
+const ENTRIES_LENGTH: usize = 500;
+/// As long as nearly every real one, which then takes its place without moving the rest.
+const SOME_URL: &str = "https://127.0.0.1:00000";
 
 /// All but the proxy's addresses, so that it can be written while the ports are being bound.
 pub struct Draft<'a> {
-    /// Up to the first cluster.
-    head: Writer,
-    clusters: Writer,
-    /// Each cluster's name, and where in `clusters` its server goes.
-    gaps: Vec<(&'a str, usize)>,
-    /// What follows each server.
-    authority: Writer,
-    tail: Writer,
+    text: String,
+    /// Each cluster's name, and where [`SOME_URL`] stands for its port's.
+    servers: Vec<(&'a str, Range<usize>)>,
 }
 
 impl<'a> Draft<'a> {
@@ -44,50 +42,52 @@ impl<'a> Draft<'a> {
         dir: &Path,
         mark: &Value,
     ) -> anyhow::Result<Self> {
-        let real = &offer.kubeconfig;
-        let [mut head, mut clusters, mut authority, mut tail] = std::array::from_fn(|_| Writer::default());
-        head.text(0, "apiVersion", "v1");
-        head.text(0, "kind", "Config");
-        head.text(0, "current-context", real.chosen_context().unwrap_or(""));
-        open_list(&mut head, "contexts", offer.contexts.is_empty());
-        open_list(&mut tail, "users", offer.contexts.is_empty());
-        contexts_and_users(&mut head, &mut tail, offer, tokens, dir)?;
-        let mut gaps = Vec::new();
-        for entry in real.entries("cluster") {
-            clusters.item(ITEM, "name", entry.name);
-            clusters.open(KIND, "cluster");
-            copy(&mut clusters, entry.fields, &["disable-compression"]);
-            gaps.push((entry.name, clusters.0.len()));
-            extensions(&mut clusters, entry.fields, mark);
-        }
-        open_list(&mut head, "clusters", gaps.is_empty());
+        let (real, mut authority, mut users) = (&offer.kubeconfig, Writer::default(), Writer::default());
         authority.text(FIELD, "certificate-authority-data", &STANDARD.encode(ca));
-        for key in ["preferences", "extensions"] {
-            real.setting(key).inspect(|value| tail.value(0, key, value));
+        let clusters: Vec<_> = real.entries("cluster").collect();
+        let mut out = Writer(String::with_capacity(clusters.len() * (ENTRIES_LENGTH + authority.0.len())));
+        out.text(0, "apiVersion", "v1");
+        out.text(0, "kind", "Config");
+        out.text(0, "current-context", real.chosen_context().unwrap_or(""));
+        open_list(&mut out, "contexts", offer.contexts.is_empty());
+        contexts_and_users(&mut out, &mut users, offer, tokens, dir)?;
+        open_list(&mut out, "clusters", clusters.is_empty());
+        let served: HashSet<_> =
+            offer.contexts.iter().filter(|it| it.is_served()).map(|it| it.cluster.as_str()).collect();
+        let mut servers = Vec::with_capacity(clusters.len());
+        for entry in clusters {
+            out.item(ITEM, "name", entry.name);
+            out.open(KIND, "cluster");
+            copy(&mut out, entry.fields, &["disable-compression"]);
+            let line = out.0.len();
+            if served.contains(entry.name) {
+                out.text(FIELD, "server", SOME_URL);
+            } else {
+                out.text(FIELD, "server", &format!("{SOME_URL}/not-served/{}", escape(entry.name)));
+            }
+            // Quoted, as any address would be, and none needs an escape.
+            let start = line + FIELD + "server: \"".len();
+            servers.push((entry.name, start..start + SOME_URL.len()));
+            out.0.push_str(&authority.0);
+            extensions(&mut out, entry.fields, mark);
         }
-        Ok(Self { head, clusters, gaps, authority, tail })
+        open_list(&mut out, "users", users.0.is_empty());
+        out.0.push_str(&users.0);
+        for key in ["preferences", "extensions"] {
+            real.setting(key).inspect(|value| out.value(0, key, value));
+        }
+        Ok(Self { text: out.0, servers })
     }
 
-    pub fn finish(self, ports: &Ports) -> String {
-        let Self { head: mut out, clusters, gaps, authority, tail } = self;
+    pub fn finish(mut self, ports: &Ports) -> String {
         let urls: HashMap<_, _> =
             ports.contexts.iter().map(|context| (context.cluster_name.as_str(), &context.url)).collect();
-        out.0.reserve(clusters.0.len() + gaps.len() * (SERVER_LINE + authority.0.len()) + tail.0.len());
-        let mut copied = 0;
-        for (name, gap) in gaps {
-            out.0.push_str(&clusters.0[copied..gap]);
-            copied = gap;
-            match urls.get(name) {
-                Some(url) => out.text(FIELD, "server", url),
-                None => {
-                    let refusing = ports.refusing_url.as_deref().unwrap_or("");
-                    out.text(FIELD, "server", &format!("{refusing}/not-served/{}", escape(name)));
-                }
-            }
-            out.0.push_str(&authority.0);
+        let refusing = ports.refusing_url.as_deref().unwrap_or("");
+        // From the end, so that the places of the others stay true.
+        for (name, place) in self.servers.into_iter().rev() {
+            self.text.replace_range(place, urls.get(name).map_or(refusing, |url| url));
         }
-        out.0.extend([&clusters.0[copied..], &tail.0]);
-        out.0
+        self.text
     }
 }
 

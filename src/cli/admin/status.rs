@@ -26,7 +26,7 @@ fn line((label, value): Row) -> String {
 
 fn stored_lines(status: &Value) -> Vec<String> {
     let mut rows = vec![
-        ("proxy", "none is running here; this is what is stored".into()),
+        ("proxy", "none was reached; this is what is stored".into()),
         ("upstream", text(&status["upstream"]["server"])),
     ];
     rows.extend(items(&status["limits"]).iter().map(|limit| limit_row(limit, status)));
