@@ -73,6 +73,8 @@ pub struct Settings {
 /// A running proxy.
 pub struct App {
     pub shared: Arc<ProxyState>,
+    /// Before `state_dir`, so that it goes while no other proxy can have the directory.
+    _admin_socket: AdminSocket,
     pub state_dir: StateDir,
     /// The address by which clients reach it.
     pub host: IpAddr,
@@ -81,7 +83,6 @@ pub struct App {
     pub servers: Arc<[(String, String)]>,
     /// A sidecar writes none.
     kubeconfig: Option<Arc<Mutex<Generated>>>,
-    admin_endpoint: Endpoint,
     background: JoinSet<()>,
 }
 
@@ -116,6 +117,7 @@ impl App {
         let servers =
             servers.filter_map(|entry| Some((entry.name.into(), entry.text("server")?.into()))).collect();
         let admin = admin::bind(&settings.admin).await?;
+        let admin_socket = AdminSocket(admin.endpoint.clone());
         let (sockets, with_ports) = binding.await??;
         let ports = Ports::new(&offer, sockets, tokens)?;
         let contexts = open_first(&settings, &offer, first, &ports, &state_dir, &policies).await?;
@@ -156,7 +158,6 @@ impl App {
         });
         let metrics_at =
             metrics.as_ref().and_then(|socket| socket.local_addr().ok()).map(|at| at.to_string());
-        let admin_endpoint = admin.endpoint.clone();
         let mut background = JoinSet::new();
         let tls = loopback_tls.filter(|_| ports.host == Ipv4Addr::LOCALHOST);
         let tls = tls.map_or_else(|| identity.acceptor(ports.host), Ok)?;
@@ -187,7 +188,7 @@ impl App {
         tracing::info!(
             url = first.map(|context| &context.url),
             upstream = first.and_then(|context| context.if_open()).map(|cluster| &cluster.destination.url),
-            admin = admin_endpoint.to_string(),
+            admin = admin_socket.0.to_string(),
             metrics = metrics_at,
             contexts =
                 offer.serves_several().then(|| offer.contexts.iter().filter(|it| it.is_served()).count()),
@@ -206,7 +207,7 @@ impl App {
             identity,
             servers,
             kubeconfig,
-            admin_endpoint,
+            _admin_socket: admin_socket,
             background,
         })
     }
@@ -245,7 +246,15 @@ impl App {
             tracer.queue().flush().await;
         }
         self.background.shutdown().await;
-        if let Endpoint::Unix(path) = &self.admin_endpoint {
+    }
+}
+
+/// Removes the admin API's socket file, whether the proxy ends or fails to start.
+struct AdminSocket(Endpoint);
+
+impl Drop for AdminSocket {
+    fn drop(&mut self) {
+        if let Endpoint::Unix(path) = &self.0 {
             _ = std::fs::remove_file(path);
         }
     }

@@ -509,3 +509,16 @@ fn each_cluster_has_its_own_address_on_a_host_of_any_length() {
     let refusing = server("staging-cluster").strip_suffix("/not-served/staging-cluster").unwrap();
     assert_ne!(port(server("prod-cluster")), port(refusing));
 }
+
+#[test]
+fn a_start_that_fails_on_a_port_leaves_no_admin_socket() {
+    let (user, taken) = (User::new(), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+    for flag in ["--listen", "--metrics-listen"] {
+        let (dir, at) = (user.home.path("state"), taken.local_addr().unwrap());
+        assert_has(
+            &user.tool(&format!("kubepawl serve --state-dir {dir} {flag} {at}")).fails(),
+            "cannot listen",
+        );
+        assert!(!std::fs::exists(format!("{dir}/admin.sock")).unwrap(), "{flag}");
+    }
+}
