@@ -312,7 +312,7 @@ impl Survey<'_> {
     }
 }
 
-/// The claim's volume, if it is deleted once the claim has gone.
+/// The claim's volume, if its data is erased once the claim has gone. A recycled one stays, but empty.
 async fn erased_volume(
     lister: &Lister<'_>,
     volumes: &Kind,
@@ -327,7 +327,7 @@ async fn erased_volume(
     };
     let volume = read(volumes.url("", name)).await?;
     let spec = &volume["spec"];
-    let is_erased =
-        spec["claimRef"]["uid"] == claim.metadata.uid && spec["persistentVolumeReclaimPolicy"] == "Delete";
+    let is_erased = spec["claimRef"]["uid"] == claim.metadata.uid
+        && matches!(spec["persistentVolumeReclaimPolicy"].as_str(), Some("Delete" | "Recycle"));
     Ok(is_erased.then(|| Metadata::of(&volume)))
 }

@@ -22,7 +22,7 @@ spelled!(
         Defined = "defined",
         /// It has no other owner that stays.
         Owned = "owned",
-        /// It is the claim's volume, and its reclaim policy is Delete.
+        /// It is the claim's volume, and its reclaim policy is Delete or Recycle.
         Volume = "volume",
     }
 );

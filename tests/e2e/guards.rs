@@ -134,11 +134,16 @@ fn a_crd_is_held_for_its_objects_and_a_claim_for_its_volume() {
     let refusal = proxy.tool(&format!("kubectl delete crd vaults.{group}")).fails();
     assert_has(&refusal, &format!("With it goes 1 guarded object: vaults.{group}/v. Ask first."));
     assert_has(&kubectl(&proxy, &namespace, "delete pvc c").fails(), &format!("pv/{}-c", namespace.name));
-    let retain = json!({"spec": {"persistentVolumeReclaimPolicy": "Retain"}});
-    cluster()
-        .direct
-        .try_merge(&format!("/api/v1/persistentvolumes/{}-c", namespace.name), &retain)
-        .expect(200);
+    let reclaim = |policy| {
+        let change = json!({"spec": {"persistentVolumeReclaimPolicy": policy}});
+        cluster()
+            .direct
+            .try_merge(&format!("/api/v1/persistentvolumes/{}-c", namespace.name), &change)
+            .expect(200);
+    };
+    reclaim("Recycle");
+    assert_has(&kubectl(&proxy, &namespace, "delete pvc c").fails(), &format!("pv/{}-c", namespace.name));
+    reclaim("Retain");
     kubectl(&proxy, &namespace, "delete pvc c --wait=false").ok();
 }
 
