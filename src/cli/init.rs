@@ -35,7 +35,9 @@ pub struct Args {
 pub fn run(args: &Args) -> anyhow::Result<()> {
     let file = users_policy().context("cannot tell where the policy belongs; set HOME or XDG_CONFIG_HOME")?;
     write_new(&file)?;
-    if let Some(other) = std::env::var_os("KUBEPAWL_POLICY").filter(|other| file != *other) {
+    if let Some(other) =
+        std::env::var_os("KUBEPAWL_POLICY").filter(|other| !other.is_empty() && file != *other)
+    {
         output::note(&format!("warning: while KUBEPAWL_POLICY is set, {} is used instead", other.display()));
     }
     let mut lines =
@@ -50,7 +52,9 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
 
 fn write_new(path: &Path) -> anyhow::Result<()> {
     let cannot = || format!("cannot write {}", path.display());
-    path.parent().map_or(Ok(()), fs::create_dir_all).with_context(cannot)?;
+    if let Some(dir) = path.parent() {
+        fs::create_dir_all(dir).with_context(|| format!("cannot make the directory {}", dir.display()))?;
+    }
     let mut file = match File::create_new(path) {
         Err(error) if error.kind() == ErrorKind::AlreadyExists => {
             bail!("{} exists, and is left as it is; to start again, move it away", path.display())
@@ -80,6 +84,8 @@ fn guarded_contexts(kubeconfig: Option<&Path>) -> anyhow::Result<Vec<String>> {
         let caller = Subject { contexts: std::slice::from_ref(name), ..Subject::default() };
         guards.iter().any(|guard| guard.scope.contains(caller.about(target, Some(&no_labels))))
     });
+    let advice = (!local.is_empty())
+        .then(|| "If one of those is not local, take its pattern out of `except` in the policy.".into());
     let mut lines = Vec::new();
     if guarded.is_empty() {
         lines.push(format!("{what} none of your contexts yet."));
@@ -90,5 +96,6 @@ fn guarded_contexts(kubeconfig: Option<&Path>) -> anyhow::Result<Vec<String>> {
         lines.extend((!names.is_empty()).then_some(heading));
         lines.extend(names.iter().map(|name| format!("  {name}")));
     }
+    lines.extend(advice);
     Ok(lines)
 }

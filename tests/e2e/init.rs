@@ -31,7 +31,7 @@ fn the_starter_policy_guards_data_in_the_contexts_that_init_names_and_labels_in_
     let said = at(&home, "init").ok().stdout;
     assert_has(&said, &format!("Wrote {}.", home.path(POLICY)));
     assert_has(&said, &format!("are guarded in:\n  {}\nThey are not", guarded.join("\n  ")));
-    assert_has(&said, &format!("local by name:\n  {}\nIn every", local.join("\n  ")));
+    assert_has(&said, &format!("local by name:\n  {}\nIf one of those is not local", local.join("\n  ")));
     assert_has(&said, "alias kubectl='kubepawl run -- kubectl'");
 
     let name = &namespace.name;
@@ -78,5 +78,5 @@ fn init_overwrites_nothing_and_follows_no_link() {
     assert!(!std::fs::exists(home.path("absent")).unwrap());
 
     let file = home.write("file", "");
-    assert_has(&at(&home, "init").env("XDG_CONFIG_HOME", file).fails(), "cannot write");
+    assert_has(&at(&home, "init").env("XDG_CONFIG_HOME", file).fails(), "cannot make the directory");
 }
