@@ -41,6 +41,11 @@ pub fn users_policy() -> Option<PathBuf> {
     Some(xdg.or_else(|| Some(std::env::home_dir()?.join(".config")))?.join("kubepawl/policy.yaml"))
 }
 
+/// A link that leads nowhere counts, so that a policy that has gone missing is an error.
+pub fn users_policy_if_any() -> Option<PathBuf> {
+    users_policy().filter(|file| file.symlink_metadata().is_ok())
+}
+
 // The flags that choose a cluster.
 #[derive(clap::Args)]
 pub struct Cluster {
@@ -143,9 +148,7 @@ impl Serving {
             lifetime,
             listen: self.listen,
             store_dir: self.state_dir,
-            policy: self.policy.or_else(|| {
-                users_policy().filter(|file| lifetime != Lifetime::Pod && file.symlink_metadata().is_ok())
-            }),
+            policy: self.policy.or_else(|| users_policy_if_any().filter(|_| lifetime != Lifetime::Pod)),
             mode: self.mode,
             is_read_only: self.read_only,
             is_locked: self.locked,

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 
 use super::kinds::Kinds;
 use crate::k8s::graph::Item;
@@ -19,8 +19,15 @@ pub async fn find(
     let Some((kind, name)) =
         object.split_once('/').filter(|(kind, name)| !kind.is_empty() && !name.is_empty())
     else {
-        bail!("name the object as TYPE/NAME, such as namespace/{}", object.trim_matches('/'));
+        let word = object.trim_matches('/');
+        let example =
+            if kinds.resolve(word).is_ok() { format!("{word}/NAME") } else { format!("namespace/{word}") };
+        bail!("name the object as TYPE/NAME, such as {example}");
     };
+    ensure!(
+        !name.contains('/'),
+        "name one object as TYPE/NAME, and no subresource; {object:?} has more parts"
+    );
     let kind = kinds.resolve(kind)?.clone();
     let label = format!("{}/{name}", kind.name);
     match lookup.json::<Object>(&kind.url(namespace, name), ACCEPT_METADATA).await {
@@ -28,6 +35,9 @@ pub async fn find(
             bail!("{label} does not exist in namespace {namespace}")
         }
         Err(Failure::NOT_FOUND) => bail!("{label} does not exist"),
+        Err(Failure::FORBIDDEN) => {
+            bail!("cannot read {label}: this context's user may not get {}", kind.name)
+        }
         found => {
             Ok(Item { kind, metadata: found.with_context(|| format!("cannot read {label}"))?.0.metadata }
                 .into())

@@ -11,7 +11,7 @@ use crate::admin::client::{Client, Locked, NoProxy};
 use crate::admin::endpoint::Endpoint;
 use crate::app::budget_location::LastProxy;
 use crate::app::state_dir;
-use crate::cli::flags::{Cluster, choice, users_policy};
+use crate::cli::flags::{Cluster, choice, users_policy_if_any};
 use crate::cli::output::Format;
 use crate::manifest::layout::STATE_DIR;
 use crate::policy::Policy;
@@ -126,11 +126,14 @@ impl Flags {
 
     /// The running proxy's, or else the one that a new proxy would have.
     pub async fn policy(&self) -> anyhow::Result<Policy> {
-        if let Ok(mut client) = self.connect().await {
-            return Ok(client.policy().await?.0);
+        match self.connect().await {
+            Ok(mut client) => return Ok(client.policy().await?.0),
+            // Another policy's verdict would pass for that proxy's.
+            Err(error) if self.admin.is_some() => return Err(error),
+            Err(_) => {}
         }
-        let file =
-            env::var_os("KUBEPAWL_POLICY").map(PathBuf::from).or(users_policy().filter(|file| file.exists()));
+        let named = env::var_os("KUBEPAWL_POLICY").filter(|file| !file.is_empty());
+        let file = named.map(PathBuf::from).or_else(users_policy_if_any);
         file.map_or(Ok(Policy::default()), |file| super::policy::load(&file))
     }
 

@@ -17,6 +17,7 @@ use super::flags::choice;
 use super::output;
 use crate::grants::Grants;
 use crate::impact::{Lister, find, survey};
+use crate::k8s::discovery::NAMESPACES;
 use crate::k8s::impact::{Cascade, Impact};
 use crate::rules::facts::Grant;
 use crate::rules::protect::Asking;
@@ -27,6 +28,8 @@ use crate::upstream::lookup::Lookup;
 
 /// Guards are judged as for this caller.
 const USER_AGENT: &str = "kubectl/";
+/// The namespaces that the apiserver's own admission keeps.
+const IMMORTAL: [&str; 3] = ["default", "kube-system", "kube-public"];
 /// How long it takes for the progress line to show, and to change.
 const TICK: Duration = Duration::from_millis(500);
 
@@ -92,6 +95,9 @@ async fn look(
     let root =
         find(&lister.lookup, &kinds, &args.object.join("/"), namespace.as_deref().unwrap_or("default"))
             .await?;
+    if root.kind.name == NAMESPACES && IMMORTAL.contains(&&*root.metadata.name) {
+        output::note("the apiserver refuses to delete this namespace, whatever the guards say");
+    }
     Ok(survey(&lister, &kinds, vec![root], cascade, &|_, _| true).await)
 }
 

@@ -1,6 +1,6 @@
 //! An impact with the guards' verdict on it, as JSON and in words.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use serde_json::{Value, json};
 
@@ -124,8 +124,15 @@ impl<'a> Report<'a> {
     /// A line for each reason, with what a guard could match first.
     fn unseen(&self) -> Vec<String> {
         let mut groups = BTreeMap::<_, Vec<_>>::new();
-        for (unknown, guards) in &self.unknown {
-            let names = groups.entry((guards.is_empty(), &unknown.why)).or_default();
+        let guarded: HashSet<_> = self
+            .unknown
+            .iter()
+            .filter(|(_, guards)| !guards.is_empty())
+            .map(|(it, _)| (&it.what, &it.why))
+            .collect();
+        for (unknown, _) in &self.unknown {
+            let is_harmless = !guarded.contains(&(&unknown.what, &unknown.why));
+            let names = groups.entry((is_harmless, &unknown.why)).or_default();
             names.extend(Some(unknown.what.clone()).filter(|name| !names.contains(name)));
         }
         let lines = groups.into_iter().map(|((is_harmless, why), names)| {
@@ -155,5 +162,36 @@ impl<'a> Report<'a> {
         }
         lines.extend(self.allow.iter().map(|command| format!("To go ahead: {command}")));
         lines
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::k8s::impact::Link;
+
+    #[test]
+    fn a_type_that_is_unseen_in_two_ways_is_told_once() {
+        let [contained, owned] = [Link::Contained, Link::Owned].map(|link| Unknown {
+            kind: None,
+            what: "metrics.k8s.io/v1beta1".into(),
+            namespace: String::new(),
+            link,
+            why: "down".into(),
+            lasts: false,
+        });
+        let report = Report {
+            context: "",
+            rows: Vec::new(),
+            unknown: vec![(&contained, Vec::new()), (&owned, vec!["data"])],
+            mode: Mode::Enforce,
+            guards: Vec::new(),
+            grants: Vec::new(),
+            allow: None,
+        };
+        assert_eq!(
+            report.unseen(),
+            ["Could not be seen (down), and may be guarded: metrics.k8s.io/v1beta1."]
+        );
     }
 }

@@ -154,7 +154,18 @@ impl Tree<'_> {
         if !below.is_empty() {
             text += &format!(", with {}", in_words(some(below, "types")));
         }
-        match all.iter().filter(|index| !self.rows[**index].guards.is_empty()).count() {
+        let count =
+            |is_one: fn(&Row<'_>) -> bool| all.iter().filter(|index| is_one(&self.rows[**index])).count();
+        text += match count(|row| row.gone.link == Link::Volume) {
+            0 => "",
+            1 => " (the volume's data is erased)",
+            _ => " (the volumes' data is erased)",
+        };
+        let racing = count(|row| !row.is_certain);
+        if racing > 0 {
+            text += &format!(" ({racing} may stay)");
+        }
+        match count(|row| !row.guards.is_empty()) {
             0 => text,
             guarded => format!("{text}  [{guarded} guarded]"),
         }
@@ -191,21 +202,26 @@ mod tests {
     use crate::k8s::graph::Item;
     use crate::k8s::object::Metadata;
 
-    /// `describe` gives each object's kind, its cause, and whether it is guarded.
+    /// `describe` gives each object's kind, its cause, and whether it is guarded. A `Racer` may stay.
     fn drawn(count: usize, describe: impl Fn(usize) -> (String, usize, bool)) -> Vec<String> {
         let gone = |index: usize| {
             let (kind, cause, _) = describe(index);
+            let kind_is_volume = kind == "Volume";
             let plural = format!("{}s", kind.to_lowercase());
             let kind = Arc::new(Kind { name: plural.clone(), plural, kind, ..Kind::default() });
             let metadata = Metadata { name: format!("o{index}"), ..Metadata::default() };
             Gone {
                 item: Item { kind, metadata }.into(),
-                link: Link::Owned,
+                link: if kind_is_volume { Link::Volume } else { Link::Owned },
                 cause: (index > 0).then_some(cause),
             }
         };
         let all: Vec<_> = (0..count).map(gone).collect();
-        let row = |(index, gone)| Row { gone, is_certain: true, guards: vec!["g"; describe(index).2.into()] };
+        let row = |(index, gone)| Row {
+            gone,
+            is_certain: describe(index).0 != "Racer",
+            guards: vec!["g"; describe(index).2.into()],
+        };
         lines(&all.iter().enumerate().map(row).collect::<Vec<_>>())
     }
 
@@ -223,6 +239,21 @@ mod tests {
             "└─ 99 more Sets, with 9800 Items",
         ];
         assert_eq!(drawn(10_000, describe), expected);
+    }
+
+    #[test]
+    fn a_fold_hides_neither_erased_data_nor_a_race() {
+        let describe = |index| match index {
+            0..=4 => ("Claim".into(), 0, false),
+            5..=7 => ("Volume".into(), index - 4, false),
+            _ => ("Racer".into(), 0, false),
+        };
+        let expected = [
+            "claims/o0",
+            "├─ 5 Racers (5 may stay)",
+            "└─ 4 Claims, with 3 Volumes (the volumes' data is erased)",
+        ];
+        assert_eq!(drawn(13, describe), expected);
     }
 
     #[test]

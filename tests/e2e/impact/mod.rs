@@ -90,6 +90,22 @@ fn the_verdict_is_the_proxys_under_each_mode_and_scope_and_a_lock_hides_the_way_
 }
 
 #[test]
+fn there_is_no_verdict_without_the_policy_that_is_meant() {
+    let (namespace, home) = (family(), Scratch::new());
+    let impact = |flags: &str| {
+        cluster()
+            .tool(&format!("kubepawl impact cm/top -n {} {flags}", namespace.name))
+            .env("HOME", home.path(""))
+    };
+    assert_has(&impact(&format!("--admin unix:{}", home.path("absent.sock"))).fails(), "absent.sock");
+    let file = home.write(".config/kubepawl/policy.yaml", policy(LABELLED));
+    assert_has(&impact("").env("KUBEPAWL_POLICY", "").ok().stdout, "guard \"labelled\" holds");
+    std::fs::remove_file(&file).unwrap();
+    std::os::unix::fs::symlink("gone.yaml", &file).unwrap();
+    assert_has(&impact("").fails(), "policy.yaml");
+}
+
+#[test]
 fn what_the_user_may_not_list_is_told_and_holds_if_a_guard_names_it() {
     let (namespace, files) = (family(), Scratch::new());
     namespace.allow("--user alice", "get,list", "configmaps");
@@ -125,7 +141,14 @@ fn a_name_cannot_forge_a_line_and_a_wrong_one_is_named() {
     let impact = |words: &str| cluster().tool(&format!("kubepawl impact {words}"));
     let said = impact(&format!("ns/{}", namespace.name)).ok().stdout;
     assert!(said.contains("role/a") && !said.contains("\nTo go") && !said.contains('\u{1b}'), "{said}");
-    assert_has(&impact("shop").fails(), "TYPE/NAME");
+    assert_has(&impact("shop").fails(), "TYPE/NAME, such as namespace/shop");
+    assert_has(&impact("deploy").fails(), "TYPE/NAME, such as deploy/NAME");
+    for words in ["ns/default/status", "ns/default ns/other"] {
+        assert_has(&impact(words).fails(), "name one object");
+    }
+    let as_alice = kubepawl("impact ns/default").env("KUBECONFIG", cluster().file("alice.kubeconfig"));
+    assert_has(&as_alice.fails(), "may not get namespaces");
+    assert_has(&impact("ns/kube-public").ok().stderr, "the apiserver refuses to delete this namespace");
     assert_has(&impact("nonsense/shop").fails(), "no resource type \"nonsense\"");
     assert_has(&impact("cm/absent").fails(), "does not exist in namespace default");
 }
