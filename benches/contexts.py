@@ -9,7 +9,7 @@ from statistics import median
 
 from harness import KUBEPAWL, scratch, table, timed
 
-ROUNDS = 41
+ROUNDS = 401
 
 
 def kubeconfig(path: Path, count: int, ca: str) -> Path:
