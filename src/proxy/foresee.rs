@@ -113,20 +113,33 @@ impl Gatherer<'_> {
         }
     }
 
-    pub(super) async fn survey(
+    async fn survey(
         &self,
         lister: &Lister<'_>,
         roots: &[Metadata],
         wants_all: bool,
     ) -> Result<Impact, Failure> {
-        let (mut kinds, subject) = (lister.kinds().await?, self.request.subject());
-        if kinds.of(subject.target).is_none() {
-            kinds = self
-                .lister(Asker { command: None, arrived: Instant::now(), ..self.asker(None) })
-                .kinds()
-                .await?;
+        Ok(self.survey_among(&*self.kinds(lister).await?, lister, roots, wants_all).await)
+    }
+
+    /// Discovered anew if those that are remembered lack the request's own type.
+    pub(super) async fn kinds(&self, lister: &Lister<'_>) -> Result<Arc<Kinds>, Failure> {
+        let kinds = lister.kinds().await?;
+        if kinds.of(self.request.subject().target).is_some() {
+            return Ok(kinds);
         }
-        let kind = kind_of(&kinds, subject.target);
+        self.lister(Asker { command: None, arrived: Instant::now(), ..self.asker(None) }).kinds().await
+    }
+
+    pub(super) async fn survey_among(
+        &self,
+        kinds: &Kinds,
+        lister: &Lister<'_>,
+        roots: &[Metadata],
+        wants_all: bool,
+    ) -> Impact {
+        let subject = self.request.subject();
+        let kind = kind_of(kinds, subject.target);
         let roots =
             roots.iter().map(|root| Arc::new(Item { kind: kind.clone(), metadata: root.clone() })).collect();
         let cascade = self.request.delete().and_then(|delete| Cascade::asked(delete.options()));
@@ -134,7 +147,7 @@ impl Gatherer<'_> {
             (&self.policy.rules.protect.settings, Subject { types: Some(&kinds.catalog), ..subject });
         let wanted =
             |kind: &Kind, namespace: &str| wants_all || protect.wants(caller, kind.resource(namespace, ""));
-        Ok(survey(lister, &kinds, roots, cascade, &wanted).await)
+        survey(lister, kinds, roots, cascade, &wanted).await
     }
 }
 

@@ -221,3 +221,18 @@ fn a_store_of_the_first_format_keeps_its_latches_and_gains_a_history() {
     assert_eq!(user.undo(""), "restored configmap/m in lab\n");
     assert_has(&user.tool("kubepawl status").run().stdout, "LATCHED");
 }
+
+#[test]
+fn what_is_excepted_by_a_name_that_takes_discovery_never_reaches_the_disk() {
+    let user = User::new("rules: {undo: {mode: enforce, except: [{resources: [Keyring]}]}}");
+    controlled().define(&format!("{}.example.com", user.namespace.name), "Keyring", "Namespaced");
+    user.apply("{apiVersion: NS.example.com/v1, kind: Keyring, metadata: {name: k}, key: not-for-the-disk}");
+    user.direct("create cm m --from-literal v=for-the-history").ok();
+    // Looked at while the proxy runs, since the last one to close the store empties its log.
+    let script =
+        "kubectl delete namespace NS --wait=false >&2; cat ~/.local/state/kubepawl/state.db* | tr -cd a-z-";
+    let stored =
+        user.tool("kubepawl run -- sh -c").arg(script.replace("NS", &user.namespace.name)).ok().stdout;
+    assert_eq!((stored.contains("for-the-history"), stored.contains("not-for-the-disk")), (true, false));
+    assert_has(&user.undo("--dry-run"), "1 Keyring (undo.except leaves them out)");
+}

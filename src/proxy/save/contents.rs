@@ -11,12 +11,14 @@ use tokio::sync::mpsc::{self, Receiver};
 use crate::history::{Save, SavedObject};
 use crate::impact::whole::{self, Sink, Whole};
 use crate::impact::{Lister, in_turn};
+use crate::k8s::catalog::Catalog;
 use crate::k8s::graph::Item;
 use crate::k8s::helm;
 use crate::k8s::impact::{Gone, Impact, Link};
 use crate::k8s::object::{ACCEPT_JSON, Metadata, Object};
 use crate::proxy::facts::Gatherer;
 use crate::rules::facts::{Facts, Found};
+use crate::rules::scope::Subject;
 use crate::upstream::lookup::Failure;
 
 /// Up to so many objects of a type are read one by one, and more by a list.
@@ -46,24 +48,28 @@ impl Contents<'_> {
     pub async fn gather(&self, roots: &[Metadata]) -> anyhow::Result<Gathered> {
         let gather = async {
             let mut written = HashSet::new();
-            let impact = self.writing(&mut written, async |sink| self.impact(roots, sink).await).await??;
+            let impact = self.impact(roots, &mut written).await?;
             let missing = impact.gone.iter().map(|gone| &gone.item);
             let missing = missing.filter(|item| {
-                !written.contains(&item.metadata.uid) && self.why_not(item, &impact).is_none()
+                !written.contains(&item.metadata.uid) && self.why_not(item, &impact.types).is_none()
             });
             let missing: Vec<_> = missing.cloned().collect();
-            let failures =
-                self.writing(&mut written, async |sink| self.read_all(missing, &sink).await).await?;
+            let read = async |sink| self.read_all(missing, &sink).await;
+            let failures = self.writing(&mut written, &impact.types, read).await?;
             Ok(self.describe(&impact, &written, failures))
         };
         tokio::time::timeout(PATIENCE, gather).await.map_err(|_| anyhow!("it took over {PATIENCE:?}"))?
     }
 
     /// A namespace or a CRD is listed only once, whole. Other impacts have been worked out by now.
-    async fn impact(&self, roots: &[Metadata], sink: Sink) -> anyhow::Result<Arc<Impact>> {
+    async fn impact(&self, roots: &[Metadata], written: &mut HashSet<String>) -> anyhow::Result<Arc<Impact>> {
         if self.gatherer.is_of_container() {
-            let lister = Lister { sink: Some(sink), ..Lister::new(self.gatherer.lookup()) };
-            return Ok(self.gatherer.survey(&lister, roots, true).await?.into());
+            let lister = Lister::new(self.gatherer.lookup());
+            let kinds = self.gatherer.kinds(&lister).await?;
+            let list = async |sink| {
+                self.gatherer.survey_among(&kinds, &Lister { sink: Some(sink), ..lister }, roots, true).await
+            };
+            return Ok(self.writing(written, &kinds.catalog, list).await?.into());
         }
         match &self.facts.impact {
             Found::Yes(impact) => Ok(impact.clone()),
@@ -74,14 +80,15 @@ impl Contents<'_> {
         }
     }
 
-    /// Runs `read`, and stores what it sends.
+    /// Runs `read`, and stores what it sends. `types` tell what `undo.except` keeps off the disk.
     async fn writing<T>(
         &self,
         written: &mut HashSet<String>,
+        types: &Catalog,
         read: impl AsyncFnOnce(Sink) -> T,
     ) -> anyhow::Result<T> {
         let (sink, pages) = mpsc::channel(1);
-        tokio::try_join!(async { Ok(read(sink).await) }, self.write(pages, written))
+        tokio::try_join!(async { Ok(read(sink).await) }, self.write(pages, written, types))
             .map(|(result, ())| result)
     }
 
@@ -89,10 +96,11 @@ impl Contents<'_> {
         &self,
         mut pages: Receiver<Vec<Whole>>,
         written: &mut HashSet<String>,
+        types: &Catalog,
     ) -> anyhow::Result<()> {
         let mut told = Instant::now();
         while let Some(page) = pages.recv().await {
-            let kept = page.into_iter().filter(|(item, _)| !self.is_withheld(item));
+            let kept = page.into_iter().filter(|(item, _)| self.why_not(item, types).is_none());
             let bodies: Vec<_> = kept.map(|(item, json)| (item.metadata.uid.clone(), json)).collect();
             written.extend(bodies.iter().map(|(uid, _)| uid.clone()));
             self.save.add(bodies).await?;
@@ -104,24 +112,13 @@ impl Contents<'_> {
         Ok(())
     }
 
-    fn is_withheld(&self, item: &Item) -> bool {
-        self.is_secret(item) || self.is_excepted(item, None)
-    }
-
-    fn is_secret(&self, item: &Item) -> bool {
-        !self.gatherer.policy.rules.undo.settings.secrets
-            && (item.resource().is("", "secrets") || helm::is_record(item.resource()))
-    }
-
-    fn is_excepted(&self, item: &Item, impact: Option<&Impact>) -> bool {
-        let mut subject = self.gatherer.request.subject().about(item.resource(), None);
-        subject.types = impact.map(|impact| &*impact.types).or(subject.types);
-        self.gatherer.policy.rules.undo.scope.excepts(subject)
-    }
-
-    fn why_not(&self, item: &Item, impact: &Impact) -> Option<&'static str> {
-        let secret = self.is_secret(item).then_some("undo.secrets is off");
-        secret.or(self.is_excepted(item, Some(impact)).then_some("undo.except leaves them out"))
+    fn why_not(&self, item: &Item, types: &Catalog) -> Option<&'static str> {
+        let (undo, object) = (&self.gatherer.policy.rules.undo, item.resource());
+        if !undo.settings.secrets && (object.is("", "secrets") || helm::is_record(object)) {
+            return Some("undo.secrets is off");
+        }
+        let subject = Subject { types: Some(types), ..self.gatherer.request.subject().about(object, None) };
+        undo.scope.excepts(subject).then_some("undo.except leaves them out")
     }
 
     /// Returns why some could not be read. One that has gone meanwhile is no failure.
@@ -185,8 +182,9 @@ impl Contents<'_> {
         let unread_uids: HashSet<_> = unread.iter().map(|(item, _)| &item.metadata.uid).collect();
         let object = |(index, Gone { item, link, .. }): (usize, &Gone)| {
             let (uid, root) = (&item.metadata.uid, &impact.chain(index).last()?.item.metadata);
-            let unsaved =
-                self.why_not(item, impact).or(unread_uids.contains(uid).then_some("they could not be read"));
+            let unsaved = self
+                .why_not(item, &impact.types)
+                .or(unread_uids.contains(uid).then_some("they could not be read"));
             // What was on its way out already did not go by this delete.
             let counts = (written.contains(uid) || unsaved.is_some()) && root.deletion_timestamp.is_none();
             let (unsaved, is_erased) = (unsaved.unwrap_or_default().into(), *link == Link::Volume);
