@@ -120,8 +120,7 @@ fn is_made_again(object: &SavedObject) -> bool {
     };
     let is_built_in = !controller.api_version.contains('.') && Catalog::built_in().has(object.resource());
     let made = (object.resource.as_str(), controller.kind.as_str());
-    object.is("", "pods")
-        || is_built_in && (MADE.contains(&made) || made == ("jobs", "CronJob") && !object.is_named())
+    object.is("", "pods") || is_built_in && MADE.contains(&made)
 }
 
 /// Namespaces and CRDs first, and then owners before their dependents.

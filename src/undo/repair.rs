@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::api::{Api, Rejected};
 use super::manifest::{is_finished_job, remove};
 use crate::history::SavedObject;
-use crate::k8s::object::conditions;
+use crate::k8s::object::{Owner, conditions};
 use crate::k8s::query::escape;
 
 const TO_BE_SERVED: Duration = Duration::from_secs(30);
@@ -96,4 +96,25 @@ pub fn would_run_again(object: &SavedObject, original: &Value) -> bool {
 pub fn is_managed_endpoints(object: &SavedObject, original: &Value) -> bool {
     let mut managers = original["metadata"]["managedFields"].as_array().into_iter().flatten();
     object.is("", "endpoints") && managers.any(|manager| manager["manager"] == "kube-controller-manager")
+}
+
+/// A CronJob also owns a Job that `kubectl create job --from` made of it, but never makes that one again.
+pub fn is_scheduled_job(object: &SavedObject, original: &Value) -> bool {
+    let is_cron_job = |owner: &Owner| owner.kind == "CronJob" && owner.api_version.starts_with("batch/");
+    object.is("batch", "jobs")
+        && !object.is_named()
+        && object.owners.iter().any(|owner| owner.controller && is_cron_job(owner))
+        && original["metadata"]["annotations"]["cronjob.kubernetes.io/instantiate"] != "manual"
+}
+
+/// Every namespace has one, which a controller makes as soon as it is missing.
+pub fn is_default_account(object: &SavedObject) -> bool {
+    object.is("", "serviceaccounts") && object.name == "default"
+}
+
+/// Whether a service account has nothing but what its controller gives it.
+pub fn is_blank_account(account: &Value) -> bool {
+    let metadata = ["labels", "annotations", "finalizers"].map(|key| &account["metadata"][key]);
+    let fields = ["secrets", "imagePullSecrets", "automountServiceAccountToken"].map(|key| &account[key]);
+    metadata.into_iter().chain(fields).all(Value::is_null)
 }

@@ -204,9 +204,11 @@ impl Run<'_> {
         mut manifest: Value,
     ) -> Result<Fate, Rejected> {
         self.note_uid(object, live);
-        let is_new_default = object.is("", "serviceaccounts")
-            && object.name == "default"
-            && self.made.borrow().contains(&object.namespace);
+        let lacks_its_fields = live["metadata"]["uid"] != object.uid
+            && repair::is_blank_account(live)
+            && !repair::is_blank_account(&manifest);
+        let is_new_default = repair::is_default_account(object)
+            && (lacks_its_fields || self.made.borrow().contains(&object.namespace));
         let status = live["metadata"]["labels"]["status"].as_str().unwrap_or_default();
         let is_marked_release = helm::is_record(object.resource())
             && live["metadata"]["uid"] == object.uid
@@ -301,7 +303,7 @@ impl Run<'_> {
 
 /// What only an object's content tells.
 fn left_out(object: &SavedObject, original: &Value) -> Option<Fate> {
-    if repair::is_managed_endpoints(object, original) {
+    if repair::is_managed_endpoints(object, original) || repair::is_scheduled_job(object, original) {
         return Some(Fate::LeftToController);
     }
     repair::would_run_again(object, original)
@@ -318,7 +320,11 @@ pub async fn manifests<'e>(
     let mut report = Report::new(entry, plan, true);
     for object in plan.steps.iter().flatten() {
         let original = history::body(store, object).await?;
-        let fate = left_out(object, &original).filter(|_| !plan.is_picked).unwrap_or(Fate::Restored);
+        // kubectl would race its controller to create it.
+        let is_raced = repair::is_default_account(object);
+        let is_needless = is_raced && repair::is_blank_account(&original);
+        let fate = left_out(object, &original).or(is_needless.then_some(Fate::LeftToController));
+        let fate = fate.filter(|_| !plan.is_picked).unwrap_or(Fate::Restored);
         if fate == Fate::Restored {
             emit(manifest::of(object, &original))?;
         }
@@ -326,7 +332,9 @@ pub async fn manifests<'e>(
         let note = volume.map(|name| {
             format!("it binds once spec.claimRef.uid is taken out of pv/{name}, if that was retained")
         });
-        report.add(object, fate, note.into_iter().collect());
+        let race = (is_raced && fate == Fate::Restored)
+            .then(|| "its controller makes it too; if kubectl says that it exists, apply again".into());
+        report.add(object, fate, note.into_iter().chain(race).collect());
     }
     Ok(report)
 }

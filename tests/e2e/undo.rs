@@ -325,3 +325,43 @@ fn a_later_cluster_at_the_same_url_gets_nothing() {
     let undo = proxy.admin(&format!("undo --kubeconfig {}", upstream.plain_kubeconfig()));
     assert_has(&undo.fails(), "is not the one that entry 1 came from");
 }
+
+#[test]
+fn a_job_that_a_person_made_of_a_cron_job_comes_back_with_it_and_a_scheduled_one_does_not() {
+    let user = User::new(ON);
+    user.direct("create cronjob yearly --image none --schedule @yearly").ok();
+    for name in ["manual", "scheduled"] {
+        user.direct(&format!("create job {name} --from cronjob/yearly")).ok();
+    }
+    user.direct("annotate job scheduled cronjob.kubernetes.io/instantiate-").ok();
+    user.proxied("delete cronjob yearly --cascade=foreground").ok();
+    assert_has(&user.undo(""), "restored cronjob/yearly in lab: 1 Job\n");
+    assert_eq!(user.direct("get jobs -o name").ok().stdout, "job.batch/manual\n");
+}
+
+#[test]
+fn the_default_account_gets_its_fields_back_unless_someone_has_given_the_new_one_others() {
+    let user = User::new(ON);
+    let is_there = || until("it has its account", || user.direct("get sa default").run().code == 0);
+    let pull_with = |name: &str| {
+        let patch = json!({"imagePullSecrets": [{"name": name}]});
+        controlled().direct.merge(&user.namespace.path("serviceaccounts/default"), &patch);
+    };
+    let delete = || {
+        user.proxied("delete sa default --wait=false").ok();
+        is_there();
+    };
+    let pulls_with = || user.get("sa default")["imagePullSecrets"][0]["name"].clone();
+    is_there();
+    delete();
+    assert_eq!(user.undo("-o yaml"), "");
+    pull_with("old");
+    delete();
+    assert_has(&user.undo("-o yaml"), "name: old");
+    assert_has(&user.undo(""), "restored serviceaccount/default");
+    assert_eq!(pulls_with(), "old");
+    delete();
+    pull_with("new");
+    assert_has(&user.undo(""), "already there");
+    assert_eq!(pulls_with(), "new");
+}
