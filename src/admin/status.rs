@@ -91,13 +91,13 @@ fn listed(context: &Context) -> impl Iterator<Item = pb::ContextStatus> {
 }
 
 async fn of_cluster(cluster: &Cluster, policy: &Policy) -> pb::GetStatusResponse {
-    let (upstream, unmatched) = tokio::join!(probe(&cluster.upstream), cluster.types.unmatched(policy));
-    let (seen, held, budget) = (cluster.seen.stats(), cluster.cache.stats(), &cluster.budget);
-    let limits = &policy.rules.delete_budget.settings.limits;
-    let standings = budget.states(limits).await;
-    let failure = standings.clone().err().or_else(|| budget.stored.failure().map(|error| error.to_string()));
+    let (limits, budget) = (&policy.rules.delete_budget.settings.limits, &cluster.budget);
+    // Side by side, so that a silent apiserver does not make a sidecar's probes time out.
+    let (upstream, unmatched, (standings, failures)) =
+        tokio::join!(probe(&cluster.upstream), cluster.types.unmatched(policy), budget.states(limits));
+    let (seen, held) = (cluster.seen.stats(), cluster.cache.stats());
     let damage: BTreeSet<_> = limits.iter().filter_map(|limit| budget.stored.damage(&limit.name)).collect();
-    let limits = limits.iter().zip(standings.unwrap_or_default()).map(|(limit, standing)| pb::LimitStatus {
+    let limits = standings.into_iter().map(|(limit, standing)| pb::LimitStatus {
         name: limit.name.clone(),
         used: standing.used as u64,
         max: limit.max.into(),
@@ -118,7 +118,7 @@ async fn of_cluster(cluster: &Cluster, policy: &Policy) -> pb::GetStatusResponse
             ..Default::default()
         }),
         limits: limits.collect(),
-        budget_error: failure.unwrap_or_default(),
+        budget_error: Vec::from_iter(failures).join("\n"),
         damaged_files: damage.into_iter().collect(),
         pins: pins.collect(),
         remembered_uids: seen.entries as u64,

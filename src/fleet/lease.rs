@@ -122,9 +122,8 @@ impl<'a> Leases<'a> {
 
     fn unusable(&self, name: &str, failure: &Failure) -> String {
         format!(
-            "{} cannot be used ({failure}). It must be in reach, and the proxy's own account, in a pod that pod's, \
-             needs a Role there with \
-             apiGroups [coordination.k8s.io], resources [leases] and verbs [get, create, update]",
+            "{} cannot be used ({failure}). It must be in reach, and the account that asks, for a sidecar its pod's, \
+             needs a Role there with apiGroups [coordination.k8s.io], resources [leases] and verbs [get, create, update]",
             self.label(name)
         )
     }

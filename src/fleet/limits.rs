@@ -1,15 +1,18 @@
 //! All of a policy's limits as one budget: most in the store, and each `shared` one in its Lease.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Instant;
 
+use futures_util::future::join_all;
 use tokio::sync::Mutex;
 
 use super::home::Home;
 use super::lease::Leases;
 use super::tally::Tally;
 use crate::budget::{self, Budget};
-use crate::rules::limit::{Claim, Limit, Standing};
+use crate::rules::limit::{Claim, Limit, Standing, Unchecked};
+use crate::store;
 
 /// One cluster's limits. An error is a phrase that says why one cannot be checked.
 pub struct Limits {
@@ -58,21 +61,40 @@ impl Limits {
         })
     }
 
-    pub async fn standings(&self, claims: &[Claim]) -> Result<Vec<Standing>, String> {
-        let mut standings = self.stored.standings(claims).await.map_err(|error| error.to_string())?;
-        for (claim, standing) in
-            claims.iter().zip(&mut standings).filter(|(claim, _)| is_in_lease(&claim.limit))
-        {
-            let look = |tally: &mut Tally, now| tally.standing(claim, now);
-            *standing = self.leases()?.change(&claim.limit.name, Some(&claim.limit), look).await?;
-        }
-        Ok(standings)
+    /// Each Lease is read beside the others, and fails alone.
+    async fn each_standing(&self, claims: &[Claim]) -> Vec<Result<Standing, String>> {
+        let stored = &self.stored.standings(claims).await.map_err(|error| error.to_string());
+        let of_one = |(index, claim): (usize, &Claim)| {
+            let claim = claim.clone();
+            async move {
+                if !is_in_lease(&claim.limit) {
+                    return stored.as_ref().map(|all| all[index]).map_err(String::clone);
+                }
+                let look = |tally: &mut Tally, now| tally.standing(&claim, now);
+                self.leases()?.change(&claim.limit.name, Some(&claim.limit), look).await
+            }
+        };
+        join_all(claims.iter().enumerate().map(of_one).collect::<Vec<_>>()).await
     }
 
-    /// Where each limit stands, with no claim on it.
-    pub async fn states(&self, limits: &[Limit]) -> Result<Vec<Standing>, String> {
+    pub async fn standings(&self, claims: &[Claim]) -> Result<Vec<Standing>, Unchecked> {
+        let standings = claims.iter().zip(self.each_standing(claims).await);
+        standings.map(|(claim, standing)| standing.map_err(|why| Unchecked::of(claim, why))).collect()
+    }
+
+    /// Where each limit stands with no claim on it, and why the others cannot be read.
+    pub async fn states<'a>(&self, limits: &'a [Limit]) -> (Vec<(&'a Limit, Standing)>, BTreeSet<String>) {
         let plain = |limit: &Limit| Claim { limit: limit.clone(), uids: Vec::new() };
-        self.standings(&limits.iter().map(plain).collect::<Vec<_>>()).await
+        let standings = self.each_standing(&limits.iter().map(plain).collect::<Vec<_>>()).await;
+        let (mut known, mut failures) = (Vec::new(), BTreeSet::new());
+        for (limit, standing) in limits.iter().zip(standings) {
+            match standing {
+                Ok(standing) => known.push((limit, standing)),
+                Err(why) => _ = failures.insert(why),
+            }
+        }
+        failures.extend(self.stored.failure().map(|error| error.to_string()));
+        (known, failures)
     }
 
     /// Marks the objects as in flight if every limit admits them, or `regardless`. The standings are those from before.
@@ -80,9 +102,11 @@ impl Limits {
         &self,
         claims: &[Claim],
         regardless: bool,
-    ) -> Result<(Vec<Standing>, Option<Reservation>), String> {
+    ) -> Result<(Vec<Standing>, Option<Reservation>), Unchecked> {
         let own: Vec<_> = claims.iter().filter(|claim| !is_in_lease(&claim.limit)).cloned().collect();
-        let (own, stored) = self.stored.reserve(&own, regardless).await.map_err(|error| error.to_string())?;
+        let unchecked =
+            |error: store::Error| Unchecked::of(own.first().unwrap_or(&claims[0]), error.to_string());
+        let (own, stored) = self.stored.reserve(&own, regardless).await.map_err(unchecked)?;
         let mut reservation =
             stored.map(|stored| Reservation { stored, number: fastrand::u32(..), shared: Vec::new() });
         let (mut own, mut standings) = (own.into_iter(), Vec::new());
@@ -110,7 +134,7 @@ impl Limits {
                     }
                 }
             }
-            standings.push(standing?);
+            standings.push(standing.map_err(|why| Unchecked::of(claim, why))?);
         }
         Ok((standings, reservation))
     }

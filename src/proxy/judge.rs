@@ -9,7 +9,7 @@ use crate::fleet::{Limits, Reservation};
 use crate::k8s::body::cheap_size;
 use crate::rules::engine::{Charge, Plan, Rules};
 use crate::rules::facts::{Facts, Needs};
-use crate::rules::limit::Standing;
+use crate::rules::limit::{Standing, Unchecked};
 use crate::rules::request::Request;
 
 /// How long a delete waits to learn whether those in flight leave it room.
@@ -57,7 +57,7 @@ pub async fn judge(
 async fn reserve(
     budget: &Limits,
     Charge { claims, enforced }: &Charge,
-) -> Result<(Vec<Standing>, Option<Reservation>), String> {
+) -> Result<(Vec<Standing>, Option<Reservation>), Unchecked> {
     let deadline = Instant::now() + MAX_WAIT;
     loop {
         let (standings, reservation) = budget.reserve(claims, !enforced).await?;

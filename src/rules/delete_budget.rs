@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::decision::{Finding, Mode};
 use super::facts::{Found, Needs};
-use super::limit::{Claim, Limit, Standing};
+use super::limit::{Claim, Limit, Standing, Unchecked};
 use super::request::{Head, Request, command_in};
 use super::rule::{Case, Rule};
 use super::scope::{Scope, Subject};
@@ -67,10 +67,8 @@ impl Rule for DeleteBudget {
         let mut findings = match &case.facts.standings {
             None => Vec::new(),
             Some(Ok(standings)) => judge(case, &claims, standings),
-            Some(Err(why)) => {
-                let shared = limits.iter().find(|limit| limit.shared && why.contains(&limit.name));
-                let first = shared.unwrap_or(first);
-                let message = format!("delete budget \"{}\" cannot be checked: {why}", first.name);
+            Some(Err(Unchecked { limit, why })) => {
+                let message = format!("delete budget \"{limit}\" cannot be checked: {why}");
                 vec![Finding::Refuse(Status::new(StatusCode::SERVICE_UNAVAILABLE, message))]
             }
         };

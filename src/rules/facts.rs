@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::limit::Standing;
+use super::limit::{Standing, Unchecked};
 use crate::k8s::impact::Impact;
 use crate::k8s::object::Metadata;
 use crate::k8s::pod::Pod;
@@ -50,7 +50,7 @@ pub struct Facts {
     /// What holds the namespace up. `None` if it is not terminating and its contents were not looked at.
     pub held_by: Option<Vec<String>>,
     /// One for each claim of a plan made without them, or why the ledger cannot say.
-    pub standings: Option<Result<Vec<Standing>, String>>,
+    pub standings: Option<Result<Vec<Standing>, Unchecked>>,
     /// Where the Leases of shared limits are.
     pub lease_namespace: String,
     /// Why a latch is shut, if that is because stored state was lost.

@@ -85,6 +85,19 @@ pub struct Claim {
     pub uids: Vec<Option<String>>,
 }
 
+/// A limit whose standing cannot be read.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Unchecked {
+    pub limit: String,
+    pub why: String,
+}
+
+impl Unchecked {
+    pub fn of(claim: &Claim, why: String) -> Self {
+        Self { limit: claim.limit.name.clone(), why }
+    }
+}
+
 /// Where a limit stands, for one claim on it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Standing {

@@ -73,14 +73,12 @@ fn of_process(shared: &ProxyState, by_context: bool) -> Vec<Reading> {
 async fn of_cluster(cluster: &Cluster, policy: &Policy) -> Vec<Reading> {
     let (cache, seen) = (cluster.cache.stats(), cluster.seen.stats());
     let limits = &policy.rules.delete_budget.settings.limits;
-    let standings = cluster.budget.states(limits).await;
-    let store_failing = standings.is_err() || cluster.budget.stored.failure().is_some();
-    let standings: Vec<_> =
-        limits.iter().map(|limit| limit.name.as_str()).zip(standings.unwrap_or_default()).collect();
+    let (standings, failures) = cluster.budget.states(limits).await;
+    let store_failing = !failures.is_empty();
     let sent = seen.pins_by_source().map(|(source, counts)| (source, counts.sent));
     let conflicts = seen.pins_by_source().map(|(source, counts)| (source, counts.conflicts));
-    let used = standings.iter().map(|(name, standing)| (*name, standing.used as u64));
-    let latched = standings.iter().map(|(name, standing)| (*name, standing.latched.into()));
+    let used = standings.iter().map(|(limit, standing)| (limit.name.as_str(), standing.used as u64));
+    let latched = standings.iter().map(|(limit, standing)| (limit.name.as_str(), standing.latched.into()));
     let allowed = limits.iter().map(|limit| (limit.name.as_str(), limit.max.into()));
     let connections = cluster.upstream.open_connections() as u64;
     vec![

@@ -123,3 +123,20 @@ fn without_the_right_to_its_lease_a_limit_refuses_and_names_the_role() {
         assert_has(&kubepawl("policy check -f -").stdin(text).fails(), expected);
     }
 }
+
+#[test]
+fn a_lease_that_cannot_be_read_hides_no_other_limit_and_is_not_blamed_on_one() {
+    let upstream = StandIn::start(|seen| match seen.uri().path().rsplit('/').next().unwrap() {
+        "kubepawl-nodes-too" => full(403, "{}"),
+        "kubepawl-nodes" => full(404, "{}"),
+        _ => full(200, r#"{"metadata": {"name": "n", "uid": "1"}}"#),
+    });
+    let limits =
+        "{name: own, max: 1}, {name: nodes, max: 1, shared: true}, {name: nodes-too, max: 1, shared: true}";
+    let proxy = upstream.proxy(&format!("rules: {{deleteBudget: {{limits: [{limits}]}}}}"));
+    assert_has(&proxy.client.delete("/api/v1/nodes/n").status(503), "budget \"nodes-too\" cannot be checked");
+    let status = proxy.status();
+    let shown: Vec<_> = status["limits"].as_array().unwrap().iter().map(|limit| &limit["name"]).collect();
+    assert_eq!(shown, ["own", "nodes"]);
+    assert_has(status["budgetError"].as_str().unwrap(), "kubepawl-nodes-too");
+}

@@ -121,7 +121,7 @@ fn lines(status: &Value) -> Vec<String> {
         ("WARNING", format!("the context {} goes around the proxy, and no rule applies to it", text(name)))
     }));
     rows.extend(items(&status["limits"]).iter().map(|limit| limit_row(limit, status)));
-    rows.extend(at("/budgetError").lines().map(|error| ("PROBLEM", format!("the delete budget {error}"))));
+    rows.extend(at("/budgetError").lines().map(|error| ("PROBLEM", format!("delete budget: {error}"))));
     rows.extend(
         at("/policyFileError")
             .lines()
