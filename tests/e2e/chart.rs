@@ -29,6 +29,18 @@ fn the_chart_renders_with_no_values_and_with_all_that_is_optional() {
 }
 
 #[test]
+fn each_grant_has_a_role_of_its_own_whatever_the_policy_leaves_empty() {
+    let grants =
+        ["a", "b"].map(|name| json!({"namespace": "n", "serviceAccounts": [name], "limits": [name]}));
+    for policy in [json!({"rules": null}), json!({"rules": {"deleteBudget": null}})] {
+        let rendered = template(&json!({"grants": grants, "policy": policy})).ok().stdout;
+        for name in ["fleet-sidecar", "fleet-sidecar-1"] {
+            assert_has(&rendered, &format!("kind: Role\nmetadata: {{name: {name}, namespace: \"n\""));
+        }
+    }
+}
+
+#[test]
 fn the_schema_refuses_a_mistyped_value() {
     for (values, named) in [
         (json!({"polcy": {}}), "polcy"),

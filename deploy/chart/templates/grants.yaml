@@ -1,9 +1,12 @@
-{{- $name := printf "%s-sidecar" .Release.Name }}
 {{- $shared := list }}
-{{- range dig "rules" "deleteBudget" "limits" list (.Values.policy | default dict) }}
+{{- range (((.Values.policy).rules).deleteBudget).limits }}
 {{- if .shared }}{{ $shared = append $shared .name }}{{ end }}
 {{- end }}
-{{- range $grant := .Values.grants }}
+{{- $seen := dict }}
+{{- range $index, $grant := .Values.grants }}
+{{- $name := printf "%s-sidecar" $.Release.Name }}
+{{- if hasKey $seen .namespace }}{{ $name = printf "%s-%d" $name $index }}{{ end }}
+{{- $_ := set $seen .namespace true }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
