@@ -67,7 +67,7 @@ fn inject(
     notes.extend(manifest::inject_pod(&mut pod, &options)?);
     if let Some(index) = sidecar_index(&pod) {
         if room.fit(&mut pod["spec"], index)? {
-            notes.push("the sidecar's sizes were changed to fit a LimitRange".into());
+            notes.push("the sidecar's sizes were changed to fit a LimitRange, or the pod's own".into());
         }
         pod["metadata"]["labels"][INJECTOR] = settings.name.as_str().into();
         if let Some(port) = metrics_port {

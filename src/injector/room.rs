@@ -1,4 +1,4 @@
-//! Fits the sidecar into what a namespace's LimitRanges and quotas allow, or says why it cannot be. It does no I/O.
+//! Fits the sidecar into what LimitRanges, quotas and the pod's own sizes allow, or says why not. It does no I/O.
 //!
 //! They are checked after the webhooks, and a pod that they refuse does not start at all.
 
@@ -23,7 +23,7 @@ impl Room {
     pub fn fit(&self, spec: &mut Value, index: usize) -> anyhow::Result<bool> {
         let mut is_changed = false;
         for (name, least) in RESOURCES {
-            is_changed |= self.fit_container(&mut spec["initContainers"][index], name, least)?;
+            is_changed |= self.fit_sidecar(spec, index, name, least)?;
             self.check_totals(spec, index, name)?;
         }
         Ok(is_changed)
@@ -38,22 +38,31 @@ impl Room {
     /// With the defaults that the apiserver will fill in.
     fn size(&self, container: &Value, side: &str, name: &str) -> Option<u128> {
         let default = if side == "limits" { "default" } else { "defaultRequest" };
-        let given = |side: &str| amount(&container["resources"][side][name]);
+        let given = |side: &str| container["resources"][side].get(name).map(|size| amount(size).unwrap_or(0));
         given(side).or(given("limits")).or_else(|| self.bounds("Container", default, name).next())
     }
 
-    fn fit_container(&self, sidecar: &mut Value, name: &str, least: u128) -> anyhow::Result<bool> {
+    fn fit_sidecar(&self, spec: &mut Value, index: usize, name: &str, least: u128) -> anyhow::Result<bool> {
+        // A pod that is sized as a whole must cover its containers' requests together, and each one's limit.
+        let [pod_request, pod_limit] =
+            ["requests", "limits"].map(|side| amount(&spec["resources"][side][name]));
+        let spare = pod_request
+            .or(pod_limit)
+            .map_or(u128::MAX, |whole| whole.saturating_sub(self.of_others(spec, index, "requests", name)));
+        let sidecar = &mut spec["initContainers"][index];
         let bounds = |key| self.bounds("Container", key, name);
         let before = (self.size(sidecar, "requests", name), self.size(sidecar, "limits", name));
         let (min, max) = (bounds("min").max(), bounds("max").min().unwrap_or(u128::MAX));
         ensure!(max >= least, "a LimitRange allows a container too little {name} for it");
-        let mut request = before.0.max(min).map(|request| request.min(max));
+        let max = max.min(pod_limit.unwrap_or(max));
+        let mut request = before.0.map(|request| request.min(spare).min(max)).max(min);
         let limit = before.1.map(|limit| limit.max(request.unwrap_or(0)).min(max));
         if let Some((limit, ratio)) = limit.zip(bounds("maxLimitRequestRatio").min()) {
             // Only CPU comes in thousandths.
             let step = if name == "cpu" { 1 } else { 1000 };
             request = request.max(Some((limit * 1000).div_ceil(ratio).next_multiple_of(step).min(limit)));
         }
+        ensure!(request <= Some(spare.min(max)), "the pod's own resources leave too little {name} for it");
         if (request, limit) == before {
             return Ok(false);
         }
@@ -63,21 +72,25 @@ impl Room {
         Ok(true)
     }
 
-    /// What the pod needs at its peak, if the sidecar at `index` is left out, and what the sidecar adds to that.
-    fn totals(&self, spec: &Value, index: usize, side: &str, name: &str) -> (u128, u128) {
-        if let Some(whole) = amount(&spec["resources"][side][name]) {
-            return (whole, 0);
-        }
+    /// What the containers need at their peak, if the sidecar at `index` is left out.
+    fn of_others(&self, spec: &Value, index: usize, side: &str, name: &str) -> u128 {
         let size = |container| self.size(container, side, name).unwrap_or(0);
         let (mut lasting, mut peak) = (0, 0);
         for (_, container) in list(spec, "initContainers").iter().enumerate().filter(|(at, _)| *at != index) {
             peak = peak.max(lasting + size(container));
             lasting += if container["restartPolicy"] == "Always" { size(container) } else { 0 };
         }
-        let running = lasting + list(spec, "containers").iter().map(size).sum::<u128>();
+        peak.max(lasting + list(spec, "containers").iter().map(size).sum::<u128>())
+    }
+
+    /// What the pod counts as without the sidecar, and what the sidecar adds to that.
+    fn totals(&self, spec: &Value, index: usize, side: &str, name: &str) -> (u128, u128) {
+        if let Some(whole) = amount(&spec["resources"][side][name]) {
+            return (whole, 0);
+        }
         (
-            peak.max(running) + amount(&spec["overhead"][name]).unwrap_or(0),
-            size(&spec["initContainers"][index]),
+            self.of_others(spec, index, side, name) + amount(&spec["overhead"][name]).unwrap_or(0),
+            self.size(&spec["initContainers"][index], side, name).unwrap_or(0),
         )
     }
 

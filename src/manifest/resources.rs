@@ -138,6 +138,9 @@ pub fn of_sidecar(
     if chosen.is_none() && earlier.is_some_and(|earlier| *earlier != resources && *earlier != json!({})) {
         notes.push("the sidecar's resources were changed to suit the app's; --resources sets others".into());
     }
+    if is_sized_whole && chosen.is_some() {
+        notes.push("the pod is sized as a whole, so its spec.resources must cover the sidecar's too".into());
+    }
     let after = class(others().chain([&resources]));
     if !is_sized_whole && after != before {
         notes.push(format!("the sidecar's resources make the pod {after:?}, where it was {before:?}"));

@@ -373,3 +373,28 @@ fn the_metrics_port_is_opened_only_where_it_is_the_pods_own() {
         assert_eq!(parts.map(|part| patch.contains(part)), [is_opened; 2], "{patch}");
     }
 }
+
+#[test]
+fn a_pod_that_is_sized_as_a_whole_is_admitted_with_a_sidecar_that_fits_or_with_none() {
+    let fleet = Fleet::install(json!({}));
+    let (direct, _injector) = (&cluster().direct, fleet.start());
+    let admit = |annotations: Value| {
+        let (mut pod, sizes) = (app(json!({"annotations": annotations})), json!({"memory": "100Mi"}));
+        pod["spec"]["resources"] = json!({"requests": sizes, "limits": sizes});
+        pod["spec"]["containers"][0]["resources"] = pod["spec"]["resources"].clone();
+        fleet.admit(&pod).json()
+    };
+    let sizes = |pod: Value| pod["spec"]["initContainers"][0]["resources"].clone();
+    let fitted = json!({"requests": {"memory": "0"}, "limits": {"memory": "100Mi"}});
+    assert_eq!(sizes(admit(json!({"kubepawl/resources": "limits.memory=256Mi"}))), fitted);
+
+    let range = |key: &str, size: &str| {
+        let spec = json!({"limits": [{"type": "Container", key: {"memory": size}}]});
+        direct.create(&fleet.apps.path("limitranges"), &json!({"metadata": {"name": key}, "spec": spec}));
+    };
+    range("default", "512Mi");
+    assert_eq!(sizes(admit(json!({}))), fitted);
+    range("min", "50Mi");
+    let skipped = &admit(json!({}))["metadata"]["annotations"]["kubepawl/skipped"];
+    assert_has(skipped.as_str().unwrap(), "the pod's own resources leave too little memory");
+}
