@@ -17,12 +17,15 @@ use crate::upstream::kubeconfig::{Kubeconfig, Source};
 
 const STARTER: &str = include_str!("../policy/starter.yaml");
 
-const HOW_TO_USE: &str = "
+const HOW_TO_USE: &str = r#"
 The guards hold only what goes through kubepawl. To make that the default, add to your shell's start-up file:
   alias kubectl='kubepawl run -- kubectl'
   alias helm='kubepawl run -- helm'
+In zsh, where an alias would lose tab completion, add these instead:
+  function kubectl { kubepawl run -- kubectl "$@" }
+  function helm { kubepawl run -- helm "$@" }
 Or work in a shell that is behind it, scripts included:
-  kubepawl run";
+  kubepawl run"#;
 
 // The arguments of `init`.
 #[derive(clap::Args)]

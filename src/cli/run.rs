@@ -31,7 +31,7 @@ pub struct Args {
     #[command(flatten)]
     proxy: Proxy,
     /// The command and its arguments [default: $SHELL]
-    #[arg(trailing_var_arg = true, value_name = "COMMAND")]
+    #[arg(trailing_var_arg = true, value_name = "COMMAND", value_hint = clap::ValueHint::CommandWithArguments)]
     command: Vec<OsString>,
 }
 

@@ -80,3 +80,12 @@ fn init_overwrites_nothing_and_follows_no_link() {
     let file = home.write("file", "");
     assert_has(&at(&home, "init").env("XDG_CONFIG_HOME", file).fails(), "cannot make the directory");
 }
+
+#[test]
+fn the_lines_for_zsh_put_kubectl_behind_the_proxy() {
+    let home = home_with(&["prod"]);
+    let said = at(&home, "init").ok().stdout;
+    let functions: Vec<_> = said.lines().filter(|line| line.starts_with("  function ")).collect();
+    let script = format!("{}\nkubectl delete namespace 'default' --dry-run=server", functions.join("\n"));
+    assert_has(&tool("zsh -fc").arg(script).env("HOME", home.path("")).run().stderr, "guard \"data\"");
+}
