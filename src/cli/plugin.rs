@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use clap::{Arg, Command};
 
-const PLUGIN: &str = "kubectl-pawl";
+pub const PLUGIN: &str = "kubectl-pawl";
 /// kubectl runs this with the words after `kubectl pawl`, of which the last is unfinished.
 const COMPLETER: &str = "kubectl_complete-pawl";
 

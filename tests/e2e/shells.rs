@@ -277,10 +277,13 @@ fn a_run_inside_a_run_goes_through_both_and_takes_ports_of_its_own() {
 fn in_a_pod_run_says_which_programs_will_go_around_it() {
     let home = Home::new();
     let in_a_pod =
-        |words| home.tool(&format!("KUBERNETES_SERVICE_HOST=127.0.0.1 {} -- {words}", home.run())).ok();
+        |words: &str| home.tool(&format!("KUBERNETES_SERVICE_HOST=127.0.0.1 {} -- {words}", home.run())).ok();
     let ran = in_a_pod("printenv KUBERNETES_SERVICE_HOST");
     assert_eq!((&*ran.stdout, ran.stderr.lines().count()), ("127.0.0.1\n", 1));
     assert_has(&ran.stderr, "service account to KUBECONFIG will go around the proxy");
     assert_eq!(in_a_pod("kubectl get --raw /from-a-pod").stderr, "");
     assert_eq!(home.upstream.seen("/from-a-pod").len(), 1);
+    let plugin = home.files.path("kubectl-pawl");
+    std::os::unix::fs::symlink(env!("CARGO_BIN_EXE_kubepawl"), &plugin).unwrap();
+    assert_eq!(in_a_pod(&format!("{plugin} --version")).stderr, "");
 }

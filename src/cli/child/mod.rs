@@ -13,14 +13,15 @@ use std::path::{Path, PathBuf};
 use tokio::process::Command;
 
 use self::scripts::Scripts;
-use super::output;
+use super::{output, plugin};
 
 /// These would send the admin commands to another proxy, and a nested run around this one or onto its ports.
 const REMOVED: [&str; 4] =
     ["KUBEPAWL_KUBECONFIG", "KUBEPAWL_STATE_DIR", "KUBEPAWL_LISTEN", "KUBEPAWL_METRICS_LISTEN"];
 
-/// The programs that are known to prefer `KUBECONFIG` to their pod's service account.
-const PREFER_KUBECONFIG: [&str; 4] = ["kubectl", "helm", "k9s", "kubepawl"];
+/// The clients that are known to prefer `KUBECONFIG` to their pod's service account. So does this program.
+const PREFER_KUBECONFIG: [&str; 3] = ["kubectl", "helm", "k9s"];
+const OWN_NAMES: [&str; 2] = ["kubepawl", plugin::PLUGIN];
 
 /// What a child must know of the proxy.
 pub struct Session<'a> {
@@ -56,10 +57,7 @@ pub fn command(words: &[OsString], session: &Session<'_>) -> anyhow::Result<Comm
     }
     let names_a_file =
         |word: &OsString| word == "--kubeconfig" || word.as_encoded_bytes().starts_with(b"--kubeconfig=");
-    if name != "kubepawl"
-        && PREFER_KUBECONFIG.contains(&name)
-        && args.iter().take_while(|word| *word != "--").any(names_a_file)
-    {
+    if PREFER_KUBECONFIG.contains(&name) && args.iter().take_while(|word| *word != "--").any(names_a_file) {
         output::note(&format!(
             "with --kubeconfig, {name} goes around the proxy; give that flag to `kubepawl run`"
         ));
@@ -67,6 +65,7 @@ pub fn command(words: &[OsString], session: &Session<'_>) -> anyhow::Result<Comm
     // The pod's variables stay, since a program that knows no other way would break without them.
     if env::var_os("KUBERNETES_SERVICE_HOST").is_some_and(|host| !host.is_empty())
         && !PREFER_KUBECONFIG.contains(&name)
+        && !OWN_NAMES.contains(&name)
     {
         output::note(
             "a program that prefers this pod's service account to KUBECONFIG will go around the proxy; \
