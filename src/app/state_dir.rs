@@ -1,8 +1,8 @@
 //! A proxy's own directory: private, and held by one proxy at a time.
 
-use std::fs::{self, DirBuilder, File, Permissions};
+use std::fs::{self, File, Permissions};
 use std::io::Write;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::{env, io};
@@ -12,6 +12,7 @@ use anyhow::{Context, ensure};
 use crate::admin::endpoint::{Endpoint, with_short_path};
 use crate::crypto::sha256;
 use crate::state::write_atomically;
+use crate::store::create_private_dir;
 use crate::upstream::kubeconfig::Source;
 use crate::upstream::target::Target;
 
@@ -60,7 +61,7 @@ impl StateDir {
     /// `None` if another proxy holds it.
     pub fn lock(path: &Path) -> anyhow::Result<Option<Self>> {
         let open = || -> anyhow::Result<_> {
-            DirBuilder::new().recursive(true).mode(0o700).create(path)?;
+            create_private_dir(path)?;
             let found = fs::metadata(path)?;
             ensure!(
                 found.mode() & 0o1000 == 0 && is_ours(&found),

@@ -26,13 +26,14 @@ impl<H: Handler> Handler for Cached<H> {
                 None => self.0.handle(cx, request).await,
             };
         };
-        let _writing = (cx.info().action == Action::Write).then(|| Writing::new(cx));
+        let outdate_lists = || cx.cluster.inventory.note_write(cx.subject().target);
+        let _lists = (cx.info().action == Action::Write).then(|| Writing::new(outdate_lists));
         if Cache::is_changed_by(&target) && !cx.info().verb.is_write() {
             return Box::pin(read_definitions(&self.0, cx, request)).await;
         }
         let outdates =
             cx.info().verb.is_write() && (Cache::is_changed_by(&target) || target.is("", "namespaces"));
-        let _guard = outdates.then(|| WriteGuard::new(cx));
+        let _answers = outdates.then(|| Writing::new(|| outdate_answers(cx)));
         match Command::of(request.headers()).filter(|_| settings.namespace_probe.enabled) {
             Some(command) => Box::pin(self.apply(cx, command, request)).await,
             None => self.0.handle(cx, request).await,
@@ -103,46 +104,26 @@ async fn read_definitions(next: &impl Handler, cx: &Exchange, request: Request<B
     Ok(response.map(|body| body.tapped(detector)))
 }
 
-/// Outdates the lists that are kept of a type, before a write and after it.
-struct Writing<'a>(&'a Exchange);
+/// Outdates what is kept before a write and after it, even if the writer hangs up in between.
+struct Writing<F: Fn()>(F);
 
-impl<'a> Writing<'a> {
-    fn new(cx: &'a Exchange) -> Self {
-        cx.cluster.inventory.note_write(cx.subject().target);
-        Self(cx)
+impl<F: Fn()> Writing<F> {
+    fn new(outdate: F) -> Self {
+        outdate();
+        Self(outdate)
     }
 }
 
-impl Drop for Writing<'_> {
+impl<F: Fn()> Drop for Writing<F> {
     fn drop(&mut self) {
-        self.0.cluster.inventory.note_write(self.0.subject().target);
+        self.0();
     }
 }
 
-/// Tells the cache before a write and after it, even if the writer hangs up in between.
-struct WriteGuard<'a> {
-    cx: &'a Exchange,
-}
-
-impl<'a> WriteGuard<'a> {
-    fn new(cx: &'a Exchange) -> Self {
-        let guard = Self { cx };
-        guard.tell_cache();
-        guard
-    }
-
-    fn tell_cache(&self) {
-        let cache = &self.cx.cluster.cache;
-        if Cache::is_changed_by(&self.cx.subject().target) {
-            cache.discovery_changed();
-        } else {
-            cache.namespace_written();
-        }
-    }
-}
-
-impl Drop for WriteGuard<'_> {
-    fn drop(&mut self) {
-        self.tell_cache();
+fn outdate_answers(cx: &Exchange) {
+    if Cache::is_changed_by(&cx.subject().target) {
+        cx.cluster.cache.discovery_changed();
+    } else {
+        cx.cluster.cache.namespace_written();
     }
 }

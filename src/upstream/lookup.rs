@@ -16,6 +16,7 @@ use crate::k8s::object::{ACCEPT_JSON, List};
 use crate::k8s::query::{self, escape};
 use crate::rules::decision::SPARED;
 
+pub(super) const OWN_AGENT: &str = concat!("kubepawl/", env!("CARGO_PKG_VERSION"));
 /// What a delete may be delayed by.
 pub const TIMEOUT: Duration = Duration::from_secs(3);
 /// The same for one page of a list that a delete must wait for.
@@ -87,7 +88,7 @@ impl<'a> Lookup<'a> {
     pub fn new(upstream: &'a Upstream, caller: &HeaderMap) -> Self {
         let identity = caller.iter().filter(|(name, _)| is_identity_header(name));
         let mut headers: HeaderMap = identity.map(|(name, value)| (name.clone(), value.clone())).collect();
-        headers.insert(USER_AGENT, HeaderValue::from_static(concat!("kubepawl/", env!("CARGO_PKG_VERSION"))));
+        headers.insert(USER_AGENT, HeaderValue::from_static(OWN_AGENT));
         Self { upstream, headers, observer: None, timeout: TIMEOUT, retries: 0 }
     }
 

@@ -4,6 +4,7 @@ use http::header::{ACCEPT, CONTENT_TYPE, USER_AGENT};
 use http::{Request, StatusCode};
 use serde_json::{Value, json};
 
+use super::lookup::OWN_AGENT;
 use super::{Call, Error, Route, Upstream, tls};
 use crate::body::Body;
 use crate::k8s::body::MAX_BYTES;
@@ -42,7 +43,7 @@ impl Upstream {
             Request::post(format!("/apis/authentication.k8s.io/{version}/{}s", kind.to_lowercase()))
                 .header(CONTENT_TYPE, "application/json")
                 .header(ACCEPT, "application/json")
-                .header(USER_AGENT, concat!("kubepawl/", env!("CARGO_PKG_VERSION")))
+                .header(USER_AGENT, OWN_AGENT)
                 .body(());
         let (request, ()) = request.map_err(|error| Error::Unprocessed(error.to_string()))?.into_parts();
         let route = Route { impersonates: false, ..self.route(call) };
