@@ -1,5 +1,6 @@
 //! Works out what a delete takes along, by reading the cluster with the caller's rights.
 
+mod doom;
 mod find;
 mod keeper;
 mod kinds;
@@ -8,6 +9,7 @@ mod memory;
 mod survey;
 pub mod whole;
 
+pub use self::doom::doom;
 pub use self::find::{cluster_uid, find};
 pub use self::kinds::Kinds;
 pub use self::lister::{Lister, Place, in_turn};

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use futures_util::future::join_all;
 use serde_json::Value;
 
+use super::doom::goes_with_claim;
 use super::keeper;
 use super::kinds::Kinds;
 use super::lister::{Lister, Place, in_turn};
@@ -326,8 +327,6 @@ async fn erased_volume(
         return Ok(None);
     };
     let volume = read(volumes.url("", name)).await?;
-    let spec = &volume["spec"];
-    let is_erased = spec["claimRef"]["uid"] == claim.metadata.uid
-        && matches!(spec["persistentVolumeReclaimPolicy"].as_str(), Some("Delete" | "Recycle"));
+    let is_erased = volume["spec"]["claimRef"]["uid"] == claim.metadata.uid && goes_with_claim(&volume);
     Ok(is_erased.then(|| Metadata::of(&volume)))
 }

@@ -61,6 +61,11 @@ impl Gatherer<'_> {
         Lister { memory: Some((&self.cluster.inventory, asker)), ..Lister::new(self.lookup()) }
     }
 
+    /// It believes no list that was made for another request.
+    pub(super) fn fresh_lister(&self) -> Lister<'_> {
+        self.lister(Asker { command: None, arrived: Instant::now(), ..self.asker(None) })
+    }
+
     /// The object, if an earlier delete of the same command has listed it.
     pub(super) fn recalled(&self, uid: Option<&str>) -> Option<Metadata> {
         let target = self.request.subject().target;
@@ -128,7 +133,7 @@ impl Gatherer<'_> {
         if kinds.of(self.request.subject().target).is_some() {
             return Ok(kinds);
         }
-        self.lister(Asker { command: None, arrived: Instant::now(), ..self.asker(None) }).kinds().await
+        self.fresh_lister().kinds().await
     }
 
     pub(super) async fn survey_among(

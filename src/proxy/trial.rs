@@ -5,6 +5,7 @@ use http::header::CONTENT_TYPE;
 use serde_json::Value;
 
 use super::facts::{Gatherer, found};
+use crate::impact::doom;
 use crate::k8s::catalog::Catalog;
 use crate::k8s::discovery::GroupVersion;
 use crate::k8s::object::{ACCEPT_JSON, Metadata};
@@ -31,16 +32,26 @@ impl Gatherer<'_> {
     /// `No` if the write can take nothing away: the object has nothing guarded to lose, or the apiserver rejects it.
     pub(super) async fn trial(&self, object: &Found<Value>) -> Found<Trial> {
         let Found::Yes(object) = object else { return object.then(|_| Found::No) };
-        let (lookup, target) = (self.lookup().patient(), self.request.subject().target);
-        let is_scale = target.subresource == "scale";
+        let is_scale = self.request.subject().target.subresource == "scale";
         let may_lose = |action| match action {
             Against::RemoveFinalizers => !finalizers(object).is_empty(),
             Against::ScaleToZero => is_scale || replicas(object).is_some_and(|count| count > 0),
             _ => false,
         };
-        if !self.policy.rules.protect.settings.needs_trial(self.request, &Metadata::of(object), may_lose) {
-            return Found::No;
+        let may_doom = |action| action == Against::Delete && self.request.may_doom();
+        let (protect, metadata) = (&self.policy.rules.protect.settings, Metadata::of(object));
+        if protect.needs_trial(self.request, &metadata, may_lose) {
+            self.try_on(object, is_scale).await
+        } else if protect.needs_trial(self.request, &metadata, may_doom) {
+            // Where this fails, the other actions still have nothing to hold.
+            self.try_on(object, is_scale).await.known().cloned().map_or(Found::No, Found::Yes)
+        } else {
+            Found::No
         }
+    }
+
+    async fn try_on(&self, object: &Value, is_scale: bool) -> Found<Trial> {
+        let (lookup, target) = (self.lookup().patient(), self.request.subject().target);
         if !self.request.can_be_dry_run() || !honours_dry_run(&lookup, target).await {
             return Found::unknown("its server may not honour a dry run");
         }
@@ -51,7 +62,12 @@ impl Gatherer<'_> {
                 Ok(object.clone())
             }
         };
-        found(tokio::try_join!(before, self.dry_run(&lookup))).then(|(before, after)| {
+        let tried = found(tokio::try_join!(before, self.dry_run(&lookup)));
+        let doom = match &tried {
+            Found::Yes((before, Some(after))) => doom(&self.fresh_lister(), before, after).await,
+            _ => None,
+        };
+        tried.then(|(before, after)| {
             let Some(after) = after else { return Found::No };
             let kept = finalizers(after);
             let dropped = finalizers(before).into_iter().filter(|name| !kept.contains(name));
@@ -60,6 +76,7 @@ impl Gatherer<'_> {
             Found::Yes(Trial {
                 dropped_finalizers: dropped.map(String::from).collect(),
                 scales_to_zero: is_zero && replicas(before).is_some_and(|count| count > 0),
+                doom,
             })
         })
     }

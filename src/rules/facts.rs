@@ -73,6 +73,8 @@ pub struct Facts {
 pub struct Trial {
     pub dropped_finalizers: Vec<String>,
     pub scales_to_zero: bool,
+    /// Why the cluster would then delete the object, or erase it.
+    pub doom: Option<&'static str>,
 }
 
 /// A person's leave: for one object past every guard, or for every object past one guard.

@@ -13,8 +13,9 @@ use crate::k8s::IN_CLUSTER;
 use crate::k8s::body::{Document, MAX_BYTES, Unreadable, cheap_size};
 use crate::k8s::catalog::Catalog;
 use crate::k8s::delete::Delete;
+use crate::k8s::discovery::VOLUMES;
 use crate::k8s::encoding::Encoding;
-use crate::k8s::object::created_name;
+use crate::k8s::object::{created_name, mentions_owners};
 use crate::k8s::query;
 use crate::k8s::request::{Action, RequestInfo, Verb};
 use crate::k8s::status::Status;
@@ -178,6 +179,12 @@ impl Request {
             "ephemeralcontainers",
         ];
         self.info.resource().is_some_and(|target| heeding.contains(&target.subresource))
+    }
+
+    /// Whether it is a write that could leave its object to the garbage collector, or its volume to be erased.
+    pub fn may_doom(&self) -> bool {
+        self.info.action == Action::Write
+            && (self.subject().target.is("", VOLUMES) || mentions_owners(self.encoding(), &self.body))
     }
 
     /// The target's namespace and name, which are not always in the path.

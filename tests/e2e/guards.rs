@@ -225,7 +225,7 @@ fn no_form_of_write_drops_a_finalizer_or_scales_to_zero() {
     let run = |words: &str| kubectl(&proxy, &namespace, words);
     run("apply --server-side -f -").stdin(manifest(json!(["a.io/x"]), 2)).ok();
     for words in ["apply --server-side -f -", "replace -f -"] {
-        assert_has(&run(words).stdin(manifest(json!([]), 2)).fails(), "the removal of a.io/x");
+        assert_has(&run(words).stdin(manifest(json!([]), 2)).fails(), "the removal of the finalizer a.io/x");
         assert_has(&run(words).stdin(manifest(json!(["a.io/x"]), 0)).fails(), "scaling to zero");
     }
     for words in [
@@ -304,9 +304,11 @@ fn writes_execs_and_reads_are_held_whatever_their_form() {
         .get(&format!("/api/v1/secrets?fieldSelector=metadata.namespace%3D{}", other.name))
         .expect(200);
     proxy.client.get("/api/v1/watch/secrets").status(403);
+    kubectl(&proxy, &other, "debug p --image none --profile general").ok();
     for line in [
         "GET pods/p/exec?dryRun=All",
         "POST pods/p/attach",
+        "PATCH pods/p/ephemeralcontainers",
         "GET pods/p/portforward",
         "DELETE pods/https:p:443/proxy/x",
     ] {
@@ -487,4 +489,29 @@ fn an_owner_that_is_itself_about_to_go_keeps_nothing() {
 
     guarded("t", ["a", "b"].iter().map(|name| reference(name, &namespace.config_map(name))).collect());
     assert!(concurrently(2, |n| delete(["a", "b"][n])).contains(&403));
+}
+
+#[test]
+fn an_update_that_leaves_a_guarded_object_to_be_deleted_is_held_as_a_delete() {
+    let (namespace, proxy) = (cluster().namespace(), cluster().proxy(&policy(DATA)));
+    let volume = format!("{}-c", namespace.name);
+    claim(&namespace, "c");
+    let patch = |object: &str, change: Value| {
+        kubectl(&proxy, &namespace, &format!("patch {object} --type merge -p")).arg(&change.to_string())
+    };
+    let owner = |uid: &str| json!({"metadata": {"ownerReferences": [{"apiVersion": "v1", "kind": "ConfigMap", "name": "m", "uid": uid}]}});
+    let live = namespace.config_map("m");
+    assert_has(&patch("pvc c", owner("of-a-backup")).fails(), "all of its owners are gone");
+    patch("pvc c", owner(&live)).ok();
+    patch("cm m", owner("of-a-backup")).ok();
+
+    let (pv, stale) = (format!("pv {volume}"), json!({"spec": {"claimRef": {"uid": "of-a-backup"}}}));
+    let reclaim = |policy| patch(&pv, json!({"spec": {"persistentVolumeReclaimPolicy": policy}}));
+    assert_has(&patch(&pv, stale.clone()).fails(), "it would be erased");
+    ["Retain", "Delete", "Retain"].into_iter().for_each(|policy| _ = reclaim(policy).ok());
+    patch(&pv, stale).ok();
+    let refusal = reclaim("Delete").fails();
+    assert_has(&refusal, "it would be erased");
+    proxy.tool(&format!("kubepawl {}", way_ahead(&refusal))).ok();
+    reclaim("Delete").ok();
 }

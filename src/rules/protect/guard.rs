@@ -10,7 +10,7 @@ use crate::rules::units::Period;
 use crate::spelled::spelled;
 
 spelled!(Against {
-    /// A delete or an eviction of the object, or of anything that would take it along.
+    /// A delete or an eviction of the object, or of anything that would take it along, or an update that dooms it.
     Delete = "delete",
     /// An update, patch or apply that drops a finalizer.
     RemoveFinalizers = "removeFinalizers",
@@ -18,7 +18,7 @@ spelled!(Against {
     ScaleToZero = "scaleToZero",
     /// Any change, the three above included.
     Write = "write",
-    /// exec, attach, port-forward and the proxy subresources.
+    /// exec, attach, debug, port-forward and the proxy subresources.
     Exec = "exec",
     /// get, list and watch, and a dry run that shows the object.
     Read = "read",
@@ -80,9 +80,10 @@ impl Against {
             (Action::Delete, ..) => &[Self::Delete, Self::Read],
             (Action::Write, false, _) => &[Self::Write],
             (Action::Write, true, "") => {
-                &[Self::Write, Self::RemoveFinalizers, Self::ScaleToZero, Self::Read]
+                &[Self::Write, Self::Delete, Self::RemoveFinalizers, Self::ScaleToZero, Self::Read]
             }
             (Action::Write, true, "scale") => &[Self::Write, Self::ScaleToZero],
+            (Action::Write, true, "ephemeralcontainers") => &[Self::Write, Self::Exec, Self::Read],
             (Action::Write, true, _) => &[Self::Write, Self::RemoveFinalizers, Self::Read],
             (Action::Exec, ..) => &[Self::Exec],
             (Action::Read, ..) if target.is_some() => &[Self::Read],

@@ -61,10 +61,14 @@ impl Rule for Protect {
         needs.impact |= request.info.removal().is_some() && self.may_hold_delete(request);
         let (aim, subject) = (request.aim(), request.subject());
         let is_read = request.info.action == Action::Read || request.is_dry_run();
-        let applies =
-            |(_, action): &(_, Against)| *action != Against::Delete && (is_read || *action != Against::Read);
+        let applies = |(_, action): &(_, Against)| match action {
+            Against::Delete => request.may_doom(),
+            Against::Read => is_read,
+            _ => true,
+        };
         for (guard, action) in self.concerned(request.head()).filter(applies) {
-            needs.trial |= matches!(action, Against::RemoveFinalizers | Against::ScaleToZero);
+            needs.trial |=
+                matches!(action, Against::Delete | Against::RemoveFinalizers | Against::ScaleToZero);
             needs.subjects |= match request.info.verb {
                 Verb::List => {
                     !aim.name.is_empty() || guard.scope.tells_objects_apart(subject.about_any(subject.target))
@@ -122,7 +126,9 @@ impl Protect {
             guard.is_against(*action)
                 && (is_aimed_at
                     || may_be_created
-                    || *action == Against::Delete && may_take_along(guard, subject))
+                    || *action == Against::Delete
+                        && head.info.action == Action::Delete
+                        && may_take_along(guard, subject))
         })
     }
 
@@ -282,13 +288,16 @@ fn deed(action: Against, facts: &Facts) -> Option<String> {
                 scales_to_zero.then(|| "scaling to zero".into())
             }
             Found::Yes(Trial { dropped_finalizers: names, .. }) => {
-                (!names.is_empty()).then(|| format!("the removal of {}", names.join(", ")))
+                let finalizers = if names.len() == 1 { "finalizer" } else { "finalizers" };
+                (!names.is_empty()).then(|| format!("the removal of the {finalizers} {}", names.join(", ")))
             }
             Found::No => None,
             Found::Unknown { why, .. } => Some(format!("a change that cannot be checked ({why})")),
         },
-        Against::Write | Against::Delete => Some("changes".into()),
-        Against::Exec => Some("exec, attach, port-forward and proxy".into()),
+        // An update is seldom a delete, so one that cannot be checked passes.
+        Against::Delete => facts.trial.known()?.doom.map(|why| format!("a change after which {why}")),
+        Against::Write => Some("changes".into()),
+        Against::Exec => Some("exec, attach, debug, port-forward and proxy".into()),
         Against::Read => Some("reads".into()),
     }
 }

@@ -159,11 +159,27 @@ fn a_write_is_held_for_what_its_dry_run_shows_or_if_there_was_none() {
         Found::Yes(Trial {
             dropped_finalizers: names.iter().map(|it| it.to_string()).collect(),
             scales_to_zero: true,
+            doom: None,
         })
     };
     for (trial, is_held) in
         [(dropping(&["a"]), true), (dropping(&[]), false), (Found::No, false), (Found::unknown("x"), true)]
     {
         assert_eq!(!verdict(&rule, &request, &Facts { trial, ..Facts::default() }).is_empty(), is_held);
+    }
+}
+
+#[test]
+fn a_guard_against_deletes_looks_only_at_updates_of_owners_or_of_volumes() {
+    let rule = protect("{name: g}");
+    for (line, body, is_tried) in [
+        ("PATCH /api/v1/nodes/n", r#"{"metadata": {"labels": {}}}"#, false),
+        ("PATCH /api/v1/nodes/n", r#"[{"op": "remove", "path": "/metadata/ownerReferences/0"}]"#, true),
+        ("PUT /api/v1/nodes/n/status", r#"{"metadata": {"ownerReferences": []}}"#, false),
+        ("PATCH /api/v1/persistentvolumes/v", "{}", true),
+    ] {
+        let mut needs = Needs::default();
+        rule.needs(&request(line, body), &mut needs);
+        assert_eq!((needs.trial, needs.subjects), (is_tried, is_tried), "{line} {body}");
     }
 }
