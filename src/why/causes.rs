@@ -115,8 +115,9 @@ impl<'a> Inquiry<'a> {
         let mut reasons: Vec<_> = holder.map(|holder| holder.how.clone()).into_iter().collect();
         match (is_terminating(item), holder) {
             (true, _) => reasons.extend(self.explain_terminating(item, &mut cause, depth).await),
-            (false, Some(Holder { risk: Some(risk), .. })) => {
+            (false, Some(Holder { risk: Some(risk), erases, .. })) => {
                 cause.kind = CauseKind::Holder;
+                cause.fixes.extend(erases.iter().map(|volume| self.kubectl.retain(volume)));
                 cause.fixes.push(self.kubectl.delete(item, risk));
                 self.add_holders(item, &mut cause, depth).await;
             }

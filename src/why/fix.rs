@@ -100,6 +100,12 @@ impl Kubectl {
         Fix { changes: vec![Change::new(item, Method::PATCH, patch)], for_many: None, ..fix }
     }
 
+    pub fn retain(&self, volume: &Item) -> Fix {
+        let patch =
+            json!([{"op": "replace", "path": "/spec/persistentVolumeReclaimPolicy", "value": "Retain"}]);
+        self.patch(volume, patch, "none; the data is kept, and its disk must then be removed by hand")
+    }
+
     /// The patch fails if the object has been replaced or its finalizers have moved.
     pub fn remove_finalizer(&self, item: &Item, index: usize, name: &str, risk: &str) -> Fix {
         let path = format!("/metadata/finalizers/{index}");

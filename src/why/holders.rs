@@ -28,6 +28,8 @@ pub struct Holder {
     pub how: String,
     /// What deleting it risks. `None` if that is not the way to make it let go.
     pub risk: Option<&'static str>,
+    /// The volume that would be erased with it.
+    pub erases: Option<Item>,
 }
 
 /// Whether Kubernetes itself removes this finalizer as soon as that is safe, so that nobody else should.
@@ -91,7 +93,12 @@ fn pod_holder(pod: &Whole, what: &str) -> Holder {
         "Succeeded" | "Failed" => "it has ended, so only its logs are lost",
         _ => "its containers are stopped, and a pod that replaces it cannot use what is being deleted",
     };
-    Holder { item: pod.item.clone(), how: format!("it is {phase}, and uses {what}"), risk: Some(risk) }
+    Holder {
+        item: pod.item.clone(),
+        how: format!("it is {phase}, and uses {what}"),
+        risk: Some(risk),
+        erases: None,
+    }
 }
 
 /// A pod holds its claims from when it is scheduled until it is removed, even if it has ended.
@@ -112,19 +119,28 @@ async fn pods_of_claim(cluster: &Cluster<'_>, claim: &Item) -> Option<Vec<Holder
 }
 
 async fn claim_of_volume(cluster: &Cluster<'_>, volume: &Item) -> Option<Vec<Holder>> {
-    let volume = cluster.whole(volume).await?;
-    let reference = &volume["spec"]["claimRef"];
+    let whole = cluster.whole(volume).await?;
+    let reference = &whole["spec"]["claimRef"];
     if !reference["uid"].is_string() {
         return Some(Vec::new());
     }
-    let risk = match text(&volume["spec"]["persistentVolumeReclaimPolicy"]) {
-        "Retain" => "whatever uses the claim loses its storage; the data is retained",
-        _ => "the volume's data is erased",
+    let (risk, erases) = match text(&whole["spec"]["persistentVolumeReclaimPolicy"]) {
+        "Retain" => ("whatever uses the claim loses its storage; the data is retained", None),
+        _ => ("the volume's data is erased, unless it was set to Retain first", Some(volume)),
     };
     let claims = cluster.list(CLAIMS, text(&reference["namespace"])).await?;
     let bound = claims.values().filter(|claim| reference["uid"] == *claim.item.metadata.uid);
     let how = "it is bound to the volume";
-    Some(bound.map(|claim| Holder { item: claim.item.clone(), how: how.into(), risk: Some(risk) }).collect())
+    Some(
+        bound
+            .map(|claim| Holder {
+                item: claim.item.clone(),
+                how: how.into(),
+                risk: Some(risk),
+                erases: erases.cloned(),
+            })
+            .collect(),
+    )
 }
 
 async fn attachments_of_volume(cluster: &Cluster<'_>, volume: &Item) -> Option<Vec<Holder>> {
@@ -135,6 +151,7 @@ async fn attachments_of_volume(cluster: &Cluster<'_>, volume: &Item) -> Option<V
         item: attachment.item.clone(),
         how: format!("it attaches the volume to node {}", text(&attachment.body["spec"]["nodeName"])),
         risk: Some("the volume is detached, and a pod that still writes to it loses data"),
+        erases: None,
     };
     Some(own.map(holder).collect())
 }
@@ -149,8 +166,12 @@ async fn users_of_class(cluster: &Cluster<'_>, class: &Item) -> Option<Vec<Holde
     let uses = |user: &&Whole| {
         FIELDS.iter().filter_map(|field| user.body.pointer(field)).any(|name| *name == *class.metadata.name)
     };
-    let holder =
-        |user: &Whole| Holder { item: user.item.clone(), how: "it has the class".into(), risk: None };
+    let holder = |user: &Whole| Holder {
+        item: user.item.clone(),
+        how: "it has the class".into(),
+        risk: None,
+        erases: None,
+    };
     Some(claims.values().chain(volumes.values()).filter(uses).map(holder).collect())
 }
 
@@ -163,9 +184,12 @@ async fn consumers_of_devices(cluster: &Cluster<'_>, claim: &Item) -> Option<Vec
         holders.extend(all.values().find(|user| consumer["uid"] == *user.item.metadata.uid).map(|user| {
             match user.item.kind.name.as_str() {
                 "pods" => pod_holder(user, "the claim's devices"),
-                _ => {
-                    Holder { item: user.item.clone(), how: "the claim is reserved for it".into(), risk: None }
-                }
+                _ => Holder {
+                    item: user.item.clone(),
+                    how: "the claim is reserved for it".into(),
+                    risk: None,
+                    erases: None,
+                },
             }
         }));
     }
@@ -184,6 +208,7 @@ async fn services_in_range(cluster: &Cluster<'_>, range: &Item) -> Option<Vec<Ho
         item: service.item.clone(),
         how: "its address is in no other range".into(),
         risk: Some("its clients are cut off until it is created again, with another address"),
+        erases: None,
     };
     Some(
         services

@@ -120,6 +120,12 @@ fn a_volume_is_traced_to_its_claim_its_pod_and_its_attachment() {
     assert!(!report.contains(" patch ") && !report.contains("unscheduled"), "{report}");
     assert!(!direct.get(&data).text().contains("deletionTimestamp"), "the dry run deleted the claim");
 
+    direct.merge(&volume, &json!({"spec": {"persistentVolumeReclaimPolicy": "Delete"}}));
+    let erasing = why(&namespace, &format!("pv/{name}")).ok().stdout;
+    assert_has(erasing.split_once("delete persistentvolumeclaims/data").unwrap().0, "Retain");
+    follow(controlled(), &erasing, "persistentVolumeReclaimPolicy");
+    assert_eq!(direct.get(&volume).json()["spec"]["persistentVolumeReclaimPolicy"], "Retain");
+
     follow(controlled(), &report, "delete persistentvolumeclaims/data");
     let held = why(&namespace, "pvc/data -o json").json()["causes"][0].take();
     let pod = &held["blockedBy"][0];
