@@ -151,6 +151,7 @@ fn session<'a>(app: &'a App, kubeconfig: &'a Path, cache: Option<&KubectlCache>)
         address: app.host,
         kubectl_cache: cache.map(|cache| cache.dir.clone()),
         traceparent: app.shared.telemetry.tracer.as_ref().and_then(|tracer| tracer.command_traceparent()),
+        is_strict: app.shared.is_read_only || app.shared.is_locked,
     }
 }
 

@@ -26,7 +26,7 @@ pub async fn find(
     };
     ensure!(
         !name.contains('/'),
-        "name one object as TYPE/NAME, and no subresource; {object:?} has more parts"
+        "name one object at a time, as TYPE/NAME and with no subresource; {object:?} has more parts"
     );
     let kind = kinds.resolve(kind)?.clone();
     let label = format!("{}/{name}", kind.name);

@@ -60,7 +60,9 @@ pub async fn refusal(lookup: &Lookup<'_>, request: &request::Request) -> Option<
         (_, verb) => verb.as_str(),
     };
     let what = request.info.resource().map_or(request.info.path().into(), |target| target.to_string());
-    let mut message = format!("{}: this proxy is read-only, and will not {deed} {what}", request.context());
+    let part = if target.subresource.is_empty() { String::new() } else { format!("/{}", target.subresource) };
+    let mut message =
+        format!("{}: this proxy is read-only, and will not {deed} {what}{part}", request.context());
     if crate::k8s::query::first(request.query(), "dryRun").is_some() {
         message += "; the apiserver might not treat this request as the dry run that its query asks for";
     }

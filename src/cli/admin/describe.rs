@@ -25,7 +25,7 @@ pub fn grant(grant: &Value) -> String {
     let end = end.parse().unwrap_or(Timestamp::MAX);
     let place = if namespace.is_empty() { String::new() } else { format!(" in {namespace}") };
     let what = if guard.is_empty() {
-        format!("{object}{place} passes every guard")
+        format!("{object}{place} passes every guard, even to be deleted")
     } else {
         format!("everything passes guard {guard}")
     };

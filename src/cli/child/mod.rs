@@ -10,6 +10,7 @@ use std::ffi::{OsStr, OsString};
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
+use anyhow::ensure;
 use tokio::process::Command;
 
 use self::scripts::Scripts;
@@ -31,6 +32,8 @@ pub struct Session<'a> {
     pub address: IpAddr,
     pub kubectl_cache: Option<PathBuf>,
     pub traceparent: Option<String>,
+    /// Whether it is read-only or locked.
+    pub is_strict: bool,
 }
 
 /// `words` is not empty.
@@ -58,9 +61,10 @@ pub fn command(words: &[OsString], session: &Session<'_>) -> anyhow::Result<Comm
     let names_a_file =
         |word: &OsString| word == "--kubeconfig" || word.as_encoded_bytes().starts_with(b"--kubeconfig=");
     if PREFER_KUBECONFIG.contains(&name) && args.iter().take_while(|word| *word != "--").any(names_a_file) {
-        output::note(&format!(
-            "with --kubeconfig, {name} goes around the proxy; give that flag to `kubepawl run`"
-        ));
+        let problem =
+            format!("with --kubeconfig, {name} goes around the proxy; give that flag to `kubepawl run`");
+        ensure!(!session.is_strict, "under --read-only or --locked, this is not run: {problem}");
+        output::note(&problem);
     }
     // The pod's variables stay, since a program that knows no other way would break without them.
     if env::var_os("KUBERNETES_SERVICE_HOST").is_some_and(|host| !host.is_empty())
