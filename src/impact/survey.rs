@@ -10,6 +10,7 @@ use super::doom::goes_with_claim;
 use super::keeper;
 use super::kinds::Kinds;
 use super::lister::{Lister, Place, in_turn};
+use crate::k8s::catalog::Catalog;
 use crate::k8s::discovery::{CLAIMS, DEFINITIONS, Kind, NAMESPACES, VOLUMES};
 use crate::k8s::graph::{Graph, Item};
 use crate::k8s::impact::{Cascade, Gone, Impact, Link, Unknown};
@@ -96,7 +97,10 @@ impl Survey<'_> {
     fn could_not_see(&mut self, kind: &Arc<Kind>, namespace: &str, link: Link, failure: &Failure) {
         let why = if *failure == Failure::FORBIDDEN { "not allowed".into() } else { failure.to_string() };
         let (what, namespace) = (kind.name.clone(), namespace.into());
-        let lasts = !failure.may_pass();
+        // Its conversion webhook or its own server is down, which may go on for days.
+        let is_broken = matches!(failure, Failure::Status(status) if status.is_server_error())
+            && !Catalog::built_in().has(kind.resource("", ""));
+        let lasts = is_broken || !failure.may_pass();
         self.impact.unknown.push(Unknown { kind: Some(kind.clone()), what, namespace, link, why, lasts });
     }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::catalog::Catalog;
-use super::discovery::{DEFINITIONS, Kind, NAMESPACES, VOLUMES};
+use super::discovery::{CLAIMS, DEFINITIONS, Kind, NAMESPACES, VOLUMES};
 use super::graph::Item;
 use super::request::Resource;
 use crate::spelled::spelled;
@@ -117,6 +117,28 @@ impl Impact {
     /// The object at `index`, and each that takes it along, up to the one that was named.
     pub fn chain(&self, index: usize) -> impl Iterator<Item = &Gone> {
         std::iter::successors(self.gone.get(index), |gone| self.gone.get(gone.cause?))
+    }
+
+    /// Whether it is a pod's generic ephemeral claim, or the volume of one, and goes with that pod.
+    pub fn is_scratch(&self, index: usize) -> bool {
+        let Gone { item, link, cause: Some(cause) } = &self.gone[index] else { return false };
+        let owner = &self.gone[*cause].item;
+        // A StatefulSet has a pod own its lasting claims too, but those have its name at the end.
+        let is_named_after = item.metadata.name.starts_with(&format!("{}-", owner.metadata.name));
+        match link {
+            Link::Volume => self.is_scratch(*cause),
+            _ => {
+                *link == Link::Owned
+                    && item.kind.name == CLAIMS
+                    && owner.kind.name == "pods"
+                    && is_named_after
+            }
+        }
+    }
+
+    /// Whether all the claims that go are such.
+    pub fn has_only_scratch_claims(&self) -> bool {
+        (0..self.gone.len()).all(|index| self.gone[index].item.kind.name != CLAIMS || self.is_scratch(index))
     }
 
     /// For each object, whether it goes in whatever order the controllers act. An owner that may orphan its

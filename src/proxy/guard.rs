@@ -12,15 +12,18 @@ use super::held::Waiting;
 use super::judge::{self, Purpose, judge};
 use super::trial::honours_dry_run;
 use super::upload::buffer_up_to;
-use super::{effect, force, latch, pins, save};
+use super::{effect, force, latch, pins, rejection, save};
 use crate::body::Body;
 use crate::fleet::Reservation;
 use crate::k8s::caller::impersonated_user;
 use crate::k8s::object::Metadata;
 use crate::k8s::status::Status;
+use crate::rules::decision::{Decision, Outcome};
 use crate::rules::engine::Plan;
 use crate::rules::facts::{Facts, Found, Source};
+use crate::rules::protect::Protect;
 use crate::rules::request::{Head, Request};
+use crate::rules::rule::Rule;
 use crate::seen::Pin;
 
 pub struct Guard<H>(Arc<H>);
@@ -42,6 +45,18 @@ struct Judged {
     plan: Plan,
     facts: Facts,
     reservation: Option<Reservation>,
+}
+
+impl Judged {
+    /// Whether a guard refuses a delete of what the caller may not read.
+    fn is_refused_unseen(&self) -> bool {
+        let is_denied = matches!(
+            self.facts.impact,
+            Found::Unknown { status: Some(StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN), .. }
+        );
+        let by_guard = |it: &Decision| it.rule == Protect::NAME && it.outcome == Outcome::Refused;
+        is_denied && self.plan.decisions.iter().any(by_guard)
+    }
 }
 
 impl<H: Handler> Handler for Guard<H> {
@@ -122,6 +137,12 @@ impl<H: Handler> Guard<H> {
         }
         let pin = judge::needs(rules, &asked).await.uid.then(|| pins::remembered(cx, &asked)).flatten();
         let judged = gather_and_judge(cx, &asked, pin.as_ref(), None).await;
+        // No grant would help a caller who lacks the right.
+        if judged.is_refused_unseen()
+            && let Some(answer) = Box::pin(rejection::of(cx, &asked)).await?
+        {
+            return Ok(answer);
+        }
         if judged.plan.is_held() {
             let (judged, latest) = Box::pin(wait_for_grant(cx, &asked, pin.as_ref(), judged)).await;
             return self.carry_out(&latest, asked, unread, pin, judged).await;

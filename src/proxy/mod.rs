@@ -21,6 +21,7 @@ mod pending;
 mod pins;
 mod pods;
 mod read_only;
+mod rejection;
 mod rescue;
 mod route;
 mod save;

@@ -150,6 +150,13 @@ impl Scope {
             .any(|selector| !selector.resources.is_empty() && selector.selects(subject, Doubt::Selects))
     }
 
+    /// Whether a selector that has `names` or `labels` takes the subject in.
+    pub fn singles_out(&self, subject: Subject<'_>) -> bool {
+        self.r#match
+            .iter()
+            .any(|selector| selector.tells_objects_apart() && selector.selects(subject, Doubt::Selects))
+    }
+
     /// Whether it takes their names or labels to tell which of a collection's objects are in it.
     pub fn tells_objects_apart(&self, collection: Subject<'_>) -> bool {
         let selecting = |selector: &&Selector| selector.selects(collection, Doubt::Selects);

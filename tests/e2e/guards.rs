@@ -515,3 +515,42 @@ fn an_update_that_leaves_a_guarded_object_to_be_deleted_is_held_as_a_delete() {
     proxy.tool(&format!("kubepawl {}", way_ahead(&refusal))).ok();
     reclaim("Delete").ok();
 }
+
+#[test]
+fn a_pods_scratch_claim_goes_with_it_unless_a_guard_singles_it_out() {
+    let (namespace, proxy) =
+        (cluster().namespace(), cluster().proxy(&policy(&format!("{DATA}, {LABELLED}"))));
+    for (pod, name, labels, code) in [
+        ("a", "a-tmp", json!({}), 200),
+        ("b", "b-tmp", json!({"keep": "true"}), 403),
+        ("db-0", "data-db-0", json!({}), 403),
+    ] {
+        let owners = json!([{"apiVersion": "v1", "kind": "Pod", "name": pod, "uid": namespace.pod(pod)}]);
+        let url = namespace.path(&format!("persistentvolumeclaims/{name}"));
+        claim(&namespace, name);
+        cluster().direct.merge(&url, &json!({"metadata": {"ownerReferences": owners, "labels": labels}}));
+        proxy.client.delete(&url).status(403);
+        // Through the proxy, so that it forgets its lists of claims.
+        proxy.client.merge(&url, &json!({}));
+        proxy.client.delete(&namespace.path(&format!("pods/{pod}"))).expect(code);
+    }
+}
+
+#[test]
+fn a_caller_without_the_right_to_delete_hears_so_from_the_apiserver() {
+    let namespace = cluster().namespace();
+    let (proxy, url) =
+        (cluster().passthrough(&policy("{name: g, wait: 1h}")), namespace.path("configmaps/m"));
+    namespace.config_map("m");
+    assert_eq!(
+        proxy.client.token("alice-token").delete(&url).status(403),
+        cluster().direct.token("alice-token").delete(&url).status(403)
+    );
+
+    namespace.allow("--user alice", "delete", "configmaps");
+    let proxy = cluster().passthrough(&policy(LABELLED));
+    until("the guard is what refuses", || {
+        proxy.client.token("alice-token").delete(&url).status(403).contains("cannot be told")
+    });
+    assert!(cluster().direct.exists(&url));
+}

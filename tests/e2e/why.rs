@@ -359,6 +359,10 @@ fn all_that_is_stuck_is_listed_and_a_dead_conversion_webhook_is_named() {
     let conversion = json!({"strategy": "Webhook", "webhook": webhook});
     direct.merge(crd, &json!({"spec": {"versions": [stored, newer], "conversion": conversion}}));
     await_refusal(&own, &format!("-n {} delete widget/w", held.name));
+    let guarded = own.proxy(&crate::guards::policy("{name: g, match: [{labels: [keep]}]}"));
+    held.config_map("unrelated");
+    let reply = guarded.client.delete(&held.path("configmaps/unrelated")).expect(200);
+    assert_has(&reply.header("warning"), "could not look for dependents among widgets.c.test");
     (0..12).for_each(|n| stuck_map(&own, &live, &format!("c{n}")));
     stuck_map(&own, &held, "inside");
     direct.delete(&held.path("")).expect(200);

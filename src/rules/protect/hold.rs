@@ -38,17 +38,23 @@ impl<'a> Hold<'a> {
             for (index, gone) in impact.gone.iter().enumerate() {
                 let subject = caller.about(gone.item.resource(), Some(&gone.item.metadata.labels));
                 let uids = impact.chain(index).map(|gone| gone.item.metadata.uid.as_str());
-                if guard.scope.contains(subject) && hold.add_unless_lifted(guard, asking.grants, uids) {
+                // Scratch space is made to go with its pod, and holding it would stop every drain.
+                let is_guarded = guard.scope.contains(subject)
+                    && (!impact.is_scratch(index) || guard.scope.singles_out(subject));
+                if is_guarded && hold.add_unless_lifted(guard, asking.grants, uids) {
                     hold.objects.push(index);
                 }
             }
             for unknown in &impact.unknown {
                 let subject = caller.about_any(unknown.resource());
-                if !guard.scope.contains(subject) {
+                if !guard.scope.contains(subject)
+                    || unknown.link == Link::Volume && impact.has_only_scratch_claims()
+                {
                     continue;
                 }
                 // Few callers may list every type, and a guard on a label must not stop all of their deletes.
-                if unknown.link == Link::Owned && unknown.lasts && !guard.scope.names_type_of(subject) {
+                let is_indirect = matches!(unknown.link, Link::Owned | Link::Volume);
+                if is_indirect && unknown.lasts && !guard.scope.names_type_of(subject) {
                     hold.unchecked.push(unknown);
                     continue;
                 }

@@ -1,6 +1,6 @@
 //! The words of a guard's refusal.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use super::hold::Hold;
 use crate::k8s::catalog::spoken;
@@ -19,8 +19,7 @@ pub fn refusal(request: &Request, hold: &Hold<'_>, what: &str, object: Option<Re
     let context =
         if request.context().is_empty() { String::new() } else { format!("{}: ", request.context()) };
     let mut sentences = vec![format!("{context}{who} {what}.")];
-    sentences
-        .extend(hold.guards.iter().map(|guard| guard.message.clone()).filter(|message| !message.is_empty()));
+    sentences.extend(hold.guards.iter().filter_map(|guard| as_sentence(&guard.message)));
     if !request.is_locked {
         let name = object.map(spoken).unwrap_or_default();
         let words: Vec<_> = match object {
@@ -31,6 +30,13 @@ pub fn refusal(request: &Request, hold: &Hold<'_>, what: &str, object: Option<Re
         sentences.push(format!("To go ahead: {}", request.command(&[&["allow"], &words[..]].concat())));
     }
     sentences.join(" ")
+}
+
+/// So that the next sentence does not run into it. A full stop would become part of a URL.
+fn as_sentence(message: &str) -> Option<String> {
+    let last = message.split_whitespace().last()?;
+    let end = if last.ends_with(char::is_alphanumeric) && !last.contains("://") { "." } else { "" };
+    Some(format!("{}{end}", message.trim_end()))
 }
 
 /// What is held of a delete, and what would go.
@@ -87,16 +93,23 @@ pub fn of_delete(request: &Request, hold: &Hold<'_>, impact: &Impact) -> String 
     text
 }
 
-/// As in `secrets (not allowed)`.
+/// As in `pods, roles and 9 more (not allowed)`.
 pub fn unseen(unknown: &[&Unknown]) -> String {
-    let each: BTreeSet<_> =
-        unknown.iter().map(|unknown| format!("{} ({})", unknown.what, unknown.why)).collect();
-    some(each).join(", ")
+    let mut by_reason = BTreeMap::<_, BTreeSet<_>>::new();
+    for Unknown { what, why, .. } in unknown {
+        by_reason.entry(why).or_default().insert(what.clone());
+    }
+    some(by_reason.into_iter().map(|(why, types)| format!("{} ({why})", in_words(first(3, types)))))
+        .join(", ")
 }
 
 fn some(all: impl IntoIterator<Item = String>) -> Vec<String> {
+    first(SHOWN, all)
+}
+
+fn first(count: usize, all: impl IntoIterator<Item = String>) -> Vec<String> {
     let mut all = all.into_iter();
-    let mut shown: Vec<_> = all.by_ref().take(SHOWN).collect();
+    let mut shown: Vec<_> = all.by_ref().take(count).collect();
     let more = all.count();
     shown.extend((more > 0).then(|| format!("{more} more")));
     shown

@@ -51,7 +51,7 @@ fn verdict(rule: &Protect, request: &Request, facts: &Facts) -> String {
 
 #[test]
 fn a_refusal_says_who_holds_what_and_how_to_go_ahead_unless_locked() {
-    let rule = protect("{name: data, match: [{resources: [ns, pvc, pv]}], message: Ask first.}");
+    let rule = protect("{name: data, match: [{resources: [ns, pvc, pv]}], message: Ask first}");
     let mut request = request("DELETE /api/v1/namespaces/shop", "");
     request.contexts = ["my prod".to_owned()].into();
     let facts = Facts { impact: Found::Yes(shop().into()), ..Facts::default() };
@@ -100,10 +100,12 @@ fn an_unknown_that_a_guard_could_match_refuses() {
         ("labels: [keep]", Link::Contained, true, "guard"),
         ("labels: [keep]", Link::Owned, false, "guard"),
         ("labels: [keep]", Link::Owned, true, "note"),
+        ("labels: [keep]", Link::Volume, true, "note"),
+        ("resources: [secrets]", Link::Volume, true, "guard"),
     ] {
         let (kind, what, why) = (Some(kind("secrets", "Secret")), "secrets".into(), String::new());
         let unknown = vec![Unknown { kind, what, namespace: "shop".into(), link, why, lasts }];
-        let impact = Impact { gone: shop().gone[..1].into(), unknown, ..Impact::default() };
+        let impact = Impact { gone: shop().gone[..2].into(), unknown, ..Impact::default() };
         let (rule, facts) = (
             protect(&format!("{{name: g, match: [{{{selector}}}]}}")),
             Facts { impact: Found::Yes(impact.into()), ..Facts::default() },
