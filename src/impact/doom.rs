@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use super::claims::goes_with_claim;
 use super::keeper;
 use super::lister::Lister;
 use crate::k8s::discovery::{CLAIMS, Kind};
@@ -11,7 +12,9 @@ use crate::upstream::lookup::Failure;
 
 /// Says what would follow. `None` too if that cannot be told, or would follow without the update.
 pub async fn doom(lister: &Lister<'_>, before: &Value, after: &Value) -> Option<&'static str> {
-    if is_erased(lister, after).await && !is_erased(lister, before).await {
+    let claim_uid = |volume: &Value| volume["spec"]["claimRef"]["uid"].as_str().map(String::from);
+    let is_rebound = claim_uid(before).is_some() && claim_uid(before) != claim_uid(after);
+    if is_erased(lister, after, is_rebound).await && !is_erased(lister, before, false).await {
         return Some("it would be erased, since its claim is gone and its reclaim policy is not Retain");
     }
     let (before, after) = (Metadata::of(before), Metadata::of(after));
@@ -21,15 +24,11 @@ pub async fn doom(lister: &Lister<'_>, before: &Value, after: &Value) -> Option<
     let kinds = lister.kinds().await.ok()?;
     let stays = async |object| keeper::stays(lister, &kinds, object, 0).await;
     (!stays(&after).await && stays(&before).await)
-        .then_some("it would be deleted, since all of its owners are gone")
+        .then_some("it would be deleted, since all of its owners are gone or going")
 }
 
-/// Whether a volume's data goes with its claim. A recycled volume stays, but empty.
-pub fn goes_with_claim(volume: &Value) -> bool {
-    matches!(volume["spec"]["persistentVolumeReclaimPolicy"].as_str(), Some("Delete" | "Recycle"))
-}
-
-async fn is_erased(lister: &Lister<'_>, volume: &Value) -> bool {
+/// Where the claim cannot be read, a volume that `is_rebound` is taken to have lost it.
+async fn is_erased(lister: &Lister<'_>, volume: &Value, is_rebound: bool) -> bool {
     let [namespace, name, uid] =
         ["namespace", "name", "uid"].map(|key| volume["spec"]["claimRef"][key].as_str().unwrap_or(""));
     // Without a UID, the volume only waits for a claim of that name.
@@ -39,6 +38,8 @@ async fn is_erased(lister: &Lister<'_>, volume: &Value) -> bool {
     let claim = Resource { version: "v1", resource: CLAIMS, namespace, ..Resource::default() };
     match lister.lookup.json::<Object>(&Kind::assumed(claim).url(namespace, name), ACCEPT_METADATA).await {
         Ok((claim, _)) => claim.metadata.uid != uid,
-        Err(failure) => failure == Failure::NOT_FOUND || volume["status"]["phase"] == "Released",
+        Err(failure) => {
+            failure == Failure::NOT_FOUND || is_rebound || volume["status"]["phase"] == "Released"
+        }
     }
 }

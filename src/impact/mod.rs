@@ -1,5 +1,6 @@
 //! Works out what a delete takes along, by reading the cluster with the caller's rights.
 
+mod claims;
 mod doom;
 mod find;
 mod keeper;
@@ -9,6 +10,7 @@ mod memory;
 mod survey;
 pub mod whole;
 
+pub use self::claims::goes_with_claim;
 pub use self::doom::doom;
 pub use self::find::{cluster_uid, find};
 pub use self::kinds::Kinds;

@@ -4,9 +4,8 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use futures_util::future::join_all;
-use serde_json::Value;
 
-use super::doom::goes_with_claim;
+use super::claims::{erased_volume, is_ephemeral};
 use super::keeper;
 use super::kinds::Kinds;
 use super::lister::{Lister, Place, in_turn};
@@ -14,7 +13,7 @@ use crate::k8s::catalog::Catalog;
 use crate::k8s::discovery::{CLAIMS, DEFINITIONS, Kind, NAMESPACES, VOLUMES};
 use crate::k8s::graph::{Graph, Item};
 use crate::k8s::impact::{Cascade, Gone, Impact, Link, Unknown};
-use crate::k8s::object::{ACCEPT_JSON, ACCEPT_METADATA, Metadata, Object, Owner};
+use crate::k8s::object::{ACCEPT_METADATA, Metadata, Object, Owner};
 use crate::upstream::lookup::Failure;
 
 /// Whether objects of a type, in a namespace or with an empty one anywhere, are of interest. Other types are
@@ -52,6 +51,7 @@ pub async fn survey(
         for index in wave.clone() {
             survey.add_contents(index).await;
         }
+        survey.note_ephemeral_claims(wave.clone()).await;
         survey.add_volumes(wave.clone()).await;
         for index in wave.chain(std::mem::take(&mut survey.widened)) {
             survey.add_dependents(index).await;
@@ -194,6 +194,17 @@ impl Survey<'_> {
         });
     }
 
+    async fn note_ephemeral_claims(&mut self, wave: std::ops::Range<usize>) {
+        let (gone, lister) = (&self.impact.gone, self.lister);
+        let owned =
+            wave.filter(|index| gone[*index].link == Link::Owned && gone[*index].item.kind.name == CLAIMS);
+        let check = |index: usize| async move {
+            is_ephemeral(lister, &gone[index].item, &gone[gone[index].cause?].item).await.then_some(index)
+        };
+        let found = join_all(owned.map(check).collect::<Vec<_>>()).await;
+        self.impact.ephemeral_claims.extend(found.into_iter().flatten());
+    }
+
     async fn add_volumes(&mut self, wave: std::ops::Range<usize>) {
         let Some(volumes) = self.kinds.named(VOLUMES).filter(|volumes| (self.wanted)(volumes, "")) else {
             return;
@@ -315,22 +326,4 @@ impl Survey<'_> {
         self.keeps.insert(owner.uid.clone(), keeps);
         keeps
     }
-}
-
-/// The claim's volume, if its data is erased once the claim has gone. A recycled one stays, but empty.
-async fn erased_volume(
-    lister: &Lister<'_>,
-    volumes: &Kind,
-    claim: &Item,
-) -> Result<Option<Metadata>, Failure> {
-    let read = async |url: String| {
-        in_turn(|| lister.lookup.json::<Value>(&url, ACCEPT_JSON)).await.map(|(object, _)| object)
-    };
-    let whole = read(claim.url()).await?;
-    let Some(name) = whole["spec"]["volumeName"].as_str().filter(|name| !name.is_empty()) else {
-        return Ok(None);
-    };
-    let volume = read(volumes.url("", name)).await?;
-    let is_erased = volume["spec"]["claimRef"]["uid"] == claim.metadata.uid && goes_with_claim(&volume);
-    Ok(is_erased.then(|| Metadata::of(&volume)))
 }

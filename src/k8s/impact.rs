@@ -1,6 +1,6 @@
 //! What the cluster removes after a delete.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use serde_json::Value;
@@ -65,6 +65,8 @@ pub struct Unknown {
 pub struct Impact {
     pub gone: Vec<Gone>,
     pub unknown: Vec<Unknown>,
+    /// The places of the claims that were made for an `ephemeral` volume of the pod that they go with.
+    pub ephemeral_claims: HashSet<usize>,
     /// The cluster's resource types.
     pub types: Arc<Catalog>,
 }
@@ -121,18 +123,9 @@ impl Impact {
 
     /// Whether it is a pod's generic ephemeral claim, or the volume of one, and goes with that pod.
     pub fn is_scratch(&self, index: usize) -> bool {
-        let Gone { item, link, cause: Some(cause) } = &self.gone[index] else { return false };
-        let owner = &self.gone[*cause].item;
-        // A StatefulSet has a pod own its lasting claims too, but those have its name at the end.
-        let is_named_after = item.metadata.name.starts_with(&format!("{}-", owner.metadata.name));
-        match link {
-            Link::Volume => self.is_scratch(*cause),
-            _ => {
-                *link == Link::Owned
-                    && item.kind.name == CLAIMS
-                    && owner.kind.name == "pods"
-                    && is_named_after
-            }
+        match self.gone[index] {
+            Gone { link: Link::Volume, cause: Some(claim), .. } => self.is_scratch(claim),
+            _ => self.ephemeral_claims.contains(&index),
         }
     }
 

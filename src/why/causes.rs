@@ -113,11 +113,13 @@ impl<'a> Inquiry<'a> {
             return cause;
         }
         let mut reasons: Vec<_> = holder.map(|holder| holder.how.clone()).into_iter().collect();
+        cause
+            .fixes
+            .extend(holder.and_then(|it| it.erases.as_ref()).map(|volume| self.kubectl.retain(volume)));
         match (is_terminating(item), holder) {
             (true, _) => reasons.extend(self.explain_terminating(item, &mut cause, depth).await),
-            (false, Some(Holder { risk: Some(risk), erases, .. })) => {
+            (false, Some(Holder { risk: Some(risk), .. })) => {
                 cause.kind = CauseKind::Holder;
-                cause.fixes.extend(erases.iter().map(|volume| self.kubectl.retain(volume)));
                 cause.fixes.push(self.kubectl.delete(item, risk));
                 self.add_holders(item, &mut cause, depth).await;
             }

@@ -103,7 +103,7 @@ impl Kubectl {
     pub fn retain(&self, volume: &Item) -> Fix {
         let patch =
             json!([{"op": "replace", "path": "/spec/persistentVolumeReclaimPolicy", "value": "Retain"}]);
-        self.patch(volume, patch, "none; the data is kept, and its disk must then be removed by hand")
+        self.patch(volume, patch, "none; without this, the volume's data is erased once its claim goes")
     }
 
     /// The patch fails if the object has been replaced or its finalizers have moved.

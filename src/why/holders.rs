@@ -6,6 +6,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::cluster::{Cluster, Whole};
+use crate::impact::goes_with_claim;
 use crate::k8s::discovery::{CLAIMS, VOLUMES};
 use crate::k8s::graph::Item;
 
@@ -28,7 +29,7 @@ pub struct Holder {
     pub how: String,
     /// What deleting it risks. `None` if that is not the way to make it let go.
     pub risk: Option<&'static str>,
-    /// The volume that would be erased with it.
+    /// The volume that would be erased once it lets go.
     pub erases: Option<Item>,
 }
 
@@ -115,7 +116,17 @@ async fn pods_of_claim(cluster: &Cluster<'_>, claim: &Item) -> Option<Vec<Holder
         pod.body["spec"]["nodeName"].is_string() && each(&pod.body["spec"]["volumes"]).any(is_it)
     };
     let pods = cluster.list("pods", &claim.metadata.namespace).await?;
-    Some(pods.values().filter(uses).map(|pod| pod_holder(pod, "the claim")).collect())
+    let mut holders: Vec<_> = pods.values().filter(uses).map(|pod| pod_holder(pod, "the claim")).collect();
+    if let Some(first) = holders.first_mut().filter(|_| claim.metadata.deletion_timestamp.is_some()) {
+        first.erases = erased_volume(cluster, claim).await;
+    }
+    Some(holders)
+}
+
+async fn erased_volume(cluster: &Cluster<'_>, claim: &Item) -> Option<Item> {
+    let whole = cluster.whole(claim).await?;
+    let volume = cluster.item(VOLUMES, "", whole["spec"]["volumeName"].as_str()?)?;
+    goes_with_claim(&cluster.whole(&volume).await?).then_some(volume)
 }
 
 async fn claim_of_volume(cluster: &Cluster<'_>, volume: &Item) -> Option<Vec<Holder>> {
@@ -124,9 +135,10 @@ async fn claim_of_volume(cluster: &Cluster<'_>, volume: &Item) -> Option<Vec<Hol
     if !reference["uid"].is_string() {
         return Some(Vec::new());
     }
-    let (risk, erases) = match text(&whole["spec"]["persistentVolumeReclaimPolicy"]) {
-        "Retain" => ("whatever uses the claim loses its storage; the data is retained", None),
-        _ => ("the volume's data is erased, unless it was set to Retain first", Some(volume)),
+    let erases = goes_with_claim(&whole).then_some(volume);
+    let risk = match erases {
+        None => "whatever uses the claim loses its storage; the data is retained",
+        Some(_) => "the volume's data is erased, unless it was set to Retain first",
     };
     let claims = cluster.list(CLAIMS, text(&reference["namespace"])).await?;
     let bound = claims.values().filter(|claim| reference["uid"] == *claim.item.metadata.uid);
@@ -137,7 +149,7 @@ async fn claim_of_volume(cluster: &Cluster<'_>, volume: &Item) -> Option<Vec<Hol
                 item: claim.item.clone(),
                 how: how.into(),
                 risk: Some(risk),
-                erases: erases.cloned(),
+                erases: erases.filter(|_| claim.item.metadata.deletion_timestamp.is_none()).cloned(),
             })
             .collect(),
     )

@@ -520,12 +520,20 @@ fn an_update_that_leaves_a_guarded_object_to_be_deleted_is_held_as_a_delete() {
 fn a_pods_scratch_claim_goes_with_it_unless_a_guard_singles_it_out() {
     let (namespace, proxy) =
         (cluster().namespace(), cluster().proxy(&policy(&format!("{DATA}, {LABELLED}"))));
+    let spec = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
+    let volumes = json!([
+        {"name": "tmp", "ephemeral": {"volumeClaimTemplate": {"spec": spec}}},
+        {"name": "data", "persistentVolumeClaim": {"claimName": "c-data"}},
+    ]);
     for (pod, name, labels, code) in [
         ("a", "a-tmp", json!({}), 200),
         ("b", "b-tmp", json!({"keep": "true"}), 403),
-        ("db-0", "data-db-0", json!({}), 403),
+        ("c", "c-data", json!({}), 403),
     ] {
-        let owners = json!([{"apiVersion": "v1", "kind": "Pod", "name": pod, "uid": namespace.pod(pod)}]);
+        let mut manifest = crate::support::pod(pod);
+        manifest["spec"]["volumes"] = volumes.clone();
+        let uid = cluster().direct.create(&namespace.path("pods"), &manifest);
+        let owners = json!([{"apiVersion": "v1", "kind": "Pod", "name": pod, "uid": uid}]);
         let url = namespace.path(&format!("persistentvolumeclaims/{name}"));
         claim(&namespace, name);
         cluster().direct.merge(&url, &json!({"metadata": {"ownerReferences": owners, "labels": labels}}));

@@ -120,13 +120,17 @@ fn a_volume_is_traced_to_its_claim_its_pod_and_its_attachment() {
     assert!(!report.contains(" patch ") && !report.contains("unscheduled"), "{report}");
     assert!(!direct.get(&data).text().contains("deletionTimestamp"), "the dry run deleted the claim");
 
-    direct.merge(&volume, &json!({"spec": {"persistentVolumeReclaimPolicy": "Delete"}}));
-    let erasing = why(&namespace, &format!("pv/{name}")).ok().stdout;
-    assert_has(erasing.split_once("delete persistentvolumeclaims/data").unwrap().0, "Retain");
-    follow(controlled(), &erasing, "persistentVolumeReclaimPolicy");
-    assert_eq!(direct.get(&volume).json()["spec"]["persistentVolumeReclaimPolicy"], "Retain");
-
+    let offers_retain_before = |object: &str, fix: &str| {
+        direct.merge(&volume, &json!({"spec": {"persistentVolumeReclaimPolicy": "Delete"}}));
+        let erasing = why(&namespace, object).ok().stdout;
+        assert_has(erasing.split_once(fix).unwrap().0, "Retain");
+        follow(controlled(), &erasing, "persistentVolumeReclaimPolicy");
+        assert_eq!(direct.get(&volume).json()["spec"]["persistentVolumeReclaimPolicy"], "Retain");
+    };
+    offers_retain_before(&format!("pv/{name}"), "delete persistentvolumeclaims/data");
     follow(controlled(), &report, "delete persistentvolumeclaims/data");
+    offers_retain_before(&format!("pv/{name}"), "delete pods/build");
+    offers_retain_before("pvc/data", "delete pods/build");
     let held = why(&namespace, "pvc/data -o json").json()["causes"][0].take();
     let pod = &held["blockedBy"][0];
     assert_eq!([&held["kind"], &pod["kind"], &pod["object"]], ["inUse", "holder", "pods/build"]);
