@@ -97,6 +97,7 @@ impl App {
     ) -> anyhow::Result<Self> {
         // Its grants would reach the locked proxy's store.
         settings.is_locked |= offer.kubeconfig.is_of_locked_proxy();
+        settings.is_read_only |= offer.kubeconfig.is_of_read_only_proxy();
         let (dir, lasts) = (state_dir.path(), settings.lifetime != Lifetime::Command);
         let open = if settings.lifetime == Lifetime::Pod {
             PolicyStore::open_or_last_good
@@ -322,6 +323,9 @@ fn draft_kubeconfig<'a>(
     }
     if settings.is_locked {
         mark["locked"] = true.into();
+    }
+    if settings.is_read_only {
+        mark["readOnly"] = true.into();
     }
     Draft::new(offer, tokens, ca, dir, &mark).map(Some)
 }

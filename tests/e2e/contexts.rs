@@ -320,7 +320,7 @@ fn run_tells_of_a_switch_from_outside_and_of_a_flag_that_goes_around_it() {
     assert_has(&user.run("", outside).ok().stderr, "was switched meanwhile");
     let flag = format!("kubepawl run -- kubectl --kubeconfig {} get cm", user.home.path(".kube/config"));
     assert_has(&user.tool(&flag).ok().stderr, "goes around the proxy");
-    for strict in ["run --read-only", "run --locked"] {
+    for strict in ["run --read-only", "run --locked", "run --read-only -- kubepawl run"] {
         assert_has(&user.tool(&flag.replacen("run", strict, 1)).fails(), "this is not run");
     }
 }

@@ -60,7 +60,12 @@ pub fn command(words: &[OsString], session: &Session<'_>) -> anyhow::Result<Comm
     }
     let names_a_file =
         |word: &OsString| word == "--kubeconfig" || word.as_encoded_bytes().starts_with(b"--kubeconfig=");
-    if PREFER_KUBECONFIG.contains(&name) && args.iter().take_while(|word| *word != "--").any(names_a_file) {
+    // As in kubectl-1.29, or a plugin.
+    let is_client = name.split('-').next().is_some_and(|stem| PREFER_KUBECONFIG.contains(&stem));
+    if is_client
+        && !OWN_NAMES.contains(&name)
+        && args.iter().take_while(|word| *word != "--").any(names_a_file)
+    {
         let problem =
             format!("with --kubeconfig, {name} goes around the proxy; give that flag to `kubepawl run`");
         ensure!(!session.is_strict, "under --read-only or --locked, this is not run: {problem}");

@@ -105,10 +105,18 @@ impl Kubeconfig {
     }
 
     pub fn is_of_locked_proxy(&self) -> bool {
+        self.has_mark("locked")
+    }
+
+    pub fn is_of_read_only_proxy(&self) -> bool {
+        self.has_mark("readOnly")
+    }
+
+    fn has_mark(&self, key: &str) -> bool {
         let mut marks = self
             .entries("cluster")
             .filter_map(|entry| extension(field(entry.fields, "extensions"), OWN_EXTENSION));
-        marks.any(|mark| mark["locked"] == true)
+        marks.any(|mark| mark[key] == true)
     }
 
     /// Reads the files that the context refers to, and runs nothing.
