@@ -497,7 +497,7 @@ fn an_update_that_leaves_a_guarded_object_to_be_deleted_is_held_as_a_delete() {
     let volume = format!("{}-c", namespace.name);
     claim(&namespace, "c");
     let patch = |object: &str, change: Value| {
-        kubectl(&proxy, &namespace, &format!("patch {object} --type merge -p")).arg(&change.to_string())
+        kubectl(&proxy, &namespace, &format!("patch {object} --type merge -p")).arg(change.to_string())
     };
     let owner = |uid: &str| json!({"metadata": {"ownerReferences": [{"apiVersion": "v1", "kind": "ConfigMap", "name": "m", "uid": uid}]}});
     let live = namespace.config_map("m");
