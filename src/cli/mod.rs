@@ -4,6 +4,7 @@ mod admin;
 mod child;
 mod flags;
 mod history;
+mod huge_pages;
 mod ignored_signals;
 mod impact;
 mod init;

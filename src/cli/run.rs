@@ -12,7 +12,7 @@ use super::child::{self, Session};
 use super::flags::Proxy;
 use super::kubectl_cache::KubectlCache;
 use super::signals::{Ending, Signals};
-use super::{open_files, output};
+use super::{huge_pages, open_files, output};
 use crate::admin::endpoint::Endpoint;
 use crate::app::offer::{Offer, Reach};
 use crate::app::opening::Opening;
@@ -135,7 +135,7 @@ fn takes_the_terminal(command: &[OsString]) -> bool {
 
 /// A command that cannot be started ends with the code that a shell would give.
 async fn run_to_end(mut command: Command, limit: Rlimit, signals: &mut Signals) -> Ending {
-    match open_files::under(limit, || command.spawn()) {
+    match open_files::under(limit, || huge_pages::allowed_in(|| command.spawn())) {
         Ok(child) => signals.relay_to(child).await.unwrap_or(Ending::Code(1)),
         Err(error) => {
             output::note(&format!("cannot run {}: {error}", command.as_std().get_program().display()));

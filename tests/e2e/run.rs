@@ -119,3 +119,12 @@ fn a_run_inside_a_run_has_an_admin_socket_of_its_own() {
     let urls: Vec<_> = ran.stdout.lines().map(|line| line.split(',').next().unwrap()).collect();
     assert!(urls.len() == 2 && urls[0] != urls[1], "{urls:?}");
 }
+
+#[cfg(target_os = "linux")]
+#[test]
+fn the_child_may_use_huge_pages_though_the_proxy_does_not() {
+    let [direct, proxied] = ["", "kubepawl run --"].map(|run| {
+        cluster().tool(&format!("{run} cat /proc/self/status")).ok().stdout.contains("THP_enabled:\t1")
+    });
+    assert!(proxied || !direct);
+}
