@@ -19,6 +19,7 @@ mod impact;
 mod injector;
 mod k8s;
 mod manifest;
+mod pass_writes;
 mod policy;
 mod proxy;
 mod read_ahead;
