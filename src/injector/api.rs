@@ -3,8 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use http::header::CONTENT_TYPE;
-use http::{HeaderMap, HeaderValue, Method, StatusCode};
+use http::{HeaderMap, Method, StatusCode};
 use http_body_util::BodyExt;
 use serde_json::Value;
 
@@ -52,11 +51,8 @@ impl<'a> Api<'a> {
 
     /// False if the object has gone, or is no longer the one that the patch names.
     pub async fn patch(&self, url: &str, patch: &Value) -> anyhow::Result<bool> {
-        let mut request = self.lookup.request(url, ACCEPT_JSON)?;
-        request.method = Method::PATCH;
-        let content_type = HeaderValue::from_static("application/strategic-merge-patch+json");
-        request.headers.insert(CONTENT_TYPE, content_type);
-        let answer = self.lookup.exchange(&request, patch.to_string().into()).await;
+        let content_type = "application/strategic-merge-patch+json";
+        let answer = self.lookup.send_as(content_type, Method::PATCH, url, patch.to_string()).await;
         let status = answer.with_context(|| format!("cannot patch {url}"))?.status;
         let is_stale = matches!(status, StatusCode::NOT_FOUND | StatusCode::CONFLICT);
         ensure!(status.is_success() || is_stale, "cannot patch {url}: {status}");

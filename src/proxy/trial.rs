@@ -98,8 +98,9 @@ impl Gatherer<'_> {
         {
             return Ok(None);
         }
-        let status: Value = serde_json::from_slice(&answer.body).unwrap_or_default();
-        if let Some(message) = status["message"].as_str().filter(|_| !answer.status.is_success()) {
+        if !answer.status.is_success()
+            && let Some(message) = answer.message()
+        {
             return Err(Failure::Other(format!("its dry run failed: {message}")));
         }
         answer.json().map(|(object, _)| Some(object))

@@ -2,13 +2,12 @@
 
 use std::time::Duration;
 
-use http::header::CONTENT_TYPE;
-use http::{HeaderValue, Method, StatusCode};
+use http::{Method, StatusCode};
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
 use crate::k8s::object::ACCEPT_JSON;
-use crate::upstream::lookup::{Failure, Lookup};
+use crate::upstream::lookup::Lookup;
 
 /// Why a call failed.
 #[derive(Debug, thiserror::Error)]
@@ -68,16 +67,10 @@ impl Api<'_> {
     }
 
     async fn call(&self, method: Method, url: &str, body: Option<&Value>) -> Result<Value, Rejected> {
-        let unanswered = |failure: Failure| Rejected::because(failure.to_string());
-        let mut request = self.0.request(url, ACCEPT_JSON).map_err(unanswered)?;
         let content_type = if method == Method::PATCH { "application/merge-patch+json" } else { ACCEPT_JSON };
-        request.headers.insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
-        request.method = method;
-        let answer = self
-            .0
-            .exchange(&request, body.map(Value::to_string).unwrap_or_default().into())
-            .await
-            .map_err(unanswered)?;
+        let answer =
+            self.0.send_as(content_type, method, url, body.map(Value::to_string).unwrap_or_default()).await;
+        let answer = answer.map_err(|failure| Rejected::because(failure.to_string()))?;
         let content: Value = serde_json::from_slice(&answer.body).unwrap_or_default();
         if answer.status.is_success() {
             return Ok(content);
@@ -85,7 +78,7 @@ impl Api<'_> {
         let causes = content["details"]["causes"].as_array().into_iter().flatten();
         Err(Rejected {
             status: Some(answer.status),
-            message: content["message"].as_str().map_or_else(|| answer.status.to_string(), String::from),
+            message: answer.message().unwrap_or_else(|| answer.status.to_string()),
             fields: causes.filter_map(|cause| cause["field"].as_str().map(String::from)).collect(),
         })
     }

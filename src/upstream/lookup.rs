@@ -63,6 +63,11 @@ impl Answer {
         if self.status.is_success() { Ok(self) } else { Err(Failure::Status(self.status)) }
     }
 
+    /// The apiserver's own words for a failure, if the body is a Status.
+    pub fn message(&self) -> Option<String> {
+        serde_json::from_slice::<Value>(&self.body).ok()?["message"].as_str().map(String::from)
+    }
+
     pub fn json<T: DeserializeOwned>(self) -> Result<(T, Timestamp), Failure> {
         let Self { body, now, .. } = self.success()?;
         // serde's message could quote a Secret.
@@ -163,10 +168,20 @@ impl<'a> Lookup<'a> {
     }
 
     pub async fn send(&self, method: Method, url: &str, body: &Value) -> Result<Answer, Failure> {
+        self.send_as(ACCEPT_JSON, method, url, body.to_string()).await
+    }
+
+    pub async fn send_as(
+        &self,
+        content_type: &'static str,
+        method: Method,
+        url: &str,
+        body: String,
+    ) -> Result<Answer, Failure> {
         let mut request = self.request(url, ACCEPT_JSON)?;
         request.method = method;
-        request.headers.insert(CONTENT_TYPE, HeaderValue::from_static(ACCEPT_JSON));
-        self.exchange(&request, body.to_string().into()).await
+        request.headers.insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+        self.exchange(&request, body.into()).await
     }
 
     /// The body of a successful GET, and the apiserver's time.

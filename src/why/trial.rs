@@ -4,8 +4,7 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
-use http::header::CONTENT_TYPE;
-use http::{HeaderValue, Method, StatusCode};
+use http::{Method, StatusCode};
 use serde_json::{Value, json};
 
 use super::cluster::Cluster;
@@ -104,9 +103,7 @@ async fn first_failure(cluster: &Cluster<'_>, changes: &[Change]) -> Trial {
                 return not_tried("the apiserver is too busy");
             }
             Ok(answer) => {
-                let status: Value = serde_json::from_slice(&answer.body).unwrap_or_default();
-                let message =
-                    status["message"].as_str().map_or_else(|| answer.status.to_string(), String::from);
+                let message = answer.message().unwrap_or_else(|| answer.status.to_string());
                 return Trial { outcome: Outcome::Fails, message };
             }
             Err(failure) => return not_tried(&failure.to_string()),
@@ -121,11 +118,9 @@ async fn dry_run(mut lookup: Lookup<'_>, change: &Change) -> Result<Answer, Fail
         // The query of a delete that has a body is not read.
         body["dryRun"] = json!(["All"]);
     }
-    let mut request = lookup.request(&format!("{}?dryRun=All", change.url), ACCEPT_JSON)?;
+    let url = format!("{}?dryRun=All", change.url);
     let content_type =
         if change.method == Method::PATCH { "application/json-patch+json" } else { ACCEPT_JSON };
-    request.method = change.method.clone();
-    request.headers.insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
     lookup.timeout = TIMEOUT;
-    lookup.exchange(&request, body.to_string().into()).await
+    lookup.send_as(content_type, change.method.clone(), &url, body.to_string()).await
 }
