@@ -7,6 +7,9 @@ use super::output::{self, Format};
 use crate::history::{self, Entry};
 use crate::undo::Summary;
 
+pub const NOTHING_SAVED: &str =
+    "nothing is saved; deletes are saved where the policy turns undo on, as that of `kubepawl init` does";
+
 // The arguments of `history`.
 #[derive(clap::Args)]
 pub struct Args {
@@ -44,9 +47,7 @@ pub async fn run(Args { id, limit, purge, flags }: Args) -> anyhow::Result<()> {
     let cluster = flags.context().map(|_| flags.local()).transpose()?.map(|local| local.cluster);
     let entries = history::entries(&store, cluster, limit).await?;
     if entries.is_empty() && flags.output == Format::Text {
-        output::note(
-            "nothing is saved; deletes are saved where the policy turns undo on, as that of `kubepawl init` does",
-        );
+        output::note(NOTHING_SAVED);
         return Ok(());
     }
     flags.output.print(&json!({"entries": entries.iter().map(without_objects).collect::<Value>()}), |_| {

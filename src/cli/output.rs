@@ -77,7 +77,3 @@ pub fn text(value: &Value) -> String {
         other => other.to_string(),
     }
 }
-
-pub fn items(value: &Value) -> &[Value] {
-    value.as_array().map_or(&[], Vec::as_slice)
-}

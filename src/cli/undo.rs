@@ -7,6 +7,7 @@ use http::HeaderMap;
 
 use super::admin::Flags;
 use super::flags::{Cluster, choice};
+use super::history::NOTHING_SAVED;
 use super::output;
 use crate::escape::{Syntax, escape};
 use crate::history::{self, Entry};
@@ -120,9 +121,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
 async fn last_entry(store: &Store, flags: &Flags) -> anyhow::Result<Entry> {
     let cluster = flags.context().map(|_| flags.local()).transpose()?.map(|local| local.cluster);
     let last = history::entries(store, cluster, 1).await?.pop();
-    last.context(
-        "nothing is saved; deletes are saved where the policy turns undo on, as that of `kubepawl init` does",
-    )
+    last.context(NOTHING_SAVED)
 }
 
 /// `--context`, or else the entry's own, or else any that leads to its cluster.

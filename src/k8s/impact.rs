@@ -101,6 +101,11 @@ impl Cascade {
 }
 
 impl Unknown {
+    /// Whether it could only hide dependents or volumes, and asking again would not help.
+    pub fn is_a_lasting_gap(&self) -> bool {
+        self.lasts && matches!(self.link, Link::Owned | Link::Volume)
+    }
+
     /// With no name. Of a group that fails discovery, it has no type either.
     pub fn resource(&self) -> Resource<'_> {
         let namespace = &self.namespace;

@@ -8,6 +8,7 @@ pub mod catalog;
 pub mod delete;
 pub mod discovery;
 pub mod encoding;
+pub mod fields;
 pub mod graph;
 pub mod helm;
 pub mod impact;

@@ -2,8 +2,10 @@
 
 use serde_json::Value;
 
+use crate::k8s::fields::items;
+
 pub fn list<'a>(parent: &'a Value, key: &str) -> &'a [Value] {
-    parent[key].as_array().map_or(&[], Vec::as_slice)
+    items(&parent[key])
 }
 
 pub fn named<'a>(items: &'a [Value], name: &str) -> Option<&'a Value> {

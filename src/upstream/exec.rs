@@ -13,10 +13,10 @@ use tokio::io::AsyncReadExt;
 use tokio::process::{Child, Command};
 use tokio::time::sleep;
 
-use super::kubeconfig::document::text;
 use super::kuberc;
 use super::paths::find_program;
 use super::target::{ClientCertificate, Credential, Target};
+use crate::k8s::fields::text;
 use crate::k8s::yaml;
 
 /// Long enough for a login in a browser.

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, bail, ensure};
 use serde_json::Value;
 
-use super::kubeconfig::document::{items, text};
 use super::paths::{clean, find_program};
+use crate::k8s::fields::{items, text};
 use crate::k8s::yaml;
 
 /// Fails if kubectl would refuse to run this plugin.

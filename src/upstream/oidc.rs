@@ -13,11 +13,12 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::dial::Dialer;
-use super::kubeconfig::document::{self, decode_base64, text};
+use super::kubeconfig::document::{self, decode_base64};
 use super::kubeconfig::locked;
 use super::pool::{Lane, Pool};
 use super::target::{Basic, Credential, Server, Target};
 use crate::body::Body;
+use crate::k8s::fields::text;
 use crate::k8s::query::escape;
 use crate::k8s::yaml;
 use crate::state::write_atomically;

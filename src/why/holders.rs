@@ -8,6 +8,7 @@ use serde_json::Value;
 use super::cluster::{Cluster, Whole};
 use crate::impact::goes_with_claim;
 use crate::k8s::discovery::{CLAIMS, VOLUMES};
+use crate::k8s::fields::{items, text};
 use crate::k8s::graph::Item;
 
 pub const ATTACHMENTS: &str = "volumeattachments.storage.k8s.io";
@@ -80,14 +81,6 @@ impl Protection {
     }
 }
 
-fn each(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
-}
-
-fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or("")
-}
-
 fn pod_holder(pod: &Whole, what: &str) -> Holder {
     let phase = text(&pod.body["status"]["phase"]);
     let risk = match phase {
@@ -113,7 +106,7 @@ async fn pods_of_claim(cluster: &Cluster<'_>, claim: &Item) -> Option<Vec<Holder
                 && format!("{}-{}", pod.item.metadata.name, text(&volume["name"])) == name;
             volume["persistentVolumeClaim"]["claimName"] == name || (is_ephemeral && owns && !is_shut_down)
         };
-        pod.body["spec"]["nodeName"].is_string() && each(&pod.body["spec"]["volumes"]).any(is_it)
+        pod.body["spec"]["nodeName"].is_string() && items(&pod.body["spec"]["volumes"]).iter().any(is_it)
     };
     let pods = cluster.list("pods", &claim.metadata.namespace).await?;
     let mut holders: Vec<_> = pods.values().filter(uses).map(|pod| pod_holder(pod, "the claim")).collect();
@@ -190,7 +183,7 @@ async fn users_of_class(cluster: &Cluster<'_>, class: &Item) -> Option<Vec<Holde
 async fn consumers_of_devices(cluster: &Cluster<'_>, claim: &Item) -> Option<Vec<Holder>> {
     let whole = cluster.whole(claim).await?;
     let mut holders = Vec::new();
-    for consumer in each(&whole["status"]["reservedFor"]) {
+    for consumer in items(&whole["status"]["reservedFor"]) {
         let kind = format!("{}.{}", text(&consumer["resource"]), text(&consumer["apiGroup"]));
         let all = cluster.list(kind.trim_end_matches('.'), &claim.metadata.namespace).await?;
         holders.extend(all.values().find(|user| consumer["uid"] == *user.item.metadata.uid).map(|user| {
@@ -212,8 +205,9 @@ async fn consumers_of_devices(cluster: &Cluster<'_>, claim: &Item) -> Option<Vec
 async fn services_in_range(cluster: &Cluster<'_>, range: &Item) -> Option<Vec<Holder>> {
     let (ranges, services) = (cluster.list(&range.kind.name, "").await?, cluster.list("services", "").await?);
     let needs_range = |address: &Value| {
-        let has_it =
-            |it: &&Whole| each(&it.body["spec"]["cidrs"]).any(|cidr| contains(text(cidr), text(address)));
+        let has_it = |it: &&Whole| {
+            items(&it.body["spec"]["cidrs"]).iter().any(|cidr| contains(text(cidr), text(address)))
+        };
         ranges.values().filter(has_it).map(|it| &it.item.metadata.uid).eq([&range.metadata.uid])
     };
     let holder = |service: &Whole| Holder {
@@ -225,7 +219,7 @@ async fn services_in_range(cluster: &Cluster<'_>, range: &Item) -> Option<Vec<Ho
     Some(
         services
             .values()
-            .filter(|it| each(&it.body["spec"]["clusterIPs"]).any(needs_range))
+            .filter(|it| items(&it.body["spec"]["clusterIPs"]).iter().any(needs_range))
             .map(holder)
             .collect(),
     )

@@ -11,10 +11,11 @@ use serde_json::{Value, json};
 use super::users;
 use crate::app::offer::{Access, Offer};
 use crate::app::ports::{Ports, Tokens};
+use crate::k8s::fields::{items, text};
 use crate::k8s::query::escape;
 use crate::k8s::yaml::Writer;
 use crate::proxy::placeholder_token;
-use crate::upstream::kubeconfig::document::{field, is_unset, items, text};
+use crate::upstream::kubeconfig::document::{field, is_unset};
 use crate::upstream::target::{OWN_EXTENSION, Server, extension};
 
 /// The indents of an item in a list at the top, of its two keys, and of its fields.

@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, HashMap};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use crate::upstream::kubeconfig::document::{is_unset, items, text};
+use crate::k8s::fields::{items, text};
+use crate::upstream::kubeconfig::document::is_unset;
 
 /// What clients have done to the file.
 #[derive(Debug, Default, PartialEq)]

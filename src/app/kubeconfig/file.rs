@@ -13,10 +13,11 @@ use serde_json::{Value, json};
 use super::edits::{Chosen, Edits, entries};
 use crate::app::state_dir::StateDir;
 use crate::crypto::sha256;
+use crate::k8s::fields::text;
 use crate::k8s::yaml;
 use crate::state::{self, Stored, write_atomically};
 use crate::store::create_private_dir;
-use crate::upstream::kubeconfig::document::{self, text};
+use crate::upstream::kubeconfig::document;
 use crate::upstream::kubeconfig::{Kubeconfig, Source};
 use crate::upstream::target::OWN_EXTENSION;
 

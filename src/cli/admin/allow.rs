@@ -9,8 +9,9 @@ use super::connect::Local;
 use super::{Flags, describe};
 use crate::admin::client::{Client, NeedsUid};
 use crate::admin::grants::grant_for;
-use crate::cli::output::{self, items};
+use crate::cli::output;
 use crate::grants::{DEFAULT_LENGTH, Grants};
+use crate::k8s::fields::items;
 use crate::rules::facts::Grant;
 use crate::rules::units::Period;
 

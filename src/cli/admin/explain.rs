@@ -7,7 +7,8 @@ use serde_json::Value;
 use super::{Flags, describe, policy};
 use crate::admin::client::Trial;
 use crate::cli::flags;
-use crate::cli::output::{items, text};
+use crate::cli::output::text;
+use crate::k8s::fields::items;
 use crate::rules::units::Period;
 
 #[derive(clap::Args)]

@@ -7,8 +7,9 @@ use serde_json::{Value, json};
 
 use super::{Flags, describe};
 use crate::cli::flags;
-use crate::cli::output::{self, Format, items, text};
+use crate::cli::output::{self, Format, text};
 use crate::escape::{Syntax, escape};
+use crate::k8s::fields::items;
 use crate::k8s::yaml;
 use crate::policy::diff::Change;
 use crate::policy::read::{self, Invalid};

@@ -4,7 +4,8 @@ use serde_json::Value;
 
 use super::connect::Budgets;
 use super::{Flags, describe};
-use crate::cli::output::{items, text};
+use crate::cli::output::text;
+use crate::k8s::fields::items;
 use crate::rules::request::command_in;
 
 pub async fn run(flags: Flags) -> anyhow::Result<()> {

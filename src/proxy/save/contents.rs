@@ -196,7 +196,7 @@ impl Contents<'_> {
             .collect();
         let mut unsearched = BTreeSet::new();
         for unknown in &impact.unknown {
-            if unknown.lasts && matches!(unknown.link, Link::Owned | Link::Volume) {
+            if unknown.is_a_lasting_gap() {
                 unsearched.insert(unknown.what.as_str());
             } else {
                 failures.insert(format!("{} cannot be listed ({})", unknown.what, unknown.why));

@@ -53,8 +53,7 @@ impl<'a> Hold<'a> {
                     continue;
                 }
                 // Few callers may list every type, and a guard on a label must not stop all of their deletes.
-                let is_indirect = matches!(unknown.link, Link::Owned | Link::Volume);
-                if is_indirect && unknown.lasts && !guard.scope.names_type_of(subject) {
+                if unknown.is_a_lasting_gap() && !guard.scope.names_type_of(subject) {
                     hold.unchecked.push(unknown);
                     continue;
                 }

@@ -8,9 +8,10 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, ensure};
 use serde_json::Value;
 
-use super::document::{self, items, text};
+use super::document;
 use super::merged::Kubeconfig;
 use super::source::Source;
+use crate::k8s::fields::{items, text};
 use crate::k8s::yaml::{self, Content, Node};
 
 /// kubectl holds its lock for the length of one write.

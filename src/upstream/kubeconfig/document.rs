@@ -10,6 +10,7 @@ use foldhash::{HashSet, HashSetExt};
 use serde_json::Value;
 
 use self::Shape::{Any, Base64, Bool, Fields, List, Map, Named, Text};
+use crate::k8s::fields::text;
 use crate::k8s::yaml;
 
 /// What a value must be for Go to decode it. Null and unknown fields always pass.
@@ -104,16 +105,6 @@ pub fn parse(bytes: &[u8]) -> anyhow::Result<Value> {
 pub fn field<'a>(value: &'a Value, key: &str) -> &'a Value {
     let found = value.as_object().and_then(|fields| fields.iter().find(|(own, _)| *own == key));
     found.map_or(&Value::Null, |(_, value)| value)
-}
-
-/// A text field. To Go, an absent one is empty.
-pub fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or("")
-}
-
-/// The items of a list field.
-pub fn items(value: &Value) -> &[Value] {
-    value.as_array().map_or(&[], Vec::as_slice)
 }
 
 /// Whether Go would take it for a field that was never given.

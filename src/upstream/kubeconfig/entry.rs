@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, ensure};
 use serde_json::Value;
 
-use super::document::{decode_base64, field, text};
+use super::document::{decode_base64, field};
+use crate::k8s::fields::text;
 use crate::upstream::paths::clean;
 use crate::upstream::target::Target;
 

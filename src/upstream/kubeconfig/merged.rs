@@ -7,10 +7,11 @@ use std::{env, fs};
 use anyhow::{Context, ensure};
 use serde_json::{Value, json};
 
-use super::document::{self, field, items, text};
+use super::document::{self, field};
 use super::entry::Entry;
 use super::source::Source;
 use super::user;
+use crate::k8s::fields::{items, text};
 use crate::k8s::{APP_VARIABLES, IN_CLUSTER};
 use crate::upstream::target::{Basic, OWN_EXTENSION, Server, Target, extension};
 

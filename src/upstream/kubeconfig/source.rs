@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::bail;
 
-use super::document::{self, items, text};
+use super::document;
 use crate::k8s::SERVICE_ACCOUNT;
+use crate::k8s::fields::{items, text};
 
 /// Where a kubeconfig is read from, and read again when a file changes.
 #[derive(Clone, Debug)]

@@ -5,8 +5,8 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 
-use super::document::{items, text};
 use super::entry::Entry;
+use crate::k8s::fields::{items, text};
 use crate::upstream::exec::{Interaction, Plugin};
 use crate::upstream::oidc::Provider;
 use crate::upstream::target::{Basic, ClientCertificate, Login, Target, User};
