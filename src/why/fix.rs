@@ -100,10 +100,15 @@ impl Kubectl {
         Fix { changes: vec![Change::new(item, Method::PATCH, patch)], for_many: None, ..fix }
     }
 
-    pub fn retain(&self, volume: &Item) -> Fix {
+    pub fn retain(&self, volumes: Vec<&Item>) -> Fix {
         let patch =
             json!([{"op": "replace", "path": "/spec/persistentVolumeReclaimPolicy", "value": "Retain"}]);
-        self.patch(volume, patch, "none; without this, the volume's data is erased once its claim goes")
+        let (names, text) = (volumes.iter().map(ToString::to_string).collect::<Vec<_>>(), patch.to_string());
+        let mut words = vec!["patch", "--type=json", "-p", &text];
+        words.splice(1..1, names.iter().map(String::as_str));
+        let changes =
+            volumes.iter().map(|volume| Change::new(volume, Method::PATCH, patch.clone())).collect();
+        Fix { changes, ..self.fix("", &words, "none; the disks stay until someone removes them") }
     }
 
     /// The patch fails if the object has been replaced or its finalizers have moved.

@@ -30,8 +30,6 @@ pub struct Holder {
     pub how: String,
     /// What deleting it risks. `None` if that is not the way to make it let go.
     pub risk: Option<&'static str>,
-    /// The volume that would be erased once it lets go.
-    pub erases: Option<Item>,
 }
 
 /// Whether Kubernetes itself removes this finalizer as soon as that is safe, so that nobody else should.
@@ -87,12 +85,7 @@ fn pod_holder(pod: &Whole, what: &str) -> Holder {
         "Succeeded" | "Failed" => "it has ended, so only its logs are lost",
         _ => "its containers are stopped, and a pod that replaces it cannot use what is being deleted",
     };
-    Holder {
-        item: pod.item.clone(),
-        how: format!("it is {phase}, and uses {what}"),
-        risk: Some(risk),
-        erases: None,
-    }
+    Holder { item: pod.item.clone(), how: format!("it is {phase}, and uses {what}"), risk: Some(risk) }
 }
 
 /// A pod holds its claims from when it is scheduled until it is removed, even if it has ended.
@@ -109,14 +102,11 @@ async fn pods_of_claim(cluster: &Cluster<'_>, claim: &Item) -> Option<Vec<Holder
         pod.body["spec"]["nodeName"].is_string() && items(&pod.body["spec"]["volumes"]).iter().any(is_it)
     };
     let pods = cluster.list("pods", &claim.metadata.namespace).await?;
-    let mut holders: Vec<_> = pods.values().filter(uses).map(|pod| pod_holder(pod, "the claim")).collect();
-    if let Some(first) = holders.first_mut().filter(|_| claim.metadata.deletion_timestamp.is_some()) {
-        first.erases = erased_volume(cluster, claim).await;
-    }
-    Some(holders)
+    Some(pods.values().filter(uses).map(|pod| pod_holder(pod, "the claim")).collect())
 }
 
-async fn erased_volume(cluster: &Cluster<'_>, claim: &Item) -> Option<Item> {
+/// The volume whose data goes with a claim.
+pub async fn erased_volume(cluster: &Cluster<'_>, claim: &Item) -> Option<Item> {
     let whole = cluster.whole(claim).await?;
     let volume = cluster.item(VOLUMES, "", whole["spec"]["volumeName"].as_str()?)?;
     goes_with_claim(&cluster.whole(&volume).await?).then_some(volume)
@@ -128,24 +118,15 @@ async fn claim_of_volume(cluster: &Cluster<'_>, volume: &Item) -> Option<Vec<Hol
     if !reference["uid"].is_string() {
         return Some(Vec::new());
     }
-    let erases = goes_with_claim(&whole).then_some(volume);
-    let risk = match erases {
-        None => "whatever uses the claim loses its storage; the data is retained",
-        Some(_) => "the volume's data is erased, unless it was set to Retain first",
+    let risk = if goes_with_claim(&whole) {
+        "the volume's data is erased, unless it was set to Retain first"
+    } else {
+        "whatever uses the claim loses its storage; the data is retained"
     };
     let claims = cluster.list(CLAIMS, text(&reference["namespace"])).await?;
     let bound = claims.values().filter(|claim| reference["uid"] == *claim.item.metadata.uid);
     let how = "it is bound to the volume";
-    Some(
-        bound
-            .map(|claim| Holder {
-                item: claim.item.clone(),
-                how: how.into(),
-                risk: Some(risk),
-                erases: erases.filter(|_| claim.item.metadata.deletion_timestamp.is_none()).cloned(),
-            })
-            .collect(),
-    )
+    Some(bound.map(|claim| Holder { item: claim.item.clone(), how: how.into(), risk: Some(risk) }).collect())
 }
 
 async fn attachments_of_volume(cluster: &Cluster<'_>, volume: &Item) -> Option<Vec<Holder>> {
@@ -156,7 +137,6 @@ async fn attachments_of_volume(cluster: &Cluster<'_>, volume: &Item) -> Option<V
         item: attachment.item.clone(),
         how: format!("it attaches the volume to node {}", text(&attachment.body["spec"]["nodeName"])),
         risk: Some("the volume is detached, and a pod that still writes to it loses data"),
-        erases: None,
     };
     Some(own.map(holder).collect())
 }
@@ -171,12 +151,8 @@ async fn users_of_class(cluster: &Cluster<'_>, class: &Item) -> Option<Vec<Holde
     let uses = |user: &&Whole| {
         FIELDS.iter().filter_map(|field| user.body.pointer(field)).any(|name| *name == *class.metadata.name)
     };
-    let holder = |user: &Whole| Holder {
-        item: user.item.clone(),
-        how: "it has the class".into(),
-        risk: None,
-        erases: None,
-    };
+    let holder =
+        |user: &Whole| Holder { item: user.item.clone(), how: "it has the class".into(), risk: None };
     Some(claims.values().chain(volumes.values()).filter(uses).map(holder).collect())
 }
 
@@ -189,12 +165,9 @@ async fn consumers_of_devices(cluster: &Cluster<'_>, claim: &Item) -> Option<Vec
         holders.extend(all.values().find(|user| consumer["uid"] == *user.item.metadata.uid).map(|user| {
             match user.item.kind.name.as_str() {
                 "pods" => pod_holder(user, "the claim's devices"),
-                _ => Holder {
-                    item: user.item.clone(),
-                    how: "the claim is reserved for it".into(),
-                    risk: None,
-                    erases: None,
-                },
+                _ => {
+                    Holder { item: user.item.clone(), how: "the claim is reserved for it".into(), risk: None }
+                }
             }
         }));
     }
@@ -214,7 +187,6 @@ async fn services_in_range(cluster: &Cluster<'_>, range: &Item) -> Option<Vec<Ho
         item: service.item.clone(),
         how: "its address is in no other range".into(),
         risk: Some("its clients are cut off until it is created again, with another address"),
-        erases: None,
     };
     Some(
         services

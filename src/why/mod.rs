@@ -23,7 +23,7 @@ use self::causes::{Inquiry, finalize, waited, waits_for_dependents};
 use self::cluster::Cluster;
 use self::fix::Change;
 pub use self::fix::Kubectl;
-use self::report::{Cause, CauseKind, Report};
+use self::report::{Cause, CauseKind, Report, SAMPLE};
 use crate::k8s::discovery::{DEFINITIONS, NAMESPACES};
 use crate::k8s::graph::Item;
 use crate::k8s::object::{ACCEPT_JSON, ACCEPT_METADATA, Metadata, conditions};
@@ -104,6 +104,7 @@ impl<'a> Why<'a> {
         } else {
             report.causes.push(inquiry.cause(&item).await);
         }
+        report.precaution = inquiry.precaution();
         Ok(self.finish(report, clues).await)
     }
 
@@ -137,7 +138,7 @@ impl<'a> Why<'a> {
             causes.push(cause);
         }
         causes.extend(inquiry.stuck(&overdue).await);
-        Ok(self.finish(Report { causes, ..Report::default() }, clues).await)
+        Ok(self.finish(Report { causes, precaution: inquiry.precaution(), ..Report::default() }, clues).await)
     }
 
     /// The subject, its JSON, and the apiserver's time.
@@ -179,6 +180,10 @@ impl<'a> Why<'a> {
         let mut refusers = admission::causes(cluster, self.kubectl, &clues.messages).await;
         trial::run(cluster, &mut refusers, &[]).await;
         report.causes.splice(..0, refusers);
+        if let Some(fix) = &mut report.precaution {
+            fix.dry_run =
+                Some(trial::first_failure(cluster, &fix.changes[..fix.changes.len().min(SAMPLE)]).await);
+        }
         report.unseen = cluster.unseen.take().into_iter().collect();
         report
     }

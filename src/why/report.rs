@@ -22,6 +22,8 @@ pub struct Report {
     pub namespace: String,
     /// `None` if it is not being deleted.
     pub terminating_seconds: Option<i64>,
+    /// To be run before any cause's fix, if the data that those would erase is to be kept.
+    pub precaution: Option<Fix>,
     pub causes: Vec<Cause>,
     /// What the namespace controller says.
     pub conditions: Vec<String>,

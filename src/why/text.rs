@@ -8,6 +8,14 @@ use super::report::{Cause, Report, SAMPLE, grouped};
 
 pub fn report(report: &Report, kubectl: &Kubectl) -> Vec<String> {
     let mut lines = vec![headline(report)];
+    if let Some(fix) = &report.precaution {
+        lines.extend([
+            "".into(),
+            "Once this goes through, volumes are erased. To keep their data, first run:".into(),
+        ]);
+        let command = [format!("$ {}", fix.command), format!("  risk: {}", fix.risk)];
+        lines.extend(indented(command.into_iter().chain(trial(fix)).collect(), "   ", "   "));
+    }
     lines.extend(causes(&report.causes, &report.namespace, kubectl));
     for (heading, items) in [
         ("The namespace controller says:", &report.conditions),

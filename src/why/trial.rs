@@ -92,7 +92,8 @@ async fn doubt(cluster: &Cluster<'_>, change: &Change) -> Option<&'static str> {
     }
 }
 
-async fn first_failure(cluster: &Cluster<'_>, changes: &[Change]) -> Trial {
+/// Only for types whose server honours a dry run.
+pub async fn first_failure(cluster: &Cluster<'_>, changes: &[Change]) -> Trial {
     for change in changes {
         match dry_run(cluster.lookup.clone(), change).await {
             Ok(Answer { spared_refusal: Some(message), .. }) => {

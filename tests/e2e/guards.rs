@@ -25,7 +25,7 @@ fn owned(namespace: &Namespace<'_>, name: &str, owner: (&str, &str), labels: Val
 }
 
 /// Bound to a volume that is erased with it.
-fn claim(namespace: &Namespace<'_>, name: &str) {
+pub fn claim(namespace: &Namespace<'_>, name: &str) {
     let (volume, size) = (format!("{}-{name}", namespace.name), json!({"storage": "1Gi"}));
     let spec =
         json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": size}, "volumeName": volume});

@@ -386,3 +386,23 @@ fn all_that_is_stuck_is_listed_and_a_dead_conversion_webhook_is_named() {
     until("the namespace goes", || !direct.exists(&held.path("")));
     assert_eq!(everything(), "Nothing was seen that is stuck.\n");
 }
+
+#[test]
+fn retain_comes_first_for_a_claim_that_a_finalizer_holds_or_that_is_in_a_stuck_namespace() {
+    let namespace = cluster().namespace();
+    let (direct, name) = (&cluster().direct, &namespace.name);
+    let why = |object: &str| cluster().tool(&format!("kubepawl why {object} -n {name}")).ok().stdout;
+    ["held", "idle"].iter().for_each(|it| crate::guards::claim(&namespace, it));
+    let held = namespace.path("persistentvolumeclaims/held");
+    direct.merge(&held, &json!({"metadata": {"finalizers": ["gone.test/a"]}}));
+    direct.delete(&held).expect(200);
+    let before_causes = |report: &str| report.split_once("\n1. ").unwrap().0.to_owned();
+    assert_has(&before_causes(&why("pvc/held")), &format!("patch persistentvolumes/{name}-held --type"));
+
+    direct.delete(&namespace.path("")).expect(200);
+    let first = before_causes(&why(&format!("ns/{name}")));
+    assert_has(&first, &format!("persistentvolumes/{name}-held persistentvolumes/{name}-idle"));
+    assert_has(&first, "dry run: passes");
+    follow(cluster(), &first, "Retain");
+    assert!(!why(&format!("ns/{name}")).contains("Retain"));
+}
