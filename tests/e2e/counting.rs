@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 
 use crate::support::*;
 
@@ -48,23 +48,35 @@ fn after_random_concurrent_deletes_the_count_is_what_is_gone() {
         let reply = direct.call("POST", &namespace.path(resource)).json(&object).send();
         (reply.code == 201).then(|| reply.json()["metadata"]["uid"].as_str().unwrap().to_owned())
     };
+    // A collection delete lists and then deletes by name. A namesake made in between goes, and no answer shows it.
+    let names_are_steady = RwLock::new(());
+    let delete_collection = |client: &Client, url: &str| {
+        let _steady = names_are_steady.read();
+        client.delete(url).code
+    };
     // An eviction's answer names no UID, so only its own worker makes and evicts each pod.
     concurrently(8, |worker| {
         let (rng, pod) = (&mut fastrand::Rng::with_seed(worker as u64), format!("p{worker}"));
-        for _ in 0..60 {
+        for round in 0..60 {
             let (name, group) = (format!("c{}", rng.u8(..12)), rng.u8(..3));
             let one = namespace.path(&format!("configmaps/{name}"));
             let some = namespace.path(&format!("configmaps?labelSelector=group%3D{group}"));
             let client = proxy.client.with("kubectl-session", &rng.u64(..).to_string());
-            created.lock().extend(create("configmaps", &format!("c{}", rng.u8(..12)), group));
+            let made = if rng.u8(..3) == 0 {
+                create("configmaps", &format!("once-{worker}-{round}"), group)
+            } else {
+                let _reusing = names_are_steady.write();
+                create("configmaps", &format!("c{}", rng.u8(..12)), group)
+            };
+            created.lock().extend(made);
             let code = match rng.u8(..12) {
                 0..3 => client.delete(&one).code,
                 3 => client.with("accept", "application/vnd.kubernetes.protobuf").delete(&one).code,
                 4 => client.delete(&format!("{one}?{}", ["dryRun=All", "uid=other"][rng.usize(..2)])).code,
                 5 => client.with("impersonate-user", "bob").delete(&one).code,
                 6 => client.call("DELETE", &one).body(r#"{"kind":"Pod"}"#).send().code,
-                7 => client.delete(&some).code,
-                8 => client.delete(&format!("{some}&limit=1")).code,
+                7 => delete_collection(&client, &some),
+                8 => delete_collection(&client, &format!("{some}&limit=1")),
                 9 => evict(&client, &namespace, "protected").code,
                 10 => evict(&client, &namespace, "missing").code,
                 _ => {
