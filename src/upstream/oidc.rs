@@ -134,7 +134,7 @@ impl Provider {
 
     fn rewrite(&self, answer: &Value) -> anyhow::Result<()> {
         let file = self.file.canonicalize()?;
-        let mut document = document::read(&file)?;
+        let mut document = document::read(&file)?.root().to_json();
         let mut users = document["users"].as_array_mut().into_iter().flatten();
         let config = users
             .find(|user| text(&user["name"]) == self.user)

@@ -116,7 +116,7 @@ impl Target {
     }
 
     pub fn extension(&self, name: &str) -> Option<&Value> {
-        extension(&self.extensions, name)
+        self.extensions.as_array()?.iter().find(|item| item["name"] == name).map(|item| &item["extension"])
     }
 
     /// If the server is a kubepawl, that proxy's state directory.
@@ -128,11 +128,6 @@ impl Target {
     pub fn server_behind_proxy(&self) -> Option<Server> {
         Server::parse(self.extension(OWN_EXTENSION)?["upstream"].as_str()?).ok()
     }
-}
-
-/// One of the `extensions` of a kubeconfig's entry.
-pub fn extension<'a>(extensions: &'a Value, name: &str) -> Option<&'a Value> {
-    extensions.as_array()?.iter().find(|item| item["name"] == name).map(|item| &item["extension"])
 }
 
 impl User {

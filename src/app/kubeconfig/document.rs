@@ -11,12 +11,13 @@ use serde_json::{Value, json};
 use super::users;
 use crate::app::offer::{Access, Offer};
 use crate::app::ports::{Ports, Tokens};
-use crate::k8s::fields::{items, text};
 use crate::k8s::query::escape;
 use crate::k8s::yaml::Writer;
+use crate::k8s::yaml::flat::Part;
 use crate::proxy::placeholder_token;
-use crate::upstream::kubeconfig::document::{field, is_unset};
-use crate::upstream::target::{OWN_EXTENSION, Server, extension};
+use crate::upstream::kubeconfig::document::is_unset;
+use crate::upstream::kubeconfig::own_mark;
+use crate::upstream::target::{OWN_EXTENSION, Server};
 
 /// The indents of an item in a list at the top, of its two keys, and of its fields.
 const ITEM: usize = 2;
@@ -75,7 +76,7 @@ impl<'a> Draft<'a> {
         open_list(&mut out, "users", users.0.is_empty());
         out.0.push_str(&users.0);
         for key in ["preferences", "extensions"] {
-            real.setting(key).inspect(|value| out.value(0, key, value));
+            real.setting(key).inspect(|value| out.value(0, key, &value.to_json()));
         }
         Ok(Self { text: out.0, servers })
     }
@@ -97,15 +98,14 @@ fn open_list(out: &mut Writer, key: &str, is_empty: bool) {
 }
 
 /// The cluster's own, and ours: how commands find this proxy, and the apiserver behind it.
-fn extensions(out: &mut Writer, cluster: &Value, mark: &Value) {
-    let own = field(cluster, "extensions");
-    let behind = extension(own, OWN_EXTENSION).and_then(|own| own["upstream"].as_str());
+fn extensions(out: &mut Writer, cluster: Part<'_>, mark: &Value) {
+    let behind = own_mark(cluster).map(|mark| mark.get("upstream").text()).filter(|url| !url.is_empty());
     // Parsed, which drops any password.
     let server =
-        Server::parse(behind.unwrap_or(text(field(cluster, "server")))).ok().map(|server| server.to_string());
+        Server::parse(behind.unwrap_or(cluster.get("server").text())).ok().map(|server| server.to_string());
     out.open(FIELD, "extensions");
-    for item in items(own).iter().filter(|item| item["name"] != OWN_EXTENSION) {
-        out.whole_item(FIELD + ITEM, item);
+    for item in cluster.get("extensions").items().filter(|item| item.get("name").text() != OWN_EXTENSION) {
+        out.whole_item(FIELD + ITEM, &item.to_json());
     }
     out.item(FIELD + ITEM, "name", OWN_EXTENSION);
     out.open(FIELD + KIND, "extension");
@@ -130,14 +130,14 @@ fn contexts_and_users(
     let mut taken = HashSet::from_iter([String::new()]);
     for (entry, offered) in entries {
         let real_name = entry.text("user").unwrap_or("");
-        let real_user = real_users.get(real_name).copied().unwrap_or(&Value::Null);
+        let real_user = real_users.get(real_name).copied().unwrap_or(Part::null());
         let mut user = match &offered.access {
             Access::Token => users::with_token(real_user, tokens.get(entry.name).map_or("", String::as_str)),
             Access::OwnCredentials(target) => users::own(target, dir)?,
             Access::Refused(_) => json!({"token": placeholder_token(entry.name)}),
         };
-        if !is_unset(field(real_user, "extensions")) {
-            user["extensions"] = real_user["extensions"].clone();
+        if !is_unset(real_user.get("extensions")) {
+            user["extensions"] = real_user.get("extensions").to_json();
         }
         let mut name = real_name.to_owned();
         while taken.contains(&name) || name != real_name && real_users.contains_key(name.as_str()) {
@@ -155,8 +155,8 @@ fn contexts_and_users(
 }
 
 /// Those of these fields that are set.
-fn copy(out: &mut Writer, fields: &Value, keys: &[&str]) {
+fn copy(out: &mut Writer, fields: Part<'_>, keys: &[&str]) {
     keys.iter()
-        .filter(|key| !is_unset(field(fields, key)))
-        .for_each(|key| out.value(FIELD, key, &fields[key]));
+        .filter(|key| !is_unset(fields.get(key)))
+        .for_each(|key| out.value(FIELD, key, &fields.get(key).to_json()));
 }

@@ -66,7 +66,7 @@ pub struct Generated {
 
 /// The context of the last proxy to leave a kubeconfig in this directory.
 pub fn last_context(dir: &Path) -> Option<String> {
-    let document = document::read(&dir.join(FILE)).ok()?;
+    let document = document::read(&dir.join(FILE)).ok()?.root().to_json();
     let (name, _) = entries(&document, "context").find(|(_, fields)| fields["cluster"] == OWN_EXTENSION)?;
     Some(name.into())
 }

@@ -4,18 +4,19 @@ use std::path::Path;
 
 use serde_json::Value;
 
+use crate::k8s::yaml::flat::{Flat, Part};
 use crate::state::write_atomically;
 use crate::upstream::ANONYMOUS_TOKEN;
-use crate::upstream::kubeconfig::document::{field, is_unset};
+use crate::upstream::kubeconfig::document::is_unset;
 use crate::upstream::target::{Login, Target, User};
 
 /// Runs a plugin with `$1` as its `KUBERNETES_EXEC_INFO` if the client gave it the terminal, and else with `$2`.
 const WITH_REAL_CLUSTER: &str = r#"case $KUBERNETES_EXEC_INFO in *true*) info=$1;; *) info=$2;; esac; shift 2; export KUBERNETES_EXEC_INFO="$info"; exec "$@""#;
 
 /// The proxy's token, and the impersonation that kubectl's `--as` flags are merged with.
-pub fn with_token(real: &Value, token: &str) -> Value {
-    let impersonation = User::IMPERSONATION_KEYS.into_iter().filter(|key| !is_unset(field(real, key)));
-    impersonation.map(|key| (key, real[key].clone())).chain([("token", token.into())]).collect()
+pub fn with_token(real: Part<'_>, token: &str) -> Value {
+    let impersonation = User::IMPERSONATION_KEYS.into_iter().filter(|key| !is_unset(real.get(key)));
+    impersonation.map(|key| (key, real.get(key).to_json())).chain([("token", token.into())]).collect()
 }
 
 /// For clients that bring their credentials themselves.
@@ -32,7 +33,8 @@ fn for_plain_server(target: &Target, dir: &Path) -> anyhow::Result<Value> {
     let file = dir.join("anonymous-token");
     write_atomically(&file, ANONYMOUS_TOKEN.as_bytes(), 0o600)?;
     let token = target.user.entry.get("token").and_then(Value::as_str);
-    let mut user = with_token(&target.user.entry.clone().into(), token.unwrap_or(ANONYMOUS_TOKEN));
+    let real = Flat::from_json(&target.user.entry.clone().into());
+    let mut user = with_token(real.root(), token.unwrap_or(ANONYMOUS_TOKEN));
     user["tokenFile"] = std::path::absolute(file)?.to_string_lossy().into();
     Ok(user)
 }

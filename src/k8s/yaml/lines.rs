@@ -3,24 +3,30 @@
 //! The parser reads a character at a time, which for a kubeconfig of many clusters takes as long as the rest of a
 //! start. It still gets each value that is more than a word, and any text that is laid out in another way.
 
-use serde_json::{Map, Value};
+use std::ops::Range;
 
+use serde_json::Value;
+use serde_json::value::Index;
+
+use super::flat::{Cells, NO_KEY};
 use super::scalar::resolve;
 
 const MAX_INDENT: usize = 40;
 const MAX_KEY: usize = 200;
+/// Each key is compared with those before it, since only the parser knows what a repeated one means.
+const MAX_OPEN_KEYS: usize = 200;
 
 /// What the parser would make of the text. `None` if only the parser can tell.
-pub fn read(source: &str) -> Option<Value> {
+pub fn read(source: &str) -> Option<Cells> {
     // The parser also ends a line at these.
     if memchr::memchr2(b'\r', b'\0', source.as_bytes()).is_some() {
         return None;
     }
-    let source = source.strip_prefix("---\n").unwrap_or(source);
-    let mut reader = Reader { source, line: None, next: 0 };
+    let next = if source.starts_with("---\n") { 4 } else { 0 };
+    let mut reader = Reader { source, line: None, next, keys: Vec::new(), cells: Cells::for_source(source) };
     reader.advance();
-    let document = reader.mapping(reader.line?.indent)?;
-    reader.line.is_none().then_some(document)
+    reader.mapping(NO_KEY, reader.line?.indent)?;
+    reader.line.is_none().then_some(reader.cells)
 }
 
 /// A line that is neither blank nor a comment.
@@ -38,6 +44,9 @@ struct Reader<'a> {
     line: Option<Line<'a>>,
     /// Where the line after it starts.
     next: usize,
+    /// Those so far, of each mapping that is open.
+    keys: Vec<&'a str>,
+    cells: Cells,
 }
 
 impl<'a> Reader<'a> {
@@ -53,53 +62,64 @@ impl<'a> Reader<'a> {
         }
     }
 
-    fn mapping(&mut self, indent: usize) -> Option<Value> {
-        let mut entries = Map::new();
+    fn mapping(&mut self, own_key: Range<usize>, indent: usize) -> Option<()> {
+        let (mapping, outer_keys) = (self.cells.open(own_key), self.keys.len());
         while let Some(line) = self.line.filter(|line| line.indent == indent) {
-            let (key, value) = split_entry(line.text).filter(|_| indent <= MAX_INDENT)?;
+            let (name, value) = split_entry(line.text).filter(|_| indent <= MAX_INDENT)?;
+            if self.keys.len() >= MAX_OPEN_KEYS || self.keys[outer_keys..].contains(&name) {
+                return None;
+            }
+            self.keys.push(name);
             self.advance();
-            let value = match self.line {
-                _ if !value.is_empty() => {
-                    self.leaf(line, value, |mut whole| Some(whole.get_mut(key)?.take()))?
-                }
+            let key = line.start..line.start + name.len();
+            match self.line {
+                _ if !value.is_empty() => self.leaf(key, line, value, name)?,
                 Some(next) if next.indent >= indent && next.text.starts_with("- ") => {
-                    self.sequence(next.indent)?
+                    self.sequence(key, next.indent)?;
                 }
-                Some(next) if next.indent > indent => self.mapping(next.indent)?,
-                _ => Value::Null,
-            };
-            entries.insert(key.into(), value);
+                Some(next) if next.indent > indent => self.mapping(key, next.indent)?,
+                _ => self.cells.push_json(key, &Value::Null),
+            }
         }
-        Some(entries.into())
+        self.keys.truncate(outer_keys);
+        self.cells.close_mapping(mapping);
+        Some(())
     }
 
-    fn sequence(&mut self, indent: usize) -> Option<Value> {
-        let mut items = Vec::new();
+    fn sequence(&mut self, key: Range<usize>, indent: usize) -> Option<()> {
+        let list = self.cells.open(key);
         while let Some(line) = self.line.filter(|line| line.indent == indent && line.text.starts_with("- ")) {
             let text = &line.text[2..];
             if split_entry(text).is_some() {
                 self.line = Some(Line { indent: indent + 2, text, start: line.start + 2 });
-                items.push(self.mapping(indent + 2)?);
+                self.mapping(NO_KEY, indent + 2)?;
             } else {
                 self.advance();
-                items.push(self.leaf(line, text, |mut whole| Some(whole.get_mut(0)?.take()))?);
+                self.leaf(NO_KEY, line, text, 0)?;
             }
         }
-        Some(items.into())
+        self.cells.close_list(list);
+        Some(())
     }
 
-    /// The value that begins on `line`. `pick` takes it out of what the parser makes of its entry or item.
-    fn leaf(&mut self, line: Line<'_>, value: &str, pick: impl Fn(Value) -> Option<Value>) -> Option<Value> {
+    /// The value that begins with the end of `line`. It is at `index` in what the parser makes of its entry or item.
+    fn leaf(&mut self, key: Range<usize>, line: Line<'_>, value: &str, index: impl Index) -> Option<()> {
         let goes_on = |reader: &Self| reader.line.is_some_and(|next| next.indent > line.indent);
         if is_word(value) && !goes_on(self) {
-            return Some(resolve(value).unwrap_or_else(|| value.into()));
+            let end = line.start + line.text.len();
+            match resolve(value) {
+                Some(resolved) => self.cells.push_json(key, &resolved),
+                None => self.cells.push_text(key, end - value.len()..end),
+            }
+            return Some(());
         }
         while goes_on(self) {
             self.advance();
         }
         let end = self.line.map_or(self.source.len(), |next| next.start - next.indent);
         let alone = " ".repeat(line.indent) + &self.source[line.start..end];
-        pick(super::parse_one(&alone).ok()??.to_json())
+        self.cells.push_json(key, super::parse_one(&alone).ok()??.to_json().get(index)?);
+        Some(())
     }
 }
 
@@ -134,6 +154,16 @@ mod tests {
 
     use super::*;
     use crate::k8s::{arbitrary, yaml};
+
+    fn read(text: &str) -> Option<Value> {
+        Some(super::read(text)?.with_source(text.into()).root().to_json())
+    }
+
+    #[test]
+    fn of_a_repeated_key_the_later_counts() {
+        let text = "a:\n  b: first\n  c:\n    b: inner\n  b: second\n";
+        assert_eq!(yaml::parse_first(text.into()).unwrap().root().get("a").get("b").text(), "second");
+    }
 
     fn by_the_parser(text: &str) -> Option<Value> {
         Some(yaml::parse(text).ok()?.first()?.to_json())

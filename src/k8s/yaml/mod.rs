@@ -2,7 +2,8 @@
 //! Nodes keep their place in the text, for error messages and for edits that change nothing else.
 
 pub mod edit;
-pub mod lines;
+pub mod flat;
+mod lines;
 pub mod manifest;
 mod scalar;
 mod write;
@@ -15,9 +16,11 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use granit_parser::{Event, Parser, ScalarStyle, Span, StructureStyle};
 use serde_json::{Map, Value};
 
+use self::flat::Flat;
 use self::scalar::resolve;
 pub use self::write::{Writer, to_string};
 
+const MARK: char = '\u{feff}';
 const MAX_DEPTH: usize = 100;
 /// What aliases may add to a text, in bytes of memory. It is what stops an alias bomb.
 const MAX_COPIED: usize = 16 << 20;
@@ -59,7 +62,6 @@ pub enum Content {
 
 /// A file's text, whether it was saved as UTF-8 or, with a byte order mark, as UTF-16.
 pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, Error> {
-    const MARK: char = '\u{feff}';
     let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
         let (pairs, odd) = rest.as_chunks();
         char::decode_utf16(pairs.iter().copied().map(unit))
@@ -77,6 +79,19 @@ pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, Error> {
         let valid = bytes.utf8_chunks().next().map_or("", |chunk| chunk.valid());
         Error { line: valid.matches('\n').count() + 1, message: "the text is not UTF-8".into() }
     })
+}
+
+/// The first document of a file, or null.
+pub fn parse_first(bytes: Vec<u8>) -> Result<Flat, Error> {
+    let source = match String::from_utf8(bytes) {
+        Ok(text) if !text.starts_with(MARK) => text,
+        Ok(text) => decode(text.as_bytes())?.into(),
+        Err(error) => decode(error.as_bytes())?.into(),
+    };
+    match lines::read(&source) {
+        Some(cells) => Ok(cells.with_source(source)),
+        None => Ok(Flat::from_json(&parse(&source)?.first().map_or(Value::Null, Node::to_json))),
+    }
 }
 
 /// Every document of a stream.
@@ -321,6 +336,9 @@ mod tests {
         assert_eq!(decode(b"\xff\xfea\0").unwrap(), "a");
         assert_eq!(decode(b"\xfe\xff\xfe\xff\0a").unwrap(), "a");
         assert_eq!(decode(b"a\n\xe9").unwrap_err().line, 2);
+        for file in [&b"\xef\xbb\xbfa: b"[..], b"\xff\xfea\0:\0 \0b\0"] {
+            assert_eq!(parse_first(file.into()).unwrap().root().get("a").text(), "b");
+        }
     }
 
     proptest! {

@@ -23,7 +23,7 @@ impl Kubeconfig {
         self.check_is_in_files()?;
         let mut files = self.files.iter();
         let file = if name.is_empty() {
-            files.find(|(_, document)| !text(&document["current-context"]).is_empty())
+            files.find(|(_, document)| !document.root().get("current-context").text().is_empty())
         } else {
             self.find("context", name)?;
             files.next()

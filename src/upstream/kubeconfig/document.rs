@@ -10,8 +10,8 @@ use foldhash::{HashSet, HashSetExt};
 use serde_json::Value;
 
 use self::Shape::{Any, Base64, Bool, Fields, List, Map, Named, Text};
-use crate::k8s::fields::text;
 use crate::k8s::yaml;
+use crate::k8s::yaml::flat::{Flat, Kind, Part};
 
 /// What a value must be for Go to decode it. Null and unknown fields always pass.
 ///
@@ -83,39 +83,35 @@ const CONFIG: Shape = Fields(&[
 ]);
 
 /// The file's content. As in kubectl, YAML documents after the first do not count.
-pub fn read(file: &Path) -> anyhow::Result<Value> {
-    let document = std::fs::read(file).map_err(Into::into).and_then(|bytes| parse(&bytes));
+pub fn read(file: &Path) -> anyhow::Result<Flat> {
+    let document = std::fs::read(file).map_err(Into::into).and_then(checked);
     document.with_context(|| format!("cannot read the kubeconfig {}", file.display()))
 }
 
+/// In a form that can be changed and compared.
 pub fn parse(bytes: &[u8]) -> anyhow::Result<Value> {
-    let source = yaml::decode(bytes)?;
-    let document = match yaml::lines::read(&source) {
-        Some(document) => document,
-        None => yaml::parse(&source)?.first().map_or(Value::Null, yaml::Node::to_json),
-    };
-    ensure!(document.is_object() || document.is_null(), "it does not hold keys and values");
-    check(&document, &CONFIG, &Place::Top)?;
-    ensure!(matches!(text(&document["kind"]), "" | "Config"), "its kind is not Config");
-    ensure!(matches!(text(&document["apiVersion"]), "" | "v1"), "its apiVersion is not v1");
+    Ok(checked(bytes.into())?.root().to_json())
+}
+
+fn checked(bytes: Vec<u8>) -> anyhow::Result<Flat> {
+    let document = yaml::parse_first(bytes)?;
+    let root = document.root();
+    ensure!(matches!(root.kind(), Kind::Mapping | Kind::Null), "it does not hold keys and values");
+    check(root, &CONFIG, &Place::Top)?;
+    ensure!(matches!(root.get("kind").text(), "" | "Config"), "its kind is not Config");
+    ensure!(matches!(root.get("apiVersion").text(), "" | "v1"), "its apiVersion is not v1");
     Ok(document)
 }
 
-/// As `value[key]`, but an entry has so few fields that a search is quicker than a hash.
-pub fn field<'a>(value: &'a Value, key: &str) -> &'a Value {
-    let found = value.as_object().and_then(|fields| fields.iter().find(|(own, _)| *own == key));
-    found.map_or(&Value::Null, |(_, value)| value)
-}
-
 /// Whether Go would take it for a field that was never given.
-pub fn is_unset(value: &Value) -> bool {
-    match value {
-        Value::Null => true,
-        Value::Bool(flag) => !flag,
-        Value::String(text) => text.is_empty(),
-        Value::Array(items) => items.is_empty(),
-        Value::Object(fields) => fields.values().all(is_unset),
-        Value::Number(_) => false,
+pub fn is_unset(value: Part<'_>) -> bool {
+    match value.kind() {
+        Kind::Null => true,
+        Kind::Bool(flag) => !flag,
+        Kind::Text(text) => text.is_empty(),
+        Kind::List => value.items().next().is_none(),
+        Kind::Mapping => value.entries().all(|(_, field)| is_unset(field)),
+        Kind::Number(_) => false,
     }
 }
 
@@ -154,32 +150,32 @@ impl fmt::Display for Place<'_> {
     }
 }
 
-fn check(value: &Value, shape: &Shape, place: &Place<'_>) -> anyhow::Result<()> {
-    match (shape, value) {
-        (Any, _) | (_, Value::Null) | (Text, Value::String(_)) | (Bool, Value::Bool(_)) => {}
-        (Base64, Value::String(data)) => ensure!(is_base64(data), "{place} is not base64"),
-        (List(shape), Value::Array(items)) => {
-            for (index, item) in items.iter().enumerate() {
+fn check(value: Part<'_>, shape: &Shape, place: &Place<'_>) -> anyhow::Result<()> {
+    match (shape, value.kind()) {
+        (Any, _) | (_, Kind::Null) | (Text, Kind::Text(_)) | (Bool, Kind::Bool(_)) => {}
+        (Base64, Kind::Text(data)) => ensure!(is_base64(data), "{place} is not base64"),
+        (List(shape), Kind::List) => {
+            for (index, item) in value.items().enumerate() {
                 check(item, shape, &Place::Item(place, index))?;
             }
         }
-        (Map(shape), Value::Object(entries)) => {
-            entries.iter().try_for_each(|(key, entry)| check(entry, shape, &Place::Key(place, key)))?;
+        (Map(shape), Kind::Mapping) => {
+            value.entries().try_for_each(|(key, entry)| check(entry, shape, &Place::Key(place, key)))?;
         }
-        (Fields(fields), Value::Object(entries)) => {
-            for (key, entry) in entries {
-                if let Some((_, shape)) = fields.iter().find(|(known, _)| known == key) {
+        (Fields(fields), Kind::Mapping) => {
+            for (key, entry) in value.entries() {
+                if let Some((_, shape)) = fields.iter().find(|(known, _)| *known == key) {
                     check(entry, shape, &Place::Key(place, key))?;
                 }
             }
         }
-        (Named(key, shape), Value::Array(items)) => {
-            let mut names = HashSet::with_capacity(items.len());
-            for (index, item) in items.iter().enumerate() {
+        (Named(key, shape), Kind::List) => {
+            let mut names = HashSet::with_capacity(value.items().count());
+            for (index, item) in value.items().enumerate() {
                 let own = Place::Item(place, index);
                 check(item, &Fields(&[("name", Text)]), &own)?;
-                check(field(item, key), shape, &Place::Key(&own, key))?;
-                let name = text(field(item, "name"));
+                check(item.get(key), shape, &Place::Key(&own, key))?;
+                let name = item.get("name").text();
                 ensure!(names.insert(name), "{place} has the name {name:?} twice; rename or remove one");
             }
         }

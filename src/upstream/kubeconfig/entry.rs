@@ -4,16 +4,15 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
-use serde_json::Value;
 
-use super::document::{decode_base64, field};
-use crate::k8s::fields::text;
+use super::document::decode_base64;
+use crate::k8s::yaml::flat::Part;
 use crate::upstream::paths::clean;
 use crate::upstream::target::Target;
 
 /// An entry, and the kubeconfig that it came from. Its fields have the right types.
 pub struct Entry<'a> {
-    pub fields: &'a Value,
+    pub fields: Part<'a>,
     pub kind: &'static str,
     pub name: &'a str,
     pub file: &'a Path,
@@ -22,7 +21,7 @@ pub struct Entry<'a> {
 impl<'a> Entry<'a> {
     /// A field that is set, and not empty.
     pub fn text(&self, key: &str) -> Option<&'a str> {
-        Some(text(field(self.fields, key))).filter(|text| !text.is_empty())
+        Some(self.fields.get(key).text()).filter(|text| !text.is_empty())
     }
 
     pub fn path(&self, key: &str) -> Option<PathBuf> {

@@ -5,22 +5,22 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use anyhow::{Context, ensure};
-use serde_json::{Value, json};
+use serde_json::json;
 
-use super::document::{self, field};
+use super::document;
 use super::entry::Entry;
 use super::source::Source;
 use super::user;
-use crate::k8s::fields::{items, text};
+use crate::k8s::yaml::flat::{Flat, Part};
 use crate::k8s::{APP_VARIABLES, IN_CLUSTER};
-use crate::upstream::target::{Basic, OWN_EXTENSION, Server, Target, extension};
+use crate::upstream::target::{Basic, OWN_EXTENSION, Server, Target};
 
 pub const NO_CONTEXT: &str = "the kubeconfig has no current-context; pass --context";
 
 /// A kubeconfig as it was when it was read. A pod's service account reads as one with a single context.
 pub struct Kubeconfig {
     pub source: Source,
-    pub(super) files: Vec<(PathBuf, Value)>,
+    pub(super) files: Vec<(PathBuf, Flat)>,
 }
 
 impl Source {
@@ -46,7 +46,7 @@ impl Kubeconfig {
                     "contexts": [{"name": IN_CLUSTER, "context": context}],
                     "clusters": [{"name": IN_CLUSTER, "cluster": {"server": server.to_string()}}],
                 });
-                vec![(service_account.clone(), document)]
+                vec![(service_account.clone(), Flat::from_json(&document))]
             }
         };
         Ok(Self { source: source.clone(), files })
@@ -62,12 +62,15 @@ impl Kubeconfig {
 
     /// That, or else the current one.
     pub fn chosen_context(&self) -> Option<&str> {
-        self.named_context().or(self.setting("current-context").and_then(Value::as_str))
+        self.named_context().or(self.setting("current-context").map(Part::text))
     }
 
     /// A key at the top, from the first file that sets it.
-    pub fn setting(&self, key: &str) -> Option<&Value> {
-        self.files.iter().map(|(_, document)| &document[key]).find(|value| !document::is_unset(value))
+    pub fn setting(&self, key: &str) -> Option<Part<'_>> {
+        self.files
+            .iter()
+            .map(|(_, document)| document.root().get(key))
+            .find(|value| !document::is_unset(*value))
     }
 
     /// Each `cluster`, `context` or `user`. Of entries with one name, the first file's wins whole.
@@ -79,11 +82,11 @@ impl Kubeconfig {
 
     fn entries_with_repeats(&self, kind: &'static str) -> impl Iterator<Item = Entry<'_>> {
         self.files.iter().flat_map(move |(file, document)| {
-            let entries = items(&document[format!("{kind}s")]).iter();
+            let entries = document.root().get(&format!("{kind}s")).items();
             entries.map(move |item| Entry {
-                fields: field(item, kind),
+                fields: item.get(kind),
                 kind,
-                name: text(field(item, "name")),
+                name: item.get("name").text(),
                 file,
             })
         })
@@ -99,10 +102,8 @@ impl Kubeconfig {
     /// If the first file is one that a proxy generated, that proxy's state directory.
     pub fn proxy_state_dir(&self) -> Option<PathBuf> {
         let (file, document) = self.files.first()?;
-        let marks = items(&document["clusters"])
-            .iter()
-            .filter_map(|it| extension(&it["cluster"]["extensions"], OWN_EXTENSION));
-        marks.map(|mark| PathBuf::from(text(&mark["stateDir"]))).find(|dir| file.parent() == Some(dir))
+        let marks = document.root().get("clusters").items().filter_map(|it| own_mark(it.get("cluster")));
+        marks.map(|mark| PathBuf::from(mark.get("stateDir").text())).find(|dir| file.parent() == Some(dir))
     }
 
     pub fn is_of_locked_proxy(&self) -> bool {
@@ -114,10 +115,7 @@ impl Kubeconfig {
     }
 
     fn has_mark(&self, key: &str) -> bool {
-        let mut marks = self
-            .entries("cluster")
-            .filter_map(|entry| extension(field(entry.fields, "extensions"), OWN_EXTENSION));
-        marks.any(|mark| mark[key] == true)
+        self.entries("cluster").filter_map(|entry| own_mark(entry.fields)).any(|mark| mark.get(key).is_true())
     }
 
     /// Reads the files that the context refers to, and runs nothing.
@@ -126,11 +124,11 @@ impl Kubeconfig {
             return in_cluster(service_account);
         }
         let context = self.find("context", name)?;
-        let cluster = self.find("cluster", text(&context.fields["cluster"]))?;
+        let cluster = self.find("cluster", context.fields.get("cluster").text())?;
         let mut target = read_cluster(&cluster, name)?;
         target.files.extend(self.files.iter().map(|(file, _)| file.clone()));
         target.namespace = context.text("namespace").map(Into::into);
-        match self.find("user", text(&context.fields["user"])) {
+        match self.find("user", context.fields.get("user").text()) {
             Ok(entry) => target.user = user::read(&entry, &mut target)?,
             // Over TLS, kubectl would stop here to ask for a password.
             Err(missing) => ensure!(context.text("user").is_none() || !target.server.is_tls(), missing),
@@ -146,6 +144,12 @@ impl Kubeconfig {
         }
         Ok(target)
     }
+}
+
+/// What a proxy wrote of itself among a cluster's extensions.
+pub fn own_mark(cluster: Part<'_>) -> Option<Part<'_>> {
+    let mut extensions = cluster.get("extensions").items();
+    extensions.find(|item| item.get("name").text() == OWN_EXTENSION).map(|item| item.get("extension"))
 }
 
 fn in_cluster(dir: &Path) -> anyhow::Result<Target> {
@@ -177,7 +181,7 @@ fn read_cluster(cluster: &Entry<'_>, context: &str) -> anyhow::Result<Target> {
     // For an `http://` server they are dropped, even where an `https://` proxy could use them.
     if target.server.is_tls() {
         target.ca = ca;
-        target.insecure = cluster.fields["insecure-skip-tls-verify"] == true;
+        target.insecure = cluster.fields.get("insecure-skip-tls-verify").is_true();
         target.tls_server_name = cluster.text("tls-server-name").map(Into::into);
     }
     ensure!(
@@ -192,7 +196,7 @@ fn read_cluster(cluster: &Entry<'_>, context: &str) -> anyhow::Result<Target> {
             "proxy-url of {cluster} is not an http://, https:// or socks5:// URL"
         );
     }
-    target.disable_compression = cluster.fields["disable-compression"] == true;
-    target.extensions = cluster.fields["extensions"].clone();
+    target.disable_compression = cluster.fields.get("disable-compression").is_true();
+    target.extensions = cluster.fields.get("extensions").to_json();
     Ok(target)
 }

@@ -7,7 +7,6 @@ use anyhow::bail;
 
 use super::document;
 use crate::k8s::SERVICE_ACCOUNT;
-use crate::k8s::fields::{items, text};
 
 /// Where a kubeconfig is read from, and read again when a file changes.
 #[derive(Clone, Debug)]
@@ -30,8 +29,9 @@ impl Source {
         let may_be_in_pod =
             flag.is_none() && context.is_none() && env::var_os("KUBERNETES_SERVICE_HOST").is_some();
         let says_nothing = |file: &PathBuf| {
-            document::read(file)
-                .is_ok_and(|it| items(&it["clusters"]).is_empty() && text(&it["current-context"]).is_empty())
+            document::read(file).is_ok_and(|it| {
+                ["clusters", "current-context"].iter().all(|key| document::is_unset(it.root().get(key)))
+            })
         };
         if may_be_in_pod && files.iter().all(says_nothing) {
             return Ok(Self::InCluster { service_account: SERVICE_ACCOUNT.into() });

@@ -3,10 +3,9 @@
 use anyhow::{Context, bail, ensure};
 use http::{HeaderMap, HeaderName, HeaderValue};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use serde_json::Value;
 
 use super::entry::Entry;
-use crate::k8s::fields::{items, text};
+use crate::k8s::yaml::flat::Part;
 use crate::upstream::exec::{Interaction, Plugin};
 use crate::upstream::oidc::Provider;
 use crate::upstream::target::{Basic, ClientCertificate, Login, Target, User};
@@ -31,7 +30,7 @@ pub fn read(entry: &Entry<'_>, target: &mut Target) -> anyhow::Result<User> {
     let plugin = plugin(entry)?;
     let mut user = User {
         impersonation: impersonation(entry)?,
-        entry: entry.fields.as_object().cloned().unwrap_or_default(),
+        entry: entry.fields.entries().map(|(key, value)| (key.into(), value.to_json())).collect(),
         ..User::default()
     };
     // kubectl sends an `http://` server no credentials, but it does impersonate.
@@ -42,7 +41,7 @@ pub fn read(entry: &Entry<'_>, target: &mut Target) -> anyhow::Result<User> {
     user.token = token(entry, target)?;
     user.basic = entry
         .text("username")
-        .map(|name| Basic { name: name.into(), password: text(&entry.fields["password"]).into() });
+        .map(|name| Basic { name: name.into(), password: entry.fields.get("password").text().into() });
     ensure!(
         user.token.is_none() || user.basic.is_none(),
         "{entry} has both a tokenFile and a password; remove one"
@@ -86,10 +85,10 @@ fn impersonation(entry: &Entry<'_>) -> anyhow::Result<HeaderMap> {
     let mut pairs = Vec::new();
     pairs.extend(entry.text("as").map(|user| ("user".to_owned(), user)));
     pairs.extend(entry.text("as-uid").map(|uid| ("uid".to_owned(), uid)));
-    pairs.extend(items(&entry.fields["as-groups"]).iter().map(|group| ("group".to_owned(), text(group))));
-    for (key, values) in entry.fields["as-user-extra"].as_object().into_iter().flatten() {
+    pairs.extend(entry.fields.get("as-groups").items().map(|group| ("group".to_owned(), group.text())));
+    for (key, values) in entry.fields.get("as-user-extra").entries() {
         let name = format!("extra-{}", utf8_percent_encode(key, ESCAPED_IN_NAMES));
-        pairs.extend(items(values).iter().map(|value| (name.clone(), text(value))));
+        pairs.extend(values.items().map(|value| (name.clone(), value.text())));
     }
     ensure!(
         pairs.is_empty() || entry.text("as").is_some(),
@@ -106,22 +105,25 @@ fn impersonation(entry: &Entry<'_>) -> anyhow::Result<HeaderMap> {
 }
 
 fn plugin(entry: &Entry<'_>) -> anyhow::Result<Option<Plugin>> {
-    let exec = &entry.fields["exec"];
+    let exec = entry.fields.get("exec");
     if exec.is_null() {
         return Ok(None);
     }
-    ensure!(entry.fields["auth-provider"].is_null(), "{entry} has both exec and auth-provider; remove one");
-    let (command, api_version) = (text(&exec["command"]), text(&exec["apiVersion"]));
+    ensure!(
+        entry.fields.get("auth-provider").is_null(),
+        "{entry} has both exec and auth-provider; remove one"
+    );
+    let (command, api_version) = (exec.get("command").text(), exec.get("apiVersion").text());
     ensure!(!command.is_empty(), "{entry} has exec but no command");
     ensure!(!api_version.is_empty(), "{entry} has exec but no apiVersion in it");
-    let pair = |pair: &Value| (text(&pair["name"]).to_owned(), text(&pair["value"]).to_owned());
-    let env: Vec<_> = items(&exec["env"]).iter().map(pair).collect();
+    let pair = |pair: Part<'_>| (pair.get("name").text().to_owned(), pair.get("value").text().to_owned());
+    let env: Vec<_> = exec.get("env").items().map(pair).collect();
     ensure!(
         env.iter().all(|(name, _)| !name.is_empty()),
         "{entry} has a variable without a name in exec.env"
     );
     let has_default_mode = api_version.ends_with("/v1beta1") || api_version.ends_with("/v1alpha1");
-    let interaction = match (text(&exec["interactiveMode"]), has_default_mode) {
+    let interaction = match (exec.get("interactiveMode").text(), has_default_mode) {
         ("Never", _) => Interaction::Never,
         ("IfAvailable", _) | ("", true) => Interaction::IfAvailable,
         ("Always", _) => Interaction::Always,
@@ -134,30 +136,33 @@ fn plugin(entry: &Entry<'_>) -> anyhow::Result<Option<Plugin>> {
         } else {
             command.into()
         },
-        args: items(&exec["args"]).iter().map(|arg| text(arg).into()).collect(),
+        args: exec.get("args").items().map(|arg| arg.text().into()).collect(),
         env,
         api_version: api_version.into(),
         interaction,
-        wants_cluster: exec["provideClusterInfo"] == true,
-        install_hint: text(&exec["installHint"]).into(),
+        wants_cluster: exec.get("provideClusterInfo").is_true(),
+        install_hint: exec.get("installHint").text().into(),
     }))
 }
 
 fn provider(entry: &Entry<'_>) -> anyhow::Result<Option<Provider>> {
-    let provider = &entry.fields["auth-provider"];
+    let provider = entry.fields.get("auth-provider");
     if provider.is_null() {
         return Ok(None);
     }
-    let name = text(&provider["name"]);
+    let name = provider.get("name").text();
     ensure!(
         name == "oidc",
         "{entry} has the auth-provider {name:?}, but only oidc is left; use an exec plugin"
     );
     for key in ["idp-issuer-url", "client-id"] {
-        ensure!(!text(&provider["config"][key]).is_empty(), "the auth-provider of {entry} has no {key}");
+        ensure!(
+            !provider.get("config").get(key).text().is_empty(),
+            "the auth-provider of {entry} has no {key}"
+        );
     }
     Ok(Some(Provider {
-        config: provider["config"].clone(),
+        config: provider.get("config").to_json(),
         user: entry.name.into(),
         file: entry.file.into(),
     }))
