@@ -13,11 +13,11 @@ use crate::app::offer::{Access, Offer};
 use crate::app::ports::{Ports, Tokens};
 use crate::k8s::query::escape;
 use crate::k8s::yaml::Writer;
-use crate::k8s::yaml::flat::Part;
+use crate::k8s::yaml::flat::{Kind, Part};
 use crate::proxy::placeholder_token;
 use crate::upstream::kubeconfig::document::is_unset;
 use crate::upstream::kubeconfig::own_mark;
-use crate::upstream::target::{OWN_EXTENSION, Server};
+use crate::upstream::target::{OWN_EXTENSION, Server, User};
 
 /// The indents of an item in a list at the top, of its two keys, and of its fields.
 const ITEM: usize = 2;
@@ -46,6 +46,9 @@ impl<'a> Draft<'a> {
     ) -> anyhow::Result<Self> {
         let (real, mut authority, mut users) = (&offer.kubeconfig, Writer::default(), Writer::default());
         authority.text(FIELD, "certificate-authority-data", &STANDARD.encode(ca));
+        let mut marked = Writer::default();
+        marked.item(FIELD + ITEM, "name", OWN_EXTENSION);
+        marked.value(FIELD + KIND, "extension", mark);
         let clusters: Vec<_> = real.entries("cluster").collect();
         let mut out = Writer(String::with_capacity(clusters.len() * (ENTRIES_LENGTH + authority.0.len())));
         out.text(0, "apiVersion", "v1");
@@ -71,7 +74,7 @@ impl<'a> Draft<'a> {
             let start = line + FIELD + "server: \"".len();
             servers.push((entry.name, start..start + SOME_URL.len()));
             out.0.push_str(&authority.0);
-            extensions(&mut out, entry.fields, mark);
+            extensions(&mut out, entry.fields, &marked.0);
         }
         open_list(&mut out, "users", users.0.is_empty());
         out.0.push_str(&users.0);
@@ -93,12 +96,12 @@ impl<'a> Draft<'a> {
     }
 }
 
-fn open_list(out: &mut Writer, key: &str, is_empty: bool) {
+fn open_list(out: &mut Writer, key: &'static str, is_empty: bool) {
     if is_empty { out.value(0, key, &json!([])) } else { out.open(0, key) }
 }
 
 /// The cluster's own, and ours: how commands find this proxy, and the apiserver behind it.
-fn extensions(out: &mut Writer, cluster: Part<'_>, mark: &Value) {
+fn extensions(out: &mut Writer, cluster: Part<'_>, mark: &str) {
     let behind = own_mark(cluster).map(|mark| mark.get("upstream").text()).filter(|url| !url.is_empty());
     // Parsed, which drops any password.
     let server =
@@ -107,9 +110,7 @@ fn extensions(out: &mut Writer, cluster: Part<'_>, mark: &Value) {
     for item in cluster.get("extensions").items().filter(|item| item.get("name").text() != OWN_EXTENSION) {
         out.whole_item(FIELD + ITEM, &item.to_json());
     }
-    out.item(FIELD + ITEM, "name", OWN_EXTENSION);
-    out.open(FIELD + KIND, "extension");
-    mark.as_object().into_iter().flatten().for_each(|(key, value)| out.value(2 * FIELD, key, value));
+    out.0.push_str(mark);
     // Not `server`: scripts take the proxy's address from the only line with that key.
     out.value(2 * FIELD, "upstream", &server.into());
 }
@@ -131,14 +132,6 @@ fn contexts_and_users(
     for (entry, offered) in entries {
         let real_name = entry.text("user").unwrap_or("");
         let real_user = real_users.get(real_name).copied().unwrap_or(Part::null());
-        let mut user = match &offered.access {
-            Access::Token => users::with_token(real_user, tokens.get(entry.name).map_or("", String::as_str)),
-            Access::OwnCredentials(target) => users::own(target, dir)?,
-            Access::Refused(_) => json!({"token": placeholder_token(entry.name)}),
-        };
-        if !is_unset(real_user.get("extensions")) {
-            user["extensions"] = real_user.get("extensions").to_json();
-        }
         let mut name = real_name.to_owned();
         while taken.contains(&name) || name != real_name && real_users.contains_key(name.as_str()) {
             name = format!("{name}@{}", entry.name);
@@ -148,15 +141,34 @@ fn contexts_and_users(
         copy(contexts, entry.fields, &["cluster", "namespace", "extensions"]);
         contexts.text(FIELD, "user", &name);
         users.item(ITEM, "name", &name);
-        users.value(KIND, "user", &user);
+        match &offered.access {
+            Access::Token => {
+                user_with_token(users, real_user, tokens.get(entry.name).map_or("", String::as_str));
+                // kubectl's `--as` flags are merged with these.
+                copy(users, real_user, &User::IMPERSONATION_KEYS);
+            }
+            Access::OwnCredentials(target) => users.value(KIND, "user", &users::own(target, dir)?),
+            Access::Refused(_) => user_with_token(users, real_user, &placeholder_token(entry.name)),
+        }
         taken.insert(name);
     }
     Ok(())
 }
 
+fn user_with_token(out: &mut Writer, real: Part<'_>, token: &str) {
+    out.open(KIND, "user");
+    out.text(FIELD, "token", token);
+    copy(out, real, &["extensions"]);
+}
+
 /// Those of these fields that are set.
-fn copy(out: &mut Writer, fields: Part<'_>, keys: &[&str]) {
-    keys.iter()
-        .filter(|key| !is_unset(fields.get(key)))
-        .for_each(|key| out.value(FIELD, key, &fields.get(key).to_json()));
+fn copy(out: &mut Writer, fields: Part<'_>, keys: &[&'static str]) {
+    for key in keys {
+        let value = fields.get(key);
+        match value.kind() {
+            _ if is_unset(value) => {}
+            Kind::Text(text) => out.text(FIELD, key, text),
+            _ => out.value(FIELD, key, &value.to_json()),
+        }
+    }
 }

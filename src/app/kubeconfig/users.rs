@@ -1,10 +1,10 @@
-//! The users of the generated kubeconfig.
+//! The users of the generated kubeconfig that have credentials of their own.
 
 use std::path::Path;
 
 use serde_json::Value;
 
-use crate::k8s::yaml::flat::{Flat, Part};
+use crate::k8s::yaml::flat::Flat;
 use crate::state::write_atomically;
 use crate::upstream::ANONYMOUS_TOKEN;
 use crate::upstream::kubeconfig::document::is_unset;
@@ -12,12 +12,6 @@ use crate::upstream::target::{Login, Target, User};
 
 /// Runs a plugin with `$1` as its `KUBERNETES_EXEC_INFO` if the client gave it the terminal, and else with `$2`.
 const WITH_REAL_CLUSTER: &str = r#"case $KUBERNETES_EXEC_INFO in *true*) info=$1;; *) info=$2;; esac; shift 2; export KUBERNETES_EXEC_INFO="$info"; exec "$@""#;
-
-/// The proxy's token, and the impersonation that kubectl's `--as` flags are merged with.
-pub fn with_token(real: Part<'_>, token: &str) -> Value {
-    let impersonation = User::IMPERSONATION_KEYS.into_iter().filter(|key| !is_unset(real.get(key)));
-    impersonation.map(|key| (key, real.get(key).to_json())).chain([("token", token.into())]).collect()
-}
 
 /// For clients that bring their credentials themselves.
 pub fn own(target: &Target, dir: &Path) -> anyhow::Result<Value> {
@@ -34,7 +28,10 @@ fn for_plain_server(target: &Target, dir: &Path) -> anyhow::Result<Value> {
     write_atomically(&file, ANONYMOUS_TOKEN.as_bytes(), 0o600)?;
     let token = target.user.entry.get("token").and_then(Value::as_str);
     let real = Flat::from_json(&target.user.entry.clone().into());
-    let mut user = with_token(real.root(), token.unwrap_or(ANONYMOUS_TOKEN));
+    let is_kept = |key| key == "extensions" || User::IMPERSONATION_KEYS.contains(&key);
+    let kept = real.root().entries().filter(|(key, value)| is_kept(*key) && !is_unset(*value));
+    let mut user: Value = kept.map(|(key, value)| (key, value.to_json())).collect();
+    user["token"] = token.unwrap_or(ANONYMOUS_TOKEN).into();
     user["tokenFile"] = std::path::absolute(file)?.to_string_lossy().into();
     Ok(user)
 }

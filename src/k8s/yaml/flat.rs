@@ -171,21 +171,26 @@ impl<'a> Part<'a> {
     }
 
     pub fn get(self, key: &str) -> Self {
-        self.entries().find(|(own, _)| *own == key).map_or(Self::null(), |(_, part)| part)
+        let is_key = |own: &Range<usize>| own.len() == key.len() && self.flat.text_at(own) == key;
+        self.fields().find(|part| is_key(&part.cells[0].key)).unwrap_or(Self::null())
     }
 
     /// None, unless it is a mapping.
     pub fn entries(self) -> impl Iterator<Item = (&'a str, Self)> {
-        self.children_if(Kind::Mapping).map(move |part| (self.flat.text_at(&part.cells[0].key), part))
+        self.fields().map(move |part| (self.flat.text_at(&part.cells[0].key), part))
     }
 
     /// None, unless it is a list.
     pub fn items(self) -> impl Iterator<Item = Self> {
-        self.children_if(Kind::List)
+        self.children_if(matches!(self.cells, [Cell { content: Content::List(_), .. }, ..]))
     }
 
-    fn children_if(self, kind: Kind<'_>) -> impl Iterator<Item = Self> + use<'a> {
-        let mut rest = if self.kind() == kind { &self.cells[1..] } else { &[] };
+    fn fields(self) -> impl Iterator<Item = Self> {
+        self.children_if(matches!(self.cells, [Cell { content: Content::Mapping(_), .. }, ..]))
+    }
+
+    fn children_if(self, has_some: bool) -> impl Iterator<Item = Self> {
+        let mut rest = if has_some { &self.cells[1..] } else { &[] };
         std::iter::from_fn(move || {
             let within = match rest.first()?.content {
                 Content::List(within) | Content::Mapping(within) => within,

@@ -21,23 +21,22 @@ impl Writer {
         write_entry(&mut self.0, key, value, indent);
     }
 
-    pub fn text(&mut self, indent: usize, key: &str, text: &str) {
+    /// Keys that are part of the program are plain words, and need no check.
+    pub fn text(&mut self, indent: usize, key: &'static str, text: &str) {
         pad(&mut self.0, indent);
-        write_key(&mut self.0, key, indent);
-        self.0.push(' ');
+        self.0.extend([key, ": "]);
         write_string(&mut self.0, text);
         self.0.push('\n');
     }
 
     /// A key whose entries or items follow.
-    pub fn open(&mut self, indent: usize, key: &str) {
+    pub fn open(&mut self, indent: usize, key: &'static str) {
         pad(&mut self.0, indent);
-        write_key(&mut self.0, key, indent);
-        self.0.push('\n');
+        self.0.extend([key, ":\n"]);
     }
 
     /// Starts an item of a list with its first entry. The others go at `indent + 2`.
-    pub fn item(&mut self, indent: usize, key: &str, text: &str) {
+    pub fn item(&mut self, indent: usize, key: &'static str, text: &str) {
         pad(&mut self.0, indent);
         self.0.push_str("- ");
         self.text(0, key, text);
