@@ -105,8 +105,8 @@ impl App {
             PolicyStore::open
         };
         let policies = Arc::new(open(settings.policy.as_deref(), settings.mode, dir)?);
-        let Opening { identity, damaged, loopback_tls, binding } =
-            opening.map_or_else(|| Opening::lasting(&offer, settings.listen.clone(), dir), Ok)?;
+        let Opening { mut identity, damaged, loopback_tls, binding } =
+            opening.map_or_else(|| Opening::lasting(&offer, settings.listen.as_deref(), dir), Ok)?;
         let damaged = [damaged, policies.health().damaged].into_iter().flatten().collect();
         // A pod's containers get it in another way.
         if settings.lifetime != Lifetime::Pod {
@@ -119,7 +119,10 @@ impl App {
             servers.filter_map(|entry| Some((entry.name.into(), entry.text("server")?.into()))).collect();
         let admin = admin::bind(&settings.admin).await?;
         let admin_socket = AdminSocket(admin.endpoint.clone());
-        let (sockets, with_ports) = binding.await??;
+        let sockets = binding.finish().await?;
+        if lasts {
+            sockets.note_in(&mut identity);
+        }
         let ports = Ports::new(&offer, sockets, tokens)?;
         let contexts = open_first(&settings, &offer, first, &ports, &state_dir, &policies).await?;
         let metrics = match &settings.metrics_listen {
@@ -131,7 +134,7 @@ impl App {
             None => None,
         };
         if lasts {
-            with_ports.store(dir)?;
+            identity.store(dir)?;
         }
         let content = draft.map(|draft| draft.finish(&ports));
         let generated =

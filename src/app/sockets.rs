@@ -1,9 +1,13 @@
 //! Which port each cluster gets.
 
+use std::collections::VecDeque;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener};
+use std::ops::Range;
 
 use anyhow::{Context, ensure};
+use foldhash::{HashSet, HashSetExt};
+use parking_lot::Mutex;
 use rustix::process::{Resource, getrlimit};
 
 use crate::crypto::sha256;
@@ -33,6 +37,26 @@ pub struct Sockets {
     pub interface: IpAddr,
 }
 
+/// The port that each cluster should get. It is settled first, so that it does not depend on which thread binds it.
+pub struct Plan {
+    interface: IpAddr,
+    /// Each with its place among the clusters.
+    unbound: Mutex<VecDeque<(usize, Served, Wish)>>,
+    /// The ports that are stored or wished for.
+    reserved: HashSet<u16>,
+}
+
+enum Wish {
+    Placed(Socket),
+    Stored(u16),
+    /// This port, or if it is busy one of the next.
+    Near(u16),
+    Any,
+}
+
+/// The clusters that one thread has dealt with.
+pub struct Share(Vec<(usize, anyhow::Result<(Served, Socket)>)>);
+
 /// `:PORT` is every interface, as it is in Go.
 pub fn bind(at: &str) -> io::Result<TcpListener> {
     TcpListener::bind(if at.starts_with(':') { format!("0.0.0.0{at}") } else { at.into() })
@@ -50,13 +74,13 @@ impl Socket {
     }
 }
 
-impl Sockets {
+impl Plan {
     /// `flag` is `--listen`: it places the cluster that had its port, or else the first. The others go on the same
-    /// host. A lasting proxy's ports are noted in `identity`.
-    pub fn bind(
+    /// host. `lasts` if the ports will be stored.
+    pub fn new(
         clusters: Vec<Served>,
         flag: Option<&str>,
-        identity: &mut Identity,
+        identity: &Identity,
         lasts: bool,
     ) -> anyhow::Result<Self> {
         check_room(clusters.len())?;
@@ -69,24 +93,64 @@ impl Sockets {
                 |it: &Served| identity.port_of(&it.cluster, &it.contexts) == Some(socket.address.port());
             (clusters.iter().position(had_it).unwrap_or(0), socket)
         });
-        let mut bound = Vec::with_capacity(clusters.len());
+        let mut reserved = HashSet::with_capacity(clusters.len());
+        reserved.extend(identity.stored_ports());
+        let mut unbound = VecDeque::with_capacity(clusters.len());
         for (index, served) in clusters.into_iter().enumerate() {
-            let Served { cluster, server, contexts } = &served;
-            let socket = match (placed.take_if(|(own, _)| *own == index), identity.port_of(cluster, contexts))
-            {
-                (Some((_, socket)), _) => socket,
-                (None, Some(port)) => Socket::bind(interface, port).with_context(|| {
-                    let (at, advice) = (SocketAddr::new(interface, port), advice(index == 0));
-                    format!("cannot listen on {at}, where running clients expect {cluster:?}; {advice}")
-                })?,
-                (None, None) => bind_free(interface, server, lasts, identity)?,
+            let stored = identity.port_of(&served.cluster, &served.contexts);
+            let wish = match (placed.take_if(|(own, _)| *own == index), stored) {
+                (Some((_, socket)), _) => Wish::Placed(socket),
+                (None, Some(port)) => Wish::Stored(port),
+                (None, None) => {
+                    let mut ports = near(usual_port(&served.server, lasts)?);
+                    ports.find(|port| reserved.insert(*port)).map_or(Wish::Any, Wish::Near)
+                }
             };
-            if lasts {
-                identity.set_port(cluster, contexts, socket.address.port());
-            }
-            bound.push((served, socket));
+            unbound.push_back((index, served, wish));
         }
-        Ok(Self { bound, interface })
+        Ok(Self { interface, unbound: Mutex::new(unbound), reserved })
+    }
+
+    /// Binds ports until none is left. Other threads may do so meanwhile.
+    pub fn bind_share(&self) -> Share {
+        let next = || self.unbound.lock().pop_front();
+        let bind =
+            |(index, served, wish)| (index, self.bind(index, &served, wish).map(|socket| (served, socket)));
+        Share(std::iter::from_fn(next).map(bind).collect())
+    }
+
+    /// The first cluster that has no port gives the error.
+    pub fn join(&self, Share(mut all): Share, Share(other): Share) -> anyhow::Result<Sockets> {
+        all.extend(other);
+        all.sort_by_key(|(index, _)| *index);
+        let bound = all.into_iter().map(|(_, bound)| bound).collect::<anyhow::Result<_>>()?;
+        Ok(Sockets { bound, interface: self.interface })
+    }
+
+    fn bind(&self, index: usize, served: &Served, wish: Wish) -> anyhow::Result<Socket> {
+        let interface = self.interface;
+        let any = || Socket::bind(interface, 0).with_context(|| format!("cannot listen on {interface}"));
+        match wish {
+            Wish::Placed(socket) => Ok(socket),
+            Wish::Stored(port) => Socket::bind(interface, port).with_context(|| {
+                let (at, advice) = (SocketAddr::new(interface, port), advice(index == 0));
+                format!("cannot listen on {at}, where running clients expect {:?}; {advice}", served.cluster)
+            }),
+            Wish::Near(own) => near(own)
+                .filter(|port| *port == own || !self.reserved.contains(port))
+                .find_map(|port| Socket::bind(interface, port).ok())
+                .map_or_else(any, Ok),
+            Wish::Any => any(),
+        }
+    }
+}
+
+impl Sockets {
+    /// So that the next start finds them.
+    pub fn note_in(&self, identity: &mut Identity) {
+        for (Served { cluster, contexts, .. }, socket) in &self.bound {
+            identity.set_port(cluster, contexts, socket.address.port());
+        }
     }
 }
 
@@ -106,12 +170,46 @@ fn advice(is_first: bool) -> &'static str {
 }
 
 /// Clients key their caches by port, so each run gives a cluster the same one if it can, below the ephemeral ones.
-fn bind_free(interface: IpAddr, server: &str, lasts: bool, identity: &Identity) -> anyhow::Result<Socket> {
+fn usual_port(server: &str, lasts: bool) -> anyhow::Result<u16> {
     let hash = u16::from_str_radix(&sha256(server.as_bytes())[..4], 16)?;
-    let first = if lasts { 20_000 + fastrand::u16(..12_000) } else { 10_000 + hash % 6000 };
-    let mut ports = (first..first + 64).filter(|port| !lasts || !identity.has_port(*port));
-    match ports.find_map(|port| Socket::bind(interface, port).ok()) {
-        Some(socket) => Ok(socket),
-        None => Socket::bind(interface, 0).with_context(|| format!("cannot listen on {interface}")),
+    Ok(if lasts { 20_000 + fastrand::u16(..12_000) } else { 10_000 + hash % 6000 })
+}
+
+fn near(port: u16) -> Range<u16> {
+    port..port + 64
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// All of one server, so that each wants the same port.
+    fn plan(count: usize) -> Plan {
+        let served =
+            |n| Served { cluster: format!("c{n}"), server: "https://a".into(), contexts: Vec::new() };
+        Plan::new((0..count).map(served).collect(), None, &Identity::generate().unwrap(), false).unwrap()
+    }
+
+    #[test]
+    fn two_threads_give_each_cluster_one_port_and_keep_their_order() {
+        let plan = plan(100);
+        let (own, other) = std::thread::scope(|threads| {
+            let other = threads.spawn(|| plan.bind_share());
+            (plan.bind_share(), other.join().unwrap())
+        });
+        let Sockets { bound, .. } = plan.join(own, other).unwrap();
+        let names: Vec<_> = bound.iter().map(|(served, _)| served.cluster.clone()).collect();
+        assert_eq!(names, (0..100).map(|n| format!("c{n}")).collect::<Vec<_>>());
+        assert_eq!(bound.iter().map(|(_, socket)| socket.address.port()).collect::<HashSet<_>>().len(), 100);
+    }
+
+    #[test]
+    fn a_cluster_whose_port_is_busy_leaves_the_others_theirs() {
+        let (plan, usual) = (plan(3), usual_port("https://a", false).unwrap());
+        // If this fails, it is busy all the same.
+        let _busy = Socket::bind(LOOPBACK, usual);
+        let (index, served, wish) = plan.unbound.lock().pop_front().unwrap();
+        let port = plan.bind(index, &served, wish).unwrap().address.port();
+        assert!(![usual + 1, usual + 2].contains(&port), "{port}");
     }
 }

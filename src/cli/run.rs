@@ -47,7 +47,7 @@ pub async fn run(Args { mut proxy, mut command }: Args) -> anyhow::Result<Ending
     // Before the signals are ours, so that Ctrl-C still ends a login.
     log_in(&offer, &command).await?;
     let inherited_limit = open_files::raise();
-    let opening = Opening::with_keys(&offer, proxy.serving.listen.clone(), keys);
+    let opening = Opening::with_keys(&offer, proxy.serving.listen.as_deref(), keys)?;
     let mut signals = Signals::catch()?;
     let state_dir = match &proxy.serving.state_dir {
         Some(dir) => StateDir::lock(dir)?.map_or_else(|| StateDir::temporary(dir), Ok)?,

@@ -113,8 +113,8 @@ impl Identity {
         self.ports.get(cluster).copied().or(released)
     }
 
-    pub fn has_port(&self, port: u16) -> bool {
-        self.port == Some(port) || self.ports.values().any(|own| *own == port)
+    pub fn stored_ports(&self) -> impl Iterator<Item = u16> {
+        self.port.iter().chain(self.ports.values()).copied()
     }
 
     pub fn set_port(&mut self, cluster: &str, contexts: &[String], port: u16) {
