@@ -30,6 +30,15 @@ fn the_child_has_the_streams_and_its_exit_code_is_returned() {
 }
 
 #[test]
+fn a_start_that_fails_while_keys_are_being_made_always_exits_with_1() {
+    // All at once, so that some are preempted on their way out.
+    let script = "for _ in $(seq 25); do kubepawl run --kubeconfig missing -- true; echo $?; done";
+    for codes in concurrently(8, |_| tool("sh -c").arg(script).ok().stdout) {
+        assert_eq!(codes, "1\n".repeat(25));
+    }
+}
+
+#[test]
 fn signals_reach_the_child_and_the_proxy_outlives_its_cleanup() {
     let upstream = StandIn::agreeable();
     for signal in [Signal::TERM, Signal::INT, Signal::HUP] {
