@@ -1,8 +1,5 @@
 //! The admin API, and the policy's life.
 
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
-
 use rustix::process::Signal;
 
 use crate::support::*;
@@ -101,27 +98,15 @@ fn a_thousand_updates_under_load_fail_no_request_and_mix_no_two_policies() {
         "rules: {gracePeriod: {minSeconds: 2}}",
         "{warnings: false, rules: {gracePeriod: {minSeconds: 3}, uidPrecondition: {mode: disabled}}}",
     ];
-    let (namespace, proxy, done) =
-        (cluster().namespace(), cluster().proxy(policies[0]), AtomicBool::new(false));
+    let (namespace, proxy) = (cluster().namespace(), cluster().proxy(policies[0]));
     namespace.pod("p");
-    let replies = concurrently(3, |worker| {
-        let mut replies = Vec::new();
-        if worker == 0 {
-            let [a, b] = [0, 1].map(|n| {
-                format!("kubepawl policy apply -f {}", proxy.files.write(&format!("{n}.yaml"), policies[n]))
-            });
-            let ran = [(); 5].map(|()| {
-                proxy.tool("sh -ec").arg(format!("for _ in $(seq 100); do {b}; {a}; done")).run().code
-            });
-            done.store(true, Relaxed);
-            assert_eq!(ran, [0; 5]);
-        }
-        while !done.load(Relaxed) {
-            replies.push(
-                proxy.client.delete(&namespace.path("pods/p?gracePeriodSeconds=0&dryRun=All")).expect(200),
-            );
-        }
-        replies
+    let files = [0, 1].map(|n| proxy.files.write(&format!("{n}.yaml"), policies[n]));
+    let apply = |n: usize| _ = proxy.admin(&format!("policy apply -f {}", files[n % 2])).ok();
+    let delete =
+        || proxy.client.delete(&namespace.path("pods/p?gracePeriodSeconds=0&dryRun=All")).expect(200);
+    let replies = std::thread::scope(|threads| {
+        let updates = threads.spawn(|| (1..=1000).for_each(apply));
+        concurrently(2, |_| std::iter::from_fn(|| (!updates.is_finished()).then(delete)).collect::<Vec<_>>())
     });
     assert_eq!(proxy.metric("policy_reloads_total{result=\"ok\"}"), 1000.0);
     let warned: std::collections::HashMap<_, _> = replies
