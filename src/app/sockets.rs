@@ -47,7 +47,7 @@ pub struct Plan {
 }
 
 enum Wish {
-    Placed(Socket),
+    Bound(Socket),
     Stored(u16),
     /// This port, or if it is busy one of the next.
     Near(u16),
@@ -55,7 +55,7 @@ enum Wish {
 }
 
 /// The clusters that one thread has dealt with.
-pub struct Share(Vec<(usize, anyhow::Result<(Served, Socket)>)>);
+pub struct Share(Vec<(usize, Served, Wish)>);
 
 /// `:PORT` is every interface, as it is in Go.
 pub fn bind(at: &str) -> io::Result<TcpListener> {
@@ -99,7 +99,7 @@ impl Plan {
         for (index, served) in clusters.into_iter().enumerate() {
             let stored = identity.port_of(&served.cluster, &served.contexts);
             let wish = match (placed.take_if(|(own, _)| *own == index), stored) {
-                (Some((_, socket)), _) => Wish::Placed(socket),
+                (Some((_, socket)), _) => Wish::Bound(socket),
                 (None, Some(port)) => Wish::Stored(port),
                 (None, None) => {
                     let mut ports = near(usual_port(&served.server, lasts)?);
@@ -111,19 +111,27 @@ impl Plan {
         Ok(Self { interface, unbound: Mutex::new(unbound), reserved })
     }
 
-    /// Binds ports until none is left. Other threads may do so meanwhile.
+    /// Tries each cluster's own port until none is left. Other threads may do so meanwhile.
     pub fn bind_share(&self) -> Share {
         let next = || self.unbound.lock().pop_front();
-        let bind =
-            |(index, served, wish)| (index, self.bind(index, &served, wish).map(|socket| (served, socket)));
-        Share(std::iter::from_fn(next).map(bind).collect())
+        let try_own = |(index, served, wish)| match wish {
+            Wish::Stored(port) | Wish::Near(port) => {
+                (index, served, Socket::bind(self.interface, port).map_or(wish, Wish::Bound))
+            }
+            Wish::Bound(_) | Wish::Any => (index, served, wish),
+        };
+        Share(std::iter::from_fn(next).map(try_own).collect())
     }
 
-    /// The first cluster that has no port gives the error.
+    /// Deals in order with the clusters that have no port yet, since they compete for the free ones.
     pub fn join(&self, Share(mut all): Share, Share(other): Share) -> anyhow::Result<Sockets> {
         all.extend(other);
-        all.sort_by_key(|(index, _)| *index);
-        let bound = all.into_iter().map(|(_, bound)| bound).collect::<anyhow::Result<_>>()?;
+        all.sort_by_key(|(index, ..)| *index);
+        let mut bound = Vec::with_capacity(all.len());
+        for (index, served, wish) in all {
+            let socket = self.bind(index, &served, wish)?;
+            bound.push((served, socket));
+        }
         Ok(Sockets { bound, interface: self.interface })
     }
 
@@ -131,13 +139,13 @@ impl Plan {
         let interface = self.interface;
         let any = || Socket::bind(interface, 0).with_context(|| format!("cannot listen on {interface}"));
         match wish {
-            Wish::Placed(socket) => Ok(socket),
+            Wish::Bound(socket) => Ok(socket),
             Wish::Stored(port) => Socket::bind(interface, port).with_context(|| {
                 let (at, advice) = (SocketAddr::new(interface, port), advice(index == 0));
                 format!("cannot listen on {at}, where running clients expect {:?}; {advice}", served.cluster)
             }),
             Wish::Near(own) => near(own)
-                .filter(|port| *port == own || !self.reserved.contains(port))
+                .filter(|port| !self.reserved.contains(port))
                 .find_map(|port| Socket::bind(interface, port).ok())
                 .map_or_else(any, Ok),
             Wish::Any => any(),
@@ -184,15 +192,14 @@ mod tests {
     use super::*;
 
     /// All of one server, so that each wants the same port.
-    fn plan(count: usize) -> Plan {
-        let served =
-            |n| Served { cluster: format!("c{n}"), server: "https://a".into(), contexts: Vec::new() };
+    fn plan(server: &str, count: usize) -> Plan {
+        let served = |n| Served { cluster: format!("c{n}"), server: server.into(), contexts: Vec::new() };
         Plan::new((0..count).map(served).collect(), None, &Identity::generate().unwrap(), false).unwrap()
     }
 
     #[test]
     fn two_threads_give_each_cluster_one_port_and_keep_their_order() {
-        let plan = plan(100);
+        let plan = plan("https://a", 100);
         let (own, other) = std::thread::scope(|threads| {
             let other = threads.spawn(|| plan.bind_share());
             (plan.bind_share(), other.join().unwrap())
@@ -204,12 +211,14 @@ mod tests {
     }
 
     #[test]
-    fn a_cluster_whose_port_is_busy_leaves_the_others_theirs() {
-        let (plan, usual) = (plan(3), usual_port("https://a", false).unwrap());
-        // If this fails, it is busy all the same.
-        let _busy = Socket::bind(LOOPBACK, usual);
-        let (index, served, wish) = plan.unbound.lock().pop_front().unwrap();
-        let port = plan.bind(index, &served, wish).unwrap().address.port();
-        assert!(![usual + 1, usual + 2].contains(&port), "{port}");
+    fn clusters_whose_ports_are_busy_take_free_ones_in_order_and_leave_the_others_theirs() {
+        let (plan, usual) = (plan("https://b", 3), usual_port("https://b", false).unwrap());
+        // If this fails, they are busy all the same.
+        let _busy = [usual, usual + 1].map(|port| Socket::bind(LOOPBACK, port));
+        let Share(mut first) = plan.bind_share();
+        let rest = first.split_off(1);
+        let Sockets { bound, .. } = plan.join(Share(rest), Share(first)).unwrap();
+        let [a, b] = [0, 1].map(|index| bound[index].1.address.port());
+        assert!(usual + 2 < a && a < b, "{usual}, {a}, {b}");
     }
 }
