@@ -100,8 +100,8 @@ fn open_list(out: &mut Writer, key: &'static str, is_empty: bool) {
     if is_empty { out.value(0, key, &json!([])) } else { out.open(0, key) }
 }
 
-/// The cluster's own, and ours: how commands find this proxy, and the apiserver behind it.
-fn extensions(out: &mut Writer, cluster: Part<'_>, mark: &str) {
+/// The cluster's, and ours: `own_item` is the YAML that tells commands of this proxy. It gains the apiserver behind it.
+fn extensions(out: &mut Writer, cluster: Part<'_>, own_item: &str) {
     let behind = own_mark(cluster).map(|mark| mark.get("upstream").text()).filter(|url| !url.is_empty());
     // Parsed, which drops any password.
     let server =
@@ -110,7 +110,7 @@ fn extensions(out: &mut Writer, cluster: Part<'_>, mark: &str) {
     for item in cluster.get("extensions").items().filter(|item| item.get("name").text() != OWN_EXTENSION) {
         out.whole_item(FIELD + ITEM, &item.to_json());
     }
-    out.0.push_str(mark);
+    out.0.push_str(own_item);
     // Not `server`: scripts take the proxy's address from the only line with that key.
     out.value(2 * FIELD, "upstream", &server.into());
 }

@@ -6,8 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use crate::k8s::fields::{items, text};
-use crate::k8s::yaml::flat::Flat;
-use crate::upstream::kubeconfig::document::is_unset;
+use crate::upstream::kubeconfig::document::is_json_unset;
 
 /// What clients have done to the file.
 #[derive(Debug, Default, PartialEq)]
@@ -131,7 +130,7 @@ fn is_same(old: &Value, new: &Value) -> bool {
             by_name(old).into_iter().zip(by_name(new)).all(|(old, new)| is_same(old, new))
         }
         (Value::Number(old), Value::Number(new)) if old.is_f64() => old.as_f64() == new.as_f64(),
-        _ => old == new || [old, new].into_iter().all(|value| is_unset(Flat::from_json(value).root())),
+        _ => old == new || is_json_unset(old) && is_json_unset(new),
     }
 }
 

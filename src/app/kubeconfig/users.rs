@@ -4,10 +4,9 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use crate::k8s::yaml::flat::Flat;
 use crate::state::write_atomically;
 use crate::upstream::ANONYMOUS_TOKEN;
-use crate::upstream::kubeconfig::document::is_unset;
+use crate::upstream::kubeconfig::document::is_json_unset;
 use crate::upstream::target::{Login, Target, User};
 
 /// Runs a plugin with `$1` as its `KUBERNETES_EXEC_INFO` if the client gave it the terminal, and else with `$2`.
@@ -27,10 +26,9 @@ fn for_plain_server(target: &Target, dir: &Path) -> anyhow::Result<Value> {
     let file = dir.join("anonymous-token");
     write_atomically(&file, ANONYMOUS_TOKEN.as_bytes(), 0o600)?;
     let token = target.user.entry.get("token").and_then(Value::as_str);
-    let real = Flat::from_json(&target.user.entry.clone().into());
-    let is_kept = |key| key == "extensions" || User::IMPERSONATION_KEYS.contains(&key);
-    let kept = real.root().entries().filter(|(key, value)| is_kept(*key) && !is_unset(*value));
-    let mut user: Value = kept.map(|(key, value)| (key, value.to_json())).collect();
+    let is_kept = |key: &str| key == "extensions" || User::IMPERSONATION_KEYS.contains(&key);
+    let entry = target.user.entry.clone().into_iter();
+    let mut user: Value = entry.filter(|(key, value)| is_kept(key) && !is_json_unset(value)).collect();
     user["token"] = token.unwrap_or(ANONYMOUS_TOKEN).into();
     user["tokenFile"] = std::path::absolute(file)?.to_string_lossy().into();
     Ok(user)

@@ -175,12 +175,12 @@ impl<'a> Part<'a> {
         self.fields().find(|part| is_key(&part.cells[0].key)).unwrap_or(Self::null())
     }
 
-    /// None, unless it is a mapping.
+    /// Empty, unless it is a mapping.
     pub fn entries(self) -> impl Iterator<Item = (&'a str, Self)> {
         self.fields().map(move |part| (self.flat.text_at(&part.cells[0].key), part))
     }
 
-    /// None, unless it is a list.
+    /// Empty, unless it is a list.
     pub fn items(self) -> impl Iterator<Item = Self> {
         self.children_if(matches!(self.cells, [Cell { content: Content::List(_), .. }, ..]))
     }

@@ -115,6 +115,10 @@ pub fn is_unset(value: Part<'_>) -> bool {
     }
 }
 
+pub fn is_json_unset(value: &Value) -> bool {
+    is_unset(Flat::from_json(value).root())
+}
+
 /// Base64 as Go reads it: line breaks and stray bits at the end are ignored, and spaces are not.
 pub fn decode_base64(text: &str) -> Option<Vec<u8>> {
     let config = GeneralPurposeConfig::new().with_decode_allow_trailing_bits(true);
