@@ -44,8 +44,7 @@ pub async fn run(Args { id, limit, purge, flags }: Args) -> anyhow::Result<()> {
         let entry = history::entry(&store, id).await?;
         return flags.output.print(&with_objects(&entry), |_| object_lines(&entry));
     }
-    let cluster = flags.context().map(|_| flags.local()).transpose()?.map(|local| local.cluster);
-    let entries = history::entries(&store, cluster, limit).await?;
+    let entries = history::entries(&store, flags.named_cluster()?, limit).await?;
     if entries.is_empty() && flags.output == Format::Text {
         output::note(NOTHING_SAVED);
         return Ok(());

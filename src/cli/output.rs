@@ -43,6 +43,13 @@ pub fn note(text: &str) {
     _ = writeln!(io::stderr(), "kubepawl: {}", lines.join("\n  "));
 }
 
+/// On a terminal, puts this in the place of the last such line. An empty one clears it.
+pub fn replace_line(line: &str) {
+    if io::stderr().is_terminal() {
+        _ = write!(io::stderr(), "\r\x1b[K{}", escape(line, Syntax::Line));
+    }
+}
+
 /// A line on the terminal that tells how far slow work has come. It goes when this is dropped.
 pub struct Progress(Instant);
 
@@ -52,8 +59,8 @@ impl Progress {
     }
 
     pub fn show(&self, line: &str) {
-        if io::stderr().is_terminal() && self.0.elapsed() > Duration::from_millis(300) {
-            _ = write!(io::stderr(), "\r\x1b[K{}", escape(line, Syntax::Line));
+        if self.0.elapsed() > Duration::from_millis(300) {
+            replace_line(line);
         }
     }
 }

@@ -119,8 +119,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
 }
 
 async fn last_entry(store: &Store, flags: &Flags) -> anyhow::Result<Entry> {
-    let cluster = flags.context().map(|_| flags.local()).transpose()?.map(|local| local.cluster);
-    let last = history::entries(store, cluster, 1).await?.pop();
+    let last = history::entries(store, flags.named_cluster()?, 1).await?.pop();
     last.context(NOTHING_SAVED)
 }
 

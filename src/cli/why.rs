@@ -1,12 +1,9 @@
 //! `kubepawl why`.
 
-use std::io::{IsTerminal, Write};
-
 use anyhow::bail;
 
 use super::flags::{Cluster, choice};
-use super::output::Format;
-use crate::escape::{Syntax, escape};
+use super::output::{Format, replace_line};
 use crate::upstream::{Credentials, Upstream};
 use crate::why::{Kubectl, Subject, Why, text};
 
@@ -42,21 +39,16 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     kubectl.extend(args.cluster.kubeconfig.map(|file| format!("--kubeconfig={}", file.display())));
     kubectl.extend(args.cluster.context.map(|context| format!("--context={context}")));
     let kubectl = Kubectl(kubectl);
-    let show = |line: &str| {
-        if std::io::stderr().is_terminal() {
-            _ = write!(std::io::stderr(), "\r\x1b[K{}", escape(line, Syntax::Line));
-        }
-    };
     let namespace = args.namespace.as_deref().or(upstream.target.namespace.as_deref()).unwrap_or("default");
     let ask = async {
-        let why = Why::new(&upstream, &kubectl, &show).await?;
+        let why = Why::new(&upstream, &kubectl, &replace_line).await?;
         match named {
             Some((kind, name)) => why.one(&Subject { kind, name, namespace }).await,
             None => why.everything().await,
         }
     };
     let report = ask.await;
-    show("");
+    replace_line("");
     let report = report?;
     args.output.print(&serde_json::to_value(&report)?, |_| text::report(&report, &kubectl))
 }

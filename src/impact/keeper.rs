@@ -27,11 +27,22 @@ async fn keeps(lister: &Lister<'_>, kinds: &Kinds, owner: &Owner, namespace: &st
     let Some(kind) = kinds.of_owner(owner).filter(|kind| !kind.namespaced || !namespace.is_empty()) else {
         return true;
     };
-    let url = kind.url(namespace, &owner.name);
-    match in_turn(|| lister.lookup.json::<Object>(&url, ACCEPT_METADATA)).await {
+    owner_stays(lister, kinds, owner, &kind.url(namespace, &owner.name), depth).await.unwrap_or(true)
+}
+
+/// Reads the owner at `url`. One that is missing, or whose name another has taken, does not stay.
+pub async fn owner_stays(
+    lister: &Lister<'_>,
+    kinds: &Kinds,
+    owner: &Owner,
+    url: &str,
+    depth: usize,
+) -> Result<bool, Failure> {
+    match in_turn(|| lister.lookup.json::<Object>(url, ACCEPT_METADATA)).await {
         Ok((Object { metadata }, _)) => {
-            metadata.uid == owner.uid && stays(lister, kinds, &metadata, depth).await
+            Ok(metadata.uid == owner.uid && stays(lister, kinds, &metadata, depth).await)
         }
-        Err(failure) => failure != Failure::NOT_FOUND,
+        Err(Failure::NOT_FOUND) => Ok(false),
+        Err(failure) => Err(failure),
     }
 }

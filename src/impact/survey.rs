@@ -8,12 +8,12 @@ use futures_util::future::join_all;
 use super::claims::{erased_volume, is_ephemeral};
 use super::keeper;
 use super::kinds::Kinds;
-use super::lister::{Lister, Place, in_turn};
+use super::lister::{Lister, Place};
 use crate::k8s::catalog::Catalog;
 use crate::k8s::discovery::{CLAIMS, DEFINITIONS, Kind, NAMESPACES, VOLUMES};
 use crate::k8s::graph::{Graph, Item};
 use crate::k8s::impact::{Cascade, Gone, Impact, Link, Unknown};
-use crate::k8s::object::{ACCEPT_METADATA, Metadata, Object, Owner};
+use crate::k8s::object::{Metadata, Owner};
 use crate::upstream::lookup::Failure;
 
 /// Whether objects of a type, in a namespace or with an empty one anywhere, are of interest. Other types are
@@ -311,11 +311,8 @@ impl Survey<'_> {
         let namespace = &dependent.metadata.namespace;
         let Some(kind) = self.kinds.of_owner(owner) else { return true };
         let url = kind.url(namespace, &owner.name);
-        let keeps = match in_turn(|| self.lister.lookup.json::<Object>(&url, ACCEPT_METADATA)).await {
-            Ok((Object { metadata }, _)) => {
-                metadata.uid == owner.uid && keeper::stays(self.lister, self.kinds, &metadata, 0).await
-            }
-            Err(Failure::NOT_FOUND) => false,
+        let keeps = match keeper::owner_stays(self.lister, self.kinds, owner, &url, 0).await {
+            Ok(stays) => stays,
             Err(failure) => {
                 let failure =
                     Failure::Other(format!("the other owner of {dependent} cannot be read: {failure}"));

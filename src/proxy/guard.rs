@@ -20,7 +20,7 @@ use crate::k8s::object::Metadata;
 use crate::k8s::status::Status;
 use crate::rules::decision::{Decision, Outcome};
 use crate::rules::engine::Plan;
-use crate::rules::facts::{Facts, Found, Source};
+use crate::rules::facts::{Facts, Found, Needs, Source};
 use crate::rules::protect::Protect;
 use crate::rules::request::{Head, Request};
 use crate::rules::rule::Rule;
@@ -82,11 +82,12 @@ fn gatherer<'a>(cx: &'a Exchange, request: &'a Request) -> Gatherer<'a> {
 async fn gather_and_judge(
     cx: &Exchange,
     asked: &Request,
+    needs: Needs,
     pin: Option<&Pin>,
     meant: Option<&(String, Source)>,
 ) -> Judged {
     let rules = &cx.policy().rules;
-    let mut facts = gatherer(cx, asked).gather(judge::needs(rules, asked).await, pin).await;
+    let mut facts = gatherer(cx, asked).gather(needs, pin).await;
     if let Some(meant) = meant {
         facts.uid = Found::Yes(meant.clone());
     }
@@ -110,7 +111,8 @@ async fn wait_for_grant(
         && waiting.is_worth_judging_again(&judged.facts.grants, &latest.snapshot.etag).await
     {
         latest.snapshot = cx.shared.policies.current();
-        judged = gather_and_judge(&latest, asked, pin, meant.as_ref()).await;
+        let needs = judge::needs(&latest.policy().rules, asked).await;
+        judged = gather_and_judge(&latest, asked, needs, pin, meant.as_ref()).await;
     }
     (judged, latest)
 }
@@ -135,8 +137,9 @@ impl<H: Handler> Guard<H> {
             asked.distrusts_dry_run =
                 !honours_dry_run(&cx.lookup(&asked.parts.headers), asked.subject().target).await;
         }
-        let pin = judge::needs(rules, &asked).await.uid.then(|| pins::remembered(cx, &asked)).flatten();
-        let judged = gather_and_judge(cx, &asked, pin.as_ref(), None).await;
+        let needs = judge::needs(rules, &asked).await;
+        let pin = needs.uid.then(|| pins::remembered(cx, &asked)).flatten();
+        let judged = gather_and_judge(cx, &asked, needs, pin.as_ref(), None).await;
         // No grant would help a caller who lacks the right.
         if judged.is_refused_unseen()
             && let Some(answer) = Box::pin(rejection::of(cx, &asked)).await?

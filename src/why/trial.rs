@@ -80,7 +80,7 @@ fn plan<'a>(causes: &'a mut [Cause], jobs: &mut Vec<Job<'a>>) {
 /// Why a dry run of this type may not be one. The apiserver only passes the option on to an aggregated server.
 async fn doubt(cluster: &Cluster<'_>, change: &Change) -> Option<&'static str> {
     const UNKNOWN: &str = "its APIService could not be read, and an aggregated server might really apply it";
-    if Catalog::built_in().types.iter().any(|known| known.full_name() == change.kind.name) {
+    if Catalog::built_in().has(change.kind.resource("", "")) {
         return None;
     }
     let name = format!("{}.{}", change.kind.version, change.kind.group);

@@ -5,7 +5,6 @@ use std::env;
 use anyhow::ensure;
 use serde_json::{Value, json};
 
-use super::connect::Local;
 use super::{Flags, describe};
 use crate::admin::client::{Client, NeedsUid};
 use crate::admin::grants::grant_for;
@@ -48,7 +47,7 @@ fn length(text: &str) -> Result<Period, String> {
 /// Where grants are made. What is pointed at a proxy must ask that proxy, which may be locked.
 enum Keeper {
     Proxy(Client),
-    Store(Local),
+    Store(Grants),
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
@@ -56,26 +55,22 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let mut keeper = if flags.is_for_a_proxy() {
         Keeper::Proxy(flags.connect().await?)
     } else {
-        Keeper::Store(flags.local()?)
+        Keeper::Store(flags.grants()?)
     };
     if let Some(id) = args.revoke {
         let was_in_force = match &mut keeper {
             Keeper::Proxy(client) => client.revoke_grant(id).await?,
-            Keeper::Store(local) => grants(local).revoke(id).await?,
+            Keeper::Store(stored) => stored.revoke(id).await?,
         };
         ensure!(was_in_force, "no grant {id} is in force in this cluster; see `kubepawl allow --list`");
         return flags.output.print(&json!({"revoked": id}), |_| vec![format!("revoked grant {id}")]);
     }
     let grants = match &mut keeper {
         Keeper::Proxy(client) if args.list => client.grants().await?,
-        Keeper::Store(local) if args.list => grants(local).list(true).await?,
+        Keeper::Store(stored) if args.list => stored.list(true).await?,
         keeper => add(keeper, &args).await?,
     };
     flags.output.print(&json!({"grants": grants}), lines)
-}
-
-fn grants(local: &Local) -> Grants {
-    Grants { store: local.store.clone(), cluster: local.cluster.clone() }
 }
 
 async fn add(keeper: &mut Keeper, args: &Args) -> anyhow::Result<Vec<Grant>> {
@@ -100,13 +95,13 @@ async fn add(keeper: &mut Keeper, args: &Args) -> anyhow::Result<Vec<Grant>> {
                 }
                 other => other?,
             },
-            Keeper::Store(local) => {
+            Keeper::Store(stored) => {
                 let grant = if args.guard.is_empty() {
                     resolve(&grant).await?
                 } else {
                     check_guard(grant, &args.flags).await?
                 };
-                grants(local).add(grant, args.length.0).await?
+                stored.add(grant, args.length.0).await?
             }
         });
     }

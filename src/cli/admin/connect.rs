@@ -2,7 +2,6 @@
 
 use std::env;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use anyhow::{Context, ensure};
 
@@ -13,6 +12,7 @@ use crate::app::budget_location::LastProxy;
 use crate::app::state_dir;
 use crate::cli::flags::{Cluster, choice, users_policy_if_any};
 use crate::cli::output::Format;
+use crate::grants::Grants;
 use crate::manifest::layout::STATE_DIR;
 use crate::policy::Policy;
 use crate::store::{ClusterKey, Store};
@@ -46,12 +46,6 @@ pub struct Flags {
 pub enum Budgets {
     Proxy(Client),
     Store(Offline),
-}
-
-/// A cluster's place in the store, for commands that need no proxy.
-pub struct Local {
-    pub store: Arc<Store>,
-    pub cluster: ClusterKey,
 }
 
 impl Flags {
@@ -103,9 +97,14 @@ impl Flags {
         upstream.log_in().await.map(|()| upstream)
     }
 
-    /// That of the kubeconfig's cluster.
-    pub fn local(&self) -> anyhow::Result<Local> {
-        Ok(Local { store: self.store().into(), cluster: ClusterKey::of(&self.target()?) })
+    /// That of `--context`, if it is given.
+    pub fn named_cluster(&self) -> anyhow::Result<Option<ClusterKey>> {
+        self.context().map(|_| Ok(ClusterKey::of(&self.target()?))).transpose()
+    }
+
+    /// Those of the kubeconfig's cluster, straight from the store.
+    pub fn grants(&self) -> anyhow::Result<Grants> {
+        Ok(Grants { store: self.store().into(), cluster: ClusterKey::of(&self.target()?) })
     }
 
     /// The one that the kubeconfig's proxies use.

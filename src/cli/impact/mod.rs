@@ -3,7 +3,6 @@
 mod report;
 mod tree;
 
-use std::io::{IsTerminal, Write};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
@@ -15,7 +14,6 @@ use self::report::Report;
 use super::admin::{Flags, policy};
 use super::flags::choice;
 use super::output;
-use crate::grants::Grants;
 use crate::impact::{Lister, find, survey};
 use crate::k8s::discovery::NAMESPACES;
 use crate::k8s::impact::{Cascade, Impact};
@@ -103,31 +101,23 @@ async fn look(
 
 /// On a terminal, keeps a line up to date while slow work runs.
 async fn with_progress<T>(work: impl Future<Output = T>, lists: &watch::Receiver<(usize, usize)>) -> T {
-    let show = |line: &str| {
-        if std::io::stderr().is_terminal() {
-            _ = write!(std::io::stderr(), "\r\x1b[K{line}");
-        }
-    };
     let (start, mut work) = (Instant::now(), std::pin::pin!(work));
     loop {
         if let Ok(result) = tokio::time::timeout(TICK, &mut work).await {
-            show("");
+            output::replace_line("");
             return result;
         }
         let doing = match *lists.borrow() {
             (_, 0) => "reading the cluster".into(),
             (done, all) => format!("listed {done} of {all} types"),
         };
-        show(&format!("{doing} ({}s)", start.elapsed().as_secs()));
+        output::replace_line(&format!("{doing} ({}s)", start.elapsed().as_secs()));
     }
 }
 
 /// What would go is worth telling even if the store cannot be read.
 async fn grants(flags: &Flags) -> Vec<Grant> {
-    let read = async {
-        let local = flags.local()?;
-        anyhow::Ok(Grants { store: local.store, cluster: local.cluster }.list(false).await?)
-    };
+    let read = async { anyhow::Ok(flags.grants()?.list(false).await?) };
     read.await.unwrap_or_else(|error| {
         output::note(&format!("warning: grants are left out, because they cannot be read: {error:#}"));
         Vec::new()

@@ -3,6 +3,7 @@
 use std::net::Ipv6Addr;
 
 use super::der::require;
+use crate::k8s::query::has_valid_escapes;
 
 /// No label may be empty, so there is no dot at the end. Go lets the empty domain pass.
 pub fn is_domain(text: &str) -> bool {
@@ -38,7 +39,7 @@ pub fn mailbox(text: &str) -> Option<(String, &str)> {
 /// A URI's host, which is empty if it has none. `None` if it is not a URI.
 pub fn uri_host(uri: &str) -> Option<&str> {
     let (uri, fragment) = uri.split_once('#').unwrap_or((uri, ""));
-    require(has_whole_escapes(fragment) && !uri.contains(|letter: char| letter.is_ascii_control()))?;
+    require(has_valid_escapes(fragment) && !uri.contains(|letter: char| letter.is_ascii_control()))?;
     let mut rest = uri.split('?').next()?;
     if let Some((scheme, after)) = rest.split_once(':').filter(|(scheme, _)| !scheme.contains('/')) {
         require(scheme.starts_with(|first: char| first.is_ascii_alphabetic()) && is_made_of(scheme, "+-."))?;
@@ -47,7 +48,7 @@ pub fn uri_host(uri: &str) -> Option<&str> {
         }
         rest = after;
     }
-    require(has_whole_escapes(rest))?;
+    require(has_valid_escapes(rest))?;
     let Some(rest) = rest.strip_prefix("//") else { return Some("") };
     let authority = rest.split('/').next()?;
     let (user, place) = authority.rsplit_once('@').unwrap_or(("", authority));
@@ -63,11 +64,6 @@ pub fn uri_host(uri: &str) -> Option<&str> {
 /// Whether it holds only letters, digits and these marks.
 pub fn is_made_of(text: &str, marks: &str) -> bool {
     text.chars().all(|letter| letter.is_ascii_alphanumeric() || marks.contains(letter))
-}
-
-fn has_whole_escapes(text: &str) -> bool {
-    let starts_in_hex = |after: &str| after.bytes().take(2).filter(u8::is_ascii_hexdigit).count() == 2;
-    text.split('%').skip(1).all(starts_in_hex)
 }
 
 #[cfg(test)]
