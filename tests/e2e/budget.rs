@@ -2,8 +2,12 @@
 
 use crate::support::*;
 
-fn proxy(limit: &str) -> Proxy {
-    cluster().proxy(&format!("rules: {{deleteBudget: {{limits: [{{name: few, per: 1h, {limit}}}]}}}}"))
+pub fn policy(limit: &str) -> String {
+    format!("rules: {{deleteBudget: {{limits: [{{name: few, per: 1h, {limit}}}]}}}}")
+}
+
+pub fn proxy(limit: &str) -> Proxy {
+    cluster().proxy(&policy(limit))
 }
 
 fn remaining(namespace: &Namespace<'_>) -> usize {

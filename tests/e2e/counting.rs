@@ -4,11 +4,8 @@ use std::collections::HashSet;
 
 use parking_lot::{Mutex, RwLock};
 
+use crate::budget::proxy;
 use crate::support::*;
-
-fn proxy(limit: &str) -> Proxy {
-    cluster().proxy(&format!("rules: {{deleteBudget: {{limits: [{{name: few, per: 1h, {limit}}}]}}}}"))
-}
 
 /// How many it has counted, and whether it is latched.
 fn standing(proxy: &Proxy) -> (u64, bool) {

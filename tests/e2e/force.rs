@@ -22,16 +22,6 @@ fn make_overdue(namespace: &Namespace<'_>, name: &str, overdue: i64) -> Value {
     due
 }
 
-fn allow_alice(namespace: &Namespace<'_>, verb: &str, resource: &str) {
-    namespace.allow("--user alice", verb, resource);
-    let (resource, subresource) = resource.split_once('/').unwrap_or((resource, ""));
-    let ask = format!(
-        "kubectl auth can-i {verb} {resource} --subresource={subresource} -n {} --as alice",
-        namespace.name
-    );
-    until("she may", || cluster().tool(&ask).run().code == 0);
-}
-
 #[test]
 fn one_force_is_enough_in_every_way_and_with_no_right_but_that_one() {
     let proxy = cluster().passthrough(SOON);
@@ -42,10 +32,10 @@ fn one_force_is_enough_in_every_way_and_with_no_right_but_that_one() {
         let (namespace, (verb, resource)) = (cluster().namespace(), ways[index % 3]);
         let uid = namespace.pod("p");
         if index < 3 {
-            allow_alice(&namespace, "list", "pods");
-            allow_alice(&namespace, "get", "pods");
+            namespace.allow("--user alice", "list", "pods");
+            namespace.allow("--user alice", "get", "pods");
         }
-        allow_alice(&namespace, verb, resource);
+        namespace.allow("--user alice", verb, resource);
         let reply = match verb {
             "delete" => alice.delete(&namespace.path(FORCE)),
             "create" => alice.call("POST", &namespace.path("pods/p/eviction")).json(&eviction).send(),
@@ -111,7 +101,7 @@ fn a_proxy_that_ends_first_names_the_pods_that_are_left_and_spares_a_namesake() 
 #[test]
 fn a_clamp_never_pushes_a_due_time_back() {
     let (namespace, proxy) = (cluster().namespace(), cluster().passthrough(LATE));
-    allow_alice(&namespace, "delete", "pods");
+    namespace.allow("--user alice", "delete", "pods");
     let due = make_overdue(&namespace, "p", 2);
     namespace.pod("running");
     proxy.client.delete(&namespace.path(FORCE)).expect(200);

@@ -111,10 +111,7 @@ fn what_would_take_a_guarded_object_along_is_held_in_every_form_of_delete() {
     kubectl(&proxy, &namespace, "delete cm top --cascade=orphan --wait=false").ok();
 
     namespace.pod("p");
-    cluster()
-        .direct
-        .try_merge(&namespace.path("pods/p"), &json!({"metadata": {"labels": {"keep": "true"}}}))
-        .expect(200);
+    cluster().direct.merge(&namespace.path("pods/p"), &json!({"metadata": {"labels": {"keep": "true"}}}));
     let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": "p"}});
     assert_has(
         &proxy.client.call("POST", &namespace.path("pods/p/eviction")).json(&eviction).send().status(403),
@@ -136,10 +133,7 @@ fn a_crd_is_held_for_its_objects_and_a_claim_for_its_volume() {
     assert_has(&kubectl(&proxy, &namespace, "delete pvc c").fails(), &format!("pv/{}-c", namespace.name));
     let reclaim = |policy| {
         let change = json!({"spec": {"persistentVolumeReclaimPolicy": policy}});
-        cluster()
-            .direct
-            .try_merge(&format!("/api/v1/persistentvolumes/{}-c", namespace.name), &change)
-            .expect(200);
+        cluster().direct.merge(&format!("/api/v1/persistentvolumes/{}-c", namespace.name), &change);
     };
     reclaim("Recycle");
     assert_has(&kubectl(&proxy, &namespace, "delete pvc c").fails(), &format!("pv/{}-c", namespace.name));
@@ -158,8 +152,7 @@ fn a_dependent_or_a_label_that_came_since_the_last_delete_is_seen() {
     proxy.client.delete(&namespace.path("configmaps/b")).status(403);
     cluster()
         .direct
-        .try_merge(&namespace.path("configmaps/c"), &json!({"metadata": {"labels": {"keep": "true"}}}))
-        .expect(200);
+        .merge(&namespace.path("configmaps/c"), &json!({"metadata": {"labels": {"keep": "true"}}}));
     proxy.client.delete(&namespace.path("configmaps/c")).status(403);
 
     // One command deletes both of its owners in turn.
@@ -257,7 +250,7 @@ fn no_form_of_write_drops_a_finalizer_or_scales_to_zero() {
         "guard \"g\" holds",
     );
     proxy.tool(&format!("kubepawl {}", way_ahead(&refusal))).ok();
-    proxy.client.try_merge(&url, &json!({"metadata": {"finalizers": []}})).expect(200);
+    proxy.client.merge(&url, &json!({"metadata": {"finalizers": []}}));
 }
 
 #[test]
@@ -273,10 +266,7 @@ fn writes_execs_and_reads_are_held_whatever_their_form() {
     namespace.config_map("x");
     namespace.pod("p");
     other.pod("p");
-    cluster()
-        .direct
-        .try_merge(&namespace.path("pods/p"), &json!({"metadata": {"labels": {"keep": ""}}}))
-        .expect(200);
+    cluster().direct.merge(&namespace.path("pods/p"), &json!({"metadata": {"labels": {"keep": ""}}}));
     for (words, guard) in [
         ("create cm x2", "w"),
         ("label cm x a=b", "w"),
@@ -423,8 +413,7 @@ fn a_held_request_is_judged_again_when_released_and_ends_with_its_client_or_the_
     let mut waiting = delete("labelled");
     cluster()
         .direct
-        .try_merge(&namespace.path("configmaps/labelled"), &json!({"metadata": {"labels": {"keep": ""}}}))
-        .expect(200);
+        .merge(&namespace.path("configmaps/labelled"), &json!({"metadata": {"labels": {"keep": ""}}}));
     let id = proxy.tool("kubepawl allow --guard slow -o json").json()["grants"][0]["id"].clone();
     assert_has(&waiting.wait().stderr, "guard \"late\"");
     proxy.tool(&format!("kubepawl allow --revoke {id}")).ok();

@@ -70,10 +70,9 @@ fn built_in_names_protect_with_no_lookup() {
     ] {
         proxy.client.delete(path).expect(403);
     }
-    let before = upstream.begun("/apis");
     proxy.client.delete("/apis/b.test/v1/namespaces/a/widgets/w").expect(200);
     assert_eq!(proxy.status()["policyWarnings"], json!([]));
-    assert_eq!((upstream.begun("/apis"), upstream.begun("/apis/b.test/v1")), (before, 0));
+    assert_eq!((upstream.begun("/apis"), upstream.begun("/apis/b.test/v1")), (0, 0));
 }
 
 #[test]

@@ -6,15 +6,12 @@ use std::sync::{Arc, RwLock};
 
 use rustix::process::Signal;
 
+use crate::budget::policy;
 use crate::support::*;
 
 const LATCHING: &str = "max: 2, latch: true";
 /// As commit 6a6a166 writes it.
 const RELEASED_LATCHES: &str = "{\n  \"version\": 1,\n  \"latched\": [\n    \"few\"\n  ]\n}";
-
-fn policy(limit: &str) -> String {
-    format!("rules: {{deleteBudget: {{limits: [{{name: few, per: 1h, {limit}}}]}}}}")
-}
 
 /// One person's home, and a namespace with the config maps `c0` to `c19`.
 struct User {
@@ -207,7 +204,7 @@ fn a_full_disk_refuses_deletes_and_opens_no_latch() {
     // Room for the log, which is a file too, but not for the store, which is larger already.
     limit_file_size(&proxy, "16384");
     let refused = proxy.client.delete(&user.path(1));
-    assert_has(&refused.status(refused.code), "state.db");
+    assert_has(&refused.status(503), "state.db");
     assert_has(&proxy.logged("the delete budget cannot be stored"), "disk has room");
     assert_has(&proxy.admin("status").ok().stdout, "disk has room");
     assert_eq!((user.deleted(), proxy.metric("budget_store_failing")), (1, 1.0));

@@ -105,10 +105,11 @@ fn a_namespace_of_many_kinds_comes_back_as_it_was_and_works() {
     assert_has(&told, "left to their controllers: ");
     assert!(!told.contains("changed: ") && !told.contains("not restored"), "{told}");
     user.direct("wait pvc/data --for jsonpath={.status.phase}=Bound --timeout 90s").ok();
-    for (now, was) in all_of(&user, &kinds).into_iter().zip(&before) {
-        assert_eq!(now, *was);
+    let after = all_of(&user, &kinds);
+    for (now, was) in after.iter().zip(&before) {
+        assert_eq!(now, was);
     }
-    assert_eq!(all_of(&user, &kinds).len(), before.len());
+    assert_eq!(after.len(), before.len());
     user.direct("auth can-i list secrets --as system:serviceaccount:NS:robot").ok();
     until("the pods are back", || user.get("pods -l app=web")["items"].as_array().unwrap().len() == 2);
     assert_has(&user.undo(""), "restored nothing in lab\nalready there");

@@ -86,8 +86,6 @@ fn await_message(cluster: &Cluster, path: &str, text: &str) {
 #[test]
 fn a_volume_is_traced_to_its_claim_its_pod_and_its_attachment() {
     let (direct, namespace) = (&controlled().direct, controlled().namespace());
-    let _controllers =
-        start_controllers(controlled(), "persistentvolume-binder,pv-protection,pvc-protection");
     let (name, attacher) = (&namespace.name, "external-attacher/csi-test");
     let (volume, data) = (format!("{VOLUMES}/{name}"), namespace.path("persistentvolumeclaims/data"));
     let spec = json!({

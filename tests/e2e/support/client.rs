@@ -165,6 +165,7 @@ impl Client {
             .send()
     }
 
+    #[track_caller]
     pub fn exists(&self, path: &str) -> bool {
         let code = self.get(path).code;
         assert!(matches!(code, 200 | 404), "{path}: {code}");

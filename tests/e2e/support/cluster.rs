@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use super::{Client, Cmd, Proxy, Reply, Value, eventually, json, repository, tool};
+use super::{Client, Cmd, Proxy, Reply, Value, eventually, json, repository, tool, until};
 
 /// It stops when its holder's stdin closes, so also when the tests are killed.
 pub struct Cluster {
@@ -193,6 +193,14 @@ impl Namespace<'_> {
             .tool(&format!("kubectl -n {name} create role {role} --verb {verbs} --resource {resources}"))
             .ok();
         self.cluster.tool(&format!("kubectl -n {name} create rolebinding {role} --role {role} {who}")).ok();
+
+        // The authorizer learns of it a moment later. It is one Role, so one of its rights tells.
+        let user = who.replace("--user ", "").replace("--serviceaccount ", "system:serviceaccount:");
+        let [verb, resource] = [verbs, resources].map(|list| list.split(',').next().unwrap());
+        let (resource, subresource) = resource.split_once('/').unwrap_or((resource, ""));
+        let ask =
+            format!("kubectl -n {name} auth can-i {verb} {resource} --subresource={subresource} --as {user}");
+        until("the right is in force", || self.cluster.tool(&ask).run().code == 0);
     }
 
     /// The audit log's deletes in it, by callers whose User-Agent starts so.
