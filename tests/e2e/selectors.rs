@@ -64,7 +64,6 @@ fn built_in_names_protect_with_no_lookup() {
     for path in [
         DEPLOYMENT,
         "/api/v1/namespaces/a/persistentvolumeclaims/data",
-        "/api/v1/namespaces/a",
         "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/a.b.test",
         "/apis/batch/v1/namespaces/a/jobs/once",
     ] {
@@ -73,6 +72,8 @@ fn built_in_names_protect_with_no_lookup() {
     proxy.client.delete("/apis/b.test/v1/namespaces/a/widgets/w").expect(200);
     assert_eq!(proxy.status()["policyWarnings"], json!([]));
     assert_eq!((upstream.begun("/apis"), upstream.begun("/apis/b.test/v1")), (0, 0));
+    // Last, because another rule reads discovery to see whether a namespace would get stuck.
+    proxy.client.delete("/api/v1/namespaces/a").expect(403);
 }
 
 #[test]
