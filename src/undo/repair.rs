@@ -25,8 +25,11 @@ pub async fn before_claim(api: &Api<'_>, claim: &SavedObject, manifest: &mut Val
     };
     let bound_to = &volume["spec"]["claimRef"];
     let was_its_own = bound_to["uid"] == claim.uid;
+    let policy = &volume["spec"]["persistentVolumeReclaimPolicy"];
+    // A recycled volume stays, but empty and with no word of its claim.
     let is_going = volume["metadata"]["deletionTimestamp"].is_string()
-        || was_its_own && volume["spec"]["persistentVolumeReclaimPolicy"] == "Delete";
+        || was_its_own && policy == "Delete"
+        || policy == "Recycle";
     let is_anothers =
         !bound_to.is_null() && (bound_to["name"] != claim.name || bound_to["namespace"] != claim.namespace);
     if volume.is_null() || is_going || is_anothers {

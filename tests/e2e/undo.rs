@@ -211,6 +211,20 @@ fn a_service_keeps_what_is_free_a_finished_job_does_not_run_and_an_erased_volume
 }
 
 #[test]
+fn a_claim_whose_volume_was_recycled_is_said_to_start_empty() {
+    let user = User::new(ON);
+    user.apply(&volume("scrubbed", "Retain"));
+    user.direct("wait pvc/scrubbed --for jsonpath={.status.phase}=Bound --timeout 90s").ok();
+    user.proxied("delete pvc/scrubbed").ok();
+    // As the recycler leaves it. No node here could run the recycler's pod.
+    let recycled = json!({"spec": {"persistentVolumeReclaimPolicy": "Recycle", "claimRef": null}});
+    controlled()
+        .direct
+        .merge(&format!("/api/v1/persistentvolumes/{}-scrubbed", user.namespace.name), &recycled);
+    assert_has(&user.undo(""), "was erased, so it starts empty");
+}
+
+#[test]
 fn what_only_seems_to_be_a_controllers_comes_back_and_so_does_what_two_owners_kept() {
     let user = User::new(ON);
     user.apply("{apiVersion: v1, kind: Service, metadata: {name: outside}, spec: {clusterIP: None}}");
