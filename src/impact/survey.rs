@@ -95,7 +95,7 @@ impl Survey<'_> {
     }
 
     fn could_not_see(&mut self, kind: &Arc<Kind>, namespace: &str, link: Link, failure: &Failure) {
-        let why = if *failure == Failure::FORBIDDEN { "not allowed".into() } else { failure.to_string() };
+        let why = failure.briefly();
         let (what, namespace) = (kind.name.clone(), namespace.into());
         // Its conversion webhook or its own server is down, which may go on for days.
         let is_broken = matches!(failure, Failure::Status(status) if status.is_server_error())

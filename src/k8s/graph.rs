@@ -9,7 +9,7 @@ use super::object::Metadata;
 use super::request::Resource;
 
 /// An object in the cluster, with its resource type.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Item {
     pub kind: Arc<Kind>,
     pub metadata: Metadata,

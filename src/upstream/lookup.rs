@@ -43,6 +43,11 @@ impl Failure {
         let Self::Status(status) = self else { return true };
         !status.is_client_error() || matches!(*status, StatusCode::CONFLICT | StatusCode::TOO_MANY_REQUESTS)
     }
+
+    /// For a list of what could not be seen.
+    pub fn briefly(&self) -> String {
+        if *self == Self::FORBIDDEN { "not allowed".into() } else { self.to_string() }
+    }
 }
 
 /// A whole answer, whatever its status.

@@ -12,7 +12,6 @@ use super::fix::{Change, Fix, Kubectl};
 use super::holders::{self, ATTACHMENTS, Holder, Protection};
 use super::nodes;
 use super::report::{Cause, CauseKind, SAMPLE};
-use crate::k8s::discovery::CLAIMS;
 use crate::k8s::graph::{Graph, Item};
 
 const FOREGROUND: &str = "foregroundDeletion";
@@ -42,8 +41,7 @@ pub struct Inquiry<'a> {
     now: Timestamp,
     graph: Graph,
     told: HashSet<String>,
-    /// By name, the volumes that are erased once the claims that were met have gone.
-    at_risk: BTreeMap<String, Item>,
+    going: Vec<Arc<Item>>,
 }
 
 impl<'a> Inquiry<'a> {
@@ -51,20 +49,12 @@ impl<'a> Inquiry<'a> {
     pub fn new(cluster: &'a Cluster<'a>, kubectl: &'a Kubectl, now: Timestamp, items: &[Arc<Item>]) -> Self {
         let mut graph = Graph::default();
         items.iter().for_each(|item| graph.add(item));
-        Self { cluster, kubectl, now, graph, told: HashSet::new(), at_risk: BTreeMap::new() }
+        Self { cluster, kubectl, now, graph, told: HashSet::new(), going: Vec::new() }
     }
 
-    /// What keeps the data that the fixes so far would erase.
-    pub fn precaution(&self) -> Option<Fix> {
-        (!self.at_risk.is_empty()).then(|| self.kubectl.retain(self.at_risk.values().collect()))
-    }
-
-    async fn note_volume_of(&mut self, item: &Item) {
-        if item.kind.name == CLAIMS
-            && let Some(volume) = holders::erased_volume(self.cluster, item).await
-        {
-            self.at_risk.insert(volume.metadata.name.clone(), volume);
-        }
+    /// The objects that go if the fixes so far are followed.
+    pub fn into_going(self) -> Vec<Arc<Item>> {
+        self.going
     }
 
     fn blockers(&self, owner: &Item) -> Vec<Arc<Item>> {
@@ -95,9 +85,6 @@ impl<'a> Inquiry<'a> {
     /// What is stuck among a namespace's or a CRD's objects, then a count of the rest.
     pub async fn contents(&mut self, items: &[Arc<Item>]) -> Vec<Cause> {
         let mut causes = self.stuck(items).await;
-        for item in items {
-            self.note_volume_of(item).await;
-        }
         let waits_for_pods = items.iter().any(|item| is_terminating_pod(item));
         let mut untouched = BTreeMap::<_, Vec<_>>::new();
         for item in items.iter().filter(|item| !self.told.contains(&item.metadata.uid)) {
@@ -132,7 +119,9 @@ impl<'a> Inquiry<'a> {
             return cause;
         }
         let mut reasons: Vec<_> = holder.map(|holder| holder.how.clone()).into_iter().collect();
-        self.note_volume_of(item).await;
+        if is_terminating(item) || holder.is_none_or(|holder| holder.risk.is_some()) {
+            self.going.push(Arc::new(item.clone()));
+        }
         match (is_terminating(item), holder) {
             (true, _) => reasons.extend(self.explain_terminating(item, &mut cause, depth).await),
             (false, Some(Holder { risk: Some(risk), .. })) => {
@@ -233,6 +222,7 @@ impl<'a> Inquiry<'a> {
         let foreign = foreign_finalizers(whole);
         if foreign.is_empty() && item.metadata.finalizers.is_empty() {
             self.told.insert(item.metadata.uid.clone());
+            self.going.push(Arc::new(item.clone()));
             return None;
         }
         let mut cause = self.cause(item).await;

@@ -16,6 +16,9 @@ use crate::k8s::object::{ACCEPT_JSON, Metadata};
 use crate::upstream::Upstream;
 use crate::upstream::lookup::{Failure, Lookup};
 
+/// So many objects are read one by one.
+const FEW: usize = 20;
+
 /// Shows a line while the user waits.
 pub type Progress<'a> = &'a (dyn Fn(&str) + Sync);
 
@@ -37,9 +40,9 @@ pub struct Cluster<'a> {
     /// The resource types that the server failed to list.
     pub unlisted: RefCell<Vec<(String, Failure)>>,
     /// Once many objects are in question, a list is cheaper than a read of each.
-    has_inventory: Cell<bool>,
-    objects: RefCell<HashMap<String, Option<Option<Value>>>>,
-    lists: RefCell<HashMap<String, Option<Wholes>>>,
+    prefers_lists: Cell<bool>,
+    objects: RefCell<HashMap<String, Result<Option<Value>, Failure>>>,
+    lists: RefCell<HashMap<String, Result<Wholes, Failure>>>,
 }
 
 impl<'a> Cluster<'a> {
@@ -53,7 +56,7 @@ impl<'a> Cluster<'a> {
             progress,
             unseen: RefCell::default(),
             unlisted: RefCell::default(),
-            has_inventory: Cell::new(false),
+            prefers_lists: Cell::new(false),
             objects: RefCell::default(),
             lists: RefCell::default(),
         })
@@ -66,24 +69,27 @@ impl<'a> Cluster<'a> {
     }
 
     fn could_not_see(&self, what: &str, failure: &Failure) {
-        self.unseen.borrow_mut().insert(match failure {
-            &Failure::FORBIDDEN => format!("{what}: not allowed"),
-            other => format!("{what}: {other}"),
-        });
+        self.unseen.borrow_mut().insert(format!("{what}: {}", failure.briefly()));
+    }
+
+    /// Says how many objects are about to be read.
+    pub fn expect_reads(&self, count: usize) {
+        self.prefers_lists.set(self.prefers_lists.get() || count > FEW);
     }
 
     /// `Some(None)` is an object that does not exist.
     pub async fn get(&self, item: &Item) -> Option<Option<Value>> {
+        self.try_get(item).await.inspect_err(|failure| self.could_not_see(&item.to_string(), failure)).ok()
+    }
+
+    async fn try_get(&self, item: &Item) -> Result<Option<Value>, Failure> {
         if let Some(known) = self.objects.borrow().get(&item.url()) {
             return known.clone();
         }
         let found = match self.lookup.json(&item.url(), ACCEPT_JSON).await {
-            Ok((object, _)) => Some(Some(object)),
-            Err(Failure::NOT_FOUND) => Some(None),
-            Err(failure) => {
-                self.could_not_see(&item.to_string(), &failure);
-                None
-            }
+            Ok((object, _)) => Ok(Some(object)),
+            Err(Failure::NOT_FOUND) => Ok(None),
+            Err(failure) => Err(failure),
         };
         self.objects.borrow_mut().insert(item.url(), found.clone());
         found
@@ -91,16 +97,31 @@ impl<'a> Cluster<'a> {
 
     /// The spec and status of an object that is known to exist.
     pub async fn whole(&self, item: &Item) -> Option<Value> {
-        if !self.has_inventory.get() {
+        if !self.prefers_lists.get() {
             return self.get(item).await?;
         }
         let all = self.list(&item.kind.name, &item.metadata.namespace).await?;
         Some(all.get(&item.url())?.body.clone())
     }
 
+    /// Reads an object in whichever way the user may. A failure is the caller's to report.
+    pub async fn find(&self, item: &Item) -> Result<Option<Value>, Failure> {
+        if self.prefers_lists.get()
+            && let Ok(all) = self.try_list(&item.kind.name, &item.metadata.namespace).await
+        {
+            return Ok(all.get(&item.url()).map(|whole| whole.body.clone()));
+        }
+        self.try_get(item).await
+    }
+
     /// `None` if they could not be seen. An empty namespace is all of them.
     pub async fn list(&self, kind: &str, namespace: &str) -> Option<Wholes> {
-        let Some(kind) = self.kinds.named(kind) else { return Some(Wholes::default()) };
+        self.try_list(kind, namespace).await.inspect_err(|failure| self.could_not_see(kind, failure)).ok()
+    }
+
+    /// The same, but a failure is the caller's to report.
+    pub async fn try_list(&self, kind: &str, namespace: &str) -> Result<Wholes, Failure> {
+        let Some(kind) = self.kinds.named(kind) else { return Ok(Wholes::default()) };
         let url = kind.url(namespace, "");
         if let Some(known) = self.lists.borrow().get(&url) {
             return known.clone();
@@ -113,16 +134,14 @@ impl<'a> Cluster<'a> {
             }
             true
         };
-        let listed = self.lookup.list(&url, "", ACCEPT_JSON, page).await;
-        let listed = listed.inspect_err(|failure| self.could_not_see(&kind.name, failure));
-        let found = listed.ok().map(|_| Rc::new(all));
+        let found = self.lookup.list(&url, "", ACCEPT_JSON, page).await.map(|_| Rc::new(all));
         self.lists.borrow_mut().insert(url, found.clone());
         found
     }
 
     /// The metadata of all objects of the wanted kinds. An empty namespace is all of them.
     pub async fn inventory(&self, namespace: &str, wanted: impl Fn(&Kind) -> bool) -> Vec<Arc<Item>> {
-        self.has_inventory.set(true);
+        self.prefers_lists.set(true);
         let kinds: Vec<_> =
             self.kinds.all.iter().filter(|kind| kind.holds_things && wanted(kind)).cloned().collect();
         let show = self.progress;

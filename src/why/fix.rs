@@ -100,7 +100,7 @@ impl Kubectl {
         Fix { changes: vec![Change::new(item, Method::PATCH, patch)], for_many: None, ..fix }
     }
 
-    pub fn retain(&self, volumes: Vec<&Item>) -> Fix {
+    pub fn retain(&self, volumes: &[&Item], risk: &str) -> Fix {
         let patch =
             json!([{"op": "replace", "path": "/spec/persistentVolumeReclaimPolicy", "value": "Retain"}]);
         let (names, text) = (volumes.iter().map(ToString::to_string).collect::<Vec<_>>(), patch.to_string());
@@ -108,7 +108,7 @@ impl Kubectl {
         words.splice(1..1, names.iter().map(String::as_str));
         let changes =
             volumes.iter().map(|volume| Change::new(volume, Method::PATCH, patch.clone())).collect();
-        Fix { changes, ..self.fix("", &words, "none; the disks stay until someone removes them") }
+        Fix { changes, ..self.fix("", &words, risk) }
     }
 
     /// The patch fails if the object has been replaced or its finalizers have moved.

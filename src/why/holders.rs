@@ -105,13 +105,6 @@ async fn pods_of_claim(cluster: &Cluster<'_>, claim: &Item) -> Option<Vec<Holder
     Some(pods.values().filter(uses).map(|pod| pod_holder(pod, "the claim")).collect())
 }
 
-/// The volume whose data goes with a claim.
-pub async fn erased_volume(cluster: &Cluster<'_>, claim: &Item) -> Option<Item> {
-    let whole = cluster.whole(claim).await?;
-    let volume = cluster.item(VOLUMES, "", whole["spec"]["volumeName"].as_str()?)?;
-    goes_with_claim(&cluster.whole(&volume).await?).then_some(volume)
-}
-
 async fn claim_of_volume(cluster: &Cluster<'_>, volume: &Item) -> Option<Vec<Holder>> {
     let whole = cluster.whole(volume).await?;
     let reference = &whole["spec"]["claimRef"];

@@ -4,9 +4,11 @@ mod admission;
 mod apis;
 mod causes;
 mod cluster;
+mod doomed;
 mod fix;
 mod holders;
 mod nodes;
+mod precaution;
 mod refuser;
 mod report;
 pub mod text;
@@ -23,6 +25,7 @@ use self::causes::{Inquiry, finalize, waited, waits_for_dependents};
 use self::cluster::Cluster;
 use self::fix::Change;
 pub use self::fix::Kubectl;
+use self::precaution::precaution;
 use self::report::{Cause, CauseKind, Report, SAMPLE};
 use crate::k8s::discovery::{DEFINITIONS, NAMESPACES};
 use crate::k8s::graph::Item;
@@ -104,7 +107,8 @@ impl<'a> Why<'a> {
         } else {
             report.causes.push(inquiry.cause(&item).await);
         }
-        report.precaution = inquiry.precaution();
+        (report.precaution, report.unseen_for_precaution) =
+            precaution(cluster, self.kubectl, inquiry.into_going()).await;
         Ok(self.finish(report, clues).await)
     }
 
@@ -138,7 +142,11 @@ impl<'a> Why<'a> {
             causes.push(cause);
         }
         causes.extend(inquiry.stuck(&overdue).await);
-        Ok(self.finish(Report { causes, precaution: inquiry.precaution(), ..Report::default() }, clues).await)
+        let (precaution, unseen_for_precaution) =
+            precaution(cluster, self.kubectl, inquiry.into_going()).await;
+        Ok(self
+            .finish(Report { causes, precaution, unseen_for_precaution, ..Report::default() }, clues)
+            .await)
     }
 
     /// The subject, its JSON, and the apiserver's time.

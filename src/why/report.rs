@@ -28,6 +28,8 @@ pub struct Report {
     /// What the namespace controller says.
     pub conditions: Vec<String>,
     pub unseen: Vec<String>,
+    /// The resource types that could hide a volume from the precaution.
+    pub unseen_for_precaution: Vec<String>,
 }
 
 /// The sorts of cause, as `kind` names them in JSON.

@@ -11,7 +11,7 @@ pub fn report(report: &Report, kubectl: &Kubectl) -> Vec<String> {
     if let Some(fix) = &report.precaution {
         lines.extend([
             "".into(),
-            "Once this goes through, volumes are erased. To keep their data, first run:".into(),
+            "Once this goes through, volumes can be erased. To keep their data, first run:".into(),
         ]);
         let command = [format!("$ {}", fix.command), format!("  risk: {}", fix.risk)];
         lines.extend(indented(command.into_iter().chain(trial(fix)).collect(), "   ", "   "));
@@ -20,6 +20,7 @@ pub fn report(report: &Report, kubectl: &Kubectl) -> Vec<String> {
     for (heading, items) in [
         ("The namespace controller says:", &report.conditions),
         ("Could not be seen, so there may be more causes:", &report.unseen),
+        ("Could not be checked for volumes that would be erased:", &report.unseen_for_precaution),
     ] {
         if !items.is_empty() {
             lines.extend([String::new(), heading.into()]);

@@ -141,7 +141,10 @@ fn a_volume_is_traced_to_its_claim_its_pod_and_its_attachment() {
         .filter(|report| !report.is_empty())
     });
     assert_has(&blind, "what uses it could not be seen");
-    assert!(!blind.contains(" patch ") && !held.to_string().contains(" patch "), "{blind}{held}");
+    assert!(
+        !blind.contains("/metadata/finalizers") && !held.to_string().contains(" patch "),
+        "{blind}{held}"
+    );
 
     follow(controlled(), &report, "delete pods/build");
     follow(controlled(), &report, "delete volumeattachments");
@@ -150,6 +153,133 @@ fn a_volume_is_traced_to_its_claim_its_pod_and_its_attachment() {
     });
     follow(controlled(), &why(&namespace, &format!("pv/{name}")).ok().stdout, attacher);
     await_gone(&volume);
+}
+
+/// Binds a new claim to a volume that is erased with it. Returns the volume as reports name it.
+fn bound_claim(namespace: &Namespace<'_>, name: &str, owners: Value) -> String {
+    let (direct, volume) = (&controlled().direct, format!("{}-{name}", namespace.name));
+    let spec = json!({
+        "accessModes": ["ReadWriteOnce"], "capacity": {"storage": "1Gi"}, "csi": {"driver": "csi.test", "volumeHandle": volume},
+        "claimRef": {"namespace": namespace.name, "name": name}, "persistentVolumeReclaimPolicy": "Delete",
+    });
+    direct.create(VOLUMES, &json!({"metadata": {"name": volume}, "spec": spec}));
+    let mut claim = claim(name);
+    (claim["metadata"]["ownerReferences"], claim["spec"]["volumeName"]) = (owners, volume.as_str().into());
+    direct.create(&namespace.path("persistentvolumeclaims"), &claim);
+    let path = namespace.path(&format!("persistentvolumeclaims/{name}"));
+    until("it is bound", || direct.get(&path).json()["status"]["phase"] == "Bound");
+    format!("persistentvolumes/{volume}")
+}
+
+fn owned_by(kind: &str, name: &str, uid: &str) -> Value {
+    json!([{"apiVersion": "v1", "kind": kind, "name": name, "uid": uid}])
+}
+
+/// The volumes that the report's precaution names.
+fn retained(report: &Value) -> Vec<String> {
+    let words = report["precaution"]["command"].as_str().unwrap_or_default().split(' ');
+    words.filter(|word| word.starts_with("persistentvolumes/")).map(String::from).collect()
+}
+
+#[test]
+fn retain_is_offered_for_the_claims_that_a_pod_holds_up() {
+    let (direct, namespace) = (&controlled().direct, controlled().namespace());
+    let [data, kept, spare] =
+        ["data", "kept", "spare"].map(|name| bound_claim(&namespace, name, Value::Null));
+    let mount = |name: &str| json!({"name": name, "persistentVolumeClaim": {"claimName": name}});
+    let scratch = json!({"name": "tmp", "ephemeral": {"volumeClaimTemplate": {"spec": claim("")["spec"]}}});
+    let uid = placed_pod(&namespace, "db", "volumes", json!([mount("data"), mount("kept"), scratch]));
+    bound_claim(&namespace, "db-tmp", owned_by("Pod", "db", &uid));
+    direct.delete(&namespace.path("pods/db")).expect(200);
+    let report = || why(&namespace, "pod/db -o json").json();
+    assert_eq!(report()["precaution"], Value::Null);
+
+    direct.delete(&namespace.path("persistentvolumeclaims/data")).expect(200);
+    assert_eq!(retained(&report()), [data.as_str()]);
+
+    direct.delete(&namespace.path("")).expect(200);
+    let named = retained(&report());
+    assert!([data, kept, spare].iter().all(|volume| named.contains(volume)), "{named:?}");
+}
+
+#[test]
+fn retain_is_offered_for_a_stuck_owners_claims_even_to_one_who_cannot_read_volumes() {
+    let (direct, namespace) = (&controlled().direct, controlled().namespace());
+    let metadata = json!({"name": "db", "finalizers": ["gone.test/a"]});
+    let top = direct.create(&namespace.path("configmaps"), &json!({"metadata": metadata}));
+    let metadata = json!({"name": "part", "ownerReferences": owned_by("ConfigMap", "db", &top)});
+    let part = direct.create(&namespace.path("configmaps"), &json!({"metadata": metadata}));
+    let data = bound_claim(&namespace, "data", owned_by("ConfigMap", "part", &part));
+    bound_claim(&namespace, "unowned", Value::Null);
+    direct.delete(&namespace.path("configmaps/db")).expect(200);
+    assert_eq!(retained(&why(&namespace, "cm/db -o json").json()), [data.as_str()]);
+
+    let as_alice =
+        || why(&namespace, "cm/db -o json").env("KUBECONFIG", controlled().file("alice.kubeconfig")).json();
+    namespace.allow("--user alice", "get,list", "configmaps");
+    let unseen = as_alice()["unseenForPrecaution"].take();
+    assert_eq!(unseen, json!(["persistentvolumeclaims: not allowed", "pods: not allowed"]));
+    namespace.allow("--user alice", "get,list", "persistentvolumeclaims");
+    let report = as_alice();
+    assert_eq!(retained(&report), [data]);
+    assert_has(report["precaution"]["risk"].as_str().unwrap(), "A volume that you cannot read");
+    assert_eq!(report["precaution"]["dryRun"]["outcome"], "fails");
+    assert_eq!(report["unseen"], json!([]));
+}
+
+#[test]
+fn retain_is_offered_for_the_deleted_claims_of_a_stuck_owners_many_pods() {
+    let (direct, namespace) = (&controlled().direct, controlled().namespace());
+    let metadata = json!({"name": "db", "finalizers": ["gone.test/a"]});
+    let owners = owned_by(
+        "ConfigMap",
+        "db",
+        &direct.create(&namespace.path("configmaps"), &json!({"metadata": metadata})),
+    );
+    let data = bound_claim(&namespace, "data", Value::Null);
+    // Enough of them that they are listed, and not read one by one.
+    for name in (0..21).map(|n| format!("db-{n}")) {
+        placed_pod(
+            &namespace,
+            &name,
+            "volumes",
+            json!([{"name": "v", "persistentVolumeClaim": {"claimName": "data"}}]),
+        );
+        direct.merge(
+            &namespace.path(&format!("pods/{name}")),
+            &json!({"metadata": {"ownerReferences": owners}}),
+        );
+    }
+    direct.delete(&namespace.path("configmaps/db")).expect(200);
+    let report = || why(&namespace, "cm/db -o json").json();
+    assert_eq!(report()["precaution"], Value::Null);
+    direct.delete(&namespace.path("persistentvolumeclaims/data")).expect(200);
+    assert_eq!(retained(&report()), [data]);
+}
+
+#[test]
+fn retain_is_offered_for_all_of_a_scale_down_that_one_pod_holds_up() {
+    let (direct, namespace) = (&controlled().direct, controlled().namespace());
+    let volumes = [0, 1, 2].map(|n| bound_claim(&namespace, &format!("d-db-{n}"), Value::Null));
+    let labels = json!({"app": "db"});
+    let mut template = json!({"metadata": {"labels": labels}, "spec": pod("db")["spec"]});
+    // This also makes the node.
+    placed_pod(&namespace, "other", "volumes", json!([]));
+    template["spec"]["nodeName"] = "why".into();
+    let spec = json!({
+        "replicas": 3, "selector": {"matchLabels": labels}, "template": template, "volumeClaimTemplates": [claim("d")],
+        "persistentVolumeClaimRetentionPolicy": {"whenScaled": "Delete"},
+    });
+    let sets = namespace.group_path("apps/v1", "statefulsets");
+    direct.create(&sets, &json!({"metadata": {"name": "db"}, "spec": spec}));
+    let ready = json!({"status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}});
+    for path in [0, 1, 2].map(|n| namespace.path(&format!("pods/db-{n}"))) {
+        until("the next pod is there", || direct.exists(&path));
+        direct.merge(&format!("{path}/status"), &ready);
+    }
+    direct.merge(&format!("{sets}/db"), &json!({"spec": {"replicas": 1}}));
+    await_message(controlled(), &namespace.path("pods/db-2"), "deletionTimestamp");
+    assert_eq!(retained(&why(&namespace, "pod/db-2 -o json").json()), volumes[1..]);
 }
 
 #[test]
@@ -196,6 +326,11 @@ fn a_class_a_device_claim_and_an_address_range_are_traced_to_their_users() {
 
     let class = holder_of(&format!("{classes}/{name}"), &format!("vac/{name}"), "vac-protection");
     assert_eq!(class, "persistentvolumeclaims/fast");
+    bound_claim(&namespace, "live", Value::Null);
+    let change = json!({"spec": {"volumeAttributesClassName": name}});
+    direct.merge(&namespace.path("persistentvolumeclaims/live"), &change);
+    let report = why(&namespace, &format!("vac/{name}")).ok().stdout;
+    assert!(report.contains("persistentvolumeclaims/live") && !report.contains("Retain"), "{report}");
     assert_eq!(holder_of(&format!("{devices}/gpu"), "resourceclaim/gpu", finalizer), "pods/train");
     let range =
         holder_of(&format!("{ranges}/{name}"), &format!("servicecidr/{name}"), "service-cidr-finalizer");
