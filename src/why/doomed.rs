@@ -67,8 +67,10 @@ impl<'a> Search<'a> {
         let (lister, cascade) = (Lister::new(self.cluster.lookup.clone()), Some(Cascade::Background));
         let impact = survey(&lister, &self.cluster.kinds, roots, cascade, &wanted).await;
         // A group that fails discovery has no type here. It is a cause of its own.
-        let unlisted = impact.unknown.into_iter().filter(|unknown| unknown.kind.is_some());
-        self.unseen.extend(unlisted.map(|unknown| (unknown.what, unknown.why)));
+        for unknown in impact.unknown.into_iter().filter(|unknown| unknown.kind.is_some()) {
+            let place = if unknown.namespace.is_empty() { " across the cluster" } else { "" };
+            self.unseen.insert(unknown.what + place, unknown.why);
+        }
         self.cluster.expect_reads(impact.gone.len());
         let gone = impact.gone.into_iter().enumerate();
         gone.filter(|(index, _)| !impact.ephemeral_claims.contains(index))

@@ -197,7 +197,14 @@ fn retain_is_offered_for_the_claims_that_a_pod_holds_up() {
     direct.delete(&namespace.path("persistentvolumeclaims/data")).expect(200);
     assert_eq!(retained(&report()), [data.as_str()]);
 
+    namespace.allow("--user alice", "get,list", "pods,persistentvolumeclaims,namespaces");
     direct.delete(&namespace.path("")).expect(200);
+    let alices =
+        why(&namespace, "pod/db -o json").env("KUBECONFIG", controlled().file("alice.kubeconfig")).json();
+    assert_has(
+        &alices["unseenForPrecaution"].to_string(),
+        "persistentvolumeclaims across the cluster: not allowed",
+    );
     let named = retained(&report());
     assert!([data, kept, spare].iter().all(|volume| named.contains(volume)), "{named:?}");
 }
