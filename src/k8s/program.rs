@@ -8,9 +8,9 @@ use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use http::HeaderMap;
 use http::header::{AUTHORIZATION, SEC_WEBSOCKET_PROTOCOL};
 use parking_lot::Mutex;
-use serde_json::Value;
 
 use super::caller::{Identity, KUBECTL_SESSION, digest, header_text};
+use super::jwt;
 
 /// How a client that cannot set headers on a WebSocket sends its token.
 const BEARER_PROTOCOL: &str = "base64url.bearer.authorization.k8s.io.";
@@ -80,8 +80,7 @@ fn token(headers: &HeaderMap) -> Vec<u8> {
 /// The signature is the apiserver's to check. A forged token is shown nothing, so it teaches nothing, and its
 /// delete gets a 401 that reveals no pin.
 fn subject(token: &[u8]) -> Option<String> {
-    let [_, payload, _] = token.split(|byte| *byte == b'.').collect::<Vec<_>>()[..] else { return None };
-    let claims: Value = serde_json::from_slice(&URL_SAFE_NO_PAD.decode(payload).ok()?).ok()?;
+    let claims = jwt::claims(token)?;
     let (issuer, subject) = claims["iss"].as_str().zip(claims["sub"].as_str())?;
     // Two pods of one service account are two programs, and a re-created account is another identity.
     let bound = |to: &str| &claims["kubernetes.io"][to]["uid"];

@@ -5,8 +5,6 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
-use base64::Engine;
-use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use http::header::{AUTHORIZATION, CONTENT_TYPE};
 use http::{Request, StatusCode};
 use jiff::Timestamp;
@@ -19,6 +17,7 @@ use super::pool::{Lane, Pool};
 use super::target::{Basic, Credential, Server, Target};
 use crate::body::Body;
 use crate::k8s::fields::text;
+use crate::k8s::jwt;
 use crate::k8s::query::escape;
 use crate::k8s::yaml;
 use crate::state::write_atomically;
@@ -150,8 +149,7 @@ impl Provider {
 
 /// `None` if the token is not a JWT. One that names no expiry counts as expired.
 fn credential(token: &str) -> Option<Credential> {
-    let [_, claims, _] = token.split('.').collect::<Vec<_>>()[..] else { return None };
-    let claims: Value = serde_json::from_slice(&URL_SAFE_NO_PAD.decode(claims).ok()?).ok()?;
+    let claims = jwt::claims(token.as_bytes())?;
     let expiry = claims["exp"].as_f64().or_else(|| text(&claims["exp"]).parse().ok()).unwrap_or(0.0).max(0.0);
     let expires = Timestamp::from_second(expiry as i64 - MARGIN).ok();
     Some(Credential { token: Some(token.into()), certificate: None, expires })
