@@ -43,13 +43,17 @@ fn claim(name: &str) -> Value {
     json!({"metadata": {"name": name}, "spec": {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}})
 }
 
-/// Creates a pod on a node that exists, so that it is not collected. Returns its UID.
+/// The name of a node that exists, so that its pods are not collected.
+fn live_node() -> Value {
+    controlled().direct.call("POST", "/api/v1/nodes").json(&json!({"metadata": {"name": "why"}})).send();
+    "why".into()
+}
+
+/// Returns its UID.
 fn placed_pod(namespace: &Namespace<'_>, name: &str, field: &str, value: Value) -> String {
-    let direct = &controlled().direct;
-    direct.call("POST", "/api/v1/nodes").json(&json!({"metadata": {"name": "why"}})).send();
     let mut pod = pod(name);
-    (pod["spec"]["nodeName"], pod["spec"][field]) = ("why".into(), value);
-    direct.create(&namespace.path("pods"), &pod)
+    (pod["spec"]["nodeName"], pod["spec"][field]) = (live_node(), value);
+    controlled().direct.create(&namespace.path("pods"), &pod)
 }
 
 fn only_in(namespace: &Namespace<'_>) -> Value {
@@ -134,17 +138,13 @@ fn a_volume_is_traced_to_its_claim_its_pod_and_its_attachment() {
     assert_eq!([&held["kind"], &pod["kind"], &pod["object"]], ["inUse", "holder", "pods/build"]);
     assert_eq!(pod["fixes"][0]["dryRun"]["outcome"], "passes");
     namespace.allow("--user alice", "get", "persistentvolumeclaims");
-    let blind = eventually("alice may read it", || {
-        Some(
-            why(&namespace, "pvc/data").env("KUBECONFIG", controlled().file("alice.kubeconfig")).run().stdout,
-        )
-        .filter(|report| !report.is_empty())
-    });
+    let blind =
+        why(&namespace, "pvc/data").env("KUBECONFIG", controlled().file("alice.kubeconfig")).ok().stdout;
     assert_has(&blind, "what uses it could not be seen");
-    assert!(
-        !blind.contains("/metadata/finalizers") && !held.to_string().contains(" patch "),
-        "{blind}{held}"
-    );
+    // She cannot read the volume, so Retain comes first. The causes offer no patch.
+    let causes = blind.split_once("\n1. ").unwrap().1;
+    assert!(!causes.contains(" patch ") && !held.to_string().contains(" patch "), "{blind}{held}");
+    assert!(!blind.contains("/metadata/finalizers"), "{blind}");
 
     follow(controlled(), &report, "delete pods/build");
     follow(controlled(), &report, "delete volumeattachments");
@@ -270,9 +270,7 @@ fn retain_is_offered_for_all_of_a_scale_down_that_one_pod_holds_up() {
     let volumes = [0, 1, 2].map(|n| bound_claim(&namespace, &format!("d-db-{n}"), Value::Null));
     let labels = json!({"app": "db"});
     let mut template = json!({"metadata": {"labels": labels}, "spec": pod("db")["spec"]});
-    // This also makes the node.
-    placed_pod(&namespace, "other", "volumes", json!([]));
-    template["spec"]["nodeName"] = "why".into();
+    template["spec"]["nodeName"] = live_node();
     let spec = json!({
         "replicas": 3, "selector": {"matchLabels": labels}, "template": template, "volumeClaimTemplates": [claim("d")],
         "persistentVolumeClaimRetentionPolicy": {"whenScaled": "Delete"},
