@@ -10,8 +10,12 @@ use super::job::begin;
 use crate::state::LaterVersion;
 
 /// A database's `user_version` is how many of these it has had. Never edit one that was released.
-const MIGRATIONS: &[&str] =
-    &[include_str!("migrations/1.sql"), include_str!("migrations/2.sql"), include_str!("migrations/3.sql")];
+const MIGRATIONS: &[&str] = &[
+    include_str!("migrations/1.sql"),
+    include_str!("migrations/2.sql"),
+    include_str!("migrations/3.sql"),
+    include_str!("migrations/4.sql"),
+];
 
 /// Fills a new database.
 pub fn create(db: &Connection) -> anyhow::Result<()> {
