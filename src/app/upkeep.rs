@@ -83,7 +83,6 @@ pub async fn release_memory(shared: Arc<ProxyState>) {
     loop {
         tokio::select! {
             _ = returns.tick() => {
-                shared.contexts.opened().iter().for_each(|cluster| cluster.siblings.sweep());
                 #[cfg(target_os = "linux")]
                 mimalloc::collect(true);
             }

@@ -6,7 +6,6 @@ use std::time::Instant;
 use tokio::sync::Mutex;
 
 use super::pending::PendingForces;
-use super::save::Siblings;
 use super::types::{Interests, Types};
 use crate::budget::Budget;
 use crate::cache::Cache;
@@ -44,7 +43,6 @@ pub struct Cluster {
     pub(super) events: Events,
     pub grants: Grants,
     pub store: Arc<Store>,
-    pub siblings: Siblings,
     /// That of kube-system, and when it was read.
     pub(super) uid: Mutex<Option<(Instant, String)>>,
     pub(super) forces: PendingForces,
@@ -86,7 +84,6 @@ impl Cluster {
             grants,
             store: store.clone(),
             events: Events::new(home),
-            siblings: Siblings::default(),
             uid: Mutex::default(),
             forces: PendingForces::default(),
         }

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{anyhow, bail};
 use futures_util::future::join_all;
+use serde_json::Value;
 use tokio::sync::mpsc::{self, Receiver};
 
 use crate::history::{Save, SavedObject};
@@ -152,17 +153,11 @@ impl Contents<'_> {
 
     async fn read_one(&self, item: &Arc<Item>, sink: &Sink) -> Result<(), Failure> {
         let (lookup, uid) = (self.gatherer.lookup().patient(), &item.metadata.uid);
-        let is_named =
-            self.facts.subjects.known().is_some_and(|roots| matches!(&roots[..], [root] if root.uid == *uid));
-        let json: Box<str> = match (
-            self.facts.object.known().filter(|whole| whole["metadata"]["uid"] == *uid),
-            self.gatherer.command(),
-        ) {
-            (Some(whole), _) => whole.to_string().into(),
-            (None, Some(command)) if is_named => {
-                self.gatherer.cluster.siblings.read(&lookup, command, item).await?
-            }
-            (None, _) => {
+        // An OpenShift project has the UID of its namespace.
+        let is_judged = |whole: &&Value| whole["metadata"]["uid"] == *uid && whole["kind"] == item.kind.kind;
+        let json: Box<str> = match self.facts.object.known().filter(is_judged) {
+            Some(whole) => whole.to_string().into(),
+            None => {
                 let url = item.url();
                 String::from_utf8_lossy(&in_turn(|| lookup.bytes(&url, ACCEPT_JSON)).await?.0).into()
             }

@@ -2,7 +2,6 @@
 
 mod contents;
 mod origin;
-mod siblings;
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -10,7 +9,6 @@ use std::sync::Arc;
 use http::StatusCode;
 
 use self::contents::{Contents, Gathered};
-pub use self::siblings::Siblings;
 use super::exchange::Exchange;
 use super::facts::Gatherer;
 use crate::history::{Save, SavedObject};

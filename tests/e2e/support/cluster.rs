@@ -28,6 +28,12 @@ pub fn controlled() -> &'static Cluster {
     &SHARED
 }
 
+/// A third, with every controller and the default admission, for whatever follows a cascade or restores one.
+pub fn fully_controlled() -> &'static Cluster {
+    static SHARED: LazyLock<Cluster> = LazyLock::new(|| Cluster::start(&["--all-controllers"], ""));
+    &SHARED
+}
+
 /// Whether `make test-oldest` has chosen the apiserver.
 pub fn is_oldest_version() -> bool {
     std::env::var_os("KUBE_APISERVER").is_some()
@@ -91,8 +97,11 @@ impl Cluster {
     pub fn namespace(&self) -> Namespace<'_> {
         let name = format!("test-{}", fastrand::u32(..));
         self.direct.create("/api/v1/namespaces", &json!({"metadata": {"name": name}}));
-        // With a node, a pod is refused until its account is there.
-        if std::path::Path::new(&self.file("kubelet.yaml")).exists() {
+        // In these, a pod is refused until its account is there.
+        if ["kubelet.yaml", "all-controllers"]
+            .iter()
+            .any(|mark| std::path::Path::new(&self.file(mark)).exists())
+        {
             let account = format!("/api/v1/namespaces/{name}/serviceaccounts/default");
             eventually("it has its account", || self.direct.exists(&account).then_some(()));
         }

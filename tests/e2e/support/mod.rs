@@ -17,7 +17,9 @@ pub use serde_json::{Value, json};
 
 pub use self::both_ways::{Expect, assert_no_row_departs, both_ways};
 pub use self::client::{Client, Reply, Stream};
-pub use self::cluster::{Cluster, Namespace, cbor_flag, cluster, controlled, is_oldest_version, pod};
+pub use self::cluster::{
+    Cluster, Namespace, cbor_flag, cluster, controlled, fully_controlled, is_oldest_version, pod,
+};
 pub use self::command::{Cmd, Running, kubepawl, tool};
 pub use self::manual::{Page, manual, transcript};
 pub use self::proxy::Proxy;
