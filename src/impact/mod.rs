@@ -8,6 +8,7 @@ mod kinds;
 mod lister;
 mod memory;
 mod survey;
+mod version;
 pub mod whole;
 
 pub use self::claims::goes_with_claim;
@@ -17,3 +18,4 @@ pub use self::kinds::Kinds;
 pub use self::lister::{Lister, Place, in_turn};
 pub use self::memory::{Asker, Memory};
 pub use self::survey::survey;
+pub use self::version::lossless;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use serde_json::value::RawValue;
 use tokio::sync::mpsc::Sender;
 
+use super::version::lossless;
 use crate::k8s::discovery::Kind;
 use crate::k8s::graph::Item;
 use crate::k8s::object::{ACCEPT_JSON, Object};
@@ -35,7 +36,7 @@ pub async fn page(
     page.into_iter().map(read).collect::<Result<_, _>>().map(Some)
 }
 
-/// Sends the objects that `wanted` picks to the sink, and returns their metadata.
+/// Sends the objects that `wanted` picks to the sink, in the version that loses nothing, and returns their metadata.
 pub async fn list(
     lookup: &Lookup<'_>,
     kind: &Arc<Kind>,
@@ -43,6 +44,7 @@ pub async fn list(
     sink: &Sink,
     wanted: impl Fn(&Item) -> bool,
 ) -> Result<Vec<Arc<Item>>, Failure> {
+    let kind = &lossless(lookup, kind).await?;
     let (mut pager, mut limit, mut items) =
         (lookup.pager(&kind.url(namespace, ""), ""), FIRST_PAGE, Vec::new());
     while let Some(mut page) = page(&mut pager, kind, limit).await? {

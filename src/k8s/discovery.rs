@@ -154,7 +154,13 @@ impl Aggregated {
                 versions.iter().filter(|version| version.freshness != "Stale")
             {
                 let new = resources.iter().filter(|found| known.insert(&found.resource));
-                kinds.extend(new.map(|found| Kind::new(&metadata.name, version, found)));
+                kinds.extend(new.map(|found| {
+                    let serves =
+                        |it: &&Version| it.resources.iter().any(|own| own.resource == found.resource);
+                    let others = versions.iter().filter(|it| it.version != *version).filter(serves);
+                    let other_versions = others.map(|it| it.version.clone()).collect();
+                    Kind { other_versions, ..Kind::new(&metadata.name, version, found) }
+                }));
             }
         }
         kinds
@@ -184,6 +190,8 @@ pub struct Kind {
     pub plural: String,
     /// As in a manifest: `Deployment`.
     pub kind: String,
+    /// The versions that serve it too.
+    pub other_versions: Vec<String>,
 }
 
 impl Kind {
@@ -197,6 +205,7 @@ impl Kind {
             version: version.into(),
             plural: found.resource.clone(),
             kind: found.response_kind.as_ref().map(|of| of.kind.clone()).unwrap_or_default(),
+            other_versions: Vec::new(),
         }
     }
 
@@ -218,6 +227,11 @@ impl Kind {
     pub fn resource<'a>(&'a self, namespace: &'a str, name: &'a str) -> request::Resource<'a> {
         let Self { group, version, plural, .. } = self;
         request::Resource { group, version, namespace, resource: plural, name, subresource: "" }
+    }
+
+    /// As in a manifest: `v1`, `apps/v1`.
+    pub fn api_version(&self) -> String {
+        format!("{}/{}", self.group, self.version).trim_start_matches('/').into()
     }
 
     /// As in `1 Ingress` and `2 Ingresses`.

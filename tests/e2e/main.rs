@@ -38,6 +38,7 @@ mod project;
 mod redirects;
 mod released;
 mod run;
+mod saved_versions;
 mod seen;
 mod selectors;
 mod shared_limits;

@@ -1,6 +1,6 @@
 //! Reads all of a delete's impact, and writes it to the store as it comes.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -11,8 +11,9 @@ use tokio::sync::mpsc::{self, Receiver};
 
 use crate::history::{Save, SavedObject};
 use crate::impact::whole::{self, Sink, Whole};
-use crate::impact::{Lister, in_turn};
+use crate::impact::{Lister, in_turn, lossless};
 use crate::k8s::catalog::Catalog;
+use crate::k8s::discovery::Kind;
 use crate::k8s::graph::Item;
 use crate::k8s::helm;
 use crate::k8s::impact::{Gone, Impact, Link};
@@ -27,6 +28,9 @@ const FEW: usize = 16;
 const PROGRESS: Duration = Duration::from_secs(2);
 /// The longest that a delete waits for its save.
 const PATIENCE: Duration = Duration::from_secs(300);
+
+/// By UID, the objects whose content is stored, each with its type in the version that it was read in.
+type Written = HashMap<String, Arc<Kind>>;
 
 /// One request's save, while it is filled.
 pub struct Contents<'a> {
@@ -48,11 +52,11 @@ pub struct Gathered {
 impl Contents<'_> {
     pub async fn gather(&self, roots: &[Metadata]) -> anyhow::Result<Gathered> {
         let gather = async {
-            let mut written = HashSet::new();
+            let mut written = Written::new();
             let impact = self.impact(roots, &mut written).await?;
             let missing = impact.gone.iter().map(|gone| &gone.item);
             let missing = missing.filter(|item| {
-                !written.contains(&item.metadata.uid) && self.why_not(item, &impact.types).is_none()
+                !written.contains_key(&item.metadata.uid) && self.why_not(item, &impact.types).is_none()
             });
             let missing: Vec<_> = missing.cloned().collect();
             let read = async |sink| self.read_all(missing, &sink).await;
@@ -63,7 +67,7 @@ impl Contents<'_> {
     }
 
     /// A namespace or a CRD is listed only once, whole. Other impacts have been worked out by now.
-    async fn impact(&self, roots: &[Metadata], written: &mut HashSet<String>) -> anyhow::Result<Arc<Impact>> {
+    async fn impact(&self, roots: &[Metadata], written: &mut Written) -> anyhow::Result<Arc<Impact>> {
         if self.gatherer.is_of_container() {
             let lister = Lister::new(self.gatherer.lookup());
             let kinds = self.gatherer.kinds(&lister).await?;
@@ -84,7 +88,7 @@ impl Contents<'_> {
     /// Runs `read`, and stores what it sends. `types` tell what `undo.except` keeps off the disk.
     async fn writing<T>(
         &self,
-        written: &mut HashSet<String>,
+        written: &mut Written,
         types: &Catalog,
         read: impl AsyncFnOnce(Sink) -> T,
     ) -> anyhow::Result<T> {
@@ -96,14 +100,18 @@ impl Contents<'_> {
     async fn write(
         &self,
         mut pages: Receiver<Vec<Whole>>,
-        written: &mut HashSet<String>,
+        written: &mut Written,
         types: &Catalog,
     ) -> anyhow::Result<()> {
         let mut told = Instant::now();
         while let Some(page) = pages.recv().await {
             let kept = page.into_iter().filter(|(item, _)| self.why_not(item, types).is_none());
-            let bodies: Vec<_> = kept.map(|(item, json)| (item.metadata.uid.clone(), json)).collect();
-            written.extend(bodies.iter().map(|(uid, _)| uid.clone()));
+            let mut bodies = Vec::new();
+            for (item, json) in kept {
+                // The store keeps the first copy too.
+                written.entry(item.metadata.uid.clone()).or_insert_with(|| item.kind.clone());
+                bodies.push((item.metadata.uid.clone(), json));
+            }
             self.save.add(bodies).await?;
             if told.elapsed() > PROGRESS {
                 told = Instant::now();
@@ -153,8 +161,14 @@ impl Contents<'_> {
 
     async fn read_one(&self, item: &Arc<Item>, sink: &Sink) -> Result<(), Failure> {
         let (lookup, uid) = (self.gatherer.lookup().patient(), &item.metadata.uid);
-        // An OpenShift project has the UID of its namespace.
-        let is_judged = |whole: &&Value| whole["metadata"]["uid"] == *uid && whole["kind"] == item.kind.kind;
+        let kind = in_turn(|| lossless(&lookup, &item.kind)).await?;
+        let item = Arc::new(Item { kind, metadata: item.metadata.clone() });
+        // An OpenShift project has the UID of its namespace, and the request may be for a version that lacks fields.
+        let is_judged = |whole: &&Value| {
+            whole["metadata"]["uid"] == *uid
+                && whole["kind"] == item.kind.kind
+                && whole["apiVersion"] == item.kind.api_version()
+        };
         let json: Box<str> = match self.facts.object.known().filter(is_judged) {
             Some(whole) => whole.to_string().into(),
             None => {
@@ -165,15 +179,10 @@ impl Contents<'_> {
         if !serde_json::from_str::<Object>(&json).is_ok_and(|object| object.metadata.uid == *uid) {
             return Err(Failure::NOT_FOUND);
         }
-        sink.send(vec![(item.clone(), json)]).await.map_err(|error| Failure::Other(error.to_string()))
+        sink.send(vec![(item, json)]).await.map_err(|error| Failure::Other(error.to_string()))
     }
 
-    fn describe(
-        &self,
-        impact: &Impact,
-        written: &HashSet<String>,
-        unread: Vec<(Arc<Item>, Failure)>,
-    ) -> Gathered {
+    fn describe(&self, impact: &Impact, written: &Written, unread: Vec<(Arc<Item>, Failure)>) -> Gathered {
         let unread_uids: HashSet<_> = unread.iter().map(|(item, _)| &item.metadata.uid).collect();
         let object = |(index, Gone { item, link, .. }): (usize, &Gone)| {
             let (uid, root) = (&item.metadata.uid, &impact.chain(index).last()?.item.metadata);
@@ -181,9 +190,11 @@ impl Contents<'_> {
                 .why_not(item, &impact.types)
                 .or(unread_uids.contains(uid).then_some("they could not be read"));
             // What was on its way out already did not go by this delete.
-            let counts = (written.contains(uid) || unsaved.is_some()) && root.deletion_timestamp.is_none();
+            let counts =
+                (written.contains_key(uid) || unsaved.is_some()) && root.deletion_timestamp.is_none();
             let (unsaved, is_erased) = (unsaved.unwrap_or_default().into(), *link == Link::Volume);
-            counts.then(|| SavedObject { unsaved, is_erased, ..SavedObject::of(item, &root.uid) })
+            let version = written.get(uid).unwrap_or(&item.kind).version.clone();
+            counts.then(|| SavedObject { unsaved, is_erased, version, ..SavedObject::of(item, &root.uid) })
         };
         let mut failures: BTreeSet<_> = unread
             .iter()
