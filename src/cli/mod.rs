@@ -26,6 +26,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use self::signals::Ending;
+use crate::k8s::json::STACK_BYTES;
 use crate::telemetry::logs;
 
 /// A transparent proxy for the Kubernetes apiserver that makes deletes safe
@@ -86,6 +87,17 @@ enum Command {
 ///
 /// It does not return if `run`'s child died of a signal: the process then dies of the same one.
 pub fn main() -> ExitCode {
+    // The first thread's stack is whatever the system gave it, and too small for the deepest objects.
+    match std::thread::Builder::new().stack_size(STACK_BYTES).spawn(run_command) {
+        Ok(thread) => thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
+        Err(error) => {
+            output::note(&format!("cannot start a thread: {error}"));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run_command() -> ExitCode {
     if plugin::is_completer() {
         let words: Vec<_> = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into()).collect();
         return output::raw(&plugin::complete(Cli::command(), &words))
@@ -93,7 +105,11 @@ pub fn main() -> ExitCode {
     }
     let command = parse().command;
     // One thread: a second costs half as much CPU again for each request, and a proxy is seldom short of one core.
-    let runtime = tokio::runtime::Builder::new_current_thread().max_blocking_threads(8).enable_all().build();
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .max_blocking_threads(8)
+        .thread_stack_size(STACK_BYTES)
+        .enable_all()
+        .build();
     let result = runtime.map_err(Into::into).and_then(|runtime| {
         let result = runtime.block_on(dispatch(command));
         runtime.shutdown_background();

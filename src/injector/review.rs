@@ -29,7 +29,7 @@ pub struct Reviewer {
 impl Reviewer {
     /// `None` if it is not a review.
     pub async fn answer(&self, body: &[u8]) -> Option<Value> {
-        let review: Value = serde_json::from_slice(body).ok()?;
+        let review: Value = crate::k8s::json::from_slice(body).ok()?;
         let (request, object) = (&review["request"], &review["request"]["object"]);
         let mut response = json!({"uid": request["uid"].as_str()?, "allowed": true});
         let is_map = |key: &str| object["metadata"][key].is_object() || object["metadata"][key].is_null();

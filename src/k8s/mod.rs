@@ -13,6 +13,7 @@ pub mod graph;
 pub mod helm;
 pub mod impact;
 pub mod job;
+pub mod json;
 pub mod jwt;
 pub mod labels;
 pub mod object;

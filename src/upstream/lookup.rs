@@ -11,9 +11,10 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::{Call, Lane, Observer, Upstream};
+use crate::body::Body;
 use crate::k8s::caller::{AUDIT_ID, header_text, is_identity_header};
-use crate::k8s::object::{ACCEPT_JSON, List};
-use crate::k8s::query::{self, escape};
+use crate::k8s::json;
+use crate::k8s::object::ACCEPT_JSON;
 use crate::rules::decision::SPARED;
 
 pub(super) const OWN_AGENT: &str = concat!("kubepawl/", env!("CARGO_PKG_VERSION"));
@@ -23,8 +24,7 @@ pub const TIMEOUT: Duration = Duration::from_secs(3);
 const PATIENT_TIMEOUT: Duration = Duration::from_secs(20);
 const PATIENT_RETRIES: u32 = 5;
 const MAX_RETRY_AFTER: u64 = 5;
-const MAX_BYTES: usize = 64 << 20;
-const PAGE: usize = 500;
+pub(super) const MAX_BYTES: usize = 64 << 20;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Failure {
@@ -37,6 +37,19 @@ pub enum Failure {
 impl Failure {
     pub const NOT_FOUND: Self = Self::Status(StatusCode::NOT_FOUND);
     pub const FORBIDDEN: Self = Self::Status(StatusCode::FORBIDDEN);
+
+    /// It quotes nothing, since serde's message could quote a Secret.
+    pub fn unexpected() -> Self {
+        Self::Other("the answer is not the JSON expected".into())
+    }
+
+    pub(super) fn too_large() -> Self {
+        Self::Other("the answer is too large".into())
+    }
+
+    pub(super) fn silent(timeout: Duration) -> Self {
+        Self::Other(format!("no answer within {timeout:?}"))
+    }
 
     /// Whether the same request could succeed later.
     pub fn may_pass(&self) -> bool {
@@ -70,15 +83,12 @@ impl Answer {
 
     /// The apiserver's own words for a failure, if the body is a Status.
     pub fn message(&self) -> Option<String> {
-        serde_json::from_slice::<Value>(&self.body).ok()?["message"].as_str().map(String::from)
+        json::from_slice::<Value>(&self.body).ok()?["message"].as_str().map(String::from)
     }
 
     pub fn json<T: DeserializeOwned>(self) -> Result<(T, Timestamp), Failure> {
         let Self { body, now, .. } = self.success()?;
-        // serde's message could quote a Secret.
-        let value = serde_json::from_slice(&body)
-            .map_err(|_| Failure::Other("the answer is not the JSON expected".into()))?;
-        Ok((value, now))
+        Ok((json::from_slice(&body).map_err(|_| Failure::unexpected())?, now))
     }
 }
 
@@ -124,18 +134,50 @@ impl<'a> Lookup<'a> {
     }
 
     pub async fn exchange(&self, request: &Parts, body: Bytes) -> Result<Answer, Failure> {
+        let (answer, body) = self.begin(request, body, MAX_BYTES).await?;
+        Ok(Answer { body: body.as_full().cloned().ok_or_else(Failure::too_large)?, ..answer })
+    }
+
+    /// The body of a successful GET, and the apiserver's time. It is whole if it has at most `buffered` bytes.
+    pub async fn stream(
+        &self,
+        url: &str,
+        accept: &'static str,
+        buffered: usize,
+    ) -> Result<(Body, Timestamp), Failure> {
+        let (answer, body) = self.begin(&self.request(url, accept)?, Bytes::new(), buffered).await?;
+        Ok((body, answer.success()?.now))
+    }
+
+    /// Reads what [`Self::stream`] gave to its end.
+    pub async fn rest_of(&self, body: Body) -> Result<Bytes, Failure> {
+        let body = tokio::time::timeout(self.timeout, body.buffer(|size| size <= MAX_BYTES)).await;
+        let body = body.map_err(|_| Failure::silent(self.timeout))?;
+        body.map_err(|error| Failure::Other(error.to_string()))?
+            .as_full()
+            .cloned()
+            .ok_or_else(Failure::too_large)
+    }
+
+    /// The answer comes with its body apart.
+    async fn begin(&self, request: &Parts, body: Bytes, buffered: usize) -> Result<(Answer, Body), Failure> {
         for _ in 0..self.retries {
-            let answer = self.attempt(request, body.clone()).await?;
+            let (answer, rest) = self.attempt(request, body.clone(), buffered).await?;
             let wait = answer.retry_after.unwrap_or(1);
             if answer.status != StatusCode::TOO_MANY_REQUESTS || wait > MAX_RETRY_AFTER {
-                return Ok(answer);
+                return Ok((answer, rest));
             }
             tokio::time::sleep(Duration::from_secs(wait)).await;
         }
-        self.attempt(request, body).await
+        self.attempt(request, body, buffered).await
     }
 
-    async fn attempt(&self, request: &Parts, body: Bytes) -> Result<Answer, Failure> {
+    async fn attempt(
+        &self,
+        request: &Parts,
+        body: Bytes,
+        buffered: usize,
+    ) -> Result<(Answer, Body), Failure> {
         let call = Call { lane: Lane::Short, is_lookup: true, observer: self.observer };
         let read = async {
             let (head, body) = self
@@ -146,30 +188,29 @@ impl<'a> Lookup<'a> {
                     Failure::Other(error.to_status(&self.upstream.target.server, false).message)
                 })?
                 .into_parts();
+            // A failure is read to its end, so that an HTTP/1.1 connection can be used again.
+            let buffered = if head.status.is_success() { buffered } else { MAX_BYTES };
             let body = body
-                .buffer(|size| size <= MAX_BYTES)
+                .buffer(|size| size <= buffered)
                 .await
                 .map_err(|error| Failure::Other(error.to_string()))?;
-            let body =
-                body.as_full().cloned().ok_or_else(|| Failure::Other("the answer is too large".into()))?;
             let audit_id = head.headers.get(AUDIT_ID).cloned();
             let mut warnings = head.headers.get_all(WARNING).iter().flat_map(|value| value.to_str());
             let spared_refusal = warnings.find_map(|text| {
                 Some(text.split_once(SPARED)?.1.trim_end_matches('"').replace("\\\"", "\""))
             });
             let retry_after = header_text(&head.headers, RETRY_AFTER).parse().ok();
-            Ok(Answer {
+            let answer = Answer {
                 status: head.status,
-                body,
+                body: Bytes::new(),
                 audit_id,
                 spared_refusal,
                 retry_after,
                 now: server_time(&head.headers),
-            })
+            };
+            Ok((answer, body))
         };
-        tokio::time::timeout(self.timeout, read)
-            .await
-            .map_err(|_| Failure::Other(format!("no answer within {:?}", self.timeout)))?
+        tokio::time::timeout(self.timeout, read).await.map_err(|_| Failure::silent(self.timeout))?
     }
 
     pub async fn send(&self, method: Method, url: &str, body: &Value) -> Result<Answer, Failure> {
@@ -201,57 +242,6 @@ impl<'a> Lookup<'a> {
         accept: &'static str,
     ) -> Result<(T, Timestamp), Failure> {
         self.exchange(&self.request(url, accept)?, Bytes::new()).await?.json()
-    }
-
-    /// Pages through a list until it ends, or `page` returns false. Options with a `limit` of their own get one
-    /// page, as they do in a collection delete. Returns the apiserver's time.
-    pub async fn list<T: DeserializeOwned>(
-        &self,
-        path: &str,
-        options: &str,
-        accept: &'static str,
-        mut page: impl FnMut(Vec<T>) -> bool,
-    ) -> Result<Timestamp, Failure> {
-        let (mut pager, mut time) = (self.pager(path, options), Timestamp::now());
-        while let Some((items, now)) = pager.next(accept, PAGE).await? {
-            time = now;
-            if !page(items) {
-                break;
-            }
-        }
-        Ok(time)
-    }
-
-    pub fn pager(&self, path: &str, options: &str) -> Pager<'_> {
-        Pager { lookup: self, path: path.into(), options: Some(options.into()) }
-    }
-}
-
-/// A list, a page at a time.
-pub struct Pager<'a> {
-    lookup: &'a Lookup<'a>,
-    path: String,
-    /// Of the next page, if there is one.
-    options: Option<String>,
-}
-
-impl Pager<'_> {
-    /// With the apiserver's time.
-    pub async fn next<T: DeserializeOwned>(
-        &mut self,
-        accept: &'static str,
-        limit: usize,
-    ) -> Result<Option<(Vec<T>, Timestamp)>, Failure> {
-        let Some(options) = self.options.take() else { return Ok(None) };
-        // Of two limits, the first counts.
-        let url = format!("{}?{}", self.path, format!("{options}&limit={limit}").trim_start_matches('&'));
-        let (list, now) = self.lookup.json::<List<T>>(&url, accept).await?;
-        if query::first(&options, "limit").is_none() && !list.metadata.r#continue.is_empty() {
-            let starts = ["continue", "resourceVersion", "resourceVersionMatch"];
-            let kept = query::only(&options, |pair| !starts.contains(&&*pair.key));
-            self.options = Some(format!("{kept}&continue={}", escape(&list.metadata.r#continue)));
-        }
-        Ok(Some((list.items.unwrap_or_default(), now)))
     }
 }
 

@@ -8,6 +8,7 @@ pub mod kubeconfig;
 mod kuberc;
 pub mod lookup;
 mod oidc;
+pub mod pager;
 mod paths;
 mod pool;
 mod redirect;

@@ -4,12 +4,13 @@ use ciborium::Value as Cbor;
 use serde_json::Value;
 
 use super::schema::Unreadable;
+use crate::k8s::json::MAX_DEPTH;
 use crate::k8s::splice::nest;
 
 const SELF_DESCRIBED: u64 = 55799;
 
 fn parse(mut bytes: &[u8]) -> Option<Cbor> {
-    ciborium::de::from_reader_with_recursion_limit(&mut bytes, 100).ok().filter(|_| bytes.is_empty())
+    ciborium::de::from_reader_with_recursion_limit(&mut bytes, MAX_DEPTH).ok().filter(|_| bytes.is_empty())
 }
 
 fn encode(value: &Cbor) -> Option<Vec<u8>> {

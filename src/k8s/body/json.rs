@@ -5,6 +5,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::schema::{Kind, Schema, Unreadable};
+use crate::k8s::json::from_slice;
 use crate::k8s::splice::{nest, range_in, splice};
 
 pub fn read(bytes: &[u8], schema: Schema) -> Result<Value, Unreadable> {
@@ -32,7 +33,7 @@ fn merge(into: &mut Value, raw: &RawValue, kind: Kind) -> Option<()> {
         // An integer to Go, and a float to serde.
         *into = 0.into();
     } else {
-        *into = serde_json::from_str(raw.get()).ok()?;
+        *into = from_slice(raw.get().as_bytes()).ok()?;
     }
     Some(())
 }

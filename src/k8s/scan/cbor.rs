@@ -2,8 +2,8 @@
 
 use super::place::{Collector, Place, gather};
 use super::sighting::{Lost, Sink};
+use crate::k8s::json::MAX_DEPTH;
 
-const MAX_DEPTH: usize = 10_000;
 /// The head that ends a container of no stated length.
 const BREAK: (u8, Option<u64>) = (7, None);
 

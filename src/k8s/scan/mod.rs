@@ -5,6 +5,7 @@
 
 mod cbor;
 mod gzip;
+mod items;
 mod json;
 mod place;
 mod protobuf;
@@ -12,6 +13,7 @@ mod sighting;
 mod skip;
 mod websocket;
 
+pub use self::items::ItemSplitter;
 use self::place::Collector;
 pub use self::sighting::{Lost, Shape, Sighting, Sink};
 pub use self::websocket::WebSocketScanner;

@@ -5,7 +5,7 @@ use std::ops::Range;
 use granit_parser::{ErrorKind, Event, Parser, ScalarStyle, ScanError, StructureStyle};
 use serde_json::Value;
 
-use super::{Error, Tags, only, parse_as};
+use super::{Error, MAX_DEPTH, Tags, only, parse_as};
 
 /// Each costs a scan of the document.
 const MAX_RESPELLINGS: usize = 2000;
@@ -31,7 +31,7 @@ pub fn read(document: &str) -> Result<Value, Error> {
         let Some((range, new)) = next_respelling(&text) else { break };
         text.replace_range(range, &new);
     }
-    Ok(only(parse_as(&text, usize::MAX, Tags::All)?)?.map_or(Value::Null, |node| node.to_json()))
+    Ok(only(parse_as(&text, usize::MAX, MAX_DEPTH, Tags::All)?)?.map_or(Value::Null, |node| node.to_json()))
 }
 
 fn next_respelling(text: &str) -> Option<Respelling> {

@@ -21,6 +21,7 @@ use self::scalar::resolve;
 pub use self::write::{Writer, to_string};
 
 const MARK: char = '\u{feff}';
+/// Of the files that people write. A body may hold any object, and has the limit of objects.
 const MAX_DEPTH: usize = 100;
 /// What aliases may add to a text, in bytes of memory. It is what stops an alias bomb.
 const MAX_COPIED: usize = 16 << 20;
@@ -96,12 +97,12 @@ pub fn parse_first(bytes: Vec<u8>) -> Result<Flat, Error> {
 
 /// Every document of a stream.
 pub fn parse(text: &str) -> Result<Vec<Node>, Error> {
-    parse_within(text, usize::MAX)
+    parse_as(text, usize::MAX, MAX_DEPTH, Tags::Basic)
 }
 
 /// Fails once the nodes, copies included, take more than `max_memory` bytes.
 pub fn parse_within(text: &str, max_memory: usize) -> Result<Vec<Node>, Error> {
-    parse_as(text, max_memory, Tags::Basic)
+    parse_as(text, max_memory, super::json::MAX_DEPTH, Tags::Basic)
 }
 
 /// Which tags a scalar may have. Outside a manifest, `!kube-system` is more likely a mistake than an empty string.
@@ -111,12 +112,15 @@ enum Tags {
     All,
 }
 
-fn parse_as(text: &str, max_memory: usize, tags: Tags) -> Result<Vec<Node>, Error> {
+fn parse_as(text: &str, max_memory: usize, max_depth: usize, tags: Tags) -> Result<Vec<Node>, Error> {
     let mut documents = Vec::new();
     let mut open: Vec<(Node, usize, Option<Node>)> = Vec::new();
     let mut anchors = HashMap::<usize, Node>::new();
     let (mut copied, mut own) = (0, 0);
-    for event in Parser::new_from_str(text) {
+    // The check below comes first, and has our own words.
+    let options =
+        granit_parser::options! { flow_nesting_limit: 2 * max_depth, block_nesting_limit: 2 * max_depth };
+    for event in Parser::new_from_str_with_options(text, options) {
         let (event, span) =
             event.map_err(|error| Error { line: error.marker().line(), message: error.info() })?;
         let fail = |message: &str| Error { line: span.start.line(), message: message.into() };
@@ -127,7 +131,7 @@ fn parse_as(text: &str, max_memory: usize, tags: Tags) -> Result<Vec<Node>, Erro
         let mut copy = |node: &Node, depth: usize| {
             let (weight, height) = node.measure();
             copied += weight;
-            (copied <= MAX_COPIED && depth + height <= MAX_DEPTH)
+            (copied <= MAX_COPIED && depth + height <= max_depth)
                 .then(|| node.clone())
                 .ok_or_else(|| fail("its aliases expand to too much"))
         };
@@ -161,7 +165,7 @@ fn parse_as(text: &str, max_memory: usize, tags: Tags) -> Result<Vec<Node>, Erro
                 copy(anchors.get(anchor_id).ok_or_else(|| fail("an alias refers to itself"))?, open.len())?,
                 0,
             ),
-            Event::SequenceStart { .. } | Event::MappingStart { .. } if open.len() >= MAX_DEPTH => {
+            Event::SequenceStart { .. } | Event::MappingStart { .. } if open.len() >= max_depth => {
                 return Err(fail("it is nested too deeply"));
             }
             Event::SequenceStart { .. } => {

@@ -4,6 +4,9 @@ use serde_json::Value;
 
 use super::scalar::resolve;
 
+/// What lies deeper is not indented, or the text would grow with the square of the depth.
+const MAX_INDENT: usize = 160;
+
 /// Block YAML that reads back as `value`, here and in kubectl.
 pub fn to_string(value: &Value) -> String {
     let mut text = String::new();
@@ -78,6 +81,10 @@ fn write_entry(out: &mut String, key: &str, value: &Value, indent: usize) {
 
 fn write(out: &mut String, value: &Value, indent: usize) {
     match value {
+        _ if indent > MAX_INDENT => {
+            write_flow(out, value);
+            out.push('\n');
+        }
         Value::Object(entries) if is_block(value) => {
             for (position, (key, value)) in entries.iter().enumerate() {
                 pad(out, if position == 0 { 0 } else { indent });
@@ -102,6 +109,34 @@ fn write(out: &mut String, value: &Value, indent: usize) {
             out.push('\n');
         }
         other => out.extend([other.to_string(), "\n".into()]),
+    }
+}
+
+/// All on one line.
+fn write_flow(out: &mut String, value: &Value) {
+    match value {
+        Value::Object(entries) => {
+            out.push('{');
+            for (position, (key, value)) in entries.iter().enumerate() {
+                out.push_str(if position == 0 { "" } else { ", " });
+                // Escapes can make it too long to go unannounced.
+                out.push_str(if key.len() > 100 { "? " } else { "" });
+                write_string(out, key);
+                out.push_str(": ");
+                write_flow(out, value);
+            }
+            out.push('}');
+        }
+        Value::Array(items) => {
+            out.push('[');
+            for (position, item) in items.iter().enumerate() {
+                out.push_str(if position == 0 { "" } else { ", " });
+                write_flow(out, item);
+            }
+            out.push(']');
+        }
+        Value::String(text) => write_string(out, text),
+        other => out.push_str(&other.to_string()),
     }
 }
 
