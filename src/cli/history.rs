@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use super::admin::Flags;
 use super::output::{self, Format};
 use crate::history::{self, Entry};
+use crate::store::Store;
 use crate::undo::Summary;
 
 pub const NOTHING_SAVED: &str =
@@ -41,17 +42,29 @@ pub async fn run(Args { id, limit, purge, flags }: Args) -> anyhow::Result<()> {
         return flags.output.print(&json!({"purged": count}), |_| vec![format!("entries erased: {count}")]);
     }
     if let Some(id) = id {
-        let entry = history::entry(&store, id).await?;
-        return flags.output.print(&with_objects(&entry), |_| object_lines(&entry));
+        let entry = history::entry(&store, id).await;
+        let problems = tell_problems(&store).await;
+        let entry = entry?;
+        let mut json = with_objects(&entry);
+        json["problems"] = problems.into();
+        return flags.output.print(&json, |_| object_lines(&entry));
     }
     let entries = history::entries(&store, flags.named_cluster()?, limit).await?;
+    let (mut problems, evicted) = (tell_problems(&store).await, history::evictions(&store).await);
+    problems.extend(evicted.inspect(|words| output::note(words)));
     if entries.is_empty() && flags.output == Format::Text {
-        output::note(NOTHING_SAVED);
+        output::note(if problems.is_empty() { NOTHING_SAVED } else { "the history has no entries" });
         return Ok(());
     }
-    flags.output.print(&json!({"entries": entries.iter().map(without_objects).collect::<Value>()}), |_| {
-        table(&entries)
-    })
+    let listed: Value = entries.iter().map(without_objects).collect();
+    flags.output.print(&json!({"entries": listed, "problems": problems}), |_| table(&entries))
+}
+
+/// Says on stderr why the history may lack something. Call it after reading, since that is what finds damage.
+pub async fn tell_problems(store: &Store) -> Vec<String> {
+    let problems = history::problems(store).await;
+    problems.iter().for_each(|problem| output::note(problem));
+    problems
 }
 
 fn what_went(entry: &Entry) -> String {
@@ -117,6 +130,7 @@ fn object_lines(entry: &Entry) -> Vec<String> {
         format!("{}{place}{unsaved}", object.resource())
     }));
     lines.extend(entry.gaps.iter().map(|gap| format!("not saved: {gap}")));
+    lines.extend(entry.notes.iter().map(|note| format!("note: {note}")));
     lines
 }
 
@@ -124,7 +138,7 @@ fn without_objects(entry: &Entry) -> Value {
     json!({
         "id": entry.id, "time": entry.time, "context": entry.context, "server": entry.cluster.0, "client": entry.client,
         "summary": what_went(entry), "objectCount": entry.objects.len(), "whole": is_whole(entry), "notSaved": entry.gaps,
-        "confirmed": entry.is_confirmed, "restoreTime": entry.restored,
+        "confirmed": entry.is_confirmed, "restoreTime": entry.restored, "notes": entry.notes,
     })
 }
 

@@ -59,9 +59,11 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let (store, id) = (flags.store(), args.words.first().and_then(|word| word.parse().ok()));
     history::expire(&store).await?;
     let entry = match id {
-        Some(id) => history::entry(&store, id).await?,
-        None => last_entry(&store, &flags).await?,
+        Some(id) => history::entry(&store, id).await,
+        None => last_entry(&store, &flags).await,
     };
+    super::history::tell_problems(&store).await;
+    let entry = entry?;
     if id.is_none() {
         let (id, client, time) = (entry.id, &entry.client, entry.time);
         output::note(&format!(

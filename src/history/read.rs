@@ -2,13 +2,19 @@
 
 use std::collections::HashMap;
 
-use anyhow::Context;
+use anyhow::{Context, bail, ensure};
 use jiff::Timestamp;
 use rusqlite::{Connection, OptionalExtension, Row, params};
 use serde_json::Value;
 
 use super::object::SavedObject;
-use crate::store::{ClusterKey, Error, Store};
+use super::problems::evictions;
+use crate::k8s::json;
+use crate::store::{ClusterKey, Damaged, Error, Store, is_intact};
+
+/// How much content a list of entries checks for damage. An entry that is asked for alone is checked whole.
+const CHECKED_BYTES: usize = 16 << 20;
+const GARBLED: Damaged = Damaged("part of the history is garbled");
 
 /// What one command deleted.
 pub struct Entry {
@@ -23,13 +29,11 @@ pub struct Entry {
     pub objects: Vec<SavedObject>,
     /// What else went, or may have, and was not saved.
     pub gaps: Vec<String>,
+    /// Where dependents could not be looked for, because an API was down.
+    pub notes: Vec<String>,
     /// False if a proxy ended before it learned what became of a request.
     pub is_confirmed: bool,
 }
-
-const VISIBLE: &str = "SELECT id, cluster, cluster_uid, context, client, created, restored FROM entries
-    WHERE expires > ?1 AND (?2 IS NULL OR id = ?2) AND (?3 IS NULL OR cluster = ?3)
-    AND EXISTS (SELECT 1 FROM saves WHERE entry = entries.id AND state != 'writing') ORDER BY updated DESC, id DESC LIMIT ?4";
 
 /// The newest first, of one cluster or of all. Creates no store.
 pub async fn entries(store: &Store, cluster: Option<ClusterKey>, limit: u32) -> Result<Vec<Entry>, Error> {
@@ -37,10 +41,11 @@ pub async fn entries(store: &Store, cluster: Option<ClusterKey>, limit: u32) -> 
 }
 
 pub async fn entry(store: &Store, id: i64) -> anyhow::Result<Entry> {
-    let found = find(store, Some(id), None, 1).await?.pop();
-    found.with_context(|| {
-        format!("the history has no entry {id}; it may have expired. See `kubepawl history`")
-    })
+    if let Some(entry) = find(store, Some(id), None, 1).await?.pop() {
+        return Ok(entry);
+    }
+    let evicted = evictions(store).await.map(|words| format!(", and {words}")).unwrap_or_default();
+    bail!("the history has no entry {id}; it may have expired{evicted}. See `kubepawl history`")
 }
 
 async fn find(
@@ -52,16 +57,55 @@ async fn find(
     if !store.exists() {
         return Ok(Vec::new());
     }
-    let job = move |db: &mut Connection| {
+    let job = move |db: &mut Connection| -> anyhow::Result<_> {
         let db = db.transaction()?;
+        // A condition that holds "or is NULL" would keep SQLite from its indexes.
+        let chosen = match (id, &cluster) {
+            (Some(_), _) => "id = ?2",
+            (None, Some(_)) => "cluster = ?3",
+            (None, None) => "TRUE",
+        };
+        let visible = format!(
+            "SELECT id, cluster, cluster_uid, context, client, created, restored FROM entries
+             WHERE {chosen} AND +expires > ?1 AND EXISTS (SELECT 1 FROM saves WHERE entry = entries.id AND state != 'writing')
+             ORDER BY updated DESC, id DESC LIMIT ?4"
+        );
         let values =
             params![Timestamp::now().as_millisecond(), id, cluster.as_ref().map(|key| &key.0), limit];
         let mut entries: Vec<_> =
-            db.prepare(VISIBLE)?.query_map(values, without_objects)?.collect::<Result<_, _>>()?;
+            db.prepare(&visible)?.query_map(values, without_objects)?.collect::<Result<_, _>>()?;
         entries.iter_mut().try_for_each(|entry| fill(&db, entry))?;
+        check(&db, &entries, if limit == 1 { usize::MAX } else { CHECKED_BYTES })?;
         Ok(entries)
     };
-    store.run(job).await
+    store.read(move |db: &mut Connection| job(db).map_err(as_damage)).await
+}
+
+/// The tables are strict, so a value of another type has been garbled.
+fn as_damage(error: anyhow::Error) -> anyhow::Error {
+    use rusqlite::Error::{FromSqlConversionFailure, InvalidColumnType, Utf8Error};
+    match error.downcast_ref() {
+        Some(FromSqlConversionFailure(..) | InvalidColumnType(..) | Utf8Error(..)) => GARBLED.into(),
+        _ => error,
+    }
+}
+
+/// Reads the content, so that a store which is damaged there is salvaged before anyone relies on it.
+fn check(db: &Connection, entries: &[Entry], mut bytes: usize) -> anyhow::Result<()> {
+    for object in entries.iter().flat_map(|entry| &entry.objects).filter(|it| it.unsaved.is_empty()) {
+        let length = content(db, object.save, &object.uid)?.ok_or(GARBLED)?.len();
+        let Some(left) = bytes.checked_sub(length) else { break };
+        bytes = left;
+    }
+    Ok(())
+}
+
+fn content(db: &Connection, save: i64, uid: &str) -> anyhow::Result<Option<Vec<u8>>> {
+    let mut query = db.prepare_cached("SELECT body, checksum FROM bodies WHERE save = ? AND uid = ?")?;
+    let found = query.query_row(params![save, uid], |row| <(Vec<u8>, _)>::try_from(row)).optional()?;
+    let Some((body, checksum)) = found else { return Ok(None) };
+    ensure!(is_intact(&body, checksum), GARBLED);
+    Ok(Some(body))
 }
 
 fn without_objects(row: &Row<'_>) -> rusqlite::Result<Entry> {
@@ -76,24 +120,37 @@ fn without_objects(row: &Row<'_>) -> rusqlite::Result<Entry> {
         restored: row.get::<_, Option<i64>>(6)?.map(time),
         objects: Vec::new(),
         gaps: Vec::new(),
+        notes: Vec::new(),
         is_confirmed: true,
     })
 }
 
 fn fill(db: &Connection, entry: &mut Entry) -> anyhow::Result<()> {
     let mut saves = db.prepare_cached(
-        "SELECT id, state, gaps FROM saves WHERE entry = ? AND state != 'writing' ORDER BY id",
+        "SELECT id, state, gaps, notes FROM saves WHERE entry = ? AND state != 'writing' ORDER BY id",
     )?;
-    let mut objects = db.prepare_cached("SELECT about FROM saved WHERE save = ? ORDER BY rowid")?;
+    let mut objects = db.prepare_cached(
+        "SELECT uid, about, EXISTS (SELECT 1 FROM bodies WHERE save = ?1 AND uid = saved.uid)
+         FROM saved WHERE save = ?1 ORDER BY rowid",
+    )?;
     let mut places = HashMap::new();
-    for save in saves.query_map([entry.id], |row| Ok((row.get(0)?, row.get(1)?, row.get(2)?)))? {
-        let (save, state, gaps): (i64, String, String) = save?;
+    for save in saves.query_map([entry.id], |row| row.try_into())? {
+        let (save, state, gaps, notes): (i64, String, String, String) = save?;
         entry.is_confirmed &= state == "deleted";
-        for gap in serde_json::from_str::<Vec<String>>(&gaps)? {
-            entry.gaps.extend(Some(gap).filter(|gap| !entry.gaps.contains(gap)));
-        }
-        for about in objects.query_map([save], |row| row.get::<_, String>(0))? {
-            let object = SavedObject { save, ..serde_json::from_str(&about?)? };
+        add_new(&mut entry.gaps, serde_json::from_str(&gaps).unwrap_or_else(|_| vec![GARBLED.to_string()]));
+        add_new(&mut entry.notes, serde_json::from_str(&notes).unwrap_or_default());
+        for row in objects.query_map([save], |row| row.try_into())? {
+            let (uid, about, has_content): (String, String, bool) = row?;
+            let Some(mut object) =
+                serde_json::from_str::<SavedObject>(&about).ok().filter(|it| it.uid == uid)
+            else {
+                add_new(&mut entry.gaps, vec![GARBLED.to_string()]);
+                continue;
+            };
+            object.save = save;
+            if object.unsaved.is_empty() && !has_content {
+                object.unsaved = "the store was damaged".into();
+            }
             // The first content is from before the command began to change things.
             let place = *places.entry(object.uid.clone()).or_insert(entry.objects.len());
             match entry.objects.get_mut(place) {
@@ -106,16 +163,19 @@ fn fill(db: &Connection, entry: &mut Entry) -> anyhow::Result<()> {
     Ok(())
 }
 
+fn add_new(phrases: &mut Vec<String>, more: Vec<String>) {
+    for phrase in more {
+        phrases.extend(Some(phrase).filter(|phrase| !phrases.contains(phrase)));
+    }
+}
+
 /// The object as it was.
 pub async fn body(store: &Store, object: &SavedObject) -> anyhow::Result<Value> {
     let (save, uid) = (object.save, object.uid.clone());
-    let job = move |db: &mut Connection| {
-        let mut query = db.prepare_cached("SELECT body FROM bodies WHERE save = ? AND uid = ?")?;
-        Ok(query.query_row(params![save, uid], |row| row.get::<_, Vec<u8>>(0)).optional()?)
-    };
-    let body = store.run(job).await?.context("it has left the history")?;
+    let job = move |db: &mut Connection| content(db, save, &uid).map_err(as_damage);
+    let body = store.read(job).await?.context("it has left the history")?;
     // serde's message could quote a Secret.
-    serde_json::from_slice(&body).ok().context("what was saved of it is damaged")
+    json::from_slice(&body).ok().context("what was saved of it is damaged")
 }
 
 pub async fn mark_restored(store: &Store, id: i64) -> Result<(), Error> {

@@ -11,7 +11,7 @@ use rusqlite::{Connection, OptionalExtension, params};
 use super::object::SavedObject;
 use super::prune;
 use crate::rules::units::Size;
-use crate::store::{ClusterKey, Error, Store, begin, durably};
+use crate::store::{ClusterKey, Error, Store, begin, checksum, durably};
 
 /// Where a command's end cannot be seen, its entry ends at a pause this long, or at this length. In milliseconds.
 const PAUSE: i64 = 5000;
@@ -46,7 +46,8 @@ impl Save {
         let job = move |db: &mut Connection| {
             let (db, now) = (begin(db)?, Timestamp::now().as_millisecond());
             let entry = entry_for(&db, &origin, now)?;
-            db.execute("INSERT INTO saves (entry, state, started) VALUES (?, 'writing', ?)", [entry, now])?;
+            db.prepare_cached("INSERT INTO saves (entry, state, started) VALUES (?, 'writing', ?)")?
+                .execute([entry, now])?;
             let id = db.last_insert_rowid();
             Ok(db.commit().map(|()| (id, entry))?)
         };
@@ -61,9 +62,9 @@ impl Save {
             let db = begin(db)?;
             // A purge must not be followed by content that no entry leads to.
             let mut insert =
-                db.prepare_cached("INSERT OR IGNORE INTO bodies SELECT id, ?, ? FROM saves WHERE id = ?")?;
+                db.prepare_cached("INSERT OR IGNORE INTO bodies (save, uid, body, checksum) SELECT id, ?, ?, ? FROM saves WHERE id = ?")?;
             for (uid, body) in &bodies {
-                insert.execute(params![uid, body.as_bytes(), id])?;
+                insert.execute(params![uid, body.as_bytes(), checksum(body.as_bytes()), id])?;
             }
             drop(insert);
             let bytes: Option<i64> = db
@@ -80,6 +81,19 @@ impl Save {
         Ok(())
     }
 
+    /// What a reader should know, and does not make the entry partial.
+    pub async fn note(&self, notes: Vec<String>) -> Result<(), Error> {
+        let id = self.id;
+        let job = move |db: &mut Connection| {
+            db.execute(
+                "UPDATE saves SET notes = ? WHERE id = ?",
+                params![serde_json::to_string(&notes)?, id],
+            )?;
+            Ok(())
+        };
+        self.store.run(job).await
+    }
+
     /// When it returns, the save survives a loss of power. Content of other objects than these is dropped.
     pub async fn finish(&mut self, objects: Vec<SavedObject>, gaps: Vec<String>) -> anyhow::Result<()> {
         let id = self.id;
@@ -94,9 +108,9 @@ impl Save {
                 insert.execute(params![id, object.uid, object.root, serde_json::to_string(object)?])?;
             }
             drop(insert);
-            let unwanted = "DELETE FROM bodies WHERE save = ?1 AND uid NOT IN
-                (SELECT uid FROM saved WHERE save = ?1 AND about ->> 'unsaved' = '')";
-            db.execute(unwanted, [id])?;
+            let unwanted = "SELECT rowid FROM bodies WHERE save = ?1 AND NOT EXISTS
+                (SELECT 1 FROM saved WHERE save = ?1 AND uid = bodies.uid AND about ->> 'unsaved' = '')";
+            prune::remove_bodies(&db, unwanted, [id])?;
             Ok(db.commit().map(|()| true)?)
         };
         self.is_finished = self.store.run(move |db: &mut Connection| durably(db, &write)).await?;
@@ -104,16 +118,25 @@ impl Save {
         Ok(())
     }
 
-    /// Keeps what went with these roots, or with `None` all of it. Older entries then make room.
-    pub async fn settle(self, deleted: Option<HashSet<String>>, more_gaps: Vec<String>) -> Result<(), Error> {
+    /// Keeps what went with these roots, or with `None` all of it. Older entries then make room, and the
+    /// result says so if any did.
+    pub async fn settle(
+        self,
+        deleted: Option<HashSet<String>>,
+        more_gaps: Vec<String>,
+    ) -> Result<Option<String>, Error> {
         let (id, entry, max_bytes) = (self.id, self.entry, self.max_bytes);
         let job = move |db: &mut Connection| {
             let transaction = begin(db)?;
             let mut removed = 0;
             if let Some(deleted) = &deleted {
+                let values = params![id, serde_json::to_string(deleted)?];
+                let bodies = "SELECT bodies.rowid FROM saved JOIN bodies USING (save, uid)
+                    WHERE save = ? AND root NOT IN (SELECT value FROM json_each(?))";
+                prune::remove_bodies(&transaction, bodies, values)?;
                 let spared =
                     "DELETE FROM saved WHERE save = ? AND root NOT IN (SELECT value FROM json_each(?))";
-                removed += transaction.execute(spared, params![id, serde_json::to_string(deleted)?])?;
+                removed += transaction.prepare_cached(spared)?.execute(values)?;
             }
             for gap in &more_gaps {
                 transaction.execute(
@@ -125,9 +148,10 @@ impl Save {
             if deleted.as_ref().is_some_and(HashSet::is_empty) {
                 removed += prune::remove_save(&transaction, id)?;
             }
-            removed += prune::make_room(&transaction, entry, max_bytes)?;
+            removed += prune::remove_expired(&transaction)?;
+            let evicted = prune::make_room(&transaction, entry, max_bytes)?;
             transaction.commit()?;
-            prune::scrub_if(removed > 0, db)
+            prune::scrub_if(removed > 0, db).map(|()| evicted)
         };
         self.store.run_until_done(job).await
     }
@@ -138,7 +162,10 @@ impl Drop for Save {
         if !self.is_finished {
             let id = self.id;
             drop(self.store.run_until_done(move |db: &mut Connection| {
-                prune::scrub_if(prune::remove_save(db, id)? > 0, db)
+                let transaction = begin(db)?;
+                let removed = prune::remove_save(&transaction, id)?;
+                transaction.commit()?;
+                prune::scrub_if(removed > 0, db)
             }));
         }
     }
@@ -147,10 +174,11 @@ impl Drop for Save {
 /// The command's entry so far, or a new one.
 fn entry_for(db: &Connection, origin: &Origin, now: i64) -> anyhow::Result<i64> {
     let command = format!("{:032x}", origin.command);
-    let open = "UPDATE entries SET updated = ?1 WHERE command = ?2 AND restored IS NULL AND expires > ?1
-        AND (?3 OR updated > ?1 - ?4 AND created > ?1 - ?5) RETURNING id";
-    let open =
-        db.query_row(open, params![now, command, origin.is_one_command, PAUSE, LENGTH], |row| row.get(0));
+    // Only its last can be open, and a controller's one connection may have any number.
+    let open = "UPDATE entries SET updated = ?1 WHERE id = (SELECT max(id) FROM entries WHERE command = ?2)
+        AND restored IS NULL AND expires > ?1 AND (?3 OR updated > ?1 - ?4 AND created > ?1 - ?5) RETURNING id";
+    let values = params![now, command, origin.is_one_command, PAUSE, LENGTH];
+    let open = db.prepare_cached(open)?.query_row(values, |row| row.get(0));
     if let Some(id) = open.optional()? {
         return Ok(id);
     }

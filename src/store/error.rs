@@ -51,10 +51,17 @@ pub fn damage(error: &anyhow::Error) -> Option<&'static str> {
     match code(error) {
         Some(ErrorCode::NotADatabase) => Some("it is not a database"),
         Some(ErrorCode::DatabaseCorrupt) => Some("it is cut short or garbled"),
+        // SQLite has no code of its own for this.
+        Some(ErrorCode::Unknown) if error.to_string().starts_with("unsupported file format") => {
+            Some("its header is garbled")
+        }
         _ => error.downcast_ref::<Damaged>().map(|damaged| damaged.0),
     }
 }
 
 fn code(error: &anyhow::Error) -> Option<ErrorCode> {
-    error.downcast_ref::<rusqlite::Error>()?.sqlite_error_code()
+    match error.downcast_ref()? {
+        rusqlite::Error::SqlInputError { error, .. } => Some(error.code),
+        other => other.sqlite_error_code(),
+    }
 }

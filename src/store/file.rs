@@ -1,19 +1,22 @@
-//! Creates and opens the database, and replaces one that is damaged.
+//! Creates and opens the database, and replaces one that is damaged with what can be salvaged of it.
 //!
 //! A database appears under its name only when it is whole, and a replacement already holds the record of
 //! the damage. So an empty file is always damage, and no kill can make lost state look like a first start.
 
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, ErrorKind};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{bail, ensure};
+use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, OpenFlags, ffi};
 
 use super::error::{self, Damaged};
+use super::salvage::{PAGE_BYTES, salvage};
 use super::schema;
 use crate::state;
 
@@ -61,20 +64,33 @@ impl Database {
         connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
         connection.busy_timeout(deadline.saturating_duration_since(Instant::now()))?;
         connection.set_prepared_statement_cache_capacity(64);
+        // A sidecar has no directory for temporary files. On macOS, only a full fsync gets past the drive's cache.
+        connection.execute_batch(
+            "PRAGMA secure_delete = ON; PRAGMA synchronous = NORMAL; PRAGMA temp_store = MEMORY;
+             PRAGMA journal_size_limit = 4194304; PRAGMA fullfsync = ON; PRAGMA checkpoint_fullfsync = ON",
+        )?;
         schema::upgrade(&mut connection, path)?;
         check(&connection)?;
-        // A sidecar has no directory for temporary files.
-        connection.execute_batch(
-            "PRAGMA secure_delete = ON; PRAGMA synchronous = NORMAL; PRAGMA temp_store = MEMORY; PRAGMA journal_size_limit = 4194304",
-        )?;
         Ok(Self { connection, inode: found.ino() })
     }
 }
 
-/// All but the saved objects, which may be a gigabyte. Damage among those shows when they are read.
+/// For a disk that cannot be written. It can neither upgrade nor salvage.
+pub fn open_read_only(path: &Path) -> anyhow::Result<Connection> {
+    // SQLite reads a log only beside its `-shm`. With no log, it is told not to make one.
+    let has_log = fs::metadata(beside(path, "-wal")).is_ok_and(|log| log.len() > 0);
+    let (absolute, how) = (std::path::absolute(path)?, if has_log { "readonly_shm" } else { "immutable" });
+    let uri = format!("file:{}?{how}=1", percent_encode(absolute.as_os_str().as_bytes(), NON_ALPHANUMERIC));
+    let db = Connection::open_with_flags(uri, OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_URI)?;
+    ensure!(schema::is_current(&db, path)?, "it has yet to be upgraded");
+    Ok(db)
+}
+
+/// All but the history, since every `run` would pay for its length. Damage there shows when it is read.
 fn check(db: &Connection) -> anyhow::Result<()> {
     let damaged = "SELECT EXISTS (SELECT 1 FROM sqlite_schema AS tables, pragma_quick_check(tables.name)
-        WHERE type = 'table' AND tables.name NOT IN ('saved', 'bodies') AND quick_check != 'ok')";
+        WHERE type = 'table' AND tables.name NOT IN ('entries', 'saves', 'saved', 'bodies') AND quick_check != 'ok')
+        OR NOT EXISTS (SELECT 1 FROM clock) OR NOT EXISTS (SELECT 1 FROM history)";
     ensure!(!db.query_row(damaged, [], |row| row.get::<_, bool>(0))?, Damaged("it is cut short or garbled"));
     Ok(())
 }
@@ -112,12 +128,12 @@ fn take_turn(path: &Path, deadline: Instant) -> anyhow::Result<File> {
     }
 }
 
-/// Puts a new database at `path`. With a `problem`, the one that is there is kept under another name.
+/// Puts a new database at `path`. With a `problem`, the one that is there is salvaged, and kept under another name.
 fn install(path: &Path, problem: Option<&str>) -> anyhow::Result<()> {
-    let (new, aside) = (beside(path, "-new"), state::name_aside(path));
-    let report = problem.map(|problem| state::damage_report(path, problem, &aside));
-    build(&new, report.as_deref())?;
-    let log = beside(path, "-wal");
+    let (new, aside, log) = (beside(path, "-new"), state::name_aside(path), beside(path, "-wal"));
+    let fill = |db: &Connection| problem.map(|problem| take_over(db, path, problem, &aside)).transpose();
+    // On a full disk the damaged one stays, to be salvaged when there is room.
+    let report = build(&new, fill).inspect_err(|_| _ = fs::remove_file(&new))?;
     if report.is_some() {
         fs::hard_link(path, &aside).or_else(|_| fs::copy(path, &aside).map(drop))?;
         unless_missing(fs::rename(&log, beside(&aside, "-wal")))?;
@@ -136,21 +152,34 @@ fn install(path: &Path, problem: Option<&str>) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn build(path: &Path, damage: Option<&str>) -> anyhow::Result<()> {
+/// Gives `db` what is left of the damaged database, and the record of the damage. Returns the report.
+fn take_over(db: &Connection, damaged: &Path, problem: &str, aside: &Path) -> anyhow::Result<String> {
+    let salvaged = salvage(damaged, &beside(damaged, "-wal"), db)?;
+    let report = format!("{}; salvaged {salvaged}", state::damage_report(damaged, problem, aside));
+    let kept_as = aside.file_name().unwrap_or_default().to_string_lossy();
+    db.execute("INSERT INTO damage (report, kept_as) VALUES (?, ?)", [&report, &*kept_as])?;
+    // A window may have lost deletes, and a row that says "open" may be older than one that was lost.
+    db.execute("UPDATE limits SET latched = 1, damage = ?", [&report])?;
+    Ok(report)
+}
+
+fn build<T>(path: &Path, fill: impl FnOnce(&Connection) -> anyhow::Result<T>) -> anyhow::Result<T> {
     for leftover in ["", "-wal", "-shm"] {
         unless_missing(fs::remove_file(beside(path, leftover)))?;
     }
     // SQLite gives the log the mode of the database.
     let file = create_private(path)?;
     let db = open_existing(path)?;
-    db.execute_batch("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF")?;
+    db.pragma_update(None, "page_size", PAGE_BYTES as i64)?;
+    db.execute_batch(
+        "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA secure_delete = ON; PRAGMA temp_store = MEMORY",
+    )?;
     schema::create(&db)?;
-    if let Some(report) = damage {
-        db.execute("INSERT INTO damage (report) VALUES (?)", [report])?;
-    }
+    let filled = fill(&db)?;
     db.execute_batch("PRAGMA journal_mode = WAL")?;
     db.close().map_err(|(_, error)| error)?;
-    Ok(file.sync_all()?)
+    file.sync_all()?;
+    Ok(filled)
 }
 
 /// The path with a suffix added to its file name.

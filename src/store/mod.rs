@@ -3,11 +3,13 @@
 //! One thread owns the connection and runs jobs in the order given, so requests never wait on the disk
 //! themselves. Neither the thread nor the file exists before the first job.
 
+mod checksum;
 mod error;
 mod file;
 mod job;
 mod key;
 pub mod presence;
+mod salvage;
 mod schema;
 mod worker;
 
@@ -15,9 +17,11 @@ use std::path::{Path, PathBuf};
 use std::sync::{OnceLock, mpsc};
 use std::time::{Duration, Instant};
 
+use rusqlite::Connection;
 use tokio::sync::oneshot;
 
-pub use self::error::Error;
+pub use self::checksum::{checksum, is_intact};
+pub use self::error::{Damaged, Error};
 pub use self::file::{create_private, create_private_dir};
 pub use self::job::{Job, begin, durably};
 pub use self::key::ClusterKey;
@@ -48,6 +52,16 @@ impl Store {
         self.dir().is_ok_and(|dir| dir.join(FILE).exists())
     }
 
+    /// The databases that were set aside as damaged, and their logs.
+    pub fn set_aside(&self) -> Vec<PathBuf> {
+        let files = self.dir.iter().flat_map(std::fs::read_dir).flatten().flatten();
+        let prefix = format!("{FILE}.damaged-");
+        let files = files.filter(|file| file.file_name().to_string_lossy().starts_with(&prefix));
+        let mut files: Vec<_> = files.map(|file| file.path()).collect();
+        files.sort();
+        files
+    }
+
     /// Queues the job at once: it runs whether or not its result is awaited.
     pub fn run<T: Send + 'static, J: Job<T>>(
         &self,
@@ -56,10 +70,22 @@ impl Store {
         self.queue(move |worker, deadline| worker.run(&mut job, deadline))
     }
 
+    /// Like [`Self::run`], for a job that only reads. It works on a disk that is full or read-only too.
+    pub fn read<T: Send + 'static, J: Job<T>>(
+        &self,
+        mut job: J,
+    ) -> impl Future<Output = Result<T, Error>> + use<T, J> {
+        self.queue(move |worker, deadline| worker.read(&mut job, deadline))
+    }
+
     /// Like [`Self::run`], but a job that fails is kept, and tried again until it succeeds.
-    pub fn run_until_done<J: Job<()>>(&self, mut job: J) -> impl Future<Output = Result<(), Error>> + use<J> {
+    pub fn run_until_done<T: Send + 'static, J: Job<T>>(
+        &self,
+        mut job: J,
+    ) -> impl Future<Output = Result<T, Error>> + use<T, J> {
         self.queue(move |worker, deadline| {
-            worker.run(&mut job, deadline).inspect_err(|_| worker.try_later(Box::new(job)))
+            let result = worker.run(&mut job, deadline);
+            result.inspect_err(|_| worker.try_later(Box::new(move |db: &mut Connection| job(db).map(drop))))
         })
     }
 
@@ -79,3 +105,6 @@ impl Store {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

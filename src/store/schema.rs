@@ -15,7 +15,11 @@ const MIGRATIONS: &[&str] = &[
     include_str!("migrations/2.sql"),
     include_str!("migrations/3.sql"),
     include_str!("migrations/4.sql"),
+    include_str!("migrations/5.sql"),
 ];
+
+/// A higher one is no later release's, but a garbled header.
+const MAX_VERSION: i64 = 1000;
 
 /// Fills a new database.
 pub fn create(db: &Connection) -> anyhow::Result<()> {
@@ -32,9 +36,13 @@ pub fn upgrade(db: &mut Connection, path: &Path) -> anyhow::Result<()> {
     Ok(())
 }
 
+pub fn is_current(db: &Connection, path: &Path) -> anyhow::Result<bool> {
+    Ok(version(db, path)? == MIGRATIONS.len())
+}
+
 fn version(db: &Connection, path: &Path) -> anyhow::Result<usize> {
     let found: i64 = db.pragma_query_value(None, "user_version", |row| row.get(0))?;
-    ensure!(found > 0, Damaged("it has no format version"));
+    ensure!((1..=MAX_VERSION).contains(&found), Damaged("it has no format version"));
     let (found, known) = (found as u64, MIGRATIONS.len() as u64);
     if found > known {
         bail!(LaterVersion { path: path.into(), found, known });

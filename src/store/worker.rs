@@ -6,7 +6,7 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
 
 use super::error::{self, Error};
-use super::file::Database;
+use super::file::{Database, open_read_only};
 use super::job::Job;
 
 const RETRY: Duration = Duration::from_millis(250);
@@ -41,6 +41,15 @@ impl Worker {
             });
         }
         result.map_err(|cause| Error::new(&self.path, &cause))
+    }
+
+    /// The connection that only reads is not kept, so the store mends once it can be written.
+    pub fn read<T>(&mut self, job: &mut dyn Job<T>, deadline: Instant) -> Result<T, Error> {
+        self.run(job, deadline).or_else(|error| {
+            // SQLite would share its state with the new connection.
+            self.database = None;
+            open_read_only(&self.path).and_then(|mut db| job(&mut db)).map_err(|_| error)
+        })
     }
 
     pub fn try_later(&mut self, job: Box<dyn Job<()>>) {

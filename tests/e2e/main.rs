@@ -53,4 +53,5 @@ mod token_reviews;
 mod transparency;
 mod undo;
 mod uploads;
+mod whole_history;
 mod why;

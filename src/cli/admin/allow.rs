@@ -70,6 +70,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         Keeper::Store(stored) if args.list => stored.list(true).await?,
         keeper => add(keeper, &args).await?,
     };
+    flags.tell_damage().await;
     flags.output.print(&json!({"grants": grants}), lines)
 }
 

@@ -107,6 +107,16 @@ impl Flags {
         Ok(Grants { store: self.store().into(), cluster: ClusterKey::of(&self.target()?) })
     }
 
+    /// Says on stderr that the store was damaged, unless it may be on another machine. Call it after reading.
+    pub async fn tell_damage(&self) {
+        if self.admin.is_none() {
+            crate::history::damage(&self.store())
+                .await
+                .iter()
+                .for_each(|line| crate::cli::output::note(line));
+        }
+    }
+
     /// The one that the kubeconfig's proxies use.
     pub fn store(&self) -> Store {
         let of_proxy = || Some(self.target().ok()?.extension(OWN_EXTENSION)?["storeDir"].as_str()?.into());

@@ -9,13 +9,17 @@ use crate::k8s::fields::items;
 use crate::rules::request::command_in;
 
 pub async fn run(flags: Flags) -> anyhow::Result<()> {
-    match flags.budgets().await? {
-        Budgets::Proxy(mut client) => flags.output.print(&client.status().await?, lines),
-        Budgets::Store(store) => {
-            flags.output.print(&store.status(), stored_lines)?;
-            anyhow::bail!("no proxy answers, so that is only what is stored")
-        }
+    let (status, is_running) = match flags.budgets().await? {
+        Budgets::Proxy(mut client) => (client.status().await?, true),
+        Budgets::Store(store) => (store.status(), false),
+    };
+    // The status has a damaged store only while a latch is shut for it.
+    if items(&status["damagedFiles"]).is_empty() {
+        flags.tell_damage().await;
     }
+    flags.output.print(&status, if is_running { lines } else { stored_lines })?;
+    anyhow::ensure!(is_running, "no proxy answers, so that is only what is stored");
+    Ok(())
 }
 
 /// A label, and what is said of it.

@@ -9,6 +9,7 @@ use futures_util::future::join_all;
 use serde_json::Value;
 use tokio::sync::mpsc::{self, Receiver};
 
+use super::unseen::Unseen;
 use crate::history::{Save, SavedObject};
 use crate::impact::whole::{self, Sink, Whole};
 use crate::impact::{Lister, in_turn, lossless};
@@ -17,7 +18,7 @@ use crate::k8s::discovery::Kind;
 use crate::k8s::graph::Item;
 use crate::k8s::helm;
 use crate::k8s::impact::{Gone, Impact, Link};
-use crate::k8s::object::{ACCEPT_JSON, Metadata, Object};
+use crate::k8s::object::Metadata;
 use crate::proxy::facts::Gatherer;
 use crate::rules::facts::{Facts, Found};
 use crate::rules::scope::Subject;
@@ -61,6 +62,10 @@ impl Contents<'_> {
             let missing: Vec<_> = missing.cloned().collect();
             let read = async |sink| self.read_all(missing, &sink).await;
             let failures = self.writing(&mut written, &impact.types, read).await?;
+            let notes = Unseen::of(&impact.unknown).notes;
+            if !notes.is_empty() {
+                self.save.note(notes).await?;
+            }
             Ok(self.describe(&impact, &written, failures))
         };
         tokio::time::timeout(PATIENCE, gather).await.map_err(|_| anyhow!("it took over {PATIENCE:?}"))?
@@ -169,16 +174,10 @@ impl Contents<'_> {
                 && whole["kind"] == item.kind.kind
                 && whole["apiVersion"] == item.kind.api_version()
         };
-        let json: Box<str> = match self.facts.object.known().filter(is_judged) {
-            Some(whole) => whole.to_string().into(),
-            None => {
-                let url = item.url();
-                String::from_utf8_lossy(&in_turn(|| lookup.bytes(&url, ACCEPT_JSON)).await?.0).into()
-            }
+        let Some(judged) = self.facts.object.known().filter(is_judged) else {
+            return in_turn(|| Box::pin(whole::one(&lookup, &item, sink))).await;
         };
-        if !serde_json::from_str::<Object>(&json).is_ok_and(|object| object.metadata.uid == *uid) {
-            return Err(Failure::NOT_FOUND);
-        }
+        let json = judged.to_string().into();
         sink.send(vec![(item, json)]).await.map_err(|error| Failure::Other(error.to_string()))
     }
 
@@ -200,18 +199,9 @@ impl Contents<'_> {
             .iter()
             .map(|(item, failure)| format!("{} cannot be read ({failure})", item.kind.name))
             .collect();
-        let mut unsearched = BTreeSet::new();
-        for unknown in &impact.unknown {
-            if unknown.is_a_lasting_gap() {
-                unsearched.insert(unknown.what.as_str());
-            } else {
-                failures.insert(format!("{} cannot be listed ({})", unknown.what, unknown.why));
-            }
-        }
-        let gap = unsearched.first().map(|first| {
-            format!("{} types, such as {first}, could not be searched for dependents", unsearched.len())
-        });
+        let unseen = Unseen::of(&impact.unknown);
+        failures.extend(unseen.failures);
         let objects = impact.gone.iter().enumerate().filter_map(object).collect();
-        Gathered { objects, failures: failures.into_iter().collect(), gaps: gap.into_iter().collect() }
+        Gathered { objects, failures: failures.into_iter().collect(), gaps: unseen.gaps }
     }
 }

@@ -2,6 +2,7 @@
 
 mod contents;
 mod origin;
+mod unseen;
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -11,7 +12,7 @@ use http::StatusCode;
 use self::contents::{Contents, Gathered};
 use super::exchange::Exchange;
 use super::facts::Gatherer;
-use crate::history::{Save, SavedObject};
+use crate::history::{self, Save, SavedObject};
 use crate::k8s::discovery::Kind;
 use crate::k8s::graph::Item;
 use crate::k8s::helm;
@@ -53,7 +54,9 @@ pub async fn before(
             .await
         {
             Ok(save) => save,
-            Err(error) => return failed(cx, mode, format!("{target} was not saved: {error}")).map(|()| None),
+            Err(error) => {
+                return failed(cx, mode, format!("{target} was not saved: {error}")).map(|()| missed(cx));
+            }
         };
     let gathered = match roots {
         Ok(roots) => Contents { gatherer, facts, save: &save }.gather(roots).await,
@@ -80,12 +83,18 @@ pub async fn before(
             // An entry that says so keeps `undo` from taking an earlier one for this.
             let named = roots.into_iter().flatten().map(|root| unsaved(Kind::assumed(target), root));
             if save.finish(named.collect(), vec![failure]).await.is_err() {
-                return Ok(None);
+                return Ok(missed(cx));
             }
         }
     }
     let roots = roots.ok().map(|roots| roots.iter().map(|root| root.uid.clone()).collect());
     Ok(Some(Pending { save, roots, mode }))
+}
+
+/// For a delete that goes ahead with no entry to say so.
+fn missed(cx: &Exchange) -> Option<Pending> {
+    history::note_missed(&cx.cluster.store);
+    None
 }
 
 fn unsaved(kind: Kind, root: &Metadata) -> SavedObject {
@@ -124,14 +133,18 @@ impl Pending {
                     .then(|| format!("{} came after the save, and went unsaved", names.join(", "))),
             );
         }
-        let decisions = gaps.iter().map(|gap| {
-            Decision::new(Undo::NAME, self.mode, Outcome::Noted, gap.clone()).with_warning(Some(gap.clone()))
-        });
-        cx.record_decisions(decisions);
+        let tell = |text: &String| {
+            Decision::new(Undo::NAME, self.mode, Outcome::Noted, text.clone())
+                .with_warning(Some(text.clone()))
+        };
+        cx.record_decisions(gaps.iter().map(tell));
         let is_known = changed.iter().all(|object| !object.uid.is_empty());
         let uids = is_known.then(|| changed.iter().map(|object| object.uid.clone()).collect());
-        if let Err(error) = self.save.settle(uids, gaps).await {
-            tracing::error!(error = error.to_string(), "the history was not brought up to date");
+        match self.save.settle(uids, gaps).await {
+            Ok(evicted) => cx.record_decisions(evicted.iter().map(tell)),
+            Err(error) => {
+                tracing::error!(error = error.to_string(), "the history was not brought up to date")
+            }
         }
     }
 }

@@ -24,7 +24,7 @@ pub use self::command::{Cmd, Running, kubepawl, tool};
 pub use self::manual::{Page, manual, transcript};
 pub use self::proxy::Proxy;
 pub use self::raw::{RawClient, RawReply, RawRequest};
-pub use self::stand_in::{Pki, StandIn, full, streamed};
+pub use self::stand_in::{Answer, Pki, StandIn, full, streamed};
 
 pub static RUNTIME: LazyLock<tokio::runtime::Runtime> = LazyLock::new(|| {
     rustix::process::setrlimit(
