@@ -1,7 +1,8 @@
 TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
-export PATH := $(CURDIR)/.tools/bin:$(CURDIR)/.tools/venv/bin:$(PATH)
+TOOLS := $(abspath $(or $(TOOLS_DIR),.tools))
+export PATH := $(TOOLS)/bin:$(TOOLS)/venv/bin:$(PATH)
 
-.PHONY: test test-oldest differential test-node lint demo image dist bench bench-contexts bench-controller bench-distance bench-guards bench-micro bench-discovery bench-race bench-deletes soak fuzz release
+.PHONY: test test-oldest differential test-node lint demo image dist bench bench-contexts bench-controller bench-distance bench-guards bench-micro bench-discovery bench-race bench-deletes soak fuzz release peers
 
 test:
 	tests/lab/tools cluster clients
@@ -21,8 +22,9 @@ differential:
 	cargo test --locked --test e2e -- generated:: --nocapture
 
 # Needs root.
-test-node: image
-	tests/lab/tools cluster clients node
+test-node:
+	tests/lab/tools node cluster clients
+	deploy/build-image
 	cargo test --locked --test e2e node:: -- --ignored --test-threads 4
 
 lint:
@@ -38,18 +40,19 @@ lint:
 	buf lint proto
 
 demo:
-	@tests/lab/tools etcd kube-apiserver kubectl
+	@tests/lab/tools cluster
 	@cargo build --locked --quiet
 	@PATH="$(TARGET)/debug:$$PATH" tests/lab/demo
 
 image:
+	tests/lab/tools image
 	deploy/build-image
 
 # Neither make nor the shell expands the URL.
 override BASE_URL := $(value BASE_URL)
 export BASE_URL
 dist:
-	tests/lab/tools helm
+	tests/lab/tools helm $(if $(BINARIES),,image)
 	deploy/dist.py --base-url="$$BASE_URL" --binaries $(BINARIES) --images $(IMAGES)
 
 release:
@@ -58,8 +61,11 @@ release:
 
 bench bench-contexts bench-controller bench-discovery bench-distance bench-guards bench-race bench-deletes soak: export KUBEPAWL ?= $(TARGET)/release/kubepawl
 
-# Needs nginx, haproxy and h2load.
-bench: release
+# Before a release build, which takes minutes.
+peers:
+	tests/lab/tools peers
+
+bench: peers release
 	python3 benches/peers.py
 
 bench-micro:
@@ -68,8 +74,7 @@ bench-micro:
 bench-contexts: release
 	python3 benches/contexts.py
 
-# Needs nginx and haproxy.
-bench-controller: release
+bench-controller: peers release
 	python3 benches/controller.py
 
 bench-distance: release
@@ -86,11 +91,12 @@ bench-race: release
 	python3 benches/race.py
 	python3 benches/programs.py
 
-bench-deletes: release
+bench-deletes: peers release
 	python3 benches/deletes.py
 
 soak: release
 	python3 benches/soak.py
 
 fuzz:
+	tests/lab/tools fuzz
 	tests/fuzz/run

@@ -37,6 +37,7 @@ jobs:
           rustup component add clippy rustfmt
           apt-get update -qq
           apt-get install -y -qq --no-install-recommends python3-venv iproute2
+      # It begins with `make demo`, while nothing is fetched.
       - run: .ci/run
 
   build:
