@@ -45,14 +45,13 @@ demo:
 	@PATH="$(TARGET)/debug:$$PATH" tests/lab/demo
 
 image:
-	tests/lab/tools image
 	deploy/build-image
 
 # Neither make nor the shell expands the URL.
 override BASE_URL := $(value BASE_URL)
 export BASE_URL
 dist:
-	tests/lab/tools helm $(if $(BINARIES),,image)
+	tests/lab/tools helm
 	deploy/dist.py --base-url="$$BASE_URL" --binaries $(BINARIES) --images $(IMAGES)
 
 release:
