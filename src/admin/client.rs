@@ -122,7 +122,9 @@ impl Client {
         let effective =
             answer(self.api.get_policy(pb::GetPolicyRequest {}).await)?.effective.unwrap_or_default();
         Ok((
-            read::from_json(&policy_message::to_document(&effective.policy.clone().unwrap_or_default()))?,
+            read::from_stored_json(&policy_message::to_document(
+                &effective.policy.clone().unwrap_or_default(),
+            ))?,
             provenance(Some(effective)),
         ))
     }

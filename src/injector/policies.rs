@@ -40,7 +40,6 @@ pub fn read(config_map: &Value) -> anyhow::Result<&str> {
 
 /// Whether a pod can be given this policy.
 pub fn check(text: &str) -> anyhow::Result<()> {
-    ensure!(!text.is_empty(), "{KEY} is empty; for the defaults, write {{}}");
     ensure!(text.len() <= MAX_BYTES, "{KEY} is over 128 KiB, and must fit in a pod's annotations");
     policy::read::from_bytes(text.as_bytes())?;
     Ok(())

@@ -24,21 +24,40 @@ pub fn check(selector: &str) -> Result<(), String> {
     parse(selector).map(drop)
 }
 
-/// A selector that is not valid selects nothing.
-pub fn selects(selector: &str, labels: &Labels) -> bool {
-    let holds = |Requirement { key, test }: &Requirement<'_>| {
-        let value = labels.get(*key).map(String::as_str);
-        let number = || value?.parse::<i64>().ok();
-        match test {
-            Test::Exists => value.is_some(),
-            Test::Absent => value.is_none(),
-            Test::In(values) => value.is_some_and(|value| values.contains(&value)),
-            Test::NotIn(values) => value.is_none_or(|value| !values.contains(&value)),
-            Test::Above(bound) => number().is_some_and(|number| number > *bound),
-            Test::Below(bound) => number().is_some_and(|number| number < *bound),
+/// A key of which the selector asks two things that no label can be at once.
+pub fn contradicted_key(selector: &str) -> Option<&str> {
+    let mut by_key = BTreeMap::<_, Vec<_>>::new();
+    parse(selector).ok()?.into_iter().for_each(|part| by_key.entry(part.key).or_default().push(part.test));
+    let can_hold = |tests: &[Test<'_>]| {
+        let all_hold = |value| tests.iter().all(|test| test.holds(value));
+        match tests.iter().find(|test| matches!(test, Test::In(_) | Test::Absent)) {
+            Some(Test::In(values)) => values.iter().any(|value| all_hold(Some(value))),
+            Some(_) => all_hold(None),
+            None => true,
         }
     };
+    by_key.into_iter().find(|(_, tests)| !can_hold(tests)).map(|(key, _)| key)
+}
+
+/// A selector that is not valid selects nothing.
+pub fn selects(selector: &str, labels: &Labels) -> bool {
+    let holds =
+        |Requirement { key, test }: &Requirement<'_>| test.holds(labels.get(*key).map(String::as_str));
     parse(selector).is_ok_and(|requirements| requirements.iter().all(holds))
+}
+
+impl Test<'_> {
+    fn holds(&self, value: Option<&str>) -> bool {
+        let number = || value?.parse::<i64>().ok();
+        match self {
+            Self::Exists => value.is_some(),
+            Self::Absent => value.is_none(),
+            Self::In(values) => value.is_some_and(|value| values.contains(&value)),
+            Self::NotIn(values) => value.is_none_or(|value| !values.contains(&value)),
+            Self::Above(bound) => number().is_some_and(|number| number > *bound),
+            Self::Below(bound) => number().is_some_and(|number| number < *bound),
+        }
+    }
 }
 
 fn parse(selector: &str) -> Result<Vec<Requirement<'_>>, String> {

@@ -3,7 +3,7 @@
 use wildmatch::WildMatch;
 
 use super::Policy;
-use crate::k8s::catalog::{Catalog, Meaning};
+use crate::k8s::catalog::Catalog;
 use crate::rules::resource_name::{fits_any, is_pattern, nearest};
 use crate::rules::scope::Selector;
 
@@ -44,7 +44,7 @@ fn entries(policy: &Policy) -> impl Iterator<Item = Entry<'_>> {
 /// The warnings that hold in any cluster.
 pub fn warnings(policy: &Policy) -> Vec<String> {
     let mut warnings: Vec<_> = selectors(policy).iter().filter_map(emptiness).collect();
-    warnings.extend(selectors(policy).iter().flat_map(unfit_namespaces));
+    warnings.extend(selectors(policy).iter().flat_map(dead_entries));
     let all = entries(policy).filter(|entry| entry.text.eq_ignore_ascii_case("all"));
     warnings.extend(all.map(|Entry { path, .. }| {
         format!(
@@ -64,25 +64,8 @@ fn emptiness(Placed { path, is_exception, selector }: &Placed<'_>) -> Option<Str
     Some(format!("{path}: {what}, so it {effect}; fill it in or remove it"))
 }
 
-/// What in a selector can never fit, because of its `namespaces`.
-fn unfit_namespaces(Placed { path, selector, .. }: &Placed<'_>) -> Vec<String> {
-    let is_possible =
-        |name: &&String| name.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '-' | '*' | '?'));
-    let names = selector.namespaces.iter().filter(|name| !is_possible(name)).map(|name| {
-        format!("{path}: {name:?} fits no namespace; give each as an item of its own, in lower case")
-    });
-    let has_no_namespace = |entry: &&String| match Catalog::built_in().meaning(entry) {
-        Meaning::Types(types) => {
-            types.first().is_some_and(|first| first.is_cluster_scoped && first.plural != "namespaces")
-        }
-        Meaning::Category(_) => false,
-    };
-    let types =
-        selector.resources.iter().filter(|_| !selector.namespaces.is_empty()).filter(has_no_namespace);
-    let types = types.map(|entry| {
-        format!("{path}: {entry:?} is in no namespace, so it never fits beside namespaces; give it a selector of its own")
-    });
-    names.chain(types).collect()
+fn dead_entries(Placed { path, selector, .. }: &Placed<'_>) -> Vec<String> {
+    selector.dead_entries().iter().map(|why| format!("{path}: {why}")).collect()
 }
 
 /// A line on each entry of `contexts` that fits none of the kubeconfig's.
@@ -137,7 +120,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_selector_whose_namespaces_can_never_fit_is_warned_of() {
+    fn a_stored_selector_whose_namespaces_can_never_fit_is_warned_of() {
         for (selector, expected) in [
             ("{namespaces: ['prod-*'], resources: [ns, pvc, widgets]}", vec![]),
             ("{resources: [pv]}", vec![]),
@@ -146,7 +129,7 @@ mod tests {
         ] {
             let text =
                 format!("rules: {{deleteBudget: {{limits: [{{name: l, max: 0, match: [{selector}]}}]}}}}");
-            let warnings = warnings(&crate::policy::read::from_bytes(text.as_bytes()).unwrap());
+            let warnings = warnings(&crate::policy::read::from_stored(text.as_bytes()).unwrap());
             assert_eq!(warnings.len(), expected.len(), "{warnings:?}");
             assert!(
                 warnings.iter().zip(expected).all(|(warning, part)| warning.contains(part)),

@@ -7,11 +7,15 @@ use anyhow::Context;
 use serde_json::Value;
 
 use super::{API_VERSION, KIND, Policy};
-use crate::k8s::yaml::{self, Node};
+use crate::k8s::yaml::{self, Content, Node};
 pub use crate::rules::section::Invalid;
 use crate::rules::section::{Section, Violation, flag};
 
 const MAX_BYTES: usize = 1 << 20;
+const EMPTY: &str = "the policy is empty, or has only comments, as a failed copy or a write that has just begun \
+                     leaves it; for the defaults, write {}";
+const ZEROED: &str =
+    "the policy has NUL bytes, as a crash in the middle of a write leaves it; write it again, as UTF-8";
 
 /// Enough of a source to read a policy from it, or to see that it is too large.
 pub fn bytes_of(source: impl Read) -> std::io::Result<Vec<u8>> {
@@ -26,15 +30,46 @@ pub fn file_bytes(path: &Path) -> anyhow::Result<Vec<u8>> {
 }
 
 pub fn from_json(document: &Value) -> Result<Policy, Invalid> {
-    from_bytes(yaml::to_string(document).as_bytes()).map_err(|mut invalid| {
-        invalid.0.iter_mut().for_each(|violation| violation.line = None);
-        invalid
-    })
+    from_bytes(yaml::to_string(document).as_bytes()).map_err(without_lines)
+}
+
+/// As [`from_stored`].
+pub fn from_stored_json(document: &Value) -> Result<Policy, Invalid> {
+    from_stored(yaml::to_string(document).as_bytes()).map_err(without_lines)
+}
+
+fn without_lines(mut invalid: Invalid) -> Invalid {
+    invalid.0.iter_mut().for_each(|violation| violation.line = None);
+    invalid
 }
 
 /// YAML or JSON.
 pub fn from_bytes(bytes: &[u8]) -> Result<Policy, Invalid> {
-    from_tree(parse(bytes)?.as_ref(), |_| true)
+    let root = parse(bytes)?.ok_or_else(|| Invalid::at("", None, EMPTY))?;
+    if let Some(line) = open_end(&root) {
+        let message = "the policy ends at a key or a dash with no value, as if it were cut short; \
+                       write the rest, or remove that line";
+        return Err(Invalid::at("", Some(line), message));
+    }
+    from_tree(Some(&root), |_| true)
+}
+
+/// A policy that was taken once and is in force. To refuse it for a dead entry would drop its other guards too.
+pub fn from_stored(bytes: &[u8]) -> Result<Policy, Invalid> {
+    from_tree(parse(bytes)?.as_ref(), |violation| !violation.is_dead_entry)
+}
+
+/// The line of a last key or item that has nothing after it. Between braces, a cut is a syntax error already.
+fn open_end(node: &Node) -> Option<usize> {
+    let (line, last) = match &node.content {
+        Content::Mapping { entries, indent: Some(_) } => {
+            entries.last().map(|(key, value)| (key.line, value))?
+        }
+        Content::Sequence(items) => items.last().map(|item| (item.line, item))?,
+        _ => return None,
+    };
+    // A null that is spelled out takes up bytes.
+    if last.is_null() && last.span.is_empty() { Some(line) } else { open_end(last) }
 }
 
 /// Some keys of a policy, to be merged into another, and the path of each. A list is one key.
@@ -70,8 +105,13 @@ fn parse(bytes: &[u8]) -> Result<Option<Node>, Invalid> {
     if bytes.len() > MAX_BYTES {
         return Err(Invalid::at("", None, "a policy may be at most 1 MiB"));
     }
-    let root = yaml::decode(bytes).and_then(|text| yaml::parse_one(&text));
-    root.map_err(|error| Invalid::at("", Some(error.line), error.message))
+    let invalid = |error: yaml::Error| Invalid::at("", Some(error.line), error.message);
+    let text = yaml::decode(bytes).map_err(invalid)?;
+    // A YAML parser may take the first for the end of the file.
+    if let Some((before, _)) = text.split_once('\0') {
+        return Err(Invalid::at("", Some(before.matches('\n').count() + 1), ZEROED));
+    }
+    yaml::parse_one(&text).map_err(invalid)
 }
 
 fn from_tree(root: Option<&Node>, counts: impl Fn(&Violation) -> bool) -> Result<Policy, Invalid> {
@@ -120,16 +160,44 @@ mod tests {
     }
 
     #[test]
-    fn the_commented_default_an_empty_file_and_the_printed_default_are_the_default() {
+    fn the_commented_default_empty_braces_and_the_printed_default_are_the_default() {
         for text in [
             &Policy::commented_default(),
-            "",
-            "---\n# nothing\n",
             "{}",
-            "rules:\n",
+            "rules:\nwarnings: true\n",
+            "rules: null\n",
+            "{rules: }",
             &Policy::default().to_json().to_string(),
         ] {
             assert_eq!(from_bytes(text.as_bytes()).unwrap(), Policy::default(), "{text}");
+        }
+    }
+
+    #[test]
+    fn what_a_failed_write_leaves_is_no_policy() {
+        for (text, expected) in [
+            ("", "is empty"),
+            (" \r\n\t\n", "is empty"),
+            ("\u{feff}", "is empty"),
+            ("---\n# nothing\n", "for the defaults, write {}"),
+            ("null", "is empty"),
+            ("\0\0\0\0", "line 1: the policy has NUL bytes"),
+            ("warnings: true\n\0\0", "line 2: the policy has NUL bytes"),
+            ("rules:", "line 1: the policy ends at a key"),
+            ("rules:\n  protect:\n    guards:\n      # The data\n", "line 3: the policy ends at a key"),
+            ("rules:\n  protect:\n    guards:\n    - name: a\n      match:\n      -", "cut short"),
+        ] {
+            assert!(error(text).contains(expected), "{text:?}: {}", error(text));
+        }
+    }
+
+    #[test]
+    fn the_starter_cut_anywhere_in_its_rules_is_refused_or_still_guards() {
+        let starter = include_str!("starter.yaml");
+        for end in starter.find("rules:").unwrap() + 1..starter.len() {
+            let guards =
+                from_bytes(&starter.as_bytes()[..end]).map(|policy| policy.rules.protect.settings.guards);
+            assert!(!guards.is_ok_and(|guards| guards.is_empty()), "{}", &starter[..end]);
         }
     }
 

@@ -11,6 +11,7 @@ rules:
         match: [{resources: [namespaces, crd, pvc, pv]}]
         against: [delete, removeFinalizers]
         # Local clusters, by name, since a tunnel to production is on localhost too.
+        # In NAMESPACE/CLUSTER/USER or USER@CLUSTER, a pattern must fit the cluster too.
         except:
           - contexts: ["kind-*", "k3d-*", minikube, microk8s, colima, orbstack,
                        docker-desktop, docker-for-desktop, rancher-desktop, crc-admin, crc-developer]

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
 use arc_swap::ArcSwap;
 use jiff::Timestamp;
 use parking_lot::Mutex;
@@ -24,7 +24,6 @@ use crate::state::{self, Stored};
 
 /// New content must be seen twice running, so that a file is not read in mid-write.
 const POLL: Duration = Duration::from_millis(250);
-const EMPTY: &str = "the file is empty, as it is when a write has just begun; for the defaults, write {}";
 
 spelled!(Origin {
     Default = "default",
@@ -135,9 +134,9 @@ impl PolicyStore {
             health: Health::default(),
         };
         if let Some(file) = file {
-            let kept = last_good.as_deref().and_then(|copy| load(copy, true).ok());
+            let kept = last_good.as_deref().and_then(|copy| load(copy, read::from_stored).ok());
             let bytes;
-            (state.base, bytes) = match load(file, kept.is_none()) {
+            (state.base, bytes) = match load(file, read::from_bytes) {
                 Ok(loaded) => loaded,
                 Err(error) => {
                     state.health.file_error = Some(format!("{error:#}"));
@@ -160,8 +159,9 @@ impl PolicyStore {
                 save(&saved_at, &state.file_digest, &[])?;
             }
             Stored::Found(saved) => {
-                let read =
-                    |Applied { policy, expires }| Ok(Applied { policy: read::from_json(&policy)?, expires });
+                let read = |Applied { policy, expires }| {
+                    Ok(Applied { policy: read::from_stored_json(&policy)?, expires })
+                };
                 match saved.applied.into_iter().map(read).collect::<Result<Vec<_>, Invalid>>() {
                     Ok(applied) => state.applied = applied,
                     Err(invalid) => {
@@ -313,7 +313,6 @@ impl PolicyStore {
         if state.file_digest.as_deref() == Some(digest) {
             return Ok(());
         }
-        ensure!(!bytes.is_empty(), EMPTY);
         state.base = read::from_bytes(&bytes)?;
         keep(self.last_good.as_deref(), &bytes);
         state.file_digest = Some(digest.into());
@@ -341,11 +340,9 @@ impl State {
     }
 }
 
-fn load(file: &Path, may_be_empty: bool) -> anyhow::Result<(Policy, Vec<u8>)> {
+fn load(file: &Path, parse: fn(&[u8]) -> Result<Policy, Invalid>) -> anyhow::Result<(Policy, Vec<u8>)> {
     let bytes = read::file_bytes(file)?;
-    ensure!(may_be_empty || !bytes.is_empty(), EMPTY);
-    let policy =
-        read::from_bytes(&bytes).with_context(|| format!("the policy {} is invalid", file.display()))?;
+    let policy = parse(&bytes).with_context(|| format!("the policy {} is invalid", file.display()))?;
     Ok((policy, bytes))
 }
 
@@ -383,6 +380,30 @@ mod tests {
             {"policy": {"rules": {"gracePeriod": {"minSeconds": 9}}}, "expires": "2020-01-01T00:00:00Z"}]}"#;
         std::fs::write(dir.path().join("policy.json"), stored).unwrap();
         assert_eq!(min_seconds(&PolicyStore::open(None, None, dir.path()).unwrap()), 7);
+    }
+
+    #[test]
+    fn a_stored_policy_keeps_its_guards_though_an_entry_can_never_match() {
+        let dir = tempfile::tempdir().unwrap();
+        let stored = r#"{"version": 1, "fileDigest": null, "applied": [{"expires": null, "policy":
+            {"rules": {"protect": {"guards": [{"name": "g", "match": [{"names": ["a, b", "c"]}]}]}}}}]}"#;
+        std::fs::write(dir.path().join("policy.json"), stored).unwrap();
+        let current = PolicyStore::open(None, None, dir.path()).unwrap().current();
+        assert_eq!(current.policy.rules.protect.settings.guards[0].scope.r#match[0].names, ["a, b", "c"]);
+    }
+
+    #[test]
+    fn a_file_that_a_failed_write_has_left_neither_starts_a_proxy_nor_replaces_its_policy() {
+        let dir = tempfile::tempdir().unwrap();
+        let file = dir.path().join("policy.yaml");
+        for left in ["", "\n", "# Written by", "\0\0", "rules:\n  gracePeriod:\n"] {
+            std::fs::write(&file, "rules: {gracePeriod: {minSeconds: 5}}").unwrap();
+            let store = PolicyStore::open(Some(&file), None, dir.path()).unwrap();
+            std::fs::write(&file, left).unwrap();
+            store.poll(store.poll(None));
+            assert_eq!((min_seconds(&store), store.health().failed_reloads), (5, 1), "{left:?}");
+            assert!(PolicyStore::open(Some(&file), None, dir.path()).is_err(), "{left:?}");
+        }
     }
 
     #[test]

@@ -4,6 +4,8 @@
 
 #[cfg(test)]
 mod cases;
+mod context_name;
+mod dead_entry;
 pub mod decision;
 pub mod delete_budget;
 mod delete_options;

@@ -6,6 +6,7 @@ use wildmatch::WildMatch;
 
 use super::resource_name::{self, Fit};
 use super::section::Section;
+use super::{context_name, dead_entry};
 use crate::k8s::catalog::Catalog;
 use crate::k8s::labels::{self, Labels};
 use crate::k8s::request::Resource;
@@ -193,7 +194,7 @@ impl Selector {
             }
             patterns
         };
-        Self {
+        let selector = Self {
             contexts: list("contexts", |_| Ok(())),
             namespaces: list("namespaces", |_| Ok(())),
             resources: list("resources", resource_name::check),
@@ -201,7 +202,39 @@ impl Selector {
             labels: list("labels", check_labels),
             user_agents: list("userAgents", |_| Ok(())),
             empty_lists,
+        };
+        for (key, entries) in selector.lists() {
+            section.refuse_dead_entries(key, entries, |entry| selector.why_dead(key, entry));
         }
+        selector
+    }
+
+    fn lists(&self) -> [(&'static str, &[String]); 6] {
+        [
+            ("contexts", &self.contexts),
+            ("namespaces", &self.namespaces),
+            ("resources", &self.resources),
+            ("names", &self.names),
+            ("labels", &self.labels),
+            ("userAgents", &self.user_agents),
+        ]
+    }
+
+    fn why_dead(&self, key: &str, entry: &str) -> Option<String> {
+        match key {
+            "contexts" => dead_entry::context(entry),
+            "namespaces" => dead_entry::namespace(entry),
+            "resources" => dead_entry::resource(entry, !self.namespaces.is_empty()),
+            "names" => dead_entry::name(entry, &self.resources),
+            "labels" => dead_entry::label_selector(entry),
+            _ => None,
+        }
+    }
+
+    /// A line on each entry that can never match. Only a policy that was stored with them still has any.
+    pub fn dead_entries(&self) -> Vec<String> {
+        let entries = self.lists().into_iter().flat_map(|(key, list)| list.iter().map(move |it| (key, it)));
+        entries.filter_map(|(key, entry)| self.why_dead(key, entry)).collect()
     }
 
     /// An exception with an empty list excepts nothing. Protobuf cannot tell an empty list from none, so the
@@ -214,9 +247,7 @@ impl Selector {
     }
 
     pub fn is_empty(&self) -> bool {
-        [&self.contexts, &self.namespaces, &self.resources, &self.names, &self.labels, &self.user_agents]
-            .iter()
-            .all(|list| list.is_empty())
+        self.lists().iter().all(|(_, list)| list.is_empty())
     }
 
     fn tells_objects_apart(&self) -> bool {
@@ -246,10 +277,12 @@ impl Selector {
     }
 
     fn fits_caller(&self, Subject { contexts, user_agent, .. }: Subject<'_>, doubt: Doubt) -> bool {
-        let fits_context = |context: &String| fits(&self.contexts, context);
+        let is_excepted = |context: &String| {
+            self.contexts.iter().any(|pattern| context_name::is_excepted_by(pattern, context))
+        };
         let in_context = match doubt {
-            Doubt::Selects => contexts.iter().any(fits_context),
-            Doubt::DoesNotSelect => contexts.iter().all(fits_context),
+            Doubt::Selects => contexts.iter().any(|context| fits(&self.contexts, context)),
+            Doubt::DoesNotSelect => !contexts.is_empty() && contexts.iter().all(is_excepted),
         };
         (self.contexts.is_empty() || in_context) && fits(&self.user_agents, user_agent)
     }

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use crate::escape::{Syntax, escape};
 use crate::k8s::yaml::{Content, Node};
 use crate::spelled::Spelled;
 
@@ -13,6 +14,8 @@ pub struct Violation {
     pub path: String,
     pub line: Option<usize>,
     pub message: String,
+    /// An entry that can never match. The rest of the policy means what it says all the same.
+    pub is_dead_entry: bool,
 }
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -20,16 +23,17 @@ pub struct Invalid(pub Vec<Violation>);
 
 impl Invalid {
     pub fn at(path: &str, line: Option<usize>, message: impl Into<String>) -> Self {
-        Self(vec![Violation { path: path.into(), line, message: message.into() }])
+        Self(vec![Violation { path: path.into(), line, message: message.into(), is_dead_entry: false }])
     }
 }
 
 impl fmt::Display for Invalid {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let describe = |Violation { path, line, message }: &Violation| {
+        let describe = |Violation { path, line, message, .. }: &Violation| {
             let parts =
                 [line.map_or(String::new(), |line| format!("line {line}")), path.clone(), message.clone()];
-            parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(": ")
+            let parts: Vec<_> = parts.into_iter().filter(|part| !part.is_empty()).collect();
+            escape(&parts.join(": "), Syntax::Line)
         };
         f.write_str(&self.0.iter().map(describe).collect::<Vec<_>>().join("\n"))
     }
@@ -77,7 +81,7 @@ impl<'a> Section<'a> {
         for (key, name) in
             std::mem::take(&mut section.entries).into_iter().filter_map(|(key, _)| Some((key, key.text()?)))
         {
-            if !section.asked.contains(&name) && section.violations.len() < MAX_VIOLATIONS {
+            if !section.asked.contains(&name) && section.has_room(false) {
                 section.fail(name, key.line, format!("the key {}", unknown(name, &section.asked)));
             }
         }
@@ -88,8 +92,39 @@ impl<'a> Section<'a> {
     }
 
     fn fail(&mut self, key: &str, line: usize, message: String) {
-        if self.violations.len() < MAX_VIOLATIONS {
-            self.violations.push(Violation { path: self.path_to(key), line: Some(line), message });
+        self.report(key, line, message, false);
+    }
+
+    /// The two sorts are bounded apart, so that dead entries cannot hide a mistake from a reader that bears them.
+    fn report(&mut self, key: &str, line: usize, message: String, is_dead_entry: bool) {
+        if self.has_room(is_dead_entry) {
+            self.violations.push(Violation {
+                path: self.path_to(key),
+                line: Some(line),
+                message,
+                is_dead_entry,
+            });
+        }
+    }
+
+    fn has_room(&self, is_dead_entry: bool) -> bool {
+        self.violations.iter().filter(|it| it.is_dead_entry == is_dead_entry).count() < MAX_VIOLATIONS
+    }
+
+    /// `entries` are those that [`Self::patterns`] gave for the key.
+    pub fn refuse_dead_entries(
+        &mut self,
+        key: &str,
+        entries: &[String],
+        why: impl Fn(&str) -> Option<String>,
+    ) {
+        let Some(Content::Sequence(items)) = self.written(key).map(|node| &node.content) else { return };
+        let mut entries = entries.iter().peekable();
+        for item in items {
+            let entry = entries.next_if(|entry| item.text().map(str::trim) == Some(entry));
+            if let Some(message) = entry.and_then(|entry| why(entry)) {
+                self.report(key, item.line, message, true);
+            }
         }
     }
 
@@ -112,6 +147,10 @@ impl<'a> Section<'a> {
 
     fn get(&mut self, key: &'static str) -> Option<&'a Node> {
         self.asked.push(key);
+        self.written(key)
+    }
+
+    fn written(&self, key: &str) -> Option<&'a Node> {
         self.entries
             .iter()
             .rfind(|(name, _)| name.text() == Some(key))
