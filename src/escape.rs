@@ -34,6 +34,34 @@ pub fn escape(text: &str, syntax: Syntax) -> String {
     escaped
 }
 
+/// A command for a person to paste into a shell. It needs no [`escape`], so it is still the same once it is printed.
+pub fn shell_command<'a>(words: impl IntoIterator<Item = &'a str>) -> String {
+    words.into_iter().map(shell_word).collect::<Vec<_>>().join(" ")
+}
+
+/// One word of a [`shell_command`].
+pub fn shell_word(word: &str) -> String {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_./=,:".contains(c);
+    // shlex would quote the `=` of a flag and the commas of a list. Only zsh reads one: a `=` that starts a word.
+    if !word.is_empty() && !word.starts_with('=') && word.chars().all(is_plain) {
+        return word.into();
+    }
+    if !word.contains(needs_escape) {
+        return shlex::try_quote(word).unwrap_or_default().into();
+    }
+    // printf works in sh and fish too, which lack `$'...'`. But a substitution drops the newlines at its end.
+    let start = word.trim_end_matches('\n');
+    let mut quoted = String::from("\"$(printf '");
+    for (index, byte) in start.bytes().enumerate() {
+        if is_plain(byte.into()) && (index, byte) != (0, b'-') {
+            quoted.push(byte.into());
+        } else {
+            _ = write!(quoted, "\\{byte:03o}");
+        }
+    }
+    quoted + "')\"" + &r"$'\n'".repeat(word.len() - start.len())
+}
+
 /// Whether a character is a control, or is invisible and changes how its neighbours are shown.
 fn needs_escape(c: char) -> bool {
     let is_bidi =
@@ -55,6 +83,18 @@ mod tests {
     fn a_line_shows_controls_as_escapes_and_other_scripts_as_they_are() {
         let escaped = escape("a\n\x1b\u{9b}\u{202e}\u{2028} é हिन्दी 名", Syntax::Line);
         assert_eq!(escaped, r"a\n\u{1b}\u{9b}\u{202e}\u{2028} é हिन्दी 名");
+    }
+
+    #[test]
+    fn a_printed_command_gives_a_shell_the_same_words() {
+        let words =
+            ["a=b,c", "", "é d", "'; $HOME `x` \"y\" \\ !", "-\x1b[2J\n'%s\\1\u{202e}é", "\t1", "a\n\n"];
+        for (shell, words) in [("sh", &words[..6]), ("bash", &words)] {
+            let printed = escape(&shell_command(words.iter().copied()), Syntax::Line);
+            let script = format!(r"printf '%s\0' {printed}");
+            let given = std::process::Command::new(shell).args(["-c", &script]).output().unwrap().stdout;
+            assert_eq!(String::from_utf8(given).unwrap(), words.join("\0") + "\0", "{shell}: {printed}");
+        }
     }
 
     #[test]

@@ -118,7 +118,7 @@ fn run_command() -> ExitCode {
     logs::flush();
     let ending = result.unwrap_or_else(|error| {
         if !output::is_closed(&error) {
-            output::note(&format!("{error:#}"));
+            output::error(&error);
         }
         Ending::Code(1)
     });

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use serde_json::Value;
 
 use crate::escape::{Syntax, escape};
+use crate::policy::read::Invalid;
 use crate::spelled::spelled;
 
 spelled!(Format {
@@ -37,9 +38,20 @@ pub fn print_lines(lines: &[String]) -> anyhow::Result<()> {
     raw(&lines.iter().map(|line| escape(line.trim_end(), Syntax::Line) + "\n").collect::<String>())
 }
 
-/// On stderr. Later lines are indented.
+/// One line on stderr.
 pub fn note(text: &str) {
-    let lines: Vec<_> = text.lines().map(|line| escape(line, Syntax::Line)).collect();
+    note_lines([text]);
+}
+
+/// Only a policy's mistakes have a line each. Any other line break is from a name or a server, and is shown as text.
+pub fn error(error: &anyhow::Error) {
+    let text = format!("{error:#}");
+    if error.chain().any(|cause| cause.is::<Invalid>()) { note_lines(text.lines()) } else { note(&text) }
+}
+
+/// On stderr. Later lines are indented.
+pub fn note_lines<'a>(lines: impl IntoIterator<Item = &'a str>) {
+    let lines: Vec<_> = lines.into_iter().map(|line| escape(line, Syntax::Line)).collect();
     _ = writeln!(io::stderr(), "kubepawl: {}", lines.join("\n  "));
 }
 

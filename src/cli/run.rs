@@ -105,7 +105,7 @@ pub async fn run(Args { mut proxy, mut command }: Args) -> anyhow::Result<Ending
         repeat_refusals(&shared.telemetry.activity.counts());
     }
     if observing {
-        output::note(&summary(&shared.telemetry.activity.counts()));
+        output::note_lines(summary(&shared.telemetry.activity.counts()).lines());
     }
     Ok(signals.take_interrupt().map_or(ending, Ending::Signal))
 }

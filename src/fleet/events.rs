@@ -11,7 +11,8 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use super::home::Home;
-use crate::k8s::query::escape;
+use crate::escape::{Syntax, escape};
+use crate::k8s::query;
 use crate::upstream::lookup::Lookup;
 
 /// Of each reason, so many at once, and then one in each interval.
@@ -64,7 +65,7 @@ fn event(namespace: &str, reason: &str, message: &str) -> Value {
         "involvedObject": about,
         "type": "Warning",
         "reason": reason,
-        "message": message.chars().take(1000).collect::<String>(),
+        "message": escape(message, Syntax::Line).chars().take(1000).collect::<String>(),
         "source": {"component": "kubepawl"},
         "firstTimestamp": now,
         "lastTimestamp": now,
@@ -73,7 +74,7 @@ fn event(namespace: &str, reason: &str, message: &str) -> Value {
 }
 
 async fn send(home: &Home, event: &Value) -> Result<(), String> {
-    let url = format!("/api/v1/namespaces/{}/events", escape(&home.namespace));
+    let url = format!("/api/v1/namespaces/{}/events", query::escape(&home.namespace));
     let answer = Lookup::new(home.upstream()?, &HeaderMap::new()).send(Method::POST, &url, event).await;
     answer.and_then(|answer| answer.json::<Value>()).map(drop).map_err(|failure| failure.to_string())
 }

@@ -7,7 +7,7 @@ use super::api::Api;
 use super::pod;
 use super::policies::{self, CONFIG_MAP, Policies};
 use super::settings::Settings;
-use crate::escape::{Syntax, escape};
+use crate::k8s::status::told;
 use crate::upstream::Upstream;
 
 /// All of a pod that injection changes.
@@ -42,7 +42,7 @@ impl Reviewer {
             let room = Api::new(&self.upstream).room_in(namespace).await;
             let (admitted, notes) = pod::admit(object, namespace, policy, &room, &self.settings);
             // The apiserver drops a warning that has a control character.
-            let warnings = notes.iter().map(|note| format!("kubepawl: {}", escape(note, Syntax::Line)));
+            let warnings = notes.iter().map(|note| told(note));
             response["warnings"] = warnings.collect();
             if admitted != *object {
                 response["patchType"] = "JSONPatch".into();

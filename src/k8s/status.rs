@@ -9,6 +9,7 @@ use serde_json::json;
 
 use super::body::{Document, Kind, Schema, field};
 use super::encoding::Encoding;
+use crate::escape::{Syntax, escape};
 
 /// A failure that the proxy reports itself, as a `Status` object.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -30,7 +31,7 @@ impl Status {
             "apiVersion": "v1",
             "metadata": {},
             "status": "Failure",
-            "message": format!("kubepawl: {}", self.message),
+            "message": told(&self.message),
             "reason": reason(self.code),
             "code": self.code.as_u16(),
         });
@@ -52,9 +53,14 @@ pub fn explained(encoding: Option<Encoding>, status: Bytes, explanation: &str) -
     const STATUS: Schema = &[field(3, "message", Kind::Text)];
     let mut status = Document::read(encoding, status, STATUS).ok()?;
     let message =
-        format!("kubepawl: {explanation}. The apiserver said: {}", status.fields()["message"].as_str()?);
+        told(&format!("{explanation}. The apiserver said: {}", status.fields()["message"].as_str()?));
     status.set(&["message"], message.into()).ok()?;
     Some(status.bytes().clone())
+}
+
+/// Our words to a client. They quote names, and most clients print them as they come.
+pub fn told(text: &str) -> String {
+    format!("kubepawl: {}", escape(text, Syntax::Line))
 }
 
 fn reason(code: StatusCode) -> &'static str {
@@ -70,22 +76,15 @@ fn reason(code: StatusCode) -> &'static str {
     }
 }
 
-/// A `Warning` header's value. Clients drop one with control characters, so those are spelled out.
+/// A `Warning` header's value. client-go takes any UTF-8 in one, but no control character.
 pub fn warning(text: &str) -> HeaderValue {
     const MAX_CHARS: usize = 1024;
-    let mut value = String::from("299 - \"kubepawl: ");
-    for c in text.chars().take(MAX_CHARS) {
-        match c {
-            '"' | '\\' => value.extend(['\\', c]),
-            ' '..='~' => value.push(c),
-            _ => value.extend(['\\'].into_iter().chain(c.escape_default())),
-        }
-    }
-    if text.chars().nth(MAX_CHARS).is_some() {
-        value.push_str("...");
-    }
-    value.push('"');
-    HeaderValue::try_from(value).unwrap_or(HeaderValue::from_static("299 - \"kubepawl\""))
+    let shown = match text.char_indices().nth(MAX_CHARS) {
+        Some((end, _)) => told(&text[..end]) + "...",
+        None => told(text),
+    };
+    let value = format!("299 - \"{}\"", shown.replace('\\', r"\\").replace('"', "\\\""));
+    HeaderValue::from_bytes(value.as_bytes()).unwrap_or(HeaderValue::from_static("299 - \"kubepawl\""))
 }
 
 #[cfg(test)]
@@ -94,8 +93,22 @@ mod tests {
 
     #[test]
     fn text_cannot_break_out_of_a_warning() {
-        assert_eq!(warning("a\"b\\\r\nX: é"), r#"299 - "kubepawl: a\"b\\\\r\\nX: \\u{e9}""#);
+        assert_eq!(warning("a\"b\\\r\nX: é"), r#"299 - "kubepawl: a\"b\\\\r\\nX: é""#);
         assert!(warning(&"x".repeat(9999)).len() < 1100);
+    }
+
+    #[test]
+    fn a_name_stays_text_in_a_status_of_ours_and_in_one_that_we_explain() {
+        let own = Status::new(StatusCode::FORBIDDEN, "é\x1b\n\u{202e}").to_response().into_body();
+        let theirs = Bytes::from_static(br#"{"message": "\u001b\n\u202e"}"#);
+        for status in [own, explained(Some(Encoding::Json), theirs, "é").unwrap()] {
+            let status: serde_json::Value = serde_json::from_slice(&status).unwrap();
+            let message = status["message"].as_str().unwrap();
+            assert!(
+                message.starts_with("kubepawl: é") && message.ends_with(r"\u{1b}\n\u{202e}"),
+                "{message}"
+            );
+        }
     }
 
     #[test]

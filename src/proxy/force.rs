@@ -15,6 +15,7 @@ use super::exchange::Exchange;
 use super::pending::{Added, Force, Forcer, MAX_PENDING};
 use super::pods::{PodRef, Removing};
 use super::state::ProxyState;
+use crate::escape::shell_command;
 use crate::k8s::caller::{header_text, impersonated_user, is_identity_header};
 use crate::k8s::object::Metadata;
 use crate::k8s::pod::Pod;
@@ -243,7 +244,7 @@ fn give_up(force: &Force, cause: &str, wait: Duration) {
     tracing::warn!(
         cause,
         after_seconds = wait.as_secs_f64().ceil() as u64,
-        command = shlex::try_join(words).unwrap_or_default(),
+        command = shell_command(words),
         "a pod was not forced; if it stays Terminating, force it again"
     );
 }

@@ -3,9 +3,10 @@
 use http::Request;
 use http::header::WARNING;
 
-use super::exchange::{Exchange, Handler, Reply};
+use super::exchange::{Exchange, Failure, Handler, Reply};
 use crate::body::Body;
 use crate::k8s::status::warning;
+use crate::rules::decision::drop_changes;
 use crate::rules::grace_period::GracePeriod;
 use crate::rules::rule::Rule;
 
@@ -15,6 +16,10 @@ pub struct Rescue<H>(pub H);
 impl<H: Handler> Handler for Rescue<H> {
     async fn handle(&self, cx: &Exchange, request: Request<Body>) -> Reply {
         let reply = self.0.handle(cx, request).await;
+        // The rules have dropped them for their own refusals. This is for a later one, such as a save that failed.
+        if matches!(reply, Err(Failure::Refused(_))) {
+            drop_changes(&mut cx.record.notes.lock().decisions);
+        }
         let mut response =
             reply.unwrap_or_else(|failure| cx.status_of(failure).to_response().map(Body::Full));
         if cx.policy().warnings {

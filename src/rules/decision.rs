@@ -62,6 +62,11 @@ impl Decision {
     }
 }
 
+/// For a request that is refused: it is not sent, so nothing in it is changed, and no change is told of.
+pub fn drop_changes(decisions: &mut Vec<Decision>) {
+    decisions.retain(|decision| !matches!(decision.outcome, Outcome::Changed | Outcome::WouldChange));
+}
+
 /// What a rule wants, whatever its mode.
 #[derive(Debug)]
 pub enum Finding {

@@ -8,6 +8,7 @@ use super::decision::{Finding, Mode};
 use super::facts::Needs;
 use super::request::{Head, Request};
 use super::rule::{Case, Rule};
+use crate::escape::shell_word;
 use crate::k8s::body::{Document, Kind, Schema, field};
 use crate::k8s::request::Verb;
 use crate::k8s::status::Status;
@@ -39,10 +40,7 @@ impl Rule for NamespaceDeletion {
 
     fn check(&self, Case { request, facts, .. }: Case<'_>) -> Vec<Finding> {
         let name = request.subject().target.name;
-        let see = format!(
-            "See: kubepawl why {}",
-            shlex::try_quote(&format!("namespace/{name}")).unwrap_or_default()
-        );
+        let see = format!("See: kubepawl why {}", shell_word(&format!("namespace/{name}")));
         let causes = facts.held_by.as_ref().map(|causes| causes.join("; "));
         if request.info.verb == Verb::Update {
             let causes = causes.filter(|causes| !causes.is_empty() && !keeps_the_contents_finalizer(request));

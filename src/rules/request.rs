@@ -9,6 +9,7 @@ use http::{HeaderMap, HeaderValue, StatusCode};
 
 use super::decision::{Edit, Finding};
 use super::scope::Subject;
+use crate::escape::{shell_command, shell_word};
 use crate::k8s::IN_CLUSTER;
 use crate::k8s::body::{Document, MAX_BYTES, Unreadable, cheap_size};
 use crate::k8s::catalog::Catalog;
@@ -63,7 +64,7 @@ pub fn command_in(context: &str, words: &[&str]) -> String {
     if !["", IN_CLUSTER].contains(&context) {
         words.extend(["--context", context]);
     }
-    shlex::try_join(words).unwrap_or_default()
+    shell_command(words)
 }
 
 /// Where a request aims. What it does not say is empty.
@@ -134,7 +135,7 @@ impl Request {
     pub fn command(&self, words: &[&str]) -> String {
         let flag = self.state_dir.iter().flat_map(|dir| ["--state-dir", dir]);
         command_in(self.context(), words)
-            + &flag.map(|word| format!(" {}", shlex::try_quote(word).unwrap_or_default())).collect::<String>()
+            + &flag.map(|word| format!(" {}", shell_word(word))).collect::<String>()
     }
 
     pub fn query(&self) -> &str {

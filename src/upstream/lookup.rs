@@ -195,9 +195,16 @@ impl<'a> Lookup<'a> {
                 .await
                 .map_err(|error| Failure::Other(error.to_string()))?;
             let audit_id = head.headers.get(AUDIT_ID).cloned();
-            let mut warnings = head.headers.get_all(WARNING).iter().flat_map(|value| value.to_str());
+            let mut warnings =
+                head.headers.get_all(WARNING).iter().flat_map(|value| str::from_utf8(value.as_bytes()));
             let spared_refusal = warnings.find_map(|text| {
-                Some(text.split_once(SPARED)?.1.trim_end_matches('"').replace("\\\"", "\""))
+                Some(
+                    text.split_once(SPARED)?
+                        .1
+                        .trim_end_matches('"')
+                        .replace("\\\"", "\"")
+                        .replace(r"\\", r"\"),
+                )
             });
             let retry_after = header_text(&head.headers, RETRY_AFTER).parse().ok();
             let answer = Answer {

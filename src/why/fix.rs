@@ -6,6 +6,7 @@ use http::Method;
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use crate::escape::shell_word;
 use crate::k8s::discovery::Kind;
 use crate::k8s::graph::Item;
 
@@ -68,7 +69,7 @@ impl Kubectl {
     pub fn command(&self, namespace: &str, words: &[&str]) -> String {
         let scope = ["-n", namespace].into_iter().filter(|_| !namespace.is_empty());
         let all = self.0.iter().map(String::as_str).chain(scope).chain(words.iter().copied());
-        all.map(quoted).collect::<Vec<_>>().join(" ")
+        all.map(shell_word).collect::<Vec<_>>().join(" ")
     }
 
     pub fn fix(&self, namespace: &str, words: &[&str], risk: &str) -> Fix {
@@ -122,24 +123,5 @@ impl Kubectl {
         let shared = after(json!({"op": "move", "from": since, "path": since})).to_string();
         let for_many = ["patch", "--type=json", "-p", &shared].map(String::from).into();
         Fix { for_many: Some(for_many), ..self.patch(item, after(same), risk) }
-    }
-}
-
-/// shlex would also quote the `=` of a flag and the commas of a list, which no shell reads in an argument.
-fn quoted(word: &str) -> String {
-    let is_plain = !word.is_empty()
-        && word.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_./=,:".contains(&byte));
-    if is_plain { word.into() } else { format!("'{}'", word.replace('\'', r"'\''")) }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_hostile_name_stays_one_word() {
-        let words = ["describe", "roles/a'; rm -rf $HOME `x` \"y\"\n", ""];
-        let command = Kubectl(vec!["kubectl".into()]).command("", &words);
-        assert_eq!(shlex::split(&command).unwrap()[1..], words);
     }
 }

@@ -37,7 +37,7 @@ impl Offline {
         ensure!(is_running || !in_sidecar, absent);
         let Some(location) = locate(state_dir, last, flags) else { return Err(absent) };
         let budget = location.budget();
-        let summary = budget.summary().await.map_err(|error| anyhow!("{absent}\n{error}"))?;
+        let summary = budget.summary().await.map_err(|error| anyhow!("{absent}. And {error}"))?;
         ensure!(!summary.limits.is_empty() || summary.damage.is_some(), absent);
         Ok(Self { budget, cluster: location.cluster, context: flags.context.clone(), summary })
     }

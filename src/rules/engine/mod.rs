@@ -5,7 +5,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::decision::{Change, Decision, Finding, Mode, Outcome, SPARED};
+use super::decision::{Change, Decision, Finding, Mode, Outcome, SPARED, drop_changes};
 use super::facts::{Facts, Needs};
 use super::limit::{Claim, Limit};
 use super::request::{Head, Request};
@@ -173,6 +173,9 @@ fn decide(rules: &[&dyn AnyRule], asked: &Request, facts: &Facts) -> Plan {
     }
     if plan.request.is_dry_run() && !plan.is_withheld {
         plan.spare_dry_run();
+    }
+    if plan.refusal.is_some() {
+        drop_changes(&mut plan.decisions);
     }
     plan
 }

@@ -237,7 +237,12 @@ impl Reply {
 
     /// All of a header's values.
     pub fn header(&self, name: &str) -> String {
-        self.headers.get_all(name).iter().map(|value| value.to_str().unwrap()).collect::<Vec<_>>().join("\n")
+        self.headers
+            .get_all(name)
+            .iter()
+            .map(|value| str::from_utf8(value.as_bytes()).unwrap())
+            .collect::<Vec<_>>()
+            .join("\n")
     }
 
     /// The message of a Status with this code.
