@@ -12,7 +12,7 @@ pub use crate::rules::section::Invalid;
 use crate::rules::section::{Section, Violation, flag};
 
 const MAX_BYTES: usize = 1 << 20;
-const EMPTY: &str = "the policy is empty, or has only comments, as a failed copy or a write that has just begun \
+const EMPTY: &str = "the file is empty, or has only comments, as a failed copy or a write that has just begun \
                      leaves it; for the defaults, write {}";
 const ZEROED: &str =
     "the policy has NUL bytes, as a crash in the middle of a write leaves it; write it again, as UTF-8";

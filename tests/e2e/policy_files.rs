@@ -31,7 +31,7 @@ fn the_starter_guards_a_context_whose_namespace_or_user_only_looks_local() {
 fn a_policy_that_would_guard_nothing_is_refused_by_check_and_by_run() {
     let (upstream, files) = (StandIn::agreeable(), Scratch::new());
     for (content, expected) in [
-        ("", "the policy is empty"),
+        ("", "the file is empty"),
         ("rules: {protect: {guards: [{name: g, match: [{names: ['a, b']}]}]}}", "an item of its own"),
     ] {
         let file = files.write("policy.yaml", content);
