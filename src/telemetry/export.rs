@@ -10,11 +10,13 @@ use opentelemetry_sdk::trace::{SpanData, SpanExporter};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::timeout;
+use tracing::instrument::WithSubscriber;
 
-use super::console;
+use super::sdk_warnings::{Listener, reading_settings};
 use super::settings::Export;
 use super::spans::{Finished, Spans};
 use super::variables::FOREVER;
+use super::{console, otlp};
 
 /// The longest that exit waits for a collector.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
@@ -55,7 +57,8 @@ impl Queue {
                 Ok(runtime) => runtime.block_on(async {
                     _ = ready.send(Ok(()));
                     let exporter = exporter(&mut settings);
-                    Worker { queue: for_worker, settings, spans, exporter, failing: false }.run().await;
+                    let (listener, last) = (Listener::new(), Delivery::Whole);
+                    Worker { queue: for_worker, settings, spans, exporter, listener, last }.run().await;
                 }),
                 Err(error) => _ = ready.send(Err(error)),
             }
@@ -95,8 +98,11 @@ impl Queue {
 }
 
 fn exporter(settings: &mut Export) -> Option<opentelemetry_otlp::SpanExporter> {
-    let Ok(mut exporter) = settings.collector.take()?.exporter() else {
-        tracing::warn!("no spans are sent: check the certificates and the key in OTEL_EXPORTER_OTLP_*");
+    let collector = settings.collector.take()?;
+    let Ok(mut exporter) = reading_settings(|| collector.exporter()) else {
+        tracing::warn!(
+            "no spans are sent: check the endpoint, the certificates and the key in OTEL_EXPORTER_OTLP_*"
+        );
         return None;
     };
     exporter.set_resource(&settings.resource);
@@ -109,8 +115,20 @@ struct Worker {
     settings: Export,
     spans: Spans,
     exporter: Option<opentelemetry_otlp::SpanExporter>,
-    /// Whether the last export failed, so that an outage is logged once.
-    failing: bool,
+    listener: Listener,
+    /// So that an outage is logged once.
+    last: Delivery,
+}
+
+/// What became of a batch.
+enum Delivery {
+    Whole,
+    /// OTLP's partial success. The rejected spans must not be sent again.
+    Partial {
+        rejected: u64,
+        reason: String,
+    },
+    Failed,
 }
 
 impl Worker {
@@ -150,20 +168,51 @@ impl Worker {
             }
         }
         let count = batch.len() as u64;
-        let delivered = match &self.exporter {
-            Some(exporter) => {
-                matches!(timeout(self.settings.timeout, exporter.export(batch)).await, Ok(Ok(())))
-            }
-            None => self.settings.console,
+        let delivery = self.deliver(batch).await;
+        self.log_change(&delivery);
+        let dropped = match delivery {
+            Delivery::Whole => 0,
+            Delivery::Partial { rejected, .. } => rejected.min(count),
+            Delivery::Failed => count,
         };
-        // The error is left out: it can quote the endpoint's credentials, or the collector's echo of a header.
-        if !delivered && !self.failing {
-            tracing::warn!(
+        self.queue.dropped.fetch_add(dropped, Relaxed);
+        self.queue.exported.fetch_add(count - dropped, Relaxed);
+        self.last = delivery;
+    }
+
+    async fn deliver(&self, batch: Vec<SpanData>) -> Delivery {
+        let Some(exporter) = &self.exporter else {
+            return if self.settings.console { Delivery::Whole } else { Delivery::Failed };
+        };
+        // The exporter returns success for a partial one, and tells of the rest only in its log.
+        let export = exporter.export(batch).with_subscriber(self.listener.dispatch.clone());
+        let is_answered = matches!(timeout(self.settings.timeout, export).await, Ok(Ok(())));
+        let partial = self.listener.take().into_iter().find_map(|warning| {
+            let reason = otlp::without_credentials(&warning.error_message);
+            Some(Delivery::Partial { rejected: warning.rejected_spans?, reason })
+        });
+        if is_answered { partial.unwrap_or(Delivery::Whole) } else { Delivery::Failed }
+    }
+
+    fn log_change(&self, delivery: &Delivery) {
+        match (&self.last, delivery) {
+            (_, Delivery::Whole) | (Delivery::Failed, Delivery::Failed) => {}
+            // The error is left out: it can quote the endpoint's credentials.
+            (_, Delivery::Failed) => tracing::warn!(
                 "the collector cannot be reached or refuses spans; they are dropped until it takes them"
-            );
+            ),
+            (Delivery::Partial { rejected: 0, .. }, Delivery::Partial { rejected: 0, .. })
+            | (Delivery::Partial { rejected: 1.., .. }, Delivery::Partial { rejected: 1.., .. }) => {}
+            (_, Delivery::Partial { rejected: 0, reason }) => {
+                tracing::warn!(reason, "the collector took the spans, with a warning");
+            }
+            (_, Delivery::Partial { rejected, reason }) => {
+                tracing::warn!(
+                    rejected,
+                    reason,
+                    "the collector rejected some spans; they are counted as dropped"
+                );
+            }
         }
-        self.failing = !delivered;
-        let counter = if delivered { &self.queue.exported } else { &self.queue.dropped };
-        counter.fetch_add(count, Relaxed);
     }
 }

@@ -8,6 +8,7 @@ pub mod logs;
 pub mod metrics;
 mod otlp;
 pub mod record;
+mod sdk_warnings;
 mod settings;
 mod spans;
 mod trace;

@@ -1,11 +1,12 @@
-//! What the `OTEL_*` variables ask for. The SDK's own readers differ from the specification, and warn nobody.
+//! What the `OTEL_*` variables ask for, where the SDK does not read them for us.
+//!
+//! Its queue and its span limits belong to a tracer that is not used here, and its resource is not percent-decoded.
 
 use std::time::Duration;
 
 use opentelemetry::KeyValue;
 use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::resource::TelemetryResourceDetector;
-use opentelemetry_sdk::trace::Sampler;
 use opentelemetry_semantic_conventions::attribute::{SERVICE_NAME, SERVICE_VERSION};
 use percent_encoding::percent_decode_str;
 
@@ -15,7 +16,6 @@ use super::variables::{self, Variables, duration, one_of, size, text, timeout};
 
 /// How spans are made and where they go.
 pub struct Settings {
-    pub sampler: Sampler,
     /// Whether `traceparent` is read and written.
     pub propagate: bool,
     pub export: Export,
@@ -72,33 +72,8 @@ impl Settings {
         let known = [("tracecontext", true), ("baggage", false), ("none", false)];
         let propagators = env.list("OTEL_PROPAGATORS", |name| one_of(name, &known));
         let propagate = propagators.is_none_or(|are_tracecontext| are_tracecontext.contains(&true));
-        Some(Self { sampler: sampler(env), propagate, export })
+        Some(Self { propagate, export })
     }
-}
-
-fn sampler(env: &mut Variables<'_>) -> Sampler {
-    let known = [
-        ("always_on", (false, Sampler::AlwaysOn)),
-        ("always_off", (false, Sampler::AlwaysOff)),
-        ("traceidratio", (false, Sampler::TraceIdRatioBased(1.0))),
-        ("parentbased_always_on", (true, Sampler::AlwaysOn)),
-        ("parentbased_always_off", (true, Sampler::AlwaysOff)),
-        ("parentbased_traceidratio", (true, Sampler::TraceIdRatioBased(1.0))),
-    ];
-    let (follows_parent, mut root) =
-        env.get("OTEL_TRACES_SAMPLER", |name| one_of(name, &known)).unwrap_or((true, Sampler::AlwaysOn));
-    if let Sampler::TraceIdRatioBased(ratio) = &mut root {
-        *ratio = env.get("OTEL_TRACES_SAMPLER_ARG", probability).unwrap_or(*ratio);
-    }
-    if follows_parent { Sampler::ParentBased(Box::new(root)) } else { root }
-}
-
-fn probability(value: &str) -> Result<f64, String> {
-    value
-        .parse()
-        .ok()
-        .filter(|ratio| (0.0..=1.0).contains(ratio))
-        .ok_or("it is not a number from 0 to 1".into())
 }
 
 /// Later attributes replace earlier ones.
@@ -159,22 +134,6 @@ mod tests {
             let (settings, warnings) = read(pairs);
             let value = settings.export.resource.get(&key.into()).map(|value| value.to_string());
             assert_eq!((value.as_deref(), warnings.is_empty()), (expected, expected.is_some()), "{pairs:?}");
-        }
-    }
-
-    #[test]
-    fn a_sampler_takes_only_a_valid_argument() {
-        for (name, argument, expected, warned) in [
-            ("ALWAYS_OFF", "junk", "AlwaysOff", 0),
-            ("traceidratio", "", "TraceIdRatioBased(1.0)", 0),
-            ("traceidratio", "-1", "TraceIdRatioBased(1.0)", 1),
-            ("traceidratio", "NaN", "TraceIdRatioBased(1.0)", 1),
-            ("parentbased_traceidratio", "0.25", "ParentBased(TraceIdRatioBased(0.25))", 0),
-            ("xray", "0", "ParentBased(AlwaysOn)", 1),
-        ] {
-            let (settings, warnings) =
-                read(&[&format!("TRACES_SAMPLER={name}"), &format!("TRACES_SAMPLER_ARG={argument}")]);
-            assert_eq!((&*format!("{:?}", settings.sampler), warnings.len()), (expected, warned));
         }
     }
 

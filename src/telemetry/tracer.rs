@@ -6,10 +6,11 @@ use std::time::SystemTime;
 use http::{HeaderMap, HeaderName};
 use opentelemetry::Context;
 use opentelemetry::trace::{SpanContext, SpanKind, TraceContextExt};
-use opentelemetry_sdk::trace::{Sampler, SamplingDecision, ShouldSample};
+use opentelemetry_sdk::trace::{Config, SamplingDecision, ShouldSample};
 
 use super::export::Queue;
 use super::record::Record;
+use super::sdk_warnings::{log_unusable, reading_settings};
 use super::settings::Settings;
 use super::spans::{Finished, Spans};
 use super::trace::{Trace, new_span_id, parent_in};
@@ -17,7 +18,7 @@ use super::variables::Variables;
 
 /// Starts spans, and queues the finished ones.
 pub struct Tracer {
-    sampler: Sampler,
+    sampler: Box<dyn ShouldSample>,
     propagate: bool,
     queue: Arc<Queue>,
     /// Under `run`, the span of the whole command, and when it began.
@@ -30,10 +31,9 @@ impl Tracer {
     pub fn from_env(for_a_command: bool) -> Option<Self> {
         let mut env = Variables::new(&|name| std::env::var_os(name));
         let settings = Settings::read(&mut env);
-        for problem in env.warnings {
-            tracing::warn!(problem, "a telemetry setting is not usable");
-        }
-        let Settings { sampler, propagate, export } = settings?;
+        env.warnings.iter().for_each(|problem| log_unusable(problem));
+        let Settings { propagate, export } = settings?;
+        let sampler = reading_settings(Config::default).sampler;
         let queue = Queue::start(export, Spans::default())
             .inspect_err(|error| tracing::warn!(error = error.to_string(), "spans cannot be exported"))
             .ok()?;

@@ -6,7 +6,9 @@ use std::os::unix::ffi::OsStrExt;
 
 use bytes::Bytes;
 use http_body_util::BodyExt;
-use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
+use opentelemetry_proto::tonic::collector::trace::v1::{
+    ExportTracePartialSuccess, ExportTraceServiceRequest, ExportTraceServiceResponse,
+};
 use opentelemetry_proto::tonic::common::v1::{KeyValue, any_value};
 use prost::Message;
 use rustix::process::Signal;
@@ -33,15 +35,21 @@ struct Collector(StandIn);
 
 impl Collector {
     fn start(tls: bool) -> Self {
+        Self::answering(tls, ExportTraceServiceResponse::default())
+    }
+
+    fn answering(tls: bool, answer: ExportTraceServiceResponse) -> Self {
+        let message = answer.encode_to_vec();
+        let framed = [&[0], &(message.len() as u32).to_be_bytes()[..], &message].concat();
         Self(StandIn::start_with(
             &Pki::new(&["127.0.0.1"]),
             if tls { &["h2", "http/1.1"] } else { &[] },
-            |request| {
+            move |request| {
                 if !request.uri().path().ends_with("/Export") {
-                    return full(200, "");
+                    return full(200, message.clone());
                 }
                 let done = http::HeaderMap::from_iter([("grpc-status".parse().unwrap(), 0.into())]);
-                let mut answer = full(200, vec![0; 5])
+                let mut answer = full(200, framed.clone())
                     .map(|body| body.with_trailers(async { Some(Ok(done)) }).boxed_unsync());
                 answer.headers_mut().insert("content-type", "application/grpc".parse().unwrap());
                 answer
@@ -277,7 +285,6 @@ fn a_bad_setting_is_a_warning_without_credentials_and_spans_still_arrive() {
     let bad = [
         ("SDK_DISABLED", "1"),
         ("TRACES_EXPORTER", "zipkin"),
-        ("TRACES_SAMPLER", "xray"),
         ("PROPAGATORS", "ottrace"),
         ("RESOURCE_ATTRIBUTES", "hunter2"),
         ("BSP_SCHEDULE_DELAY", "-1"),
@@ -285,10 +292,7 @@ fn a_bad_setting_is_a_warning_without_credentials_and_spans_still_arrive() {
         ("BSP_MAX_QUEUE_SIZE", "0"),
         ("ATTRIBUTE_COUNT_LIMIT", "many"),
         ("EXPORTER_OTLP_PROTOCOL", "http/json"),
-        ("EXPORTER_OTLP_COMPRESSION", "zstd"),
         ("EXPORTER_OTLP_TIMEOUT", "1.5"),
-        ("EXPORTER_OTLP_HEADERS", "Bearer hunter2,a=hunter2%0A"),
-        ("EXPORTER_OTLP_TRACES_ENDPOINT", "ftp://me:hunter2@127.0.0.1"),
         ("EXPORTER_OTLP_CERTIFICATE", "/dev/zero"),
         ("EXPORTER_OTLP_CLIENT_KEY", "hunter2"),
     ];
@@ -306,7 +310,52 @@ fn a_bad_setting_is_a_warning_without_credentials_and_spans_still_arrive() {
 }
 
 #[test]
-fn zeros_empty_values_limits_and_batch_sizes_mean_what_the_specification_says() {
+fn what_the_sdk_cannot_use_is_a_warning_without_credentials() {
+    let upstream = StandIn::agreeable();
+    let collector = Collector::start(false);
+    let ignored = [
+        ("TRACES_SAMPLER", "xray"),
+        ("EXPORTER_OTLP_COMPRESSION", "zstd"),
+        ("EXPORTER_OTLP_HEADERS", "Bearer hunter2,a=hunter2%0A"),
+    ];
+    let log = run_with(&upstream, &collector, &ignored).ok().stderr;
+    ignored[..2].iter().for_each(|(name, _)| assert_has(&log, &format!("OTEL_{name}")));
+    collector.find(|span| span.name == "GET /api/v1/pods");
+    let no_url = [("EXPORTER_OTLP_TRACES_ENDPOINT", "http://me:hunter2 @127.0.0.1")];
+    let log = log + &run_with(&upstream, &collector, &no_url).ok().stderr;
+    assert!(log.contains("no spans are sent: check the endpoint") && !log.contains("hunter2"), "{log}");
+}
+
+#[test]
+fn spans_that_a_collector_rejects_are_counted_and_its_reason_is_logged() {
+    let upstream = StandIn::agreeable();
+    for protocol in ["grpc", "http/protobuf"] {
+        let partial_success = Some(ExportTracePartialSuccess {
+            rejected_spans: 1,
+            error_message: "hunter2 is over quota".into(),
+        });
+        let collector = Collector::answering(false, ExportTraceServiceResponse { partial_success });
+        let env = [
+            ("OTEL_EXPORTER_OTLP_PROTOCOL", protocol),
+            ("OTEL_EXPORTER_OTLP_HEADERS", "authorization=Bearer%20hunter2"),
+        ];
+        let proxy = exporting_to(&collector.url(), &upstream.plain_kubeconfig(), &env);
+        // Each request makes two spans, in one batch.
+        for sent in [1.0, 2.0] {
+            proxy.client.get("/api/v1/pods").expect(200);
+            until("one of the two is taken", || proxy.metric("spans_exported_total") == sent);
+            assert_eq!(proxy.metric("spans_dropped_total"), sent);
+        }
+        assert_has(&proxy.logged("rejected some spans"), r#"rejected=1 reason="... is over quota""#);
+        assert_eq!(
+            (collector.payloads().len(), proxy.process.stderr().matches("rejected some").count()),
+            (2, 1)
+        );
+    }
+}
+
+#[test]
+fn zeros_limits_and_batch_sizes_mean_what_the_specification_says() {
     let upstream = StandIn::agreeable();
     for protocol in ["GRPC", "http/protobuf"] {
         let collector = Collector::start(false);
@@ -316,7 +365,6 @@ fn zeros_empty_values_limits_and_batch_sizes_mean_what_the_specification_says() 
             ("BSP_EXPORT_TIMEOUT", "0"),
             ("BSP_SCHEDULE_DELAY", "0"),
             ("BSP_MAX_EXPORT_BATCH_SIZE", "1"),
-            ("EXPORTER_OTLP_TRACES_HEADERS", ""),
             ("EXPORTER_OTLP_HEADERS", "x-tenant = a%2520b=,"),
             ("ATTRIBUTE_VALUE_LENGTH_LIMIT", "2"),
             ("SPAN_ATTRIBUTE_COUNT_LIMIT", "1"),
