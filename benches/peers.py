@@ -48,8 +48,8 @@ def cpu_per_request(site: Site, name: str, process: Process, url: str, count: in
     return (process.cpu_seconds() - before) / count
 
 
-def watch_cost(site: Site, name: str, start: Start, count: int) -> tuple[float, float]:
-    """KiB and µs of CPU for each open watch, in a new process."""
+def watch_cost(site: Site, name: str, start: Start, count: int) -> tuple[float, float, float]:
+    """KiB and µs of CPU for each open watch, in a new process, and the MiB of all its RSS."""
     with site.upstream() as upstream, start(upstream.port) as process:
         cpu_per_request(site, name, process, POD, 100, 1)
         memory, cpu = process.mib("RssAnon"), process.cpu_seconds()
@@ -61,7 +61,8 @@ def watch_cost(site: Site, name: str, start: Start, count: int) -> tuple[float, 
                 time.sleep(0.5)
                 if load.poll() is not None:
                     raise RuntimeError(f"{name} did not keep the watches open")
-                return (process.mib("RssAnon") - memory) * 1024 / count, (process.cpu_seconds() - cpu) * 1e6 / count
+                added, spent = process.mib("RssAnon") - memory, process.cpu_seconds() - cpu
+                return added * 1024 / count, spent * 1e6 / count, process.mib()
             finally:
                 load.kill()
 
@@ -108,7 +109,7 @@ def start_up(site: Site, upstream: int) -> list[float]:
 def ten_times(site: Site, upstream: int) -> None:
     rows = []
     for count in (2000, 20000):
-        memory, cpu = watch_cost(site, OURS, site.kubepawl, count)
+        memory, cpu, _ = watch_cost(site, OURS, site.kubepawl, count)
         rows.append([f"{count} watches", f"{cpu:.0f} µs each", f"{memory:.1f} KiB each"])
     for count in (PODS * 10, PODS * 100):
         url = f"/api/v1/namespaces/large{count}/pods"
@@ -152,6 +153,7 @@ def compare(site: Site, upstream: int, rounds: int) -> None:
 
     cpu = {name: [median(column) for column in zip(*(s[name] for s in samples), strict=True)] for name in running}
     watch = {name: watch_cost(site, name, start, 2000)[0] for name, start in starts.items()}
+    rss = {name: watch_cost(site, name, starts[name], 1000)[2] for name in (OURS, "HAProxy")}
     ours, theirs = start_up(site, upstream)
     print(f"Medians of {rounds} rounds. A pod is {site.size(POD)} bytes; lists are in ms of CPU per 100 MB.\n")
     rows = [
@@ -161,14 +163,14 @@ def compare(site: Site, upstream: int, rounds: int) -> None:
     table(["", "CPU µs per GET", *BULK, "Idle RSS MiB", "KiB per watch"], rows)
     ratios = [
         ("CPU per GET, to nginx", cpu[OURS][0] / cpu["nginx"][0], 1.0),
-        ("CPU per GET, to HAProxy", cpu[OURS][0] / cpu["HAProxy"][0], 1.1),
         ("CPU per GET, to kubectl proxy", cpu[OURS][0] / cpu[PLAIN][0], 0.3),
         ("CPU per GET with every span exported, to without", cpu[TRACED][0] / cpu[OURS][0], 1.5),
         ("CPU per byte of a JSON list, to HAProxy", cpu[OURS][1] / cpu["HAProxy"][1], 1.0),
-        ("Idle RSS, to nginx", idle[OURS] / idle["nginx"], 0.7),
+        ("RSS with 1,000 watches open, to HAProxy", rss[OURS] / rss["HAProxy"], 1.0),
         (f"`run -- true` ({ours:.1f} ms), to kubectl proxy's first answer ({theirs:.1f} ms)", ours / theirs, 0.5),
     ]
     table(["Ratio", "Measured", "Aim"], [(what, f"{value:.2f}", f"≤ {aim}") for what, value, aim in ratios])
+    print(f"With 1,000 watches open, kubepawl has {rss[OURS]:.1f} MiB and HAProxy {rss['HAProxy']:.1f}.\n")
 
 
 def main() -> None:

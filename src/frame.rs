@@ -1,11 +1,8 @@
-//! What starts each of HTTP/2's frames (RFC 9113), for the two places that read a connection's bytes beside h2.
+//! What starts each of HTTP/2's frames (RFC 9113), for the escaping of URLs, which reads a connection's bytes beside h2.
 
 pub const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 
-pub const DATA: u8 = 0;
 pub const HEADERS: u8 = 1;
-pub const SETTINGS: u8 = 4;
-pub const WINDOW_UPDATE: u8 = 8;
 pub const CONTINUATION: u8 = 9;
 
 pub const END_STREAM: u8 = 0x1;

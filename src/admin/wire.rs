@@ -4,26 +4,60 @@ use jiff::Timestamp;
 
 use super::{pb, policy_message};
 use crate::policy::diff::Change;
-use crate::policy::store::Snapshot;
-use crate::rules::decision::{Decision, READ_ONLY};
+use crate::policy::store::{Origin, Snapshot};
+use crate::rules::decision::{Decision, Mode, Outcome, READ_ONLY};
 use crate::rules::engine::Rules;
 use crate::rules::scope::Selector;
 use crate::rules::units::Period;
 use crate::spelled::Spelled;
 
-/// Each enum's numbers follow the order of its variants, from 1.
-pub fn number<T: Spelled + PartialEq>(value: T) -> i32 {
-    (1..).zip(T::ALL).find(|(_, other)| **other == value).map_or(0, |(number, _)| number)
+/// One of our enums that the API has too.
+pub trait Numbered: Spelled {
+    fn number(self) -> i32;
 }
 
-pub fn variant<T: Spelled>(number: i32) -> Option<T> {
-    (1..).zip(T::ALL).find(|(other, _)| *other == number).map(|(_, value)| *value)
+impl Numbered for Mode {
+    fn number(self) -> i32 {
+        i32::from(match self {
+            Self::Disabled => pb::Mode::Disabled,
+            Self::Observe => pb::Mode::Observe,
+            Self::Warn => pb::Mode::Warn,
+            Self::Enforce => pb::Mode::Enforce,
+        })
+    }
+}
+
+impl Numbered for Outcome {
+    fn number(self) -> i32 {
+        i32::from(match self {
+            Self::Changed => pb::Outcome::Changed,
+            Self::WouldChange => pb::Outcome::WouldChange,
+            Self::Refused => pb::Outcome::Refused,
+            Self::WouldRefuse => pb::Outcome::WouldRefuse,
+            Self::Noted => pb::Outcome::Noted,
+            Self::Passed => pb::Outcome::Passed,
+        })
+    }
+}
+
+impl Numbered for Origin {
+    fn number(self) -> i32 {
+        i32::from(match self {
+            Self::Default => pb::Source::Default,
+            Self::File => pb::Source::File,
+            Self::Api => pb::Source::Api,
+        })
+    }
+}
+
+pub fn number(value: impl Numbered) -> i32 {
+    value.number()
 }
 
 /// `None` for unspecified. An unknown number stays as it is, for validation to report.
-pub fn spelling<T: Spelled>(number: i32) -> Option<String> {
-    (number != 0)
-        .then(|| variant::<T>(number).map_or_else(|| number.to_string(), |value| value.as_str().into()))
+pub fn spelling<T: Numbered>(number: i32) -> Option<String> {
+    let known = T::ALL.iter().find(|value| value.number() == number);
+    (number != 0).then(|| known.map_or_else(|| number.to_string(), |value| value.as_str().into()))
 }
 
 pub fn duration(period: Period) -> Option<prost_types::Duration> {
@@ -97,12 +131,10 @@ impl From<pb::Selector> for Selector {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::policy::store::Origin;
-    use crate::rules::decision::{Mode, Outcome};
 
     #[test]
     fn enum_numbers_match_the_proto() {
-        fn check<T: Spelled + PartialEq, P: TryFrom<i32> + std::fmt::Debug>() {
+        fn check<T: Numbered, P: TryFrom<i32> + std::fmt::Debug>() {
             for value in T::ALL {
                 let name = format!("{:?}", P::try_from(number(*value)).ok().unwrap());
                 assert!(name.eq_ignore_ascii_case(&value.as_str().replace('_', "")), "{name}");

@@ -3,15 +3,13 @@
 pub mod budget_location;
 mod kubeconfig;
 pub mod offer;
-pub mod opening;
 mod ports;
 mod sockets;
 pub mod state_dir;
 mod upkeep;
 
-use std::mem::ManuallyDrop;
-use std::net::{IpAddr, Ipv4Addr};
-use std::path::PathBuf;
+use std::net::IpAddr;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -23,9 +21,8 @@ use tokio::task::JoinSet;
 use self::budget_location::{BudgetLocation, LastProxy};
 use self::kubeconfig::{Choices, Draft, Generated};
 use self::offer::Offer;
-use self::opening::Opening;
 use self::ports::{Ports, Tokens};
-use self::sockets::bind;
+use self::sockets::{Sockets, bind};
 use self::state_dir::StateDir;
 use crate::admin::endpoint::Endpoint;
 use crate::admin::server::{self as admin, Admin};
@@ -87,13 +84,11 @@ pub struct App {
 }
 
 impl App {
-    /// When it returns, clients can connect, and their kubeconfig is written. Without `opening`, it has the stored
-    /// identity.
+    /// When it returns, clients can connect, and their kubeconfig is written.
     pub async fn start(
         mut settings: Settings,
         mut offer: Offer,
         state_dir: StateDir,
-        opening: Option<Opening>,
     ) -> anyhow::Result<Self> {
         // Its grants would reach the locked proxy's store.
         settings.is_locked |= offer.kubeconfig.is_of_locked_proxy();
@@ -105,8 +100,10 @@ impl App {
             PolicyStore::open
         };
         let policies = Arc::new(open(settings.policy.as_deref(), settings.mode, dir)?);
-        let Opening { mut identity, damaged, loopback_tls, binding } =
-            opening.map_or_else(|| Opening::lasting(&offer, settings.listen.as_deref(), dir), Ok)?;
+        let (mut identity, damaged) =
+            if lasts { stored_identity(&offer, dir)? } else { (Identity::generate()?, None) };
+        let sockets =
+            Sockets::bind(ports::served_clusters(&offer), settings.listen.as_deref(), &identity, lasts)?;
         let damaged = [damaged, policies.health().damaged].into_iter().flatten().collect();
         // A pod's containers get it in another way.
         if settings.lifetime != Lifetime::Pod {
@@ -119,7 +116,6 @@ impl App {
             servers.filter_map(|entry| Some((entry.name.into(), entry.text("server")?.into()))).collect();
         let admin = admin::bind(&settings.admin).await?;
         let admin_socket = AdminSocket(admin.endpoint.clone());
-        let sockets = binding.finish().await?;
         if lasts {
             sockets.note_in(&mut identity);
         }
@@ -163,13 +159,10 @@ impl App {
         let metrics_at =
             metrics.as_ref().and_then(|socket| socket.local_addr().ok()).map(|at| at.to_string());
         let mut background = JoinSet::new();
-        let tls = loopback_tls.filter(|_| ports.host == Ipv4Addr::LOCALHOST);
-        let tls = tls.map_or_else(|| identity.acceptor(ports.host), Ok)?;
-        let stacks = ports
-            .listeners
-            .into_iter()
-            .map(|(socket, port)| (socket, proxy::stack(shared.clone(), port).into()));
-        shared.tasks.spawn(listener::serve(shared.clone(), stacks.collect(), tls));
+        let serve_port =
+            |(socket, port)| Ok((listener::register(socket)?, proxy::stack(shared.clone(), port).into()));
+        let stacks = ports.listeners.into_iter().map(serve_port).collect::<std::io::Result<_>>()?;
+        shared.tasks.spawn(listener::serve(shared.clone(), stacks, identity.acceptor(ports.host)?));
         // The command may be able to write the policy's file.
         if lasts || !settings.is_locked {
             background.spawn(shared.policies.clone().run());
@@ -198,12 +191,6 @@ impl App {
                 offer.serves_several().then(|| offer.contexts.iter().filter(|it| it.is_served()).count()),
             "listening"
         );
-        // Freeing a large kubeconfig takes a millisecond, which a quick command need not spend.
-        let offer = ManuallyDrop::new(offer);
-        background.spawn(async {
-            tokio::time::sleep(Duration::from_secs(1)).await;
-            drop(ManuallyDrop::into_inner(offer));
-        });
         Ok(Self {
             shared,
             state_dir,
@@ -228,12 +215,6 @@ impl App {
             generated.finish();
             !(generated.has_lost_a_choice || every_edit && generated.has_other_edits())
         })
-    }
-
-    /// Lets the ports close while the caller has other work before [`Self::drain`].
-    pub async fn begin_drain(&self) {
-        self.shared.draining.cancel();
-        tokio::task::yield_now().await;
     }
 
     /// Finishes the requests in flight, ends watches and flushes spans, all within a bound.
@@ -262,6 +243,16 @@ impl Drop for AdminSocket {
             _ = std::fs::remove_file(path);
         }
     }
+}
+
+/// With the report on a damaged one that was set aside.
+fn stored_identity(offer: &Offer, dir: &Path) -> anyhow::Result<(Identity, Option<String>)> {
+    let (mut identity, damaged) = Identity::load(dir)?;
+    if identity.context.is_none() {
+        let chosen = offer.kubeconfig.chosen_context().map(String::from);
+        identity.context = kubeconfig::last_context(dir).or(chosen);
+    }
+    Ok((identity, damaged))
 }
 
 /// Opens the chosen context, so that what is wrong with it or with the store stops the start.

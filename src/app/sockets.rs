@@ -1,13 +1,11 @@
 //! Which port each cluster gets.
 
-use std::collections::VecDeque;
+use std::collections::HashSet;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener};
 use std::ops::Range;
 
 use anyhow::{Context, ensure};
-use foldhash::{HashSet, HashSetExt};
-use parking_lot::Mutex;
 use rustix::process::{Resource, getrlimit};
 
 use crate::crypto::sha256;
@@ -37,26 +35,6 @@ pub struct Sockets {
     pub interface: IpAddr,
 }
 
-/// The port that each cluster should get. It is settled first, so that it does not depend on which thread binds it.
-pub struct Plan {
-    interface: IpAddr,
-    /// Each with its place among the clusters.
-    unbound: Mutex<VecDeque<(usize, Served, Wish)>>,
-    /// The ports that are stored or wished for.
-    reserved: HashSet<u16>,
-}
-
-enum Wish {
-    Bound(Socket),
-    Stored(u16),
-    /// This port, or if it is busy one of the next.
-    Near(u16),
-    Any,
-}
-
-/// The clusters that one thread has dealt with.
-pub struct Share(Vec<(usize, Served, Wish)>);
-
 /// `:PORT` is every interface, as it is in Go.
 pub fn bind(at: &str) -> io::Result<TcpListener> {
     TcpListener::bind(if at.starts_with(':') { format!("0.0.0.0{at}") } else { at.into() })
@@ -74,10 +52,10 @@ impl Socket {
     }
 }
 
-impl Plan {
+impl Sockets {
     /// `flag` is `--listen`: it places the cluster that had its port, or else the first. The others go on the same
     /// host. `lasts` if the ports will be stored.
-    pub fn new(
+    pub fn bind(
         clusters: Vec<Served>,
         flag: Option<&str>,
         identity: &Identity,
@@ -93,67 +71,31 @@ impl Plan {
                 |it: &Served| identity.port_of(&it.cluster, &it.contexts) == Some(socket.address.port());
             (clusters.iter().position(had_it).unwrap_or(0), socket)
         });
-        let mut reserved = HashSet::with_capacity(clusters.len());
-        reserved.extend(identity.stored_ports());
-        let mut unbound = VecDeque::with_capacity(clusters.len());
+        // A cluster that is new must not take the port of one that running clients know.
+        let mut taken: HashSet<_> = identity.stored_ports().collect();
+        let mut bound = Vec::with_capacity(clusters.len());
         for (index, served) in clusters.into_iter().enumerate() {
             let stored = identity.port_of(&served.cluster, &served.contexts);
-            let wish = match (placed.take_if(|(own, _)| *own == index), stored) {
-                (Some((_, socket)), _) => Wish::Bound(socket),
-                (None, Some(port)) => Wish::Stored(port),
-                (None, None) => {
-                    let mut ports = near(usual_port(&served.server, lasts)?);
-                    ports.find(|port| reserved.insert(*port)).map_or(Wish::Any, Wish::Near)
-                }
+            let socket = match (placed.take_if(|(own, _)| *own == index), stored) {
+                (Some((_, socket)), _) => socket,
+                (None, Some(port)) => Socket::bind(interface, port).with_context(|| {
+                    let (at, advice) = (SocketAddr::new(interface, port), advice(index == 0));
+                    format!(
+                        "cannot listen on {at}, where running clients expect {:?}; {advice}",
+                        served.cluster
+                    )
+                })?,
+                (None, None) => near(usual_port(&served.server, lasts)?)
+                    .filter(|port| taken.insert(*port))
+                    .find_map(|port| Socket::bind(interface, port).ok())
+                    .map_or_else(|| Socket::bind(interface, 0), Ok)
+                    .with_context(|| format!("cannot listen on {interface}"))?,
             };
-            unbound.push_back((index, served, wish));
-        }
-        Ok(Self { interface, unbound: Mutex::new(unbound), reserved })
-    }
-
-    /// Tries each cluster's own port until none is left. Other threads may do so meanwhile.
-    pub fn bind_share(&self) -> Share {
-        let next = || self.unbound.lock().pop_front();
-        let try_own = |(index, served, wish)| match wish {
-            Wish::Stored(port) | Wish::Near(port) => {
-                (index, served, Socket::bind(self.interface, port).map_or(wish, Wish::Bound))
-            }
-            Wish::Bound(_) | Wish::Any => (index, served, wish),
-        };
-        Share(std::iter::from_fn(next).map(try_own).collect())
-    }
-
-    /// Deals in order with the clusters that have no port yet, since they compete for the free ones.
-    pub fn join(&self, Share(mut all): Share, Share(other): Share) -> anyhow::Result<Sockets> {
-        all.extend(other);
-        all.sort_by_key(|(index, ..)| *index);
-        let mut bound = Vec::with_capacity(all.len());
-        for (index, served, wish) in all {
-            let socket = self.bind(index, &served, wish)?;
             bound.push((served, socket));
         }
-        Ok(Sockets { bound, interface: self.interface })
+        Ok(Self { bound, interface })
     }
 
-    fn bind(&self, index: usize, served: &Served, wish: Wish) -> anyhow::Result<Socket> {
-        let interface = self.interface;
-        let any = || Socket::bind(interface, 0).with_context(|| format!("cannot listen on {interface}"));
-        match wish {
-            Wish::Bound(socket) => Ok(socket),
-            Wish::Stored(port) => Socket::bind(interface, port).with_context(|| {
-                let (at, advice) = (SocketAddr::new(interface, port), advice(index == 0));
-                format!("cannot listen on {at}, where running clients expect {:?}; {advice}", served.cluster)
-            }),
-            Wish::Near(own) => near(own)
-                .filter(|port| !self.reserved.contains(port))
-                .find_map(|port| Socket::bind(interface, port).ok())
-                .map_or_else(any, Ok),
-            Wish::Any => any(),
-        }
-    }
-}
-
-impl Sockets {
     /// So that the next start finds them.
     pub fn note_in(&self, identity: &mut Identity) {
         for (Served { cluster, contexts, .. }, socket) in &self.bound {
@@ -192,33 +134,27 @@ mod tests {
     use super::*;
 
     /// All of one server, so that each wants the same port.
-    fn plan(server: &str, count: usize) -> Plan {
+    fn ports(server: &str, count: usize) -> Vec<u16> {
         let served = |n| Served { cluster: format!("c{n}"), server: server.into(), contexts: Vec::new() };
-        Plan::new((0..count).map(served).collect(), None, &Identity::generate().unwrap(), false).unwrap()
+        let identity = Identity::generate().unwrap();
+        let sockets = Sockets::bind((0..count).map(served).collect(), None, &identity, false).unwrap();
+        sockets.bound.iter().map(|(_, socket)| socket.address.port()).collect()
     }
 
     #[test]
-    fn two_threads_give_each_cluster_one_port_and_keep_their_order() {
-        let plan = plan("https://a", 100);
-        let (own, other) = std::thread::scope(|threads| {
-            let other = threads.spawn(|| plan.bind_share());
-            (plan.bind_share(), other.join().unwrap())
-        });
-        let Sockets { bound, .. } = plan.join(own, other).unwrap();
-        let names: Vec<_> = bound.iter().map(|(served, _)| served.cluster.clone()).collect();
-        assert_eq!(names, (0..100).map(|n| format!("c{n}")).collect::<Vec<_>>());
-        assert_eq!(bound.iter().map(|(_, socket)| socket.address.port()).collect::<HashSet<_>>().len(), 100);
+    fn each_cluster_gets_a_port_of_its_own() {
+        assert_eq!(HashSet::<_>::from_iter(ports("https://a", 100)).len(), 100);
     }
 
     #[test]
-    fn clusters_whose_ports_are_busy_take_free_ones_in_order_and_leave_the_others_theirs() {
-        let (plan, usual) = (plan("https://b", 3), usual_port("https://b", false).unwrap());
+    fn clusters_whose_ports_are_busy_take_the_next_free_ones_in_order() {
+        let usual = usual_port("https://b", false).unwrap();
         // If this fails, they are busy all the same.
         let _busy = [usual, usual + 1].map(|port| Socket::bind(LOOPBACK, port));
-        let Share(mut first) = plan.bind_share();
-        let rest = first.split_off(1);
-        let Sockets { bound, .. } = plan.join(Share(rest), Share(first)).unwrap();
-        let [a, b] = [0, 1].map(|index| bound[index].1.address.port());
-        assert!(usual + 2 < a && a < b, "{usual}, {a}, {b}");
+        let ports = ports("https://b", 3);
+        assert!(
+            ports.is_sorted() && ports[0] > usual + 1 && near(usual).contains(&ports[2]),
+            "{usual}: {ports:?}"
+        );
     }
 }

@@ -10,11 +10,6 @@ pub fn raise() -> Rlimit {
     inherited
 }
 
-/// Grows the table of descriptors now. Once there is a second thread, Linux stalls for milliseconds at each doubling.
-pub fn make_room() {
-    _ = rustix::io::fcntl_dupfd_cloexec(std::io::stdin(), 511);
-}
-
 /// A child that `start` starts gets `inherited`.
 pub fn under<T>(inherited: Rlimit, start: impl FnOnce() -> T) -> T {
     _ = setrlimit(Resource::Nofile, inherited);

@@ -10,17 +10,14 @@ use tokio::process::Command;
 
 use super::child::{self, Session};
 use super::flags::Proxy;
-use super::kubectl_cache::KubectlCache;
 use super::signals::{Ending, Signals};
-use super::{huge_pages, open_files, output};
+use super::{huge_pages, kubectl_cache, open_files, output};
 use crate::admin::endpoint::Endpoint;
 use crate::app::offer::{Offer, Reach};
-use crate::app::opening::Opening;
 use crate::app::state_dir::StateDir;
 use crate::app::{App, Lifetime};
 use crate::rules::decision::Mode;
 use crate::rules::decision::Outcome;
-use crate::server::identity::Keys;
 use crate::telemetry::activity::{Counts, MAX_REFUSALS};
 
 const ADMIN: &str = "KUBEPAWL_ADMIN";
@@ -36,18 +33,13 @@ pub struct Args {
 }
 
 pub async fn run(Args { mut proxy, mut command }: Args) -> anyhow::Result<Ending> {
-    open_files::make_room();
-    // They take as long to make as a large kubeconfig takes to read.
-    let keys = tokio::task::spawn_blocking(Keys::generate);
     let offer = proxy.offer(if proxy.names_a_context() { Reach::One } else { Reach::All })?;
-    let keys = keys.await??;
     if command.is_empty() {
         command.push(env::var_os("SHELL").unwrap_or("/bin/sh".into()));
     }
     // Before the signals are ours, so that Ctrl-C still ends a login.
     log_in(&offer, &command).await?;
     let inherited_limit = open_files::raise();
-    let opening = Opening::with_keys(&offer, proxy.serving.listen.as_deref(), keys)?;
     let mut signals = Signals::catch()?;
     let state_dir = match &proxy.serving.state_dir {
         Some(dir) => StateDir::lock(dir)?.map_or_else(|| StateDir::temporary(dir), Ok)?,
@@ -64,14 +56,14 @@ pub async fn run(Args { mut proxy, mut command }: Args) -> anyhow::Result<Ending
     let has_own_admin = proxy.serving.admin.take_if(|admin| Some(&*admin) == outer_admin.as_ref()).is_some();
     let settings = proxy.serving.into_settings(Lifetime::Command, state_dir.path());
     let observing = settings.mode == Some(Mode::Observe);
-    let app = App::start(settings, offer, state_dir, Some(opening)).await?;
+    let app = App::start(settings, offer, state_dir).await?;
 
-    let (program, kubeconfig, cache) = (Path::new(&command[0]), app.kubeconfig(), KubectlCache::link(&app));
+    let (program, kubeconfig, cache) = (Path::new(&command[0]), app.kubeconfig(), kubectl_cache::link(&app));
     let mut ending = match signals.take_interrupt() {
         // It came while the proxy was starting, so a child would never hear of it.
         Some(signal) => Ending::Signal(signal),
         None => {
-            let mut child = child::command(&command, &session(&app, &kubeconfig, cache.as_ref()))?;
+            let mut child = child::command(&command, &session(&app, &kubeconfig, cache))?;
             if has_own_admin {
                 child.env_remove(ADMIN);
             }
@@ -81,8 +73,6 @@ pub async fn run(Args { mut proxy, mut command }: Args) -> anyhow::Result<Ending
             run_to_end(child, inherited_limit, &mut signals).await
         }
     };
-    drop(cache);
-    app.begin_drain().await;
     // A command whose job was an edit must not seem to have made it, or the next one goes to the old cluster.
     let is_kubectl = program.file_name().is_some_and(|name| name == "kubectl");
     let is_edit = is_kubectl && command.iter().any(|word| word == "config");
@@ -144,12 +134,12 @@ async fn run_to_end(mut command: Command, limit: Rlimit, signals: &mut Signals) 
     }
 }
 
-fn session<'a>(app: &'a App, kubeconfig: &'a Path, cache: Option<&KubectlCache>) -> Session<'a> {
+fn session<'a>(app: &'a App, kubeconfig: &'a Path, kubectl_cache: Option<PathBuf>) -> Session<'a> {
     Session {
         kubeconfig,
         dir: app.state_dir.path(),
         address: app.host,
-        kubectl_cache: cache.map(|cache| cache.dir.clone()),
+        kubectl_cache,
         traceparent: app.shared.telemetry.tracer.as_ref().and_then(|tracer| tracer.command_traceparent()),
         is_strict: app.shared.is_read_only || app.shared.is_locked,
     }

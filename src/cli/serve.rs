@@ -56,7 +56,7 @@ impl Service {
             format!("another proxy is using {}; stop it, or pass another --state-dir", dir.display())
         })?;
         let settings = flags.into_settings(lifetime, state_dir.path());
-        Ok(Self { app: App::start(settings, offer, state_dir, None).await?, signals })
+        Ok(Self { app: App::start(settings, offer, state_dir).await?, signals })
     }
 
     /// A second signal cuts the drain short.

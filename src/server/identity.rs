@@ -1,7 +1,7 @@
 //! What running clients rely on across a restart: the proxy's CA, tokens and ports.
 
 use std::collections::BTreeMap;
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::IpAddr;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -35,19 +35,6 @@ pub struct Identity {
     /// By the cluster's name.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     ports: BTreeMap<String, u16>,
-}
-
-/// An identity that is never stored, with its TLS.
-pub struct Keys {
-    pub identity: Identity,
-    pub loopback_tls: TlsAcceptor,
-}
-
-impl Keys {
-    pub fn generate() -> anyhow::Result<Self> {
-        let identity = Identity::generate()?;
-        Ok(Self { loopback_tls: identity.acceptor(Ipv4Addr::LOCALHOST.into())?, identity })
-    }
 }
 
 /// rcgen would choose P-384, which adds milliseconds to each start and to each handshake.

@@ -23,7 +23,6 @@ use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 
-use super::batch::Batched;
 use super::escaping::Escaping;
 use crate::body::Body;
 use crate::k8s::status::Status;
@@ -36,10 +35,6 @@ const IDLE: Duration = Duration::from_secs(90);
 const MAX_CONNECTIONS: u64 = 32_768;
 /// How many connections over the limit are told so at once. The rest are just closed.
 const MAX_REFUSALS: usize = 16;
-/// With more, all ports are registered only after [`CLIENT_FIRST`], to leave the processor to a client that starts.
-const MANY_PORTS: usize = 32;
-/// Less than a client takes to load its libraries. One that connects sooner is held by the kernel.
-const CLIENT_FIRST: Duration = Duration::from_millis(4);
 
 /// Each client may need a connection upstream too, and some descriptors stay free for all else.
 fn connection_limit(ports: usize) -> usize {
@@ -70,24 +65,14 @@ pub async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
 /// Serves all of a proxy's ports, which share one limit on connections, until it drains.
 pub async fn serve<H: Handler>(
     shared: Arc<ProxyState>,
-    ports: Vec<(std::net::TcpListener, Arc<Proxy<H>>)>,
+    ports: Vec<(TcpListener, Arc<Proxy<H>>)>,
     tls: TlsAcceptor,
 ) {
     let limit = connection_limit(ports.len());
     let (places, refusals) = (Arc::new(Semaphore::new(limit)), Arc::new(Semaphore::new(MAX_REFUSALS)));
-    if ports.len() > MANY_PORTS && shared.draining.run_until_cancelled(sleep(CLIENT_FIRST)).await.is_none() {
-        return close(ports);
-    }
-    let mut clients = select_all(ports.into_iter().filter_map(|(socket, proxy)| {
-        let address = socket.local_addr().ok().map(|address| address.to_string());
-        let report = |error: &std::io::Error| {
-            tracing::error!(address, error = error.to_string(), "cannot serve this port")
-        };
+    let mut clients = select_all(ports.into_iter().map(|(listener, proxy)| {
         let next = |listener| async { Some((accept(&listener).await, listener)) };
-        Some(Box::pin(
-            unfold(register(socket).inspect_err(report).ok()?, next)
-                .map(move |client| (client, proxy.clone())),
-        ))
+        Box::pin(unfold(listener, next).map(move |client| (client, proxy.clone())))
     }));
     while let Some(Some(((stream, address), proxy))) =
         shared.draining.run_until_cancelled(clients.next()).await
@@ -101,12 +86,6 @@ pub async fn serve<H: Handler>(
             });
         }
     }
-    close(clients);
-}
-
-/// On another thread, since closing hundreds of ports takes as long as the rest of an exit.
-fn close(ports: impl Send + 'static) {
-    tokio::task::spawn_blocking(|| drop(ports));
 }
 
 async fn refuse(stream: TcpStream, tls: TlsAcceptor, limit: usize) -> Option<()> {
@@ -127,7 +106,7 @@ async fn refuse(stream: TcpStream, tls: TlsAcceptor, limit: usize) -> Option<()>
 async fn handshake(
     mut stream: TcpStream,
     tls: TlsAcceptor,
-) -> Option<tokio_rustls::server::TlsStream<Batched<TcpStream>>> {
+) -> Option<tokio_rustls::server::TlsStream<TcpStream>> {
     _ = stream.set_nodelay(true);
     // Not HTTP/2 pings: a client that is paused in a debugger is still there.
     _ = SockRef::from(&stream).set_tcp_keepalive(
@@ -147,7 +126,7 @@ async fn handshake(
         // Closing with the request unread would reset the connection, and lose the answer.
         return tokio::io::copy(&mut stream, &mut tokio::io::sink()).await.ok().and(None);
     }
-    tls.accept(Batched::new(stream)).await.ok()
+    tls.accept(stream).await.ok()
 }
 
 async fn connection<H: Handler>(
@@ -162,8 +141,9 @@ async fn connection<H: Handler>(
     else {
         return;
     };
-    let (socket, session) = stream.get_ref();
-    let (socket, is_http2) = (socket.clone(), session.alpn_protocol() == Some(b"h2"));
+    let is_http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
+    let stream = Escaping::new(stream);
+    let is_full = stream.is_full.clone();
     let (used, was_ever_used) = (AtomicBool::new(false), AtomicBool::new(false));
     let service = service_fn(|request: Request<_>| {
         used.store(true, Relaxed);
@@ -191,7 +171,7 @@ async fn connection<H: Handler>(
         .initial_stream_window_size(64 << 10)
         .initial_connection_window_size(32 << 20)
         .max_send_buf_size(32 << 10);
-    let mut served = pin!(http.serve_connection_with_upgrades(TokioIo::new(Escaping::new(stream)), service));
+    let mut served = pin!(http.serve_connection_with_upgrades(TokioIo::new(stream), service));
     let idle = async {
         let mut patience = GREETING;
         while !patience.is_zero() {
@@ -200,20 +180,16 @@ async fn connection<H: Handler>(
             patience = if busy { IDLE } else { patience - GREETING };
         }
     };
-    let until_closed = pin!(async {
-        tokio::select! {
-            _ = served.as_mut() => return,
-            () = idle => {}
-            () = draining.cancelled() => {}
-        }
-        served.as_mut().graceful_shutdown();
-        // The end of an answer may be on its way to a client that is paused. HTTP/2 can hold it back unseen.
-        let may_owe_bytes = || was_ever_used.load(Relaxed) && (is_http2 || socket.is_full());
-        // Or a request may have slipped in. A client that only stalls is not waited for.
-        while timeout(Duration::from_secs(1), served.as_mut()).await.is_err()
-            && (draining.is_cancelled() || Arc::strong_count(&client) > 1 || may_owe_bytes())
-        {}
-    });
-    // A tunnel outlives its connection's task, and only HTTP/1.1 has those.
-    if is_http2 { socket.during(until_closed).await } else { until_closed.await }
+    tokio::select! {
+        _ = served.as_mut() => return,
+        () = idle => {}
+        () = draining.cancelled() => {}
+    }
+    served.as_mut().graceful_shutdown();
+    // The end of an answer may be on its way to a client that is paused. HTTP/2 can hold it back unseen.
+    let may_owe_bytes = || was_ever_used.load(Relaxed) && (is_http2 || is_full.load(Relaxed));
+    // Or a request may have slipped in. A client that only stalls is not waited for.
+    while timeout(Duration::from_secs(1), served.as_mut()).await.is_err()
+        && (draining.is_cancelled() || Arc::strong_count(&client) > 1 || may_owe_bytes())
+    {}
 }

@@ -1,6 +1,5 @@
 //! Listeners, TLS and probes.
 
-mod batch;
 mod escaping;
 pub mod identity;
 pub mod listener;

@@ -21,7 +21,6 @@ use tower::ServiceExt;
 use super::target::{ClientCertificate, Server, Target, User};
 use super::tls;
 use crate::body::Body;
-use crate::read_ahead::ReadAhead;
 
 /// A connection of any kind.
 pub trait Io: AsyncRead + AsyncWrite + Send + Unpin {}
@@ -120,7 +119,9 @@ impl Dialer {
         let stream = self.connect(own).await?;
         let Some(tls) = &self.tls else { return Ok((stream, false)) };
         let connector = if offer_http2 { &tls.any_version } else { &tls.http1_only };
-        let stream = connector.connect(tls.name.clone(), ReadAhead::new(stream)).await;
+        // rustls asks for 4 KiB at a time, which would be a system call for each page of a list.
+        let stream = tokio::io::BufReader::with_capacity(64 << 10, stream);
+        let stream = connector.connect(tls.name.clone(), stream).await;
         let stream = stream.map_err(|error| tls::explain(error.into())).context("TLS failed")?;
         let http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
         Ok((Box::new(stream), http2))

@@ -1,7 +1,7 @@
 //! Connections to the apiserver.
 //!
 //! - A request never waits for a stream: streams are counted, and a full connection gets a sibling.
-//! - Watches have connections of their own, whose windows grow only while they are read.
+//! - Watches have connections of their own, so that a request is never queued behind one.
 //! - A connection's window is larger than all of its streams' together, so no stream can stall another.
 //! - A stream is counted until its [`Lease`] is dropped, which the response's body does.
 
@@ -18,11 +18,10 @@ use parking_lot::Mutex;
 
 use super::dial::{Dialer, Io};
 use super::error::Error;
-use super::http2::{self, Lending, Windows};
+use super::http2::{self, MAX_STREAMS};
 use crate::body::{Body, Tap};
 
 pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-const MAX_STREAMS: usize = 250;
 const MAX_IDLE_HTTP1: usize = 32;
 /// For a new connection to say how many streams it allows.
 const SETTINGS_TIMEOUT: Duration = Duration::from_secs(1);
@@ -64,7 +63,6 @@ pub struct Pool {
     short: LaneConnections,
     long_running: LaneConnections,
     idle: Idle,
-    lending: Lending,
     /// The server has chosen HTTP/1.1, so there is no connection to wait for and share.
     http1: AtomicBool,
     open: Arc<AtomicUsize>,
@@ -158,8 +156,7 @@ impl Pool {
     }
 
     async fn start_http2(&self, io: Box<dyn Io>, lane: Lane, dialer: &Arc<Dialer>) -> anyhow::Result<Lease> {
-        let windows = if lane == Lane::Short { Windows::Fixed } else { Windows::Lent(self.lending.clone()) };
-        let (connection, work) = http2::Connection::start(io, windows).await?;
+        let (connection, work) = http2::Connection::start(io).await?;
         self.drive(work);
         let shared = Arc::new(Multiplexed {
             connection,

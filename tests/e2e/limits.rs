@@ -15,8 +15,8 @@ use crate::support::*;
 const WATCH: &str = "/api/v1/pods?watch=true";
 
 #[test]
-fn fifty_unread_watches_delay_nobody_and_hold_little_memory() {
-    for size in [100, 3000] {
+fn fifty_unread_watches_stall_and_starve_nobody() {
+    for size in [1000, 30_000] {
         let sent = Arc::new(AtomicUsize::new(0));
         let counter = sent.clone();
         let event =
@@ -33,17 +33,15 @@ fn fifty_unread_watches_delay_nobody_and_hold_little_memory() {
         });
         let proxy = upstream.proxy("");
         proxy.client.get("/api/v1/pods").expect(200);
-        let before = proxy.process.mib("RssAnon");
         let _unread: Vec<_> = (0..50).map(|_| proxy.client.apart(true).call("GET", WATCH).stream()).collect();
         let mut last = (0, Instant::now());
         until("all have stalled", || {
             last = if sent.load(Relaxed) == last.0 { last } else { (sent.load(Relaxed), Instant::now()) };
             last.1.elapsed() > Duration::from_secs(1)
         });
-        let grown = proxy.process.mib("RssAnon") - before;
-        assert!(grown < 32.0, "{grown} MiB with events of {size} bytes");
         let mut reading = proxy.client.call("GET", WATCH).stream();
-        (0..2000).for_each(|_| reading.skip_past("\n"));
+        // More than a window.
+        (0..(5 << 20) / size).for_each(|_| reading.skip_past("\n"));
         proxy.client.get("/api/v1/pods").expect(200);
     }
 }

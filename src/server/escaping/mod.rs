@@ -8,16 +8,18 @@ mod http1;
 mod http2;
 mod step;
 
-use std::io;
+use std::io::{self, IoSlice};
 use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
-use tokio::io::{AsyncBufRead, AsyncRead, ReadBuf};
+use tokio::io::{AsyncBufRead, AsyncRead, AsyncWrite, ReadBuf};
 
 use self::step::Step;
 use crate::frame::PREFACE;
-use crate::pass_writes::pass_writes;
 
 /// The reader for a connection, which its first bytes choose.
 enum Protocol {
@@ -91,18 +93,25 @@ pub struct Escaping<T> {
     inner: T,
     filter: Filter,
     unread: Bytes,
+    /// Whether the last write or flush found that the client has stopped reading.
+    pub is_full: Arc<AtomicBool>,
 }
 
 impl<T> Escaping<T> {
     pub fn new(inner: T) -> Self {
-        Self { inner, filter: Filter::new(), unread: Bytes::new() }
+        Self { inner, filter: Filter::new(), unread: Bytes::new(), is_full: Arc::default() }
+    }
+
+    fn note_fullness<R>(&self, polled: Poll<R>) -> Poll<R> {
+        self.is_full.store(polled.is_pending(), Relaxed);
+        polled
     }
 }
 
 /// It gives one TLS record at a time, which also keeps hyper from growing its buffer for each upload.
 impl<T: AsyncBufRead + Unpin> AsyncRead for Escaping<T> {
     fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, out: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
-        let Self { inner, filter, unread } = self.get_mut();
+        let Self { inner, filter, unread, .. } = self.get_mut();
         while unread.is_empty() {
             let read = ready!(Pin::new(&mut *inner).poll_fill_buf(cx))?;
             let count = read.len().min(out.remaining());
@@ -119,7 +128,33 @@ impl<T: AsyncBufRead + Unpin> AsyncRead for Escaping<T> {
     }
 }
 
-pass_writes!(Escaping);
+impl<T: AsyncWrite + Unpin> AsyncWrite for Escaping<T> {
+    fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        self.poll_write_vectored(cx, &[IoSlice::new(bytes)])
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        parts: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        let written = Pin::new(&mut self.inner).poll_write_vectored(cx, parts);
+        self.note_fullness(written)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        self.inner.is_write_vectored()
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let flushed = Pin::new(&mut self.inner).poll_flush(cx);
+        self.note_fullness(flushed)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.inner).poll_shutdown(cx)
+    }
+}
 
 #[cfg(test)]
 mod tests;

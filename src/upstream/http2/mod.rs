@@ -1,13 +1,9 @@
 //! One HTTP/2 connection to the apiserver.
 //!
-//! It is built on h2 itself. hyper's client costs a task and two channels for each request, and hides the streams'
-//! numbers, without which a stream cannot have a window of its own.
+//! It is built on h2 itself, since hyper's client costs a task and two channels for each request.
 
-mod backlog;
 mod download;
 mod upload;
-mod window;
-mod wire;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -24,14 +20,10 @@ use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
-use self::backlog::{Backlog, Backlogs};
-use self::download::{Borrower, Download};
-use self::window::{Lender, Window};
-use self::wire::{Grants, Wire};
+use self::download::Download;
 use super::dial::Io;
 use super::error::Error;
 use crate::body::Body;
-use crate::k8s::query;
 
 /// A frozen server is noticed within the sum of these two, and a `LOOK`.
 const PING_AFTER: Duration = Duration::from_secs(4);
@@ -41,29 +33,19 @@ const SETTINGS_RETRY: Duration = Duration::from_millis(50);
 /// Assumed until the server's settings arrive. It is odd so that their arrival shows.
 pub const PRESUMED_STREAMS: usize = 99;
 const MAX_HEADER_BYTES: u32 = 1 << 20;
-/// More than all of a connection's streams can hold together, so that none can stall another.
-const UNBOUNDED_WINDOW: u32 = 1 << 30;
-
-/// How much the server may send on a stream before it is read.
-pub enum Windows {
-    /// The same for each, to suit the distance.
-    Fixed,
-    /// Little, unless the stream is being read and needs more.
-    Lent(Lending),
-}
-
-/// What the lent windows of all connections to one server share.
-#[derive(Clone, Default)]
-pub struct Lending {
-    lender: Arc<Lender>,
-    backlogs: Arc<Backlogs>,
-}
+/// The most streams that a connection is given.
+pub const MAX_STREAMS: usize = 250;
+/// The least and the most that the server may send on a stream before it is read. The most is client-go's.
+const NEAR_WINDOW: u32 = 256 << 10;
+const FAR_WINDOW: u32 = 4 << 20;
+/// The largest that HTTP/2 has. Unread streams cannot use it up, so they cannot starve one that is read.
+const CONNECTION_WINDOW: u32 = i32::MAX.unsigned_abs();
+const _: () = assert!(2 * MAX_STREAMS * FAR_WINDOW as usize <= CONNECTION_WINDOW as usize);
 
 /// The sending side. The connection closes when this and its last stream are gone.
 pub struct Connection {
     sender: SendRequest<Bytes>,
     health: Arc<Health>,
-    lending: Option<(Lending, Arc<Grants>)>,
 }
 
 /// What the streams and the connection's task tell each other.
@@ -76,20 +58,10 @@ struct Health {
 
 impl Connection {
     /// With it comes the future that does its reading and writing.
-    pub async fn start(
-        mut io: Box<dyn Io>,
-        windows: Windows,
-    ) -> Result<(Self, impl Future<Output = ()> + Send), h2::Error> {
-        let (own_window, lending) = match windows {
-            Windows::Fixed => (window::fixed(Duration::ZERO), None),
-            Windows::Lent(lending) => (UNBOUNDED_WINDOW, Some((lending, Arc::new(Grants::default())))),
-        };
-        if let Some((_, grants)) = &lending {
-            io = Box::new(Wire::new(io, grants.clone(), window::BASE as u32));
-        }
+    pub async fn start(io: Box<dyn Io>) -> Result<(Self, impl Future<Output = ()> + Send), h2::Error> {
         let (sender, mut connection) = h2::client::Builder::new()
-            .initial_window_size(own_window)
-            .initial_connection_window_size(UNBOUNDED_WINDOW)
+            .initial_window_size(NEAR_WINDOW)
+            .initial_connection_window_size(CONNECTION_WINDOW)
             .initial_max_send_streams(PRESUMED_STREAMS)
             .enable_push(false)
             // What an upload holds while the apiserver is slow to read it.
@@ -99,26 +71,20 @@ impl Connection {
             .handshake(io)
             .await?;
         let (health, pings) = (Arc::new(Health::default()), connection.ping_pong());
-        let (own, backlogs) = (health.clone(), lending.as_ref().map(|(lending, _)| lending.backlogs.clone()));
+        let own = health.clone();
         let drive = async move {
             let (measured, round_trip) = oneshot::channel();
             // In a task of its own, since this one is polled for every frame.
             let mut watchdog =
                 AbortOnDropHandle::new(tokio::spawn(until_silent(pings, own.clone(), measured)));
-            let work = async {
-                match backlogs {
-                    Some(backlogs) => backlogs.bound(&mut connection).await,
-                    None => widening(&mut connection, round_trip).await,
-                }
-            };
             tokio::select! {
                 biased;
-                () = work => {}
+                () = widening(&mut connection, round_trip) => {}
                 _ = &mut watchdog => own.is_silent.store(true, Relaxed),
             }
             own.is_closed.store(true, Relaxed);
         };
-        Ok((Self { sender, health, lending }, drive))
+        Ok((Self { sender, health }, drive))
     }
 
     pub fn is_closed(&self) -> bool {
@@ -136,28 +102,14 @@ impl Connection {
         if let Some(length) = body.size_hint().exact().filter(|length| *length > 0 || takes_body) {
             head.headers.entry(CONTENT_LENGTH).or_insert_with(|| length.into());
         }
-        let watch = || query::first(head.uri.query()?, "watch");
-        let is_watch = self.lending.is_some() && watch().is_some_and(|value| query::is_true(&value));
         let sent = self.sender.clone().send_request(Request::from_parts(head, ()), body.is_end_stream());
         let (answer, stream) = sent.map_err(|error| Error::Unprocessed(error.to_string()))?;
         let uploading = upload::start(body, stream);
-        let lending = self.lending.as_ref().map(|lending| (lending, Instant::now()));
         let answer = answer.await.map_err(|error| self.failure(&error))?;
         // The server may answer before it has read all.
         _ = uploading.map(AbortOnDropHandle::detach);
         self.health.has_heard.store(true, Relaxed);
-        Ok(answer.map(|stream| {
-            let borrower = lending.map(|((lending, grants), asked)| Borrower {
-                window: Window::new(lending.lender.clone(), asked, Instant::now()),
-                grants: grants.clone(),
-                backlogs: is_watch.then(|| lending.backlogs.clone()),
-            });
-            Body::boxed(Download {
-                backlog: Backlog::of(stream),
-                borrower,
-                has_heard: self.health.has_heard.clone(),
-            })
-        }))
+        Ok(answer.map(|stream| Body::boxed(Download { stream, has_heard: self.health.has_heard.clone() })))
     }
 
     fn failure(&self, error: &h2::Error) -> Error {
@@ -172,6 +124,13 @@ impl Connection {
     }
 }
 
+/// A stream moves one window in each round trip. But an unread window is memory, and a small answer queues behind
+/// all that the others may send. So near the server it is only what keeps the line busy.
+fn stream_window(round_trip: Duration) -> u32 {
+    let steps = (round_trip.as_micros() / 500).clamp(1, (FAR_WINDOW / NEAR_WINDOW).into());
+    steps as u32 * NEAR_WINDOW
+}
+
 /// Reads and writes until the connection ends, and widens its windows once the round trip is known. They start small
 /// because h2 may stall a stream whose window shrinks.
 async fn widening(
@@ -180,7 +139,7 @@ async fn widening(
 ) {
     let size = tokio::select! {
         _ = &mut *connection => return,
-        Ok(round_trip) = round_trip => window::fixed(round_trip),
+        Ok(round_trip) = round_trip => stream_window(round_trip),
     };
     // It fails until the server has acknowledged our first settings.
     while connection.set_initial_window_size(size).is_err() {
@@ -224,10 +183,16 @@ mod tests {
 
     use super::*;
 
+    #[test]
+    fn a_stream_has_client_gos_window_far_away_and_less_nearby() {
+        let windows = [0, 1, 8, 100_000].map(|millis| stream_window(Duration::from_millis(millis)));
+        assert_eq!(windows, [256 << 10, 512 << 10, 4 << 20, 4 << 20]);
+    }
+
     #[tokio::test]
     async fn a_server_that_is_far_away_may_send_as_much_ahead_as_to_client_go() {
         let (near, far) = tokio::io::duplex(1 << 16);
-        let (client, work) = Connection::start(Box::new(near), Windows::Fixed).await.unwrap();
+        let (client, work) = Connection::start(Box::new(near)).await.unwrap();
         tokio::spawn(work);
         let request = Request::get("https://server/").body(Body::empty()).unwrap();
         tokio::spawn(async move { (client.send(request).await, std::future::pending::<()>().await) });
