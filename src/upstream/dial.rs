@@ -58,17 +58,15 @@ impl Dialer {
         let server = &target.server;
         let address = format!("{}://{}:{}", server.scheme, server.authority.host(), server.port()).parse()?;
         let tls = server.is_tls().then(|| -> anyhow::Result<_> {
-            let config = tls::client_config(target, certificate)?;
+            let name = target.tls_server_name.as_deref().unwrap_or(server.host());
+            let config = tls::client_config(target, name, certificate)?;
             let offering = |protocols: &[&[u8]]| {
                 let mut config = config.clone();
                 config.alpn_protocols = protocols.iter().map(|name| name.to_vec()).collect();
                 TlsConnector::from(Arc::new(config))
             };
-            let name = target.tls_server_name.as_deref().unwrap_or(server.host());
-            let name = ServerName::try_from(name.to_owned())
-                .with_context(|| format!("{name:?} is not a TLS server name"))?;
             Ok(Tls {
-                name,
+                name: tls::to_announce(name)?,
                 any_version: offering(&[b"h2", b"http/1.1"]),
                 http1_only: offering(&[b"http/1.1"]),
             })
@@ -177,17 +175,16 @@ impl Dialer {
         proxy: &Intercept,
         tcp: HttpConnector,
     ) -> anyhow::Result<HttpsConnector<HttpConnector>> {
+        let name = self.target.tls_server_name.as_deref().or(proxy.uri().host()).unwrap_or("");
         let config = match proxy.uri().scheme_str() {
-            Some("https") => tls::client_config(&self.target, self.certificate.as_ref())?,
+            Some("https") => tls::client_config(&self.target, name, self.certificate.as_ref())?,
             _ => crate::crypto::client()?
                 .with_root_certificates(rustls::RootCertStore::empty())
                 .with_no_client_auth(),
         };
-        let mut builder = HttpsConnectorBuilder::new().with_tls_config(config).https_or_http();
-        if let Some(name) = &self.target.tls_server_name {
-            builder =
-                builder.with_server_name_resolver(FixedServerNameResolver::new(name.clone().try_into()?));
-        }
+        let builder = HttpsConnectorBuilder::new().with_tls_config(config).https_or_http();
+        let builder =
+            builder.with_server_name_resolver(FixedServerNameResolver::new(tls::to_announce(name)?));
         Ok(builder.enable_http1().wrap_connector(tcp))
     }
 }

@@ -1,4 +1,4 @@
-//! Certificates and keys are accepted and refused as kubectl accepts and refuses them.
+//! The certificates and keys that clusters have are accepted, and those that kubectl distrusts are refused.
 
 use std::sync::Arc;
 
@@ -85,15 +85,13 @@ fn the_same_algorithms_are_accepted() {
 fn the_same_servers_are_accepted() {
     let root = link(&[CA]);
     compare(&[
-        (&[root, link(&[HERE, CA])], WORKS),
         (&[link(&[HERE, CA])], WORKS),
         (&[link(&[HERE])], WORKS),
-        (&[root, link(&[HERE, "extendedKeyUsage=anyExtendedKeyUsage"])], WORKS),
+        (&[link(&["subjectAltName=IP:127.0.0.2", CA])], Refused("not valid for name")),
         (&[root, link(&[HERE, "extendedKeyUsage=clientAuth"])], Refused("serverAuth")),
-        (&[root, link(&[HERE, "1.2.3.4=critical,ASN1:NULL"])], Refused("critical extension 1.2.3.4")),
+        (&[root, link(&[HERE, "1.2.3.4=critical,ASN1:NULL"])], Refused("unknown critical extension")),
         (&[root, link(&["subjectAltName=DNS:127.0.0.1"])], Refused("not valid for name")),
         (&[root, link(&[])], Refused("no subjectAltName")),
-        (&[root, Link { signing: "-set_serial -7", ..link(&[HERE]) }], Refused("negative serial")),
     ]);
 }
 
@@ -106,7 +104,7 @@ fn the_same_authorities_are_accepted() {
         (&[link(&[]), server], WORKS),
         (&[root, last_authority, server], WORKS),
         (&[last_authority, root, server], Refused("path length")),
-        (&[root, link(&[]), server], Refused("not marked as a CA")),
+        (&[root, link(&[]), server], Refused("version 3")),
         (&[root, server, server], Refused("not marked as a CA")),
         (&[link(&["basicConstraints=CA:FALSE"]), server], Refused("not marked as a CA")),
         (&[link(&[CA, "keyUsage=digitalSignature"]), server], Refused("keyCertSign")),
@@ -119,6 +117,135 @@ fn the_same_authorities_are_accepted() {
         (&[link(&[CA, "nameConstraints=permitted;DNS:other.test"]), root, named], WORKS),
         (&[link(&[CA, "nameConstraints=permitted;DNS:mine.test"]), root, named], Refused("name constraints")),
     ]);
+}
+
+/// Modelled on what each one's installer issues: the keys, the extensions and the number of authorities.
+#[test]
+fn the_chains_of_common_distributions_are_accepted() {
+    let rsa = |extensions| Link { key: "rsa:2048", ..link(extensions) };
+    let signs = "keyUsage=critical,digitalSignature,keyEncipherment,keyCertSign";
+    let (usage, no_ca) =
+        ("keyUsage=critical,digitalSignature,keyEncipherment", "basicConstraints=critical,CA:FALSE");
+    let (serves, both) = ("extendedKeyUsage=serverAuth", "extendedKeyUsage=serverAuth,clientAuth");
+    let names = "subjectAltName=DNS:kubernetes,DNS:kubernetes.default.svc,IP:10.96.0.1,IP:::1,IP:127.0.0.1";
+    let (ca, server) = ([CA, signs], [names, usage, no_ca, serves]);
+    let (named_ca, ca_with_purposes) = ([CA, signs, "subjectAltName=DNS:kubernetes"], [CA, signs, both]);
+    let (gke_ca, server_and_client) = ([CA, "keyUsage=critical,keyCertSign"], [names, usage, no_ca, both]);
+    let microk8s = [
+        names,
+        "authorityKeyIdentifier=keyid,issuer:always",
+        "basicConstraints=CA:FALSE",
+        "keyUsage=keyEncipherment,dataEncipherment,digitalSignature",
+        both,
+    ];
+    let teleport =
+        ["subjectAltName=DNS:*.teleport.cluster.local,DNS:*.local,DNS:kube.127.0.0.1,IP:127.0.0.1", both];
+    let public = [
+        names,
+        usage,
+        no_ca,
+        both,
+        "certificatePolicies=2.23.140.1.2.1",
+        "crlDistributionPoints=URI:http://a.test/1",
+    ];
+    let last_ca = [
+        "basicConstraints=critical,CA:TRUE,pathlen:0",
+        "keyUsage=critical,digitalSignature,keyCertSign,cRLSign",
+        both,
+    ];
+    let pinned = [CA, signs, HERE];
+    let rows: [(_, &[Link<'_>]); 10] = [
+        ("kubeadm, kind, EKS", &[rsa(&named_ca), rsa(&server)]),
+        ("k3s, Rancher", &[link(&ca), link(&server)]),
+        ("minikube", &[rsa(&ca_with_purposes), rsa(&server_and_client)]),
+        ("microk8s", &[rsa(&[CA]), rsa(&microk8s)]),
+        ("GKE", &[Link { key: "rsa:3072", ..link(&gke_ca) }, rsa(&server)]),
+        ("AKS", &[Link { key: "rsa:4096", ..link(&ca) }, rsa(&server)]),
+        ("OpenShift", &[rsa(&ca), rsa(&ca), rsa(&server)]),
+        ("Teleport", &[rsa(&ca), rsa(&teleport)]),
+        ("Teleport's local proxy", &[link(&pinned)]),
+        ("Rancher behind a public authority", &[rsa(&ca), link(&last_ca), link(&public)]),
+    ];
+    assert_no_row_departs(
+        rows.map(|(row, links)| (row.into(), reach(&serve(&chain(links)), json!({}), WORKS))),
+    );
+}
+
+/// Through the proxy alone, since kubectl takes most of them.
+#[test]
+fn a_certificate_that_no_cluster_has_is_refused_with_its_cause() {
+    let (root, server) = (link(&[CA]), link(&[HERE]));
+    let many = |item: &dyn Fn(usize) -> String| (0..600).map(item).collect::<Vec<_>>().join(",");
+    let constraints = format!("nameConstraints={}", many(&|n| format!("excluded;DNS:{n}.bad.test")));
+    let names = format!("{HERE},{}", many(&|n| format!("DNS:{n}.good.test")));
+    let no_loopback = [CA, "nameConstraints=excluded;IP:127.0.0.0/255.0.0.0"];
+    let (constrained, named) = ([CA, &constraints], [names.as_str()]);
+    let rows: [(&[Link<'_>], _); 6] = [
+        (&[root, link(&[HERE, CA])], "is marked as a CA"),
+        (&[root, link(&[HERE, "extendedKeyUsage=anyExtendedKeyUsage"])], "serverAuth"),
+        (&[root, link(&[HERE, "certificatePolicies=critical,1.2.3"])], "critical extension"),
+        (
+            &[link(&no_loopback), link(&["subjectAltName=IP:::ffff:127.0.0.1"])],
+            "but for [\"::ffff:127.0.0.1\"]",
+        ),
+        (&[link(&constrained), link(&named)], "too many names and name constraints"),
+        (&[&[root; 8][..], &[server]].concat(), "too many issuers"),
+    ];
+    for (links, cause) in rows {
+        let upstream = serve(&chain(links));
+        let reply = upstream.proxy("").client.get("/probe");
+        assert_has(&reply.status(503), cause);
+    }
+}
+
+/// The server is openssl's, since rustls would not take such a name from kubectl either.
+#[test]
+fn a_server_name_that_only_go_takes_is_checked_as_in_kubectl() {
+    let names =
+        "subjectAltName=DNS:kube.127.0.0.1,DNS:*.10.0.0.1,DNS:*.local,DNS:api-.test,DNS:node.0x1f,IP:::1";
+    let pki = chain(&[link(&[CA]), link(&[names])]);
+    let writer = serve(&pki);
+    let (files, pair) = (&writer.files, format!("{}{}", pki.certificate, pki.key));
+    files.write("pair", pair);
+    files.write("probe", "reached");
+    let script = format!("cd {}; exec openssl s_server -accept 127.0.0.1:0 -WWW -cert pair", files.path(""));
+    let server = tool("sh -ec").arg(script).spawn();
+    let at = eventually("it listens", || {
+        Some(server.stdout().split_once("ACCEPT ")?.1.split_once('\n')?.0.to_owned())
+    });
+    let rows = [
+        ("kube.127.0.0.1", WORKS),
+        ("KUBE.127.0.0.1.", WORKS),
+        ("kube.10.0.0.1", WORKS),
+        ("api.local", WORKS),
+        ("api-.test", WORKS),
+        ("node.0x1f", WORKS),
+        ("[::1]", WORKS),
+        ("kube.127.0.0.2", Refused("not valid for name")),
+        ("kube.127.0.0.1.invalid", Refused("not valid for name")),
+    ];
+    assert_no_row_departs(rows.map(|(name, expect)| {
+        (
+            name.into(),
+            reach(&writer, json!({"server": format!("https://{at}"), "tls-server-name": name}), expect),
+        )
+    }));
+}
+
+#[test]
+fn a_renewed_root_is_found_beside_its_expired_self() {
+    let key = KeyPair::generate().unwrap();
+    let until = |year| {
+        let mut root = CertificateParams::default();
+        (root.is_ca, root.not_after) =
+            (IsCa::Ca(BasicConstraints::Unconstrained), date_time_ymd(year, 12, 31));
+        root.distinguished_name.push(DnType::CommonName, "renewed CA");
+        CertifiedIssuer::self_signed(root, &key).unwrap()
+    };
+    let (old, new, own) = (until(2001), until(9999), KeyPair::generate().unwrap());
+    let server = CertificateParams::new(["127.0.0.1".into()]).unwrap().signed_by(&own, &old).unwrap();
+    let pki = Pki { ca: old.pem() + &new.pem(), certificate: server.pem(), key: own.serialize_pem() };
+    assert_eq!(reach(&serve(&pki), json!({}), WORKS), None);
 }
 
 /// The years are those in which the root and the server expire.

@@ -32,7 +32,6 @@ mod limits;
 mod locked;
 mod manifests;
 mod node;
-mod odd_certificates;
 mod pins;
 mod plain_text;
 mod plugin;

@@ -1,38 +1,31 @@
-//! TLS towards the apiserver, accepting what kubectl accepts.
+//! TLS towards the apiserver: the settings for a connection, and its failures in words.
 
-mod certificate;
-mod chain;
-mod der;
-mod extensions;
-mod names;
-mod signature;
-mod syntax;
+mod name;
+mod verifier;
 
 use std::sync::Arc;
 
 use anyhow::{Context, anyhow, ensure};
-use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::crypto::aws_lc_rs;
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
-use rustls::{
-    AlertDescription, CertificateError, ClientConfig, DigitallySignedStruct, Error, OtherError,
-    ProtocolVersion, SignatureScheme,
-};
+use rustls::{AlertDescription, CertificateError, ClientConfig, Error};
 
-use self::certificate::Certificate;
+pub use self::name::to_announce;
+use self::verifier::{SUPPORTED_KEYS, Verifier, parse};
 use super::target::{ClientCertificate, Target};
 use crate::crypto::{self, certificates};
 
-/// The settings for a connection to this target, with no protocols on offer yet.
+/// The settings for a connection to `name`, with this target's certificate authority and no protocols on offer yet.
 pub fn client_config(
     target: &Target,
+    name: &str,
     certificate: Option<&ClientCertificate>,
 ) -> anyhow::Result<ClientConfig> {
     let roots = if target.insecure { None } else { Some(roots(target.ca.as_deref())?) };
-    let builder =
-        crypto::client()?.dangerous().with_custom_certificate_verifier(Arc::new(Verifier { roots }));
+    let verifier = Verifier { name: name.into(), roots };
+    let builder = crypto::client()?.dangerous().with_custom_certificate_verifier(Arc::new(verifier));
     Ok(match certificate {
         Some(pair) => builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(key_pair(pair)?))),
         None => builder.with_no_client_auth(),
@@ -46,10 +39,8 @@ fn roots(pem: Option<&[u8]>) -> anyhow::Result<Vec<CertificateDer<'static>>> {
         return Ok(roots);
     };
     let mut roots = certificates(pem);
-    let mut fault = None;
-    roots.retain(|root| Certificate::parse(root).map_err(|error| fault = Some(error)).is_ok());
-    let cause = fault.map(|fault| format!(": {fault}")).unwrap_or_default();
-    ensure!(!roots.is_empty(), "the certificate authority holds no valid PEM certificate{cause}");
+    roots.retain(|root| webpki::anchor_from_trusted_cert(root).is_ok());
+    ensure!(!roots.is_empty(), "the certificate authority holds no valid PEM certificate");
     Ok(roots)
 }
 
@@ -57,7 +48,7 @@ fn roots(pem: Option<&[u8]>) -> anyhow::Result<Vec<CertificateDer<'static>>> {
 fn key_pair(pair: &ClientCertificate) -> anyhow::Result<CertifiedKey> {
     let chain = certificates(&pair.chain);
     let leaf = chain.first().context("the client certificate is not PEM")?;
-    let leaf = Certificate::parse(leaf).context("the client certificate cannot be used")?;
+    let leaf = parse(leaf).context("the client certificate cannot be used")?;
     let labelled = PrivateKeyDer::from_pem_slice(&pair.key)
         .ok()
         .context("the client key is not an unencrypted PEM key")?;
@@ -65,9 +56,9 @@ fn key_pair(pair: &ClientCertificate) -> anyhow::Result<CertifiedKey> {
     let key = PrivateKeyDer::try_from(labelled.secret_der())
         .ok()
         .and_then(|key| aws_lc_rs::sign::any_supported_type(&key).ok())
-        .with_context(|| format!("the client key is not {}", signature::SUPPORTED_KEYS))?;
+        .with_context(|| format!("the client key is not {SUPPORTED_KEYS}"))?;
     ensure!(
-        key.public_key().is_none_or(|public| *public == *leaf.x509.public_key().raw),
+        key.public_key().is_none_or(|public| *public == *leaf.public_key().raw),
         "the client key does not belong to the client certificate"
     );
     Ok(CertifiedKey::new(chain, key))
@@ -76,8 +67,8 @@ fn key_pair(pair: &ClientCertificate) -> anyhow::Result<CertifiedKey> {
 /// The user and the groups that the apiserver reads from a client certificate.
 pub fn subject(pair: &ClientCertificate) -> Option<(String, Vec<String>)> {
     let chain = certificates(&pair.chain);
-    let leaf = Certificate::parse(chain.first()?).ok()?;
-    let subject = leaf.x509.subject();
+    let leaf = parse(chain.first()?).ok()?;
+    let subject = leaf.subject();
     let groups = subject.iter_organization().flat_map(|group| group.as_str()).map(Into::into).collect();
     Some((subject.iter_common_name().last()?.as_str().ok()?.into(), groups))
 }
@@ -105,69 +96,5 @@ pub fn explain(error: anyhow::Error) -> anyhow::Error {
         }
         Some(Error::InvalidMessage(_)) => anyhow!("the server does not speak TLS; is it an http:// server?"),
         _ => error,
-    }
-}
-
-/// Go's rules in place of the Web PKI's, which are stricter about a server and laxer about a root.
-#[derive(Debug)]
-struct Verifier {
-    /// `None` is `insecure-skip-tls-verify`.
-    roots: Option<Vec<CertificateDer<'static>>>,
-}
-
-fn invalid(reason: anyhow::Error) -> Error {
-    let reason: Box<dyn std::error::Error + Send + Sync> = format!("{reason:#}").into();
-    CertificateError::Other(OtherError(reason.into())).into()
-}
-
-fn verify_handshake(
-    version: ProtocolVersion,
-    message: &[u8],
-    leaf: &CertificateDer<'_>,
-    signed: &DigitallySignedStruct,
-) -> Result<HandshakeSignatureValid, Error> {
-    let leaf = Certificate::parse(leaf).map_err(invalid)?;
-    signature::check_handshake(version, message, &leaf, signed).map_err(invalid)?;
-    Ok(HandshakeSignatureValid::assertion())
-}
-
-impl ServerCertVerifier for Verifier {
-    fn verify_server_cert(
-        &self,
-        leaf: &CertificateDer<'_>,
-        intermediates: &[CertificateDer<'_>],
-        name: &ServerName<'_>,
-        _ocsp: &[u8],
-        now: UnixTime,
-    ) -> Result<ServerCertVerified, Error> {
-        match &self.roots {
-            Some(roots) => chain::verify(leaf, intermediates, roots, name, now),
-            // Go parses all that the server sends, even when it verifies nothing.
-            None => intermediates.iter().try_for_each(|der| Certificate::parse(der).map(drop)),
-        }
-        .map_err(invalid)?;
-        Ok(ServerCertVerified::assertion())
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        leaf: &CertificateDer<'_>,
-        signed: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, Error> {
-        verify_handshake(ProtocolVersion::TLSv1_2, message, leaf, signed)
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        leaf: &CertificateDer<'_>,
-        signed: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, Error> {
-        verify_handshake(ProtocolVersion::TLSv1_3, message, leaf, signed)
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        crypto::provider().signature_verification_algorithms.supported_schemes()
     }
 }
