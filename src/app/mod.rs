@@ -15,17 +15,17 @@ use std::time::Duration;
 
 use anyhow::Context;
 use parking_lot::Mutex;
-use serde_json::json;
 use tokio::task::JoinSet;
 
 use self::budget_location::{BudgetLocation, LastProxy};
-use self::kubeconfig::{Choices, Draft, Generated};
+use self::kubeconfig::{Choices, Generated};
 use self::offer::Offer;
 use self::ports::{Ports, Tokens};
 use self::sockets::{Sockets, bind};
 use self::state_dir::StateDir;
 use crate::admin::endpoint::Endpoint;
 use crate::admin::server::{self as admin, Admin};
+use crate::k8s::kubeconfig::ProxyMark;
 use crate::policy::store::PolicyStore;
 use crate::proxy::{self, Contexts, Opener, ProxyState};
 use crate::rules::decision::Mode;
@@ -110,16 +110,14 @@ impl App {
             state_dir.write("ca.crt", identity.ca_certificate.as_bytes(), 0o644)?;
         }
         let (first, tokens) = (offer.first.take(), ports::tokens(&offer, &identity));
-        let draft = draft_kubeconfig(&settings, &offer, &tokens, &identity, &state_dir)?;
-        let servers = offer.kubeconfig.entries("cluster");
-        let servers =
-            servers.filter_map(|entry| Some((entry.name.into(), entry.text("server")?.into()))).collect();
+        let servers = offer.kubeconfig.clusters().filter(|entry| !entry.fields.server.is_empty());
+        let servers = servers.map(|entry| (entry.name.into(), entry.fields.server.clone())).collect();
         let admin = admin::bind(&settings.admin).await?;
         let admin_socket = AdminSocket(admin.endpoint.clone());
         if lasts {
             sockets.note_in(&mut identity);
         }
-        let ports = Ports::new(&offer, sockets, tokens)?;
+        let ports = Ports::new(&offer, sockets, &tokens)?;
         let contexts = open_first(&settings, &offer, first, &ports, &state_dir, &policies).await?;
         let metrics = match &settings.metrics_listen {
             Some(at) => Some(
@@ -132,9 +130,10 @@ impl App {
         if lasts {
             identity.store(dir)?;
         }
-        let content = draft.map(|draft| draft.finish(&ports));
-        let generated =
-            content.map(|content| write_kubeconfig(&settings, &offer, content, &state_dir)).transpose()?;
+        // A pod's containers get none.
+        let generated = (settings.lifetime != Lifetime::Pod)
+            .then(|| write_kubeconfig(&settings, &offer, &ports, &tokens, &identity, &state_dir))
+            .transpose()?;
         generated.as_ref().inspect(|generated| contexts.set_current(&generated.current_context));
         let kubeconfig = generated.map(|generated| Arc::new(Mutex::new(generated)));
 
@@ -299,38 +298,25 @@ async fn open_first(
     }
 }
 
-/// A pod's containers get none.
-fn draft_kubeconfig<'a>(
-    settings: &Settings,
-    offer: &'a Offer,
-    tokens: &Tokens,
-    identity: &Identity,
-    state_dir: &StateDir,
-) -> anyhow::Result<Option<Draft<'a>>> {
-    if settings.lifetime == Lifetime::Pod {
-        return Ok(None);
-    }
-    let (dir, ca) = (state_dir.path(), &identity.ca_certificate);
-    let mut mark = json!({"stateDir": dir.to_string_lossy()});
-    if let Some(store) = &settings.store_dir {
-        mark["storeDir"] = std::path::absolute(store)?.to_string_lossy().into();
-    }
-    if settings.is_locked {
-        mark["locked"] = true.into();
-    }
-    if settings.is_read_only {
-        mark["readOnly"] = true.into();
-    }
-    Draft::new(offer, tokens, ca, dir, &mark).map(Some)
-}
-
 /// Writes `kubeconfig` to the state directory.
 fn write_kubeconfig(
     settings: &Settings,
     offer: &Offer,
-    content: String,
+    ports: &Ports,
+    tokens: &Tokens,
+    identity: &Identity,
     state_dir: &StateDir,
 ) -> anyhow::Result<Generated> {
+    let dir = state_dir.path();
+    let store_dir = settings.store_dir.as_ref().map(std::path::absolute).transpose()?.unwrap_or_default();
+    let mark = ProxyMark {
+        state_dir: dir.to_string_lossy().into(),
+        store_dir: store_dir.to_string_lossy().into(),
+        locked: settings.is_locked,
+        read_only: settings.is_read_only,
+        ..ProxyMark::default()
+    };
+    let content = kubeconfig::generate(offer, ports, tokens, &identity.ca_certificate, dir, &mark)?;
     let choices = if settings.lifetime == Lifetime::Command {
         Choices::CarriedTo(offer.kubeconfig.source.clone())
     } else {

@@ -52,7 +52,7 @@ impl Offer {
         // With others to turn to, `kubectl config use-context` must work even when the current one does not.
         let has_others = reach == Reach::All
             && kubeconfig.named_context().is_none()
-            && kubeconfig.entries("context").any(|entry| Some(entry.name) != chosen);
+            && kubeconfig.contexts().any(|entry| Some(entry.name) != chosen);
         let first = if has_others { first.ok() } else { Some(first?) };
 
         let access = |name: &str| {
@@ -72,9 +72,9 @@ impl Offer {
                 }
             }
         };
-        let contexts = kubeconfig.entries("context").map(|entry| Offered {
+        let contexts = kubeconfig.contexts().map(|entry| Offered {
             name: entry.name.into(),
-            cluster: entry.text("cluster").unwrap_or("").into(),
+            cluster: entry.fields.cluster.clone(),
             access: access(entry.name),
         });
         let contexts: Vec<_> = contexts.collect();

@@ -33,7 +33,7 @@ impl Ports {
     pub fn new(
         offer: &Offer,
         Sockets { bound, interface }: Sockets,
-        mut tokens: Tokens,
+        tokens: &Tokens,
     ) -> anyhow::Result<Self> {
         let refusals = offer.contexts.iter().filter_map(|context| match &context.access {
             Access::Refused(why) => Some((placeholder_token(&context.name), why.clone())),
@@ -41,7 +41,7 @@ impl Ports {
         });
         let refusals = Arc::new(refusals.collect::<std::collections::HashMap<_, _>>());
         let served: foldhash::HashSet<_> = bound.iter().map(|(served, _)| served.cluster.as_str()).collect();
-        let has_others = offer.kubeconfig.entries("cluster").any(|entry| !served.contains(entry.name));
+        let has_others = offer.kubeconfig.clusters().any(|entry| !served.contains(entry.name));
         let (mut listeners, mut contexts) = (Vec::with_capacity(bound.len() + 1), Vec::new());
         for (Served { cluster, contexts: names, .. }, Socket { listener, address }) in bound {
             let context =
@@ -51,7 +51,8 @@ impl Ports {
                 Credentials::Proxy => {
                     // A context without a token would let everyone in.
                     let with_token = |name: String| {
-                        let token = tokens.remove(&name).with_context(|| format!("{name:?} has no token"))?;
+                        let token =
+                            tokens.get(&name).cloned().with_context(|| format!("{name:?} has no token"))?;
                         Ok(context(vec![name], Some(token)))
                     };
                     names.into_iter().map(with_token).collect::<anyhow::Result<_>>()?
@@ -83,11 +84,8 @@ pub fn served_clusters(offer: &Offer) -> Vec<Served> {
     let chosen = offer.kubeconfig.chosen_context();
     let mut served: Vec<_> = offer.contexts.iter().filter(|context| context.is_served()).collect();
     served.sort_by_key(|context| Some(context.name.as_str()) != chosen);
-    let servers: HashMap<_, _> = offer
-        .kubeconfig
-        .entries("cluster")
-        .map(|entry| (entry.name, entry.text("server").unwrap_or("")))
-        .collect();
+    let servers: HashMap<_, _> =
+        offer.kubeconfig.clusters().map(|entry| (entry.name, entry.fields.server.as_str())).collect();
     let (mut clusters, mut places) = (Vec::new(), HashMap::with_capacity(servers.len()));
     for context in served {
         let place = *places.entry(&context.cluster).or_insert_with(|| {

@@ -74,7 +74,7 @@ fn guarded_contexts(kubeconfig: Option<&Path>) -> anyhow::Result<Vec<String>> {
     let what = "Namespaces, CRDs, claims and volumes are guarded in";
     let in_general = format!("{what} all contexts but local ones, such as kind's and minikube's.");
     let names: Vec<String> = match Source::find(kubeconfig, None).and_then(|it| Kubeconfig::read(&it)) {
-        Ok(kubeconfig) => kubeconfig.entries("context").map(|entry| entry.name.into()).collect(),
+        Ok(kubeconfig) => kubeconfig.contexts().map(|entry| entry.name.into()).collect(),
         Err(error) => return Ok(vec![in_general, format!("Yours cannot be listed: {error:#}.")]),
     };
     if names.is_empty() {

@@ -131,10 +131,7 @@ async fn upstream_of(entry: &Entry, flags: &Flags) -> anyhow::Result<Upstream> {
     let kubeconfig = Kubeconfig::read(&source)?;
     let names: Vec<_> = match kubeconfig.named_context() {
         Some(named) => vec![named],
-        None => [entry.context.as_str()]
-            .into_iter()
-            .chain(kubeconfig.entries("context").map(|it| it.name))
-            .collect(),
+        None => [entry.context.as_str()].into_iter().chain(kubeconfig.contexts().map(|it| it.name)).collect(),
     };
     let mut targets = names.iter().filter_map(|name| kubeconfig.target(name).ok());
     let target = targets.find(|target| ClusterKey::of(target) == entry.cluster).with_context(|| {

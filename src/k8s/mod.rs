@@ -15,6 +15,7 @@ pub mod impact;
 pub mod job;
 pub mod json;
 pub mod jwt;
+pub mod kubeconfig;
 pub mod labels;
 pub mod object;
 pub mod pod;
@@ -24,6 +25,8 @@ pub mod request;
 pub mod scan;
 mod splice;
 pub mod status;
+pub mod time;
+pub mod typed;
 pub mod yaml;
 
 /// Where in-cluster clients look for their token, CA and namespace.

@@ -32,7 +32,9 @@ pub struct Metadata {
     pub uid: String,
     pub resource_version: String,
     pub labels: Labels,
+    #[serde(deserialize_with = "super::time::optional")]
     pub creation_timestamp: Option<Timestamp>,
+    #[serde(deserialize_with = "super::time::optional")]
     pub deletion_timestamp: Option<Timestamp>,
     pub finalizers: Vec<String>,
     pub owner_references: Vec<Owner>,

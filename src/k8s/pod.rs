@@ -30,7 +30,7 @@ impl Pod {
         let finished = matches!(status["phase"].as_str(), Some("Succeeded" | "Failed"));
         Some(Self {
             uid: metadata["uid"].as_str()?.into(),
-            deletion_timestamp: metadata["deletionTimestamp"].as_str().and_then(|time| time.parse().ok()),
+            deletion_timestamp: metadata["deletionTimestamp"].as_str().and_then(super::time::parse),
             deletion_grace_seconds: metadata["deletionGracePeriodSeconds"].as_i64(),
             stopped: all_terminated || finished,
             finished,

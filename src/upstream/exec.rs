@@ -17,7 +17,8 @@ use super::kuberc;
 use super::paths::find_program;
 use super::target::{ClientCertificate, Credential, Target};
 use crate::k8s::fields::text;
-use crate::k8s::yaml;
+use crate::k8s::kubeconfig::extension;
+use crate::k8s::{time, yaml};
 
 /// Long enough for a login in a browser.
 const TIME_LIMIT: Duration = Duration::from_secs(60);
@@ -84,7 +85,8 @@ impl Plugin {
             ];
             spec["cluster"] =
                 fields.into_iter().filter(|(_, value)| !value.is_null() && *value != false).collect();
-            spec["cluster"]["config"] = json!(target.extension("client.authentication.k8s.io/exec"));
+            spec["cluster"]["config"] =
+                json!(extension(&target.extensions, "client.authentication.k8s.io/exec"));
         }
         spec["interactive"] = interactive.into();
         json!({"apiVersion": self.api_version, "kind": "ExecCredential", "spec": spec}).to_string()
@@ -152,7 +154,7 @@ impl Plugin {
 
     /// An ExecCredential, in JSON or YAML.
     fn read_answer(&self, output: &[u8]) -> anyhow::Result<Credential> {
-        let as_yaml = || Some(yaml::parse(&yaml::decode(output).ok()?).ok()?.first()?.to_json());
+        let as_yaml = || yaml::parse_first(output).ok();
         let answer: Value = serde_json::from_slice(output).ok().or_else(as_yaml).unwrap_or_default();
         let status = &answer["status"];
         ensure!(
@@ -179,8 +181,8 @@ impl Plugin {
             token.is_some() || certificate.is_some(),
             "printed no ExecCredential with a token or a certificate"
         );
-        let expires = field("expirationTimestamp")?.map(str::parse::<jiff::Timestamp>).transpose().ok();
-        let expires = expires.context("gave an invalid expirationTimestamp")?;
+        let read_time = |text| time::parse(text).context("gave an invalid expirationTimestamp");
+        let expires = field("expirationTimestamp")?.map(read_time).transpose()?;
         // Go's zero time, in the year 1, means that there is no expiry.
         let expires = expires.filter(|time| time.as_second() != -62_135_596_800);
         Ok(Credential { token, certificate, expires })

@@ -1,5 +1,6 @@
 //! A kubeconfig's `oidc` auth-provider: its id-token is refreshed and written back, as kubectl does it.
 
+use std::collections::BTreeMap;
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -7,19 +8,17 @@ use std::time::Duration;
 use anyhow::{Context, bail, ensure};
 use http::header::{AUTHORIZATION, CONTENT_TYPE};
 use http::{Request, StatusCode};
-use jiff::Timestamp;
 use serde_json::Value;
 
 use super::dial::Dialer;
-use super::kubeconfig::document::{self, decode_base64};
-use super::kubeconfig::locked;
+use super::kubeconfig::{document, locked};
 use super::pool::{Lane, Pool};
 use super::target::{Basic, Credential, Server, Target};
 use crate::body::Body;
 use crate::k8s::fields::text;
-use crate::k8s::jwt;
+use crate::k8s::kubeconfig::decode_base64;
 use crate::k8s::query::escape;
-use crate::k8s::yaml;
+use crate::k8s::{jwt, time, yaml};
 use crate::state::write_atomically;
 
 /// A token is given up this many seconds early, so that it does not expire on the way.
@@ -30,7 +29,7 @@ const MAX_ANSWER: usize = 1 << 20;
 /// An auth-provider's `config`, and the user and the kubeconfig that it belongs to.
 #[derive(Clone, PartialEq)]
 pub struct Provider {
-    pub config: Value,
+    pub config: BTreeMap<String, String>,
     pub user: String,
     pub file: PathBuf,
 }
@@ -53,7 +52,7 @@ impl Provider {
     }
 
     fn get(&self, key: &str) -> &str {
-        text(&self.config[key])
+        self.config.get(key).map_or("", String::as_str)
     }
 
     async fn refresh(&self) -> anyhow::Result<Credential> {
@@ -133,7 +132,7 @@ impl Provider {
 
     fn rewrite(&self, answer: &Value) -> anyhow::Result<()> {
         let file = self.file.canonicalize()?;
-        let mut document = document::read(&file)?.root().to_json();
+        let mut document = document::parse(&std::fs::read(&file)?)?;
         let mut users = document["users"].as_array_mut().into_iter().flatten();
         let config = users
             .find(|user| text(&user["name"]) == self.user)
@@ -151,6 +150,6 @@ impl Provider {
 fn credential(token: &str) -> Option<Credential> {
     let claims = jwt::claims(token.as_bytes())?;
     let expiry = claims["exp"].as_f64().or_else(|| text(&claims["exp"]).parse().ok()).unwrap_or(0.0).max(0.0);
-    let expires = Timestamp::from_second(expiry as i64 - MARGIN).ok();
+    let expires = Some(time::from_seconds(expiry as i64 - MARGIN));
     Some(Credential { token: Some(token.into()), certificate: None, expires })
 }

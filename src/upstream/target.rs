@@ -10,14 +10,11 @@ use http::uri::{Authority, Scheme};
 use http::{HeaderMap, Uri};
 use jiff::Timestamp;
 use percent_encoding::percent_decode_str;
-use serde_json::{Map, Value};
 
 use super::exec::Plugin;
 use super::oidc::Provider;
 use super::paths::clean;
-
-/// Marks the clusters of a generated kubeconfig.
-pub const OWN_EXTENSION: &str = "kubepawl";
+use crate::k8s::kubeconfig::{AuthInfo, NamedExtension, ProxyMark};
 
 /// One context of a kubeconfig, with its files read.
 #[derive(Clone, PartialEq)]
@@ -33,7 +30,7 @@ pub struct Target {
     pub tls_server_name: Option<String>,
     pub proxy_url: Option<String>,
     pub disable_compression: bool,
-    pub extensions: Value,
+    pub extensions: Vec<NamedExtension>,
     pub user: User,
     /// Every file that was read to make this.
     pub files: Vec<PathBuf>,
@@ -50,7 +47,7 @@ pub struct User {
     /// The `Impersonate-` headers.
     pub impersonation: HeaderMap,
     /// The kubeconfig's own entry, with its paths made absolute.
-    pub entry: Map<String, Value>,
+    pub entry: AuthInfo,
 }
 
 /// A name and a password.
@@ -102,7 +99,7 @@ impl Target {
             tls_server_name: None,
             proxy_url: None,
             disable_compression: false,
-            extensions: Value::Null,
+            extensions: Vec::new(),
             user: User::default(),
             files: Vec::new(),
         }
@@ -115,24 +112,20 @@ impl Target {
         content
     }
 
-    pub fn extension(&self, name: &str) -> Option<&Value> {
-        self.extensions.as_array()?.iter().find(|item| item["name"] == name).map(|item| &item["extension"])
-    }
-
     /// If the server is a kubepawl, that proxy's state directory.
     pub fn proxy_state_dir(&self) -> Option<PathBuf> {
-        self.extension(OWN_EXTENSION)?["stateDir"].as_str().map(Into::into)
+        Some(ProxyMark::among(&self.extensions)?.state_dir).filter(|dir| !dir.is_empty()).map(Into::into)
+    }
+
+    /// If the server is a kubepawl that was given a `--state-dir`, where its store is.
+    pub fn proxy_store_dir(&self) -> Option<PathBuf> {
+        Some(ProxyMark::among(&self.extensions)?.store_dir).filter(|dir| !dir.is_empty()).map(Into::into)
     }
 
     /// If the server is a kubepawl that says so, the apiserver behind it.
     pub fn server_behind_proxy(&self) -> Option<Server> {
-        Server::parse(self.extension(OWN_EXTENSION)?["upstream"].as_str()?).ok()
+        Server::parse(&ProxyMark::among(&self.extensions)?.upstream).ok()
     }
-}
-
-impl User {
-    /// The fields of an entry that say whom to impersonate.
-    pub const IMPERSONATION_KEYS: [&str; 4] = ["as", "as-uid", "as-groups", "as-user-extra"];
 }
 
 impl Basic {

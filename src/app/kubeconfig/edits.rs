@@ -6,7 +6,6 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use crate::k8s::fields::{items, text};
-use crate::upstream::kubeconfig::document::is_json_unset;
 
 /// What clients have done to the file.
 #[derive(Debug, Default, PartialEq)]
@@ -130,7 +129,19 @@ fn is_same(old: &Value, new: &Value) -> bool {
             by_name(old).into_iter().zip(by_name(new)).all(|(old, new)| is_same(old, new))
         }
         (Value::Number(old), Value::Number(new)) if old.is_f64() => old.as_f64() == new.as_f64(),
-        _ => old == new || is_json_unset(old) && is_json_unset(new),
+        _ => old == new || is_unset(old) && is_unset(new),
+    }
+}
+
+/// Whether Go would take it for a field that was never given.
+fn is_unset(value: &Value) -> bool {
+    match value {
+        Value::Null => true,
+        Value::Bool(flag) => !flag,
+        Value::String(text) => text.is_empty(),
+        Value::Array(items) => items.is_empty(),
+        Value::Object(fields) => fields.values().all(is_unset),
+        Value::Number(_) => false,
     }
 }
 

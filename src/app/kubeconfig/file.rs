@@ -14,12 +14,12 @@ use super::edits::{Chosen, Edits, entries};
 use crate::app::state_dir::StateDir;
 use crate::crypto::sha256;
 use crate::k8s::fields::text;
+use crate::k8s::kubeconfig::OWN_EXTENSION;
 use crate::k8s::yaml;
 use crate::state::{self, Stored, write_atomically};
 use crate::store::create_private_dir;
 use crate::upstream::kubeconfig::document;
 use crate::upstream::kubeconfig::{Kubeconfig, Source};
-use crate::upstream::target::OWN_EXTENSION;
 
 const FILE: &str = "kubeconfig";
 const HISTORY: &str = "kubeconfig.json";
@@ -66,9 +66,8 @@ pub struct Generated {
 
 /// The context of the last proxy to leave a kubeconfig in this directory.
 pub fn last_context(dir: &Path) -> Option<String> {
-    let document = document::read(&dir.join(FILE)).ok()?.root().to_json();
-    let (name, _) = entries(&document, "context").find(|(_, fields)| fields["cluster"] == OWN_EXTENSION)?;
-    Some(name.into())
+    let contexts = document::read(&dir.join(FILE)).ok()?.contexts;
+    contexts.into_iter().find(|item| item.context.cluster == OWN_EXTENSION).map(|item| item.name)
 }
 
 impl Generated {

@@ -5,5 +5,5 @@ mod edits;
 mod file;
 mod users;
 
-pub use self::document::Draft;
+pub use self::document::generate;
 pub use self::file::{Choices, Generated, last_context};

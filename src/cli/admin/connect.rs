@@ -17,7 +17,7 @@ use crate::manifest::layout::STATE_DIR;
 use crate::policy::Policy;
 use crate::store::{ClusterKey, Store};
 use crate::upstream::kubeconfig::{Kubeconfig, NO_CONTEXT, Source};
-use crate::upstream::target::{OWN_EXTENSION, Target};
+use crate::upstream::target::Target;
 use crate::upstream::{Credentials, Upstream};
 
 #[derive(clap::Args)]
@@ -119,7 +119,7 @@ impl Flags {
 
     /// The one that the kubeconfig's proxies use.
     pub fn store(&self) -> Store {
-        let of_proxy = || Some(self.target().ok()?.extension(OWN_EXTENSION)?["storeDir"].as_str()?.into());
+        let of_proxy = || self.target().ok()?.proxy_store_dir();
         let in_sidecar = || Some(PathBuf::from(STATE_DIR)).filter(|dir| dir.is_dir());
         // The default directory of a `serve` is inside the store's.
         let is_a_store = |dir: &PathBuf| LastProxy::read(dir).is_none_or(|last| last.own_store);

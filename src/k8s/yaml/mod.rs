@@ -2,8 +2,6 @@
 //! Nodes keep their place in the text, for error messages and for edits that change nothing else.
 
 pub mod edit;
-pub mod flat;
-mod lines;
 pub mod manifest;
 mod scalar;
 mod write;
@@ -16,9 +14,8 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use granit_parser::{Event, Parser, ScalarStyle, Span, StructureStyle};
 use serde_json::{Map, Value};
 
-use self::flat::Flat;
 use self::scalar::resolve;
-pub use self::write::{Writer, to_string};
+pub use self::write::to_string;
 
 const MARK: char = '\u{feff}';
 /// Of the files that people write. A body may hold any object, and has the limit of objects.
@@ -83,16 +80,8 @@ pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, Error> {
 }
 
 /// The first document of a file, or null.
-pub fn parse_first(bytes: Vec<u8>) -> Result<Flat, Error> {
-    let source = match String::from_utf8(bytes) {
-        Ok(text) if !text.starts_with(MARK) => text,
-        Ok(text) => decode(text.as_bytes())?.into(),
-        Err(error) => decode(error.as_bytes())?.into(),
-    };
-    match lines::read(&source) {
-        Some(cells) => Ok(cells.with_source(source)),
-        None => Ok(Flat::from_json(&parse(&source)?.first().map_or(Value::Null, Node::to_json))),
-    }
+pub fn parse_first(bytes: &[u8]) -> Result<Value, Error> {
+    Ok(parse(&decode(bytes)?)?.first().map_or(Value::Null, Node::to_json))
 }
 
 /// Every document of a stream.
@@ -341,7 +330,7 @@ mod tests {
         assert_eq!(decode(b"\xfe\xff\xfe\xff\0a").unwrap(), "a");
         assert_eq!(decode(b"a\n\xe9").unwrap_err().line, 2);
         for file in [&b"\xef\xbb\xbfa: b"[..], b"\xff\xfea\0:\0 \0b\0"] {
-            assert_eq!(parse_first(file.into()).unwrap().root().get("a").text(), "b");
+            assert_eq!(parse_first(file).unwrap()["a"], "b");
         }
     }
 

@@ -14,44 +14,6 @@ pub fn to_string(value: &Value) -> String {
     text
 }
 
-/// A document that is written entry by entry, since building a large one first takes longer than writing it.
-#[derive(Default)]
-pub struct Writer(pub String);
-
-impl Writer {
-    pub fn value(&mut self, indent: usize, key: &str, value: &Value) {
-        pad(&mut self.0, indent);
-        write_entry(&mut self.0, key, value, indent);
-    }
-
-    /// Keys that are part of the program are plain words, and need no check.
-    pub fn text(&mut self, indent: usize, key: &'static str, text: &str) {
-        pad(&mut self.0, indent);
-        self.0.extend([key, ": "]);
-        write_string(&mut self.0, text);
-        self.0.push('\n');
-    }
-
-    /// A key whose entries or items follow.
-    pub fn open(&mut self, indent: usize, key: &'static str) {
-        pad(&mut self.0, indent);
-        self.0.extend([key, ":\n"]);
-    }
-
-    /// Starts an item of a list with its first entry. The others go at `indent + 2`.
-    pub fn item(&mut self, indent: usize, key: &'static str, text: &str) {
-        pad(&mut self.0, indent);
-        self.0.push_str("- ");
-        self.text(0, key, text);
-    }
-
-    pub fn whole_item(&mut self, indent: usize, item: &Value) {
-        pad(&mut self.0, indent);
-        self.0.push_str("- ");
-        write(&mut self.0, item, indent + 2);
-    }
-}
-
 fn is_block(value: &Value) -> bool {
     match value {
         Value::Object(entries) => !entries.is_empty(),

@@ -23,9 +23,9 @@ impl Kubeconfig {
         self.check_is_in_files()?;
         let mut files = self.files.iter();
         let file = if name.is_empty() {
-            files.find(|(_, document)| !document.root().get("current-context").text().is_empty())
+            files.find(|(_, document)| !document.current_context.is_empty())
         } else {
-            self.find("context", name)?;
+            self.context(name)?;
             files.next()
         };
         file.map_or(Ok(()), |(file, _)| change(file, None, "current-context", name))
@@ -33,7 +33,7 @@ impl Kubeconfig {
 
     pub fn set_namespace(&self, context: &str, namespace: &str) -> anyhow::Result<()> {
         self.check_is_in_files()?;
-        change(self.find("context", context)?.file, Some(context), "namespace", namespace)
+        change(self.context(context)?.file, Some(context), "namespace", namespace)
     }
 
     fn check_is_in_files(&self) -> anyhow::Result<()> {

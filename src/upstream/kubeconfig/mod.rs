@@ -8,5 +8,5 @@ mod source;
 mod user;
 
 pub(super) use self::change::locked;
-pub use self::merged::{Kubeconfig, NO_CONTEXT, own_mark};
+pub use self::merged::{Kubeconfig, NO_CONTEXT};
 pub use self::source::Source;

@@ -29,9 +29,7 @@ impl Source {
         let may_be_in_pod =
             flag.is_none() && context.is_none() && env::var_os("KUBERNETES_SERVICE_HOST").is_some();
         let says_nothing = |file: &PathBuf| {
-            document::read(file).is_ok_and(|it| {
-                ["clusters", "current-context"].iter().all(|key| document::is_unset(it.root().get(key)))
-            })
+            document::read(file).is_ok_and(|it| it.clusters.is_empty() && it.current_context.is_empty())
         };
         if may_be_in_pod && files.iter().all(says_nothing) {
             return Ok(Self::InCluster { service_account: SERVICE_ACCOUNT.into() });
