@@ -2,7 +2,7 @@
 
 use wildmatch::WildMatch;
 
-use crate::k8s::catalog::{Catalog, Meaning};
+use crate::k8s::catalog::{Catalog, Meaning, ResourceType};
 use crate::k8s::request::Resource;
 
 /// Whether an entry means a request's type. Of several entries, the greatest answer counts.
@@ -22,13 +22,18 @@ pub fn is_pattern(entry: &str) -> bool {
 
 /// Whether only the cluster can tell all the types that the entry means.
 pub fn needs_discovery(entry: &str) -> bool {
-    !is_pattern(entry)
-        && !matches!(Catalog::built_in().meaning(entry), Meaning::Types(types) if !types.is_empty())
+    !is_pattern(entry) && in_every_cluster(entry).is_none()
 }
 
 /// False only for the name of a built-in type that has no namespaces.
 pub fn may_be_namespaced(entry: &str) -> bool {
-    !matches!(Catalog::built_in().meaning(entry), Meaning::Types(types) if types.first().is_some_and(|it| it.is_cluster_scoped))
+    in_every_cluster(entry).is_none_or(|known| !known.is_cluster_scoped)
+}
+
+/// The built-in type that the entry names, unless it could name another in some cluster.
+fn in_every_cluster(entry: &str) -> Option<&'static ResourceType> {
+    let Meaning::Types(types) = Catalog::built_in().meaning(entry) else { return None };
+    types.first().copied().filter(|first| !first.is_optional)
 }
 
 /// Refuses what could name no type in any cluster.
@@ -70,8 +75,8 @@ fn fit_as_served(entry: &str, target: Resource<'_>, discovered: Option<&Catalog>
     let members = match built_in.meaning(entry) {
         // kubectl prefers a built-in type to a CRD of the same name.
         Meaning::Types(types) => match types.first() {
-            Some(first) => return yes_if(first.is(target)),
-            None => Vec::new(),
+            Some(first) if first.is(target) || !first.is_optional => return yes_if(first.is(target)),
+            _ => Vec::new(),
         },
         Meaning::Category(members) => members,
     };
@@ -170,6 +175,21 @@ mod tests {
         ] {
             assert_eq!(fit(entry, target(name), None), expected, "{entry} for {name}");
         }
+    }
+
+    #[test]
+    fn a_newer_built_in_type_is_known_and_takes_no_name_from_a_crd() {
+        for (entry, name) in [
+            ("EvictionRequest", "evictionrequests.lifecycle.k8s.io"),
+            ("workload", "workloads.scheduling.k8s.io"),
+            ("api-extensions", "mutatingadmissionpolicies.admissionregistration.k8s.io"),
+        ] {
+            assert_eq!(fit(entry, target(name), None), Fit::Yes, "{entry}");
+        }
+        let kueue = json!({"metadata": {"name": "kueue.x-k8s.io"}, "versions": [{"version": "v1", "resources": [{"resource": "workloads"}]}]});
+        let catalog = Catalog::from_aggregated(&serde_json::from_value(json!({"items": [kueue]})).unwrap());
+        assert!(needs_discovery("workloads"));
+        assert_eq!(fit("workloads", target("workloads.kueue.x-k8s.io"), Some(&catalog)), Fit::Yes);
     }
 
     #[test]
