@@ -9,7 +9,7 @@ use super::room::Room;
 use super::settings::Settings;
 use crate::manifest::fields::{containers, list};
 use crate::manifest::layout::CONTAINER;
-use crate::manifest::{self, Options};
+use crate::manifest::{self, Options, sidecar_position};
 
 const METRICS_LISTEN: &str = "KUBEPAWL_METRICS_LISTEN";
 /// The apiserver refuses a pod with more.
@@ -28,15 +28,16 @@ pub fn admit(
         // It only shows a pod that a kubelet runs from a file.
         || pod["metadata"]["annotations"]["kubernetes.io/config.mirror"].is_string()
         // Its sidecar is from `inject`, with the options that its author chose.
-        || sidecar_index(pod).is_some() && pod["metadata"]["labels"][INJECTOR] != settings.name;
+        || sidecar_position(&pod["spec"]).is_some() && pod["metadata"]["labels"][INJECTOR] != settings.name;
     if is_exempt {
         return (pod.clone(), Vec::new());
     }
     let (mut pod, notes) = inject(pod.clone(), policy, room, settings).unwrap_or_else(|error| {
-        let outcome = if sidecar_index(pod).is_some() { "was not updated" } else { "was not added" };
+        let outcome =
+            if sidecar_position(&pod["spec"]).is_some() { "was not updated" } else { "was not added" };
         (pod.clone(), vec![format!("the sidecar {outcome}: {error:#}")])
     });
-    if sidecar_index(&pod).is_none() {
+    if sidecar_position(&pod["spec"]).is_none() {
         let reason: String = notes.join("; ").chars().take(1000).collect();
         let name = pod["metadata"]["name"].as_str().or(pod["metadata"]["generateName"].as_str());
         tracing::warn!(namespace, pod = name, reason, "a pod starts without the sidecar");
@@ -65,7 +66,7 @@ fn inject(
     let metrics_port = settings.metrics_port.filter(|port| can_serve_metrics(&pod, *port, &options));
     options.env.extend(metrics_port.map(|port| (METRICS_LISTEN.into(), format!(":{port}"))));
     notes.extend(manifest::inject_pod(&mut pod, &options)?);
-    if let Some(index) = sidecar_index(&pod) {
+    if let Some(index) = sidecar_position(&pod["spec"]) {
         if room.fit(&mut pod["spec"], index)? {
             notes.push("the sidecar's sizes were changed to fit a LimitRange, or the pod's own".into());
         }
@@ -77,11 +78,6 @@ fn inject(
     }
     ensure!(annotation_bytes(&pod) <= MAX_ANNOTATION_BYTES, "its annotations leave no room for the policy");
     Ok((pod, notes))
-}
-
-fn sidecar_index(pod: &Value) -> Option<usize> {
-    let is_sidecar = |container: &Value| container["name"] == CONTAINER && container["args"][0] == "sidecar";
-    list(&pod["spec"], "initContainers").iter().position(is_sidecar)
 }
 
 fn annotation_bytes(pod: &Value) -> usize {

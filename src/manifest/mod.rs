@@ -17,6 +17,7 @@ use self::documents::Documents;
 use self::fields::list;
 pub use self::options::Options;
 pub use self::resources::{Resources, amount, quantity};
+pub use self::sidecar::position as sidecar_position;
 use crate::k8s::yaml;
 
 /// What is learned across the documents of one input.
@@ -44,9 +45,17 @@ pub fn inject_pod(pod: &mut Value, options: &Options) -> anyhow::Result<Vec<Stri
 
 /// Returns the manifests in the format that they came in, and notes for the user. It edits all or none.
 pub fn edit(input: &[u8], options: &Options) -> anyhow::Result<(String, Vec<String>)> {
-    let text = yaml::decode(input)?;
-    let mut documents = Documents::read(&text)?;
     let mut pass = Pass::default();
+    let text = match yaml::decode(input) {
+        Ok(text) => text,
+        Err(error) if yaml::has_byte_order_mark(input) => return Err(error.into()),
+        // Without a mark, kubectl reads a manifest in this way. It does not so read a kubeconfig.
+        Err(error) => {
+            pass.notes.push(format!("{error}; as in kubectl, each letter that is not becomes U+FFFD"));
+            String::from_utf8_lossy(input)
+        }
+    };
+    let mut documents = Documents::read(&text)?;
     each_object(&mut documents.contents, &mut |object| {
         pass.accounts.extend((object["kind"] == "ServiceAccount").then(|| object.clone()));
     });

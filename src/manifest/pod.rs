@@ -88,12 +88,10 @@ fn update_annotations(pod: &mut Value, earlier: &Earlier, options: &Options) {
 }
 
 fn remove(spec: &mut Value) -> Option<Earlier> {
-    let is_sidecar = |container: &Value| {
-        container["name"] == CONTAINER && list(container, "volumeMounts").iter().any(is_ours)
-    };
-    let sidecar = list(spec, "initContainers").iter().find(|container| is_sidecar(container))?.clone();
+    let position = sidecar::position(spec)?;
+    let sidecar = spec["initContainers"][position].clone();
     let (volumes, mut wired) = (list(spec, "volumes").to_vec(), Vec::new());
-    change(spec, "initContainers", |containers| containers.retain(|container| !is_sidecar(container)));
+    change(spec, "initContainers", |containers| _ = containers.remove(position));
     change(spec, "volumes", |volumes| volumes.retain(|volume| !is_ours(volume)));
     for container in
         containers_mut(spec).filter(|container| list(container, "volumeMounts").iter().any(is_ours))

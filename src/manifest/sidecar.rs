@@ -19,6 +19,13 @@ const POD_FACTS: [(&str, &str, &str); 4] = [
     ("k8s.node.name", "NODE_NAME", "spec.nodeName"),
 ];
 
+/// Its place among a pod spec's `initContainers`. It is told by its volumes, since users may change its arguments.
+pub fn position(spec: &Value) -> Option<usize> {
+    list(spec, "initContainers").iter().position(|container| {
+        container["name"] == CONTAINER && list(container, "volumeMounts").iter().any(volumes::is_ours)
+    })
+}
+
 pub fn port(sidecar: &Value) -> Option<u16> {
     named(list(sidecar, "env"), LISTEN)?["value"].as_str()?.rsplit(':').next()?.parse().ok()
 }
@@ -44,18 +51,13 @@ pub fn container(
         "image": image,
         "args": ["sidecar"],
         "startupProbe": {"exec": {"command": ["/kubepawl", "status"]}, "periodSeconds": 1, "timeoutSeconds": 5, "failureThreshold": 30},
-    });
-    // An image from before this probe would fail it, and be restarted without end.
-    if earlier["image"] != image {
-        container["livenessProbe"] = json!({
+        "livenessProbe": {
             "exec": {"command": ["/kubepawl", "sidecar", "--probe"]},
             "periodSeconds": 10, "timeoutSeconds": 5, "failureThreshold": 3,
             // A hung process does not act on SIGTERM.
             "terminationGracePeriodSeconds": 2,
-        });
-    } else if earlier["livenessProbe"].is_null() {
-        notes.push("the sidecar has no liveness probe; it gets one with the next --image".into());
-    }
+        },
+    });
     overlay(&mut container, earlier);
     container["image"] = image.into();
     // A native sidecar: it starts before the app, and stops after it.

@@ -238,9 +238,6 @@ fn an_admitted_pod_keeps_its_token_volume_and_annotations_and_may_be_injected_tw
 #[test]
 fn a_manifest_of_the_first_release_is_brought_up_to_date_or_restored() {
     let released = include_str!("../../tests/released/0.1.0/manifests/pod.yaml");
-    let same_image = run(released, &options());
-    assert!(same_image.contains("secretless") && !same_image.contains("livenessProbe"));
-    assert!(notes(released, &options()).contains("no liveness probe"));
     let new_image = run(released, &Options { image: Some("new".into()), ..options() });
     let sidecar = &read(&new_image)[0]["spec"]["initContainers"][0];
     assert!(sidecar["livenessProbe"].is_object() && sidecar["resources"]["requests"]["cpu"] == "200m");
@@ -262,4 +259,14 @@ fn the_sidecar_sees_the_config_maps_that_could_move_its_apps_apiserver() {
         json!([{"prefix": "KUBEPAWL_APP_ENV_", "configMapRef": {"name": "endpoint", "optional": true}}]);
     assert_eq!(once["initContainers"][0]["envFrom"], seen);
     assert_eq!(spec_after(once.clone(), &options()), once);
+}
+
+#[test]
+fn a_windows_1252_letter_is_read_as_kubectl_reads_it_and_noted() {
+    let manifest = pod(json!({"containers": [{"name": "a"}]}));
+    let saved = [b"# first\n# caf\xe9\n", manifest.as_bytes()].concat();
+    let (output, notes) = edit(&saved, &options()).unwrap();
+    assert_eq!(output, run(&format!("# first\n# caf\u{fffd}\n{manifest}"), &options()));
+    assert!(notes[0].starts_with("line 2: the text is not UTF-8"), "{notes:?}");
+    assert!(edit(&["\u{feff}".as_bytes(), &saved].concat(), &options()).is_err());
 }

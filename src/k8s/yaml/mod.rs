@@ -79,6 +79,10 @@ pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, Error> {
     })
 }
 
+pub fn has_byte_order_mark(bytes: &[u8]) -> bool {
+    matches!(bytes, [0xef, 0xbb, 0xbf, ..] | [0xff, 0xfe, ..] | [0xfe, 0xff, ..])
+}
+
 /// The first document of a file, or null.
 pub fn parse_first(bytes: &[u8]) -> Result<Value, Error> {
     Ok(parse(&decode(bytes)?)?.first().map_or(Value::Null, Node::to_json))
