@@ -41,10 +41,21 @@ impl<H: Handler> Handler for Learn<H> {
         let (verb, target) = (cx.info().verb, cx.subject().target);
         let shape = Shape::of(verb, request.headers());
         let mut learner = Learner::new(cx, &request, shown);
+        if let Shown::List(view) = shown {
+            learner.begin_load(view, is_later_page(request.uri().query().unwrap_or("")));
+        }
         if matches!(verb, Verb::Create | Verb::Patch) && cx.cluster.seen.is_watching(learner.scope) {
             Box::pin(learner.note_create(&mut request)).await?;
         }
-        let mut response = self.0.handle(cx, request).await?;
+        let reply = self.0.handle(cx, request).await;
+        let will_retry =
+            |status: StatusCode| status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS;
+        if let Shown::List(view) | Shown::Watch(view) = shown
+            && reply.as_ref().map_or(true, |response| will_retry(response.status()))
+        {
+            cx.cluster.seen.retry_failed(learner.scope, view, &learner.settings);
+        }
+        let mut response = reply?;
         let status = response.status();
         if status == StatusCode::NOT_FOUND && verb == Verb::Get && target.subresource.is_empty() {
             cx.cluster.seen.forget(learner.scope, &target);
@@ -84,8 +95,12 @@ fn how_it_shows(cx: &Exchange, request: &Request<Body>) -> Option<Shown> {
     }
 }
 
+fn is_later_page(query: &str) -> bool {
+    query::first(query, "continue").is_some_and(|token| !token.is_empty())
+}
+
 fn page_size(query: &str) -> usize {
-    if query::first(query, "continue").is_some_and(|token| !token.is_empty()) {
+    if is_later_page(query) {
         return 0;
     }
     query::first(query, "limit")
@@ -106,6 +121,13 @@ fn reader(shape: Shape, response: &Response<Body>) -> Result<Reader, Lost> {
 }
 
 impl Reader {
+    fn has_had_bookmark(&self) -> bool {
+        match self {
+            Self::Body(scanner) => scanner.has_had_bookmark(),
+            Self::WebSocket(scanner) => scanner.has_had_bookmark(),
+        }
+    }
+
     fn feed(&mut self, bytes: &[u8], sink: Sink<'_>) -> Result<(), Lost> {
         match self {
             Self::Body(scanner) => scanner.feed(bytes, sink),
@@ -126,6 +148,9 @@ struct Learner {
     /// `None` before the answer, and once it cannot be followed.
     reader: Option<Reader>,
     open: Option<Open>,
+    is_watch_list: bool,
+    /// The view of a watcher's cache, while this answer is filling it.
+    loading: Option<View>,
     count: usize,
     /// A list is whole if it has fewer objects than this. 0 for a later page, and for what is no list.
     page_size: usize,
@@ -140,6 +165,7 @@ impl Learner {
         if cx.info().verb == Verb::Watch {
             cx.client.note_watcher(program.id);
         }
+        let query = request.uri().query().unwrap_or("");
         let parent = program.parent.filter(|_| cx.shared.serves_one_program && cx.info().verb.is_write());
         Self {
             cluster: cx.cluster.clone(),
@@ -150,14 +176,13 @@ impl Learner {
             settings: cx.policy().rules.uid_precondition.settings.clone(),
             reader: None,
             open: None,
+            is_watch_list: matches!(shown, Shown::Watch(_))
+                && query::first(query, "sendInitialEvents").is_some_and(|value| query::is_true(&value)),
+            loading: None,
             count: 0,
             turn_ends: INFLATED_IN_A_TURN,
             next_turn: None,
-            page_size: if matches!(shown, Shown::List(_)) {
-                page_size(request.uri().query().unwrap_or(""))
-            } else {
-                0
-            },
+            page_size: if matches!(shown, Shown::List(_)) { page_size(query) } else { 0 },
         }
     }
 
@@ -196,6 +221,20 @@ impl Learner {
         self.reader = Some(reader);
         if let Shown::Watch(view) = self.shown {
             self.set_open(Some(Open::Watch(view)));
+            if self.is_watch_list {
+                self.begin_load(view, false);
+            }
+        }
+    }
+
+    fn begin_load(&mut self, view: View, is_later_page: bool) {
+        self.loading =
+            self.cluster.seen.load_began(self.scope, view, is_later_page, &self.settings).then_some(view);
+    }
+
+    fn end_load(&mut self) {
+        if let Some(view) = self.loading.take() {
+            self.cluster.seen.load_ended(self.scope, view, &self.settings);
         }
     }
 
@@ -225,6 +264,8 @@ impl Learner {
         };
         if reader.feed(bytes, &mut record).is_err() {
             self.give_up();
+        } else if reader.has_had_bookmark() {
+            self.end_load();
         }
     }
 }
@@ -256,6 +297,7 @@ impl Tap for Learner {
 
 impl Drop for Learner {
     fn drop(&mut self) {
+        self.end_load();
         self.set_open(None);
     }
 }

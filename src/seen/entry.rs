@@ -80,17 +80,34 @@ struct Rare {
 struct Replaced {
     uid: Uid,
     seen: u64,
-    until: u64,
+    /// When the replacement was shown.
+    since: u64,
     was_spent: bool,
-    /// Only a write's answer has shown the replacement, so the informer has yet to hear of it.
-    awaits_watch: bool,
+    /// The list or watch that showed it. `None` while only a write's answer has, and the informer has yet to hear.
+    shown_in: Option<View>,
 }
 
 impl Replaced {
+    /// When the hold on it ends.
+    fn until(&self, clock: Clock, watches: &Watches) -> u64 {
+        let latest = self.since + clock.remember;
+        self.shown_in.map_or(latest, |view| {
+            // A load that never ends must not hold it for ever.
+            (watches.cached_at(view, self.since, clock) + clock.settle)
+                .min(latest.max(self.since + clock.settle))
+        })
+    }
+
+    fn holds(&self, clock: Clock, watches: &Watches) -> bool {
+        clock.now < self.until(clock, watches)
+    }
+
     /// `None` if nothing is left to hold.
-    fn informer_was_told(self, clock: Clock) -> Option<Self> {
-        let until = if self.awaits_watch { clock.now + clock.settle } else { self.until };
-        (!self.was_spent).then_some(Self { until, awaits_watch: false, ..self })
+    fn informer_was_told(mut self, view: View, clock: Clock) -> Option<Self> {
+        if self.shown_in.is_none() {
+            (self.shown_in, self.since) = (Some(view), clock.now);
+        }
+        (!self.was_spent).then_some(self)
     }
 }
 
@@ -120,8 +137,8 @@ impl Entry {
             return remembers(since) && (remembers(self.seen) || self.is_watched(clock, watches));
         }
         remembers(self.seen)
-            || self.replaced().is_some_and(|old| clock.now < old.until)
-            || !self.stage.is_gone() && self.is_watched(clock, watches)
+            || self.replaced().is_some_and(|old| old.holds(clock, watches))
+            || !self.stage.is_gone() && watches.has_had(self.view, clock)
     }
 
     pub(super) fn is_watched(&self, clock: Clock, watches: &Watches) -> bool {
@@ -142,8 +159,8 @@ impl Entry {
 
     pub(super) fn pin(&self, clock: Clock, watches: &Watches) -> Option<Pin> {
         let since = |seen: u64| Duration::from_millis(clock.now - seen);
-        if let Some(old) = self.replaced().filter(|old| clock.now < old.until) {
-            let lifts_in = Some(Duration::from_millis(old.until - clock.now));
+        if let Some(old) = self.replaced().filter(|old| old.holds(clock, watches)) {
+            let lifts_in = Some(Duration::from_millis(old.until(clock, watches) - clock.now));
             return Some(Pin {
                 uid: old.uid.text(),
                 source: Source::Watch,
@@ -217,20 +234,14 @@ impl Entry {
     /// The view that goes on covering the name, and the hold on this object, if an informer may lag behind the news.
     fn replace(self, seeing: &Seeing, clock: Clock, watches: &Watches) -> Option<(View, Option<Replaced>)> {
         let (was_spent, is_watched) = (self.stage.is_spent(), self.is_watched(clock, watches));
-        let holds = match seeing.shown {
-            Shown::Watch(_) => !was_spent,
-            Shown::List(_) if is_watched => !was_spent,
-            Shown::Written if is_watched => true,
+        let (holds, shown_in) = match seeing.shown {
+            Shown::Watch(view) => (!was_spent, Some(view)),
+            // A list of what was being watched is a relist, even if the watch never showed this object.
+            Shown::List(view) if is_watched || watches.has_had(view, clock) => (!was_spent, Some(view)),
+            Shown::Written if is_watched => (true, None),
             _ => return None,
         };
-        let awaits_watch = seeing.shown == Shown::Written;
-        let replaced = Replaced {
-            uid: self.uid,
-            seen: self.seen,
-            until: clock.now + if awaits_watch { clock.remember } else { clock.settle },
-            was_spent,
-            awaits_watch,
-        };
+        let replaced = Replaced { uid: self.uid, seen: self.seen, since: clock.now, was_spent, shown_in };
         Some((self.view, holds.then_some(replaced)))
     }
 
@@ -243,7 +254,7 @@ impl Entry {
             Shown::Written => {}
             Shown::List(view) => {
                 if view == self.view {
-                    replaced = replaced.and_then(|old| old.informer_was_told(clock));
+                    replaced = replaced.and_then(|old| old.informer_was_told(view, clock));
                 } else if !self.is_watched(clock, watches) {
                     self.view = view;
                 }
@@ -254,10 +265,10 @@ impl Entry {
                     self.view = view;
                 }
                 self.source = Source::Watch;
-                replaced = replaced.and_then(|old| old.informer_was_told(clock));
+                replaced = replaced.and_then(|old| old.informer_was_told(view, clock));
             }
         }
-        self.set_replaced(replaced.filter(|old| clock.now < old.until));
+        self.set_replaced(replaced.filter(|old| old.holds(clock, watches)));
         self
     }
 
@@ -306,6 +317,7 @@ mod tests {
                 "list" => Some(Shown::List(View::named("other"))),
                 "relist" => Some(Shown::List(view)),
                 "added" | "own" | "gone" => Some(Shown::Watch(view)),
+                "relist-one" => Some(Shown::List(one_name)),
                 "waited" => Some(Shown::Watch(one_name)),
                 "delete" => Some(Shown::Deleted),
                 _ => None,
@@ -317,6 +329,9 @@ mod tests {
                 }
                 (_, "watch") => watches.opened(view),
                 (_, "break") => watches.closed(view, clock),
+                (_, "retry-fails") => watches.retry_failed(view, clock),
+                (_, "load" | "page") => assert!(watches.load_began(view, verb == "page", clock)),
+                (_, "loaded") => watches.load_ended(view, clock),
                 (_, "wait-ends") => watches.closed(one_name, clock),
                 (_, "wait") => watches.opened(one_name),
                 (_, "empty-relist") => {
@@ -351,6 +366,13 @@ mod tests {
             "watch added:A patch:B 5 gone:A added:B 1",
             "watch added:A 900 break 59",
             "watch added:A 900 break 30 relist:B watch 1",
+            "get:A watch break relist:B 1",
+            "wait waited:A 900 wait-ends relist-one:B 1",
+            "watch added:A break 50 retry-fails 50 retry-fails 50 relist:B 1",
+            "watch added:A break 59 load 10 relist:B 10",
+            "watch added:A break load relist:B loaded 1 page 10 loaded 1",
+            "watch added:A break watch load added:B 10 loaded 1",
+            "watch added:A patch:B break load relist:B 10 loaded 1",
             "watch added:A 900 gone:A 59",
             "watch added:A delete:A gone:A 30",
             "watch added:A delete:A patch:B",
@@ -376,6 +398,12 @@ mod tests {
             ("wait waited:A wait-ends delete:A", "lookup"),
             ("watch added:A added:B get:A patch:A 2", "B"),
             ("watch added:A break patch:B relist:B watch 15 added:B", "B"),
+            ("watch added:A break load relist:B 10 loaded 2", "B"),
+            ("watch added:A break watch load added:B 60", "B"),
+            ("watch added:A added:B 2 load 1", "B"),
+            ("watch load loaded added:A 5 added:B 2", "B"),
+            ("wait waited:A wait-ends delete:A relist-one:B", "B"),
+            ("watch added:A break 60 retry-fails", "lookup"),
             ("watch added:A gone:A 60", "lookup"),
             ("watch added:A break 60", "lookup"),
             ("watch added:A 900 409:A 30 409:A 30", "lookup"),

@@ -20,8 +20,8 @@ pub use self::entry::{Pin, Shown};
 pub use self::table::ScopeId;
 use self::table::{Scope, Table};
 use self::uid::Uid;
-use self::watches::Clock;
 pub use self::watches::View;
+use self::watches::{Clock, Watches};
 use crate::k8s::request::Resource;
 use crate::k8s::scan::Sighting;
 use crate::rules::facts::Source;
@@ -205,6 +205,37 @@ impl Seen {
             }
         }
         table.keep_within(self.capacity, clock);
+    }
+
+    /// Notes that a watcher is filling its cache again, until [`Self::load_ended`]. False if it is no watcher.
+    pub fn load_began(
+        &self,
+        id: ScopeId,
+        view: View,
+        is_later_page: bool,
+        settings: &UidPrecondition,
+    ) -> bool {
+        self.with_watches(id, settings, |watches, clock| watches.load_began(view, is_later_page, clock))
+            == Some(true)
+    }
+
+    pub fn load_ended(&self, id: ScopeId, view: View, settings: &UidPrecondition) {
+        self.with_watches(id, settings, |watches, clock| watches.load_ended(view, clock));
+    }
+
+    /// A list or a watch has failed, in a way that a watcher will try again.
+    pub fn retry_failed(&self, id: ScopeId, view: View, settings: &UidPrecondition) {
+        self.with_watches(id, settings, |watches, clock| watches.retry_failed(view, clock));
+    }
+
+    fn with_watches<T>(
+        &self,
+        id: ScopeId,
+        settings: &UidPrecondition,
+        change: impl FnOnce(&mut Watches, Clock) -> T,
+    ) -> Option<T> {
+        let mut table = self.table.lock();
+        Some(change(&mut table.scopes.get_mut(&id)?.watches, self.clock(settings)))
     }
 
     pub fn name(&self, target: &Resource<'_>) -> Name {

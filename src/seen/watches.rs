@@ -35,7 +35,7 @@ impl View {
         Self(hash << 2 | if is_of_one_name { ONE_NAME } else { MANY })
     }
 
-    /// Such a watch is a wait, with no cache behind it.
+    /// Such a watch is most often a wait, with no cache behind it.
     pub fn is_of_one_name(self) -> bool {
         self.0 & ONE_NAME != 0
     }
@@ -55,12 +55,21 @@ pub struct Watches {
 struct Watched {
     open: u32,
     last_closed: u64,
+    load: Load,
+}
+
+/// The latest filling of the program's cache: a list with all its pages, or the start of a watch-list.
+#[derive(Default)]
+struct Load {
+    open: u32,
+    began: u64,
+    ended: u64,
 }
 
 impl Watched {
     /// A cache is stalest while its watch is broken, so that time counts too.
     fn lasts(&self, clock: Clock) -> bool {
-        self.open > 0 || clock.now < self.last_closed + clock.remember
+        self.open > 0 || self.load.open > 0 || clock.now < self.last_closed + clock.remember
     }
 }
 
@@ -70,16 +79,59 @@ impl Watches {
     }
 
     pub fn closed(&mut self, view: View, clock: Clock) {
-        let has_many = self.by_view.len() > MAX_VIEWS;
+        // Waits must leave room for informers.
+        let has_many = self.by_view.len() > if view.is_of_one_name() { MAX_VIEWS / 2 } else { MAX_VIEWS };
         let Some(watched) = self.by_view.get_mut(&view) else { return };
         (watched.open, watched.last_closed) = (watched.open.saturating_sub(1), clock.now);
-        if (has_many || view.is_of_one_name()) && watched.open == 0 {
+        if has_many && watched.open == 0 && watched.load.open == 0 {
             self.by_view.remove(&view);
         }
     }
 
-    pub fn covers(&self, view: View, clock: Clock) -> bool {
+    /// Whether the view has a watch, or lately had one.
+    pub fn has_had(&self, view: View, clock: Clock) -> bool {
         self.by_view.get(&view).is_some_and(|watched| watched.lasts(clock))
+    }
+
+    /// The same, but for a wait that has ended.
+    pub fn covers(&self, view: View, clock: Clock) -> bool {
+        if view.is_of_one_name() { self.is_open(view) } else { self.has_had(view, clock) }
+    }
+
+    fn lasting(&mut self, view: View, clock: Clock) -> Option<&mut Watched> {
+        self.by_view.get_mut(&view).filter(|watched| watched.lasts(clock))
+    }
+
+    /// The program has failed to watch or list again, so it still goes by its old cache.
+    pub fn retry_failed(&mut self, view: View, clock: Clock) {
+        if let Some(watched) = self.lasting(view, clock) {
+            watched.last_closed = clock.now;
+        }
+    }
+
+    /// False, and not to be ended, if the view has had no watch.
+    pub fn load_began(&mut self, view: View, is_later_page: bool, clock: Clock) -> bool {
+        let Some(Watched { load, .. }) = self.lasting(view, clock) else { return false };
+        if load.open == 0 && !is_later_page {
+            load.began = clock.now;
+        }
+        load.open += 1;
+        true
+    }
+
+    pub fn load_ended(&mut self, view: View, clock: Clock) {
+        if let Some(Watched { load, .. }) = self.by_view.get_mut(&view) {
+            (load.open, load.ended) = (load.open.saturating_sub(1), clock.now);
+        }
+    }
+
+    /// When the program's cache got what the view showed at `shown`. Of a load it gets nothing until it has all.
+    pub fn cached_at(&self, view: View, shown: u64, clock: Clock) -> u64 {
+        match self.by_view.get(&view).map(|watched| &watched.load).filter(|load| load.began <= shown) {
+            Some(load) if load.open > 0 => clock.now,
+            Some(load) => load.ended.max(shown),
+            None => shown,
+        }
     }
 
     pub fn is_open(&self, view: View) -> bool {

@@ -69,6 +69,11 @@ impl Scanner {
         self.inflated
     }
 
+    /// A watch-list's first bookmark ends its initial events.
+    pub fn has_had_bookmark(&self) -> bool {
+        self.collector.has_had_bookmark
+    }
+
     /// Whether the rest of the answer has nothing more to show.
     pub fn is_done(&self) -> bool {
         self.collector.done

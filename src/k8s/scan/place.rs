@@ -94,6 +94,7 @@ pub struct Collector {
     pub shape: Shape,
     /// The answer is one object, and its metadata has been read.
     pub done: bool,
+    pub has_had_bookmark: bool,
     metadata: Metadata,
     event: Option<EventType>,
     /// Objects of an event whose type is still to come, as it may be in CBOR.
@@ -106,6 +107,7 @@ impl Collector {
         Self {
             shape,
             done: false,
+            has_had_bookmark: false,
             metadata: Metadata::default(),
             event: None,
             waiting: Vec::new(),
@@ -158,6 +160,7 @@ impl Collector {
             }
             Place::Event => {
                 let event = self.event.take().ok_or(Lost)?;
+                self.has_had_bookmark |= event == EventType::Bookmark;
                 self.waiting.drain(..).for_each(|metadata| sink(metadata.sighting(Some(event))));
             }
             _ => {}

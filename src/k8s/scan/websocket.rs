@@ -49,6 +49,10 @@ impl WebSocketScanner {
         Ok(())
     }
 
+    pub fn has_had_bookmark(&self) -> bool {
+        self.events.as_ref().is_some_and(|(_, scanner)| scanner.has_had_bookmark())
+    }
+
     /// `None` until the head is whole.
     fn read_head(&mut self) -> Result<Option<Frame>, Lost> {
         let [flags, length, longer @ ..] = &self.head[..] else { return Ok(None) };
