@@ -1,5 +1,6 @@
 //! The flags that several commands share.
 
+use std::ffi::OsString;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
@@ -13,8 +14,8 @@ use crate::rules::decision::Mode;
 use crate::seen::DEFAULT_CAPACITY;
 use crate::spelled::Spelled;
 use crate::telemetry::logs::{self, Format, Level};
-use crate::upstream::Credentials;
 use crate::upstream::kubeconfig::Source;
+use crate::upstream::{Credentials, kuberc};
 
 pub fn choice<T: Spelled + Send + Sync>() -> impl TypedValueParser<Value = T> {
     PossibleValuesParser::new(T::ALL.iter().map(|value| value.as_str()))
@@ -55,10 +56,16 @@ pub struct Cluster {
     /// The context to use [default: the current one]
     #[arg(long, global = true, env = "KUBEPAWL_CONTEXT", value_name = "NAME")]
     pub context: Option<String>,
+    /// Says which credential plugins may run [default: $KUBERC, else ~/.kube/kuberc]
+    #[arg(long, global = true, env = "KUBEPAWL_KUBERC", value_name = "FILE")]
+    kuberc: Option<PathBuf>,
 }
 
 impl Cluster {
     pub fn source(&self) -> anyhow::Result<Source> {
+        if let Some(file) = &self.kuberc {
+            kuberc::set_flag(file);
+        }
         Source::find(self.kubeconfig.as_deref(), self.context.as_deref())
     }
 }
@@ -78,6 +85,11 @@ pub struct Proxy {
 impl Proxy {
     pub fn names_a_context(&self) -> bool {
         self.cluster.context.is_some()
+    }
+
+    /// Takes the `--kuberc` of the command that will run behind the proxy, unless the proxy has its own.
+    pub fn take_kuberc_from(&mut self, command: &[OsString]) {
+        self.cluster.kuberc = self.cluster.kuberc.take().or_else(|| kuberc::flag_in(command));
     }
 
     pub fn offer(&self, reach: Reach) -> anyhow::Result<Offer> {

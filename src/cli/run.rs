@@ -33,6 +33,7 @@ pub struct Args {
 }
 
 pub async fn run(Args { mut proxy, mut command }: Args) -> anyhow::Result<Ending> {
+    proxy.take_kuberc_from(&command);
     let offer = proxy.offer(if proxy.names_a_context() { Reach::One } else { Reach::All })?;
     if command.is_empty() {
         command.push(env::var_os("SHELL").unwrap_or("/bin/sh".into()));

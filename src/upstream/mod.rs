@@ -5,7 +5,7 @@ mod error;
 mod exec;
 mod http2;
 pub mod kubeconfig;
-mod kuberc;
+pub mod kuberc;
 pub mod lookup;
 mod oidc;
 pub mod pager;
