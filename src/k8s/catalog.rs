@@ -11,8 +11,6 @@ pub struct ResourceType {
     pub group: String,
     pub plural: String,
     pub is_cluster_scoped: bool,
-    /// Built in, but not in every cluster. Where it is missing, its name may be a CRD's, as `workloads` is Kueue's.
-    pub is_optional: bool,
     singular: String,
     kind: String,
     short_names: Vec<String>,
@@ -38,7 +36,7 @@ pub enum Meaning<'a> {
 }
 
 impl ResourceType {
-    fn from_row(row: &str, is_optional: bool) -> Option<Self> {
+    fn from_row(row: &str) -> Option<Self> {
         let list = |column: &str| column.split(',').filter(|word| *word != "-").map(String::from).collect();
         let [name, kind, short_names, categories, scope] = row.split(' ').collect::<Vec<_>>()[..] else {
             return None;
@@ -48,7 +46,6 @@ impl ResourceType {
             group: group.into(),
             plural: plural.into(),
             is_cluster_scoped: scope == "cluster",
-            is_optional,
             singular: kind.to_lowercase(),
             kind: kind.to_lowercase(),
             short_names: list(short_names),
@@ -98,18 +95,24 @@ impl Catalog {
     /// The types that need no discovery.
     pub fn built_in() -> &'static Self {
         static BUILT_IN: LazyLock<Catalog> = LazyLock::new(|| {
-            let read = |table: &'static str, is_optional| {
-                let rows = table.lines().filter(|row| !row.starts_with('#'));
-                rows.filter_map(move |row| ResourceType::from_row(row, is_optional))
-            };
-            let (everywhere, optional) =
-                (include_str!("built_in_types.txt"), include_str!("optional_types.txt"));
-            Catalog {
-                types: read(everywhere, false).chain(read(optional, true)).collect(),
-                has_every_group: true,
-            }
+            Catalog::from_table(concat!(
+                include_str!("built_in_types.txt"),
+                include_str!("optional_types.txt")
+            ))
         });
         &BUILT_IN
+    }
+
+    /// Those of them that every cluster serves. The name of another may be a CRD's, as `workloads` is Kueue's.
+    pub fn in_every_cluster() -> &'static Self {
+        static EVERYWHERE: LazyLock<Catalog> =
+            LazyLock::new(|| Catalog::from_table(include_str!("built_in_types.txt")));
+        &EVERYWHERE
+    }
+
+    fn from_table(table: &str) -> Self {
+        let rows = table.lines().filter(|row| !row.starts_with('#'));
+        Self { types: rows.filter_map(ResourceType::from_row).collect(), has_every_group: true }
     }
 
     pub fn from_aggregated(discovery: &Aggregated) -> Self {
@@ -132,7 +135,6 @@ impl Catalog {
                         categories: found.categories.clone(),
                         versions: vec![version.version.clone()],
                         is_cluster_scoped: found.scope == "Cluster",
-                        is_optional: false,
                     });
                 }
             }
@@ -152,7 +154,6 @@ impl Catalog {
             categories: found.categories,
             versions: vec![target.version.into()],
             is_cluster_scoped: !found.namespaced,
-            is_optional: false,
         }));
     }
 

@@ -84,9 +84,9 @@ pub fn unfit_contexts(policy: &Policy, known: &[String]) -> Vec<String> {
     lines
 }
 
-/// The entries that fit no built-in type.
+/// The entries that fit none of the types that every cluster has.
 pub fn not_built_in(policy: &Policy) -> Vec<Entry<'_>> {
-    entries(policy).filter(|entry| !fits_any(entry.text, Catalog::built_in())).collect()
+    entries(policy).filter(|entry| !fits_any(entry.text, Catalog::in_every_cluster())).collect()
 }
 
 /// Whether the policy has a name that only discovery can explain.
@@ -99,19 +99,22 @@ impl Entry<'_> {
     pub fn unmatched_in(&self, cluster: &Catalog) -> Option<String> {
         let Self { path, text } = self;
         (!fits_any(text, cluster)).then(|| {
-            let nearest = nearest(text, &[Catalog::built_in(), cluster]);
+            let nearest = nearest(text, &[Catalog::in_every_cluster(), cluster]);
             format!("{path}: {text:?} fits no resource type in the cluster; did you mean {nearest}?")
         })
     }
 
-    /// What is said of it with no cluster to ask.
-    pub fn unchecked(&self) -> String {
+    /// What is said of it with no cluster to ask. Nothing, if it is a type of some Kubernetes.
+    pub fn unchecked(&self) -> Option<String> {
         let Self { path, text } = self;
+        if fits_any(text, Catalog::built_in()) {
+            return None;
+        }
         let nearest = nearest(text, &[Catalog::built_in()]);
-        format!(
+        Some(format!(
             "{path}: {text:?} fits no built-in type, and was not checked against a cluster; \
              if it is not a custom resource, did you mean {nearest}?"
-        )
+        ))
     }
 }
 

@@ -142,7 +142,8 @@ impl Types {
         if self.has_credentials() && !entries.is_empty() {
             self.look_up(policy, &HeaderMap::new(), None).await;
         }
-        self.log_unmatched(policy).unwrap_or_else(|| entries.iter().map(lint::Entry::unchecked).collect())
+        self.log_unmatched(policy)
+            .unwrap_or_else(|| entries.iter().filter_map(lint::Entry::unchecked).collect())
     }
 
     /// Returns the lines too, or `None` if the cluster's types have never been seen.

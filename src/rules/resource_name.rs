@@ -32,8 +32,8 @@ pub fn may_be_namespaced(entry: &str) -> bool {
 
 /// The built-in type that the entry names, unless it could name another in some cluster.
 fn in_every_cluster(entry: &str) -> Option<&'static ResourceType> {
-    let Meaning::Types(types) = Catalog::built_in().meaning(entry) else { return None };
-    types.first().copied().filter(|first| !first.is_optional)
+    let Meaning::Types(types) = Catalog::in_every_cluster().meaning(entry) else { return None };
+    types.first().copied()
 }
 
 /// Refuses what could name no type in any cluster.
@@ -75,7 +75,9 @@ fn fit_as_served(entry: &str, target: Resource<'_>, discovered: Option<&Catalog>
     let members = match built_in.meaning(entry) {
         // kubectl prefers a built-in type to a CRD of the same name.
         Meaning::Types(types) => match types.first() {
-            Some(first) if first.is(target) || !first.is_optional => return yes_if(first.is(target)),
+            Some(first) if first.is(target) || in_every_cluster(entry).is_some() => {
+                return yes_if(first.is(target));
+            }
             _ => Vec::new(),
         },
         Meaning::Category(members) => members,

@@ -58,6 +58,14 @@ fn the_table_of_built_in_types_agrees_with_the_apiserver() {
 }
 
 #[test]
+fn a_type_of_a_newer_kubernetes_is_no_typo_but_is_reported_where_it_is_missing() {
+    let policy = resources("evictionrequests, MutatingAdmissionPolicy, podgroups.scheduling.k8s.io");
+    assert_eq!(kubepawl("policy check -f - -o json").stdin(&policy).json()["warnings"], json!([]));
+    let proxy = Proxy::start(&cluster().file("root.kubeconfig"), &policy, "", &[]);
+    proxy.logged("fits no resource type in the cluster");
+}
+
+#[test]
 fn built_in_names_protect_with_no_lookup() {
     let upstream = without_discovery();
     let proxy = upstream.proxy(&resources("pvc, ns, crd, Deployment.v1.apps, '*.batch'"));

@@ -103,7 +103,7 @@ pub async fn run(Args { command, flags }: Args) -> anyhow::Result<()> {
         Command::Check { filename } => {
             let policy = load(&filename)?;
             let mut warnings = lint::warnings(&policy);
-            warnings.extend(lint::not_built_in(&policy).iter().map(lint::Entry::unchecked));
+            warnings.extend(lint::not_built_in(&policy).iter().filter_map(lint::Entry::unchecked));
             warn(&warnings);
             let valid = json!({"valid": true, "policy": policy.to_json(), "warnings": warnings});
             flags.output.print(&valid, |_| vec![format!("{} is valid", filename.display())])
