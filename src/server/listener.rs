@@ -17,7 +17,7 @@ use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto;
 use rustix::process::{Resource, getrlimit};
 use socket2::{SockRef, TcpKeepalive};
-use tokio::io::AsyncWriteExt;
+use tokio::io::{self, AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
@@ -35,6 +35,8 @@ const IDLE: Duration = Duration::from_secs(90);
 const MAX_CONNECTIONS: u64 = 32_768;
 /// How many connections over the limit are told so at once. The rest are just closed.
 const MAX_REFUSALS: usize = 16;
+/// The most that an HTTP/2 connection gathers for one write.
+const PIPE_BYTES: usize = 48 << 10;
 
 /// Each client may need a connection upstream too, and some descriptors stay free for all else.
 fn connection_limit(ports: usize) -> usize {
@@ -124,7 +126,7 @@ async fn handshake(
         );
         stream.write_all(&[head.as_bytes(), &body].concat()).await.ok()?;
         // Closing with the request unread would reset the connection, and lose the answer.
-        return tokio::io::copy(&mut stream, &mut tokio::io::sink()).await.ok().and(None);
+        return io::copy(&mut stream, &mut io::sink()).await.ok().and(None);
     }
     tls.accept(stream).await.ok()
 }
@@ -144,6 +146,30 @@ async fn connection<H: Handler>(
     let is_http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
     let stream = Escaping::new(stream);
     let is_full = stream.is_full.clone();
+    if !is_http2 {
+        return serve_requests(stream, || is_full.load(Relaxed), &client, &proxy).await;
+    }
+    // h2 flushes after each frame, so answers that are ready together would each cost a system call, which is a
+    // quarter of a small request's cost. Through a pipe they gather, and leave in one write.
+    let ((from_client, mut to_client), (into_pipe, out_of_pipe)) =
+        (io::split(stream), io::duplex(PIPE_BYTES));
+    let send = async {
+        // The pipe's end is dropped here, so a write that has failed fails h2's next one.
+        io::copy_buf(&mut BufReader::with_capacity(PIPE_BYTES, out_of_pipe), &mut to_client).await?;
+        to_client.shutdown().await
+    };
+    // HTTP/2's flow control can hold the end of an answer back unseen.
+    _ = tokio::join!(serve_requests(io::join(from_client, into_pipe), || true, &client, &proxy), send);
+}
+
+/// `may_owe_bytes` says whether the end of an answer may be on its way to a client that is paused.
+async fn serve_requests<H: Handler>(
+    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    may_owe_bytes: impl Fn() -> bool,
+    client: &Arc<Client>,
+    proxy: &Arc<Proxy<H>>,
+) {
+    let draining = &proxy.shared.draining;
     let (used, was_ever_used) = (AtomicBool::new(false), AtomicBool::new(false));
     let service = service_fn(|request: Request<_>| {
         used.store(true, Relaxed);
@@ -176,7 +202,7 @@ async fn connection<H: Handler>(
         let mut patience = GREETING;
         while !patience.is_zero() {
             sleep(GREETING).await;
-            let busy = used.swap(false, Relaxed) || Arc::strong_count(&client) > 1;
+            let busy = used.swap(false, Relaxed) || Arc::strong_count(client) > 1;
             patience = if busy { IDLE } else { patience - GREETING };
         }
     };
@@ -186,10 +212,9 @@ async fn connection<H: Handler>(
         () = draining.cancelled() => {}
     }
     served.as_mut().graceful_shutdown();
-    // The end of an answer may be on its way to a client that is paused. HTTP/2 can hold it back unseen.
-    let may_owe_bytes = || was_ever_used.load(Relaxed) && (is_http2 || is_full.load(Relaxed));
-    // Or a request may have slipped in. A client that only stalls is not waited for.
+    let is_owed = || was_ever_used.load(Relaxed) && may_owe_bytes();
+    // A request may have slipped in. A client that only stalls is not waited for.
     while timeout(Duration::from_secs(1), served.as_mut()).await.is_err()
-        && (draining.is_cancelled() || Arc::strong_count(&client) > 1 || may_owe_bytes())
+        && (draining.is_cancelled() || Arc::strong_count(client) > 1 || is_owed())
     {}
 }
