@@ -1,24 +1,23 @@
-//! The admin API for the command line. Answers come back as the JSON that `-o json` prints.
+//! The admin API for the command line.
 
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
-use base64::Engine;
 use hyper_util::rt::TokioIo;
-use serde_json::{Value, json};
 use tokio_stream::{Stream, StreamExt};
 use tonic::service::Interceptor;
 use tonic::service::interceptor::InterceptedService;
 use tonic::transport::{Certificate, Channel, ClientTlsConfig};
 use tonic::{Code, Request, Status};
 
+use super::answers::{Applied, Explanation, Flushed, Provenance, Reset, Tailed};
 use super::endpoint::{Endpoint, read_token, with_short_path};
 use super::pb::admin_service_client::AdminServiceClient;
-use super::{grants, pb, policy_message, wire};
-use crate::policy::store::{Origin, Update};
+use super::{grants, pb, policy_message, status_answer, wire};
+use crate::policy::store::Update;
 use crate::policy::{Policy, read};
-use crate::rules::decision::{Mode, Outcome};
+use crate::rules::decision::Outcome;
 use crate::rules::facts::Grant;
 use crate::rules::scope::Selector;
 use crate::rules::units::Period;
@@ -118,14 +117,14 @@ impl Client {
         Ok(Self { api: AdminServiceClient::with_interceptor(channel, token), context: String::new() })
     }
 
-    pub async fn policy(&mut self) -> anyhow::Result<(Policy, Value)> {
+    pub async fn policy(&mut self) -> anyhow::Result<(Policy, Provenance)> {
         let effective =
             answer(self.api.get_policy(pb::GetPolicyRequest {}).await)?.effective.unwrap_or_default();
         Ok((
             read::from_stored_json(&policy_message::to_document(
                 &effective.policy.clone().unwrap_or_default(),
             ))?,
-            provenance(Some(effective)),
+            effective.into(),
         ))
     }
 
@@ -135,7 +134,7 @@ impl Client {
         policy: &Policy,
         keys: Vec<String>,
         Update { etag, validate_only, ttl, .. }: Update,
-    ) -> anyhow::Result<Value> {
+    ) -> anyhow::Result<Applied> {
         let (policy, ttl) =
             (Some(policy_message::from_policy(policy)), ttl.map(Period).and_then(wire::duration));
         let done = answer(
@@ -149,26 +148,25 @@ impl Client {
                 })
                 .await,
         )?;
-        Ok(changed(done.effective, &done.changes))
+        Ok(Applied::new(done.effective, done.changes))
     }
 
-    pub async fn reset(&mut self) -> anyhow::Result<Value> {
+    pub async fn reset(&mut self) -> anyhow::Result<Applied> {
         let done = answer(self.api.reset_policy(pb::ResetPolicyRequest::default()).await)?;
-        Ok(changed(done.effective, &done.changes))
+        Ok(Applied::new(done.effective, done.changes))
     }
 
-    pub async fn flush_cache(&mut self, context: String) -> anyhow::Result<Value> {
-        let held = answer(self.api.flush_cache(pb::FlushCacheRequest { context }).await)?;
-        Ok(json!({"entries": held.entries, "bytes": held.bytes}))
+    pub async fn flush_cache(&mut self, context: String) -> anyhow::Result<Flushed> {
+        Ok(answer(self.api.flush_cache(pb::FlushCacheRequest { context }).await)?.into())
     }
 
-    pub async fn reset_budget(&mut self, name: &str) -> anyhow::Result<Value> {
+    pub async fn reset_budget(&mut self, name: &str) -> anyhow::Result<Reset> {
         let done = answer(
             self.api
                 .reset_budget(pb::ResetBudgetRequest { name: name.into(), context: self.context.clone() })
                 .await,
         )?;
-        Ok(json!({"name": name, "wasLatched": done.was_latched}))
+        Ok(Reset { name: name.into(), was_latched: done.was_latched })
     }
 
     pub async fn allow(&mut self, grant: &Grant, length: Period) -> anyhow::Result<Grant> {
@@ -193,48 +191,11 @@ impl Client {
             .was_in_force)
     }
 
-    pub async fn status(&mut self) -> anyhow::Result<Value> {
-        let status =
-            answer(self.api.get_status(pb::GetStatusRequest { context: self.context.clone() }).await)?;
-        let (upstream, cache) = (status.upstream.unwrap_or_default(), status.cache.unwrap_or_default());
-        let rules = status.rules.iter().map(|rule| {
-            json!({
-                "rule": wire::rule_name(rule.rule), "mode": wire::spelling::<Mode>(rule.mode),
-                "changed": rule.changed, "wouldChange": rule.would_change, "refused": rule.refused,
-                "wouldRefuse": rule.would_refuse, "noted": rule.noted, "passed": rule.passed,
-            })
-        });
-        let limit = |l: &pb::LimitStatus| json!({"name": l.name, "used": l.used, "max": l.max, "per": wire::duration_text(l.per), "latched": l.latched});
-        Ok(json!({
-            "running": true,
-            "version": status.version,
-            "startTime": time(status.start_time),
-            "url": status.url,
-            "upstream": {"server": upstream.server, "context": upstream.context, "healthy": upstream.healthy, "error": upstream.error},
-            "contexts": status.contexts.iter().map(|c| json!({"name": c.name, "cluster": c.cluster, "url": c.url, "open": c.open})).collect::<Value>(),
-            "contextsAroundProxy": status.contexts_around_proxy,
-            "grants": status.grants.into_iter().map(grants::from_message).collect::<Vec<_>>(),
-            "held": status.held.iter().map(held).collect::<Value>(),
-            "readOnly": status.read_only,
-            "locked": status.locked,
-            "requests": status.requests,
-            "openWatches": status.open_watches,
-            "policy": provenance(status.effective),
-            "policyFileError": status.policy_file_error,
-            "policyWarnings": status.policy_warnings,
-            "damagedFiles": status.damaged_files,
-            "rules": rules.collect::<Value>(),
-            "cache": {"entries": cache.entries, "bytes": cache.bytes, "hits": cache.hits, "misses": cache.misses, "hitRate": cache.hit_rate},
-            "limits": status.limits.iter().map(limit).collect::<Value>(),
-            "budgetError": status.budget_error,
-            "pins": status.pins.iter().map(|pin| json!({"source": pin.source, "sent": pin.sent, "conflicts": pin.conflicts})).collect::<Value>(),
-            "rememberedUids": status.remembered_uids,
-            "unreadableAnswers": status.unreadable_answers,
-            "spansDropped": status.spans_dropped,
-        }))
+    pub async fn status(&mut self) -> anyhow::Result<status_answer::Status> {
+        Ok(answer(self.api.get_status(pb::GetStatusRequest { context: self.context.clone() }).await)?.into())
     }
 
-    pub async fn explain(&mut self, trial: Trial) -> anyhow::Result<Value> {
+    pub async fn explain(&mut self, trial: Trial) -> anyhow::Result<Explanation> {
         let Trial {
             method,
             url,
@@ -258,22 +219,7 @@ impl Client {
             policy: policy.as_ref().map(policy_message::from_policy),
             context: self.context.clone(),
         };
-        let result = answer(self.api.explain(request).await)?;
-        let sent = result.request.map(|sent| {
-            let (key, body) = match String::from_utf8(sent.body) {
-                Ok(text) if !text.contains('\0') => ("body", text),
-                other => (
-                    "bodyBase64",
-                    base64::engine::general_purpose::STANDARD
-                        .encode(other.map_or_else(|e| e.into_bytes(), String::into_bytes)),
-                ),
-            };
-            json!({"method": sent.method, "url": sent.url, "contentType": sent.content_type, key: body})
-        });
-        let refusal = result.refusal.map(|refusal| json!({"code": refusal.code, "message": refusal.message}));
-        Ok(
-            json!({"decisions": result.decisions.iter().map(decision).collect::<Value>(), "request": sent, "refusal": refusal}),
-        )
+        Ok(answer(self.api.explain(request).await)?.into())
     }
 
     pub async fn decisions(
@@ -281,7 +227,7 @@ impl Client {
         rules: &[&str],
         outcomes: &[Outcome],
         selector: Selector,
-    ) -> anyhow::Result<impl Stream<Item = anyhow::Result<Value>>> {
+    ) -> anyhow::Result<impl Stream<Item = anyhow::Result<Tailed>>> {
         let (rules, outcomes) = (
             rules.iter().copied().map(wire::rule_number).collect(),
             outcomes.iter().copied().map(wire::number).collect(),
@@ -295,47 +241,6 @@ impl Client {
                 })
                 .await,
         )?;
-        Ok(events.map(|event| {
-            let event = event.map_err(|_| anyhow!("the proxy has gone"))?;
-            let Some(made) = &event.decision else { return Ok(json!({"lost": event.lost})) };
-            Ok(json!({
-                "time": time(event.time), "verb": event.verb, "namespace": event.namespace, "object": event.object,
-                "decision": decision(made), "status": event.status, "userAgent": event.user_agent,
-                "auditId": event.audit_id, "traceId": event.trace_id,
-                "dryRun": event.dry_run, "impersonatedUser": event.impersonated_user, "context": event.context,
-            }))
-        }))
+        Ok(events.map(|event| event.map(Tailed::from).map_err(|_| anyhow!("the proxy has gone"))))
     }
-}
-
-fn time(time: Option<prost_types::Timestamp>) -> Option<String> {
-    Some(jiff::Timestamp::from_second(time?.seconds).ok()?.to_string())
-}
-
-fn held(request: &pb::HeldRequest) -> Value {
-    json!({
-        "context": request.context, "verb": request.verb, "object": request.object, "namespace": request.namespace,
-        "userAgent": request.user_agent, "reason": request.reason, "expireTime": time(request.expire_time),
-    })
-}
-
-fn provenance(effective: Option<pb::EffectivePolicy>) -> Value {
-    let pb::EffectivePolicy { etag, source, expire_time, mode_override, .. } = effective.unwrap_or_default();
-    json!({"source": wire::spelling::<Origin>(source), "etag": etag, "expireTime": time(expire_time), "modeOverride": wire::spelling::<Mode>(mode_override)})
-}
-
-fn changed(effective: Option<pb::EffectivePolicy>, changes: &[pb::PolicyChange]) -> Value {
-    let changes: Value = changes
-        .iter()
-        .map(|change| json!({"path": change.path, "before": change.before, "after": change.after}))
-        .collect();
-    json!({"policy": provenance(effective), "changes": changes})
-}
-
-fn decision(made: &pb::Decision) -> Value {
-    json!({
-        "rule": wire::rule_name(made.rule), "mode": wire::spelling::<Mode>(made.mode),
-        "outcome": wire::spelling::<Outcome>(made.outcome),
-        "before": made.before, "after": made.after, "reason": made.reason, "warning": made.warning,
-    })
 }

@@ -1,5 +1,6 @@
 //! The gRPC admin API. Generated types stay in here.
 
+pub mod answers;
 pub mod client;
 pub mod endpoint;
 mod explain;
@@ -8,6 +9,7 @@ mod policy_message;
 pub mod server;
 mod service;
 mod status;
+pub mod status_answer;
 mod wire;
 
 mod pb {

@@ -85,6 +85,11 @@ pub fn timestamp(time: Timestamp) -> prost_types::Timestamp {
     prost_types::Timestamp { seconds: time.as_second(), nanos: time.subsec_nanosecond() }
 }
 
+/// To the second.
+pub fn time_text(time: Option<prost_types::Timestamp>) -> Option<String> {
+    Some(Timestamp::from_second(time?.seconds).ok()?.to_string())
+}
+
 pub fn effective(snapshot: &Snapshot) -> Option<pb::EffectivePolicy> {
     Some(pb::EffectivePolicy {
         policy: Some(policy_message::from_policy(&snapshot.policy)),

@@ -3,6 +3,7 @@
 use std::io::{self, IsTerminal, Write};
 use std::time::{Duration, Instant};
 
+use serde::Serialize;
 use serde_json::Value;
 
 use crate::escape::{Syntax, escape};
@@ -15,9 +16,9 @@ spelled!(Format {
 });
 
 impl Format {
-    pub fn print(self, value: &Value, lines: impl FnOnce(&Value) -> Vec<String>) -> anyhow::Result<()> {
+    pub fn print<T: Serialize>(self, value: &T, lines: impl FnOnce(&T) -> Vec<String>) -> anyhow::Result<()> {
         match self {
-            Self::Json => print_json(&format!("{value:#}")),
+            Self::Json => print_json(&serde_json::to_string_pretty(value)?),
             Self::Text => print_lines(&lines(value)),
         }
     }

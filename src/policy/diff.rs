@@ -5,7 +5,7 @@ use serde_json::{Map, Value};
 use super::Policy;
 
 /// A key whose value differs. A list is given as JSON.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
 pub struct Change {
     pub path: String,
     pub before: String,

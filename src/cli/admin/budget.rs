@@ -1,11 +1,11 @@
 //! `kubepawl budget`.
 
 use anyhow::Context;
-use serde_json::{Value, json};
 
 use super::Flags;
 use super::connect::Budgets;
 use super::offline::Offline;
+use crate::admin::answers::Reset;
 use crate::admin::client::Locked;
 use crate::cli::output;
 use crate::fleet::Leases;
@@ -43,7 +43,7 @@ pub async fn run(Args { command: Command::Reset { name, namespace }, flags }: Ar
             Leases::new(&upstream, &namespace).reset(&name).await.map_err(anyhow::Error::msg)?;
         let was_latched =
             was_latched.with_context(|| format!("namespace {namespace} has no Lease kubepawl-{name}"))?;
-        return print(&flags, &name, &json!({"name": name, "wasLatched": was_latched}));
+        return print(&flags, &Reset { name, was_latched });
     }
     let done = match flags.budgets().await? {
         Budgets::Proxy(mut client) => match client.reset_budget(&name).await {
@@ -54,10 +54,10 @@ pub async fn run(Args { command: Command::Reset { name, namespace }, flags }: Ar
         },
         Budgets::Store(store) => in_store(store, "no proxy was reached").await?,
     };
-    print(&flags, &name, &done)
+    print(&flags, &done)
 }
 
-fn print(flags: &Flags, name: &str, done: &Value) -> anyhow::Result<()> {
-    let was = if done["wasLatched"] == true { "was latched" } else { "was not latched" };
-    flags.output.print(done, |_| vec![format!("{name} {was}; it is open, and its window is empty")])
+fn print(flags: &Flags, done: &Reset) -> anyhow::Result<()> {
+    let was = if done.was_latched { "was latched" } else { "was not latched" };
+    flags.output.print(done, |_| vec![format!("{} {was}; it is open, and its window is empty", done.name)])
 }

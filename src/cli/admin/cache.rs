@@ -18,7 +18,5 @@ enum Command {
 
 pub async fn run(Args { command: Command::Flush, flags }: Args) -> anyhow::Result<()> {
     let held = flags.connect().await?.flush_cache(flags.context().unwrap_or_default()).await?;
-    flags
-        .output
-        .print(&held, |held| vec![format!("flushed {} entries, {} bytes", held["entries"], held["bytes"])])
+    flags.output.print(&held, |held| vec![format!("flushed {} entries, {} bytes", held.entries, held.bytes)])
 }

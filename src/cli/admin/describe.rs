@@ -3,20 +3,23 @@
 use jiff::Timestamp;
 use serde_json::Value;
 
+use crate::admin::answers::{Decision, Provenance};
 use crate::cli::output::text;
 
-pub fn decision(decision: &Value) -> String {
-    let [rule, outcome, before, after, reason] =
-        ["rule", "outcome", "before", "after", "reason"].map(|key| text(&decision[key]));
+pub fn decision(Decision { rule, outcome, before, after, reason, .. }: &Decision) -> String {
     let change = if after.is_empty() { String::new() } else { format!(" {before} -> {after}") };
-    format!("{rule} {}{change}: {reason}", outcome.replace('_', " "))
+    format!("{rule} {}{change}: {reason}", or_empty(outcome).replace('_', " "))
 }
 
-pub fn provenance(policy: &Value) -> String {
-    let mut phrase = format!("source {}, etag {}", text(&policy["source"]), text(&policy["etag"]));
-    phrase.extend(policy["expireTime"].as_str().map(|time| format!(", until {time}")));
-    phrase.extend(policy["modeOverride"].as_str().map(|mode| format!(", under --mode {mode}")));
+pub fn provenance(policy: &Provenance) -> String {
+    let mut phrase = format!("source {}, etag {}", or_empty(&policy.source), policy.etag);
+    phrase.extend(policy.expire_time.iter().map(|time| format!(", until {time}")));
+    phrase.extend(policy.mode_override.iter().map(|mode| format!(", under --mode {mode}")));
     phrase
+}
+
+pub fn or_empty(text: &Option<String>) -> &str {
+    text.as_deref().unwrap_or_default()
 }
 
 pub fn grant(grant: &Value) -> String {

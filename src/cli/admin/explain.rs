@@ -2,13 +2,10 @@
 
 use std::path::PathBuf;
 
-use serde_json::Value;
-
 use super::{Flags, describe, policy};
+use crate::admin::answers::{Explanation, Sent, SentBody};
 use crate::admin::client::Trial;
 use crate::cli::flags;
-use crate::cli::output::text;
-use crate::k8s::fields::items;
 use crate::rules::units::Period;
 
 #[derive(clap::Args)]
@@ -67,22 +64,19 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     args.flags.output.print(&args.flags.connect().await?.explain(trial).await?, lines)
 }
 
-fn lines(result: &Value) -> Vec<String> {
-    let mut lines: Vec<_> = items(&result["decisions"]).iter().map(describe::decision).collect();
+fn lines(result: &Explanation) -> Vec<String> {
+    let mut lines: Vec<_> = result.decisions.iter().map(describe::decision).collect();
     if lines.is_empty() {
         lines.push("no rule has anything to say about this request".into());
     }
     lines.push(String::new());
-    let sent = &result["request"];
-    if sent.is_null() {
-        lines.push(format!("It would be refused with {}.", result["refusal"]["code"]));
-        return lines;
+    lines.extend(result.refusal.iter().map(|refusal| format!("It would be refused with {}.", refusal.code)));
+    if let Some(Sent { method, url, body, .. }) = &result.request {
+        lines.extend(["The apiserver would get:".into(), format!("  {method} {url}")]);
+        match body {
+            SentBody::Text(body) => lines.extend(body.lines().map(|line| format!("  {line}"))),
+            SentBody::Base64(body) => lines.push(format!("  (base64) {body}")),
+        }
     }
-    lines.extend([
-        "The apiserver would get:".into(),
-        format!("  {} {}", text(&sent["method"]), text(&sent["url"])),
-    ]);
-    lines.extend(text(&sent["body"]).lines().map(|line| format!("  {line}")));
-    lines.extend(sent["bodyBase64"].as_str().map(|body| format!("  (base64) {body}")));
     lines
 }

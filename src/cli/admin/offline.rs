@@ -3,8 +3,10 @@
 use std::path::Path;
 
 use anyhow::{anyhow, ensure};
-use serde_json::{Value, json};
+use serde::Serialize;
 
+use crate::admin::answers::Reset;
+use crate::admin::status_answer::Limit;
 use crate::app::budget_location::{BudgetLocation, LastProxy};
 use crate::app::state_dir;
 use crate::budget::{Budget, Remembered, Summary};
@@ -21,6 +23,24 @@ pub struct Offline {
     /// `--context`.
     context: Option<String>,
     summary: Summary,
+}
+
+/// Those fields of a proxy's status that do not describe the proxy.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct StoredStatus {
+    pub running: bool,
+    pub upstream: StoredUpstream,
+    pub damaged_files: Vec<String>,
+    pub limits: Vec<Limit>,
+}
+
+/// The cluster whose budget it is.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct StoredUpstream {
+    pub server: String,
+    pub context: Option<String>,
 }
 
 impl Offline {
@@ -42,21 +62,23 @@ impl Offline {
         Ok(Self { budget, cluster: location.cluster, context: flags.context.clone(), summary })
     }
 
-    /// Those fields of a proxy's status that do not describe the proxy.
-    pub fn status(&self) -> Value {
-        let limit = |Remembered { name, max, per, used, latched }: &Remembered| {
-            let per = per.map(|per| per.to_string());
-            json!({"name": name, "used": used, "max": max, "per": per, "latched": latched})
+    pub fn status(&self) -> StoredStatus {
+        let limit = |it: &Remembered| Limit {
+            name: it.name.clone(),
+            used: it.used as u64,
+            max: it.max.map(Into::into),
+            per: it.per.map(|per| per.to_string()),
+            latched: it.latched,
         };
-        json!({
-            "running": false,
-            "upstream": {"server": self.cluster.0, "context": self.context},
-            "damagedFiles": self.summary.damage.as_slice(),
-            "limits": self.summary.limits.iter().map(limit).collect::<Value>(),
-        })
+        StoredStatus {
+            running: false,
+            upstream: StoredUpstream { server: self.cluster.0.clone(), context: self.context.clone() },
+            damaged_files: self.summary.damage.iter().cloned().collect(),
+            limits: self.summary.limits.iter().map(limit).collect(),
+        }
     }
 
-    pub async fn reset(&self, name: &str) -> anyhow::Result<Value> {
+    pub async fn reset(&self, name: &str) -> anyhow::Result<Reset> {
         let names: Vec<_> = self.summary.limits.iter().map(|limit| limit.name.as_str()).collect();
         // Damage takes the names with it.
         ensure!(
@@ -66,7 +88,7 @@ impl Offline {
         );
         let was_latched =
             self.budget.reset(name).await.map_err(|error| anyhow!("{name} was not reset: {error}"))?;
-        Ok(json!({"name": name, "wasLatched": was_latched}))
+        Ok(Reset { name: name.into(), was_latched })
     }
 
     pub fn cluster(&self) -> &str {

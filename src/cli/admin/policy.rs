@@ -3,13 +3,13 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::{Flags, describe};
+use crate::admin::answers::Applied;
 use crate::cli::flags;
-use crate::cli::output::{self, Format, text};
+use crate::cli::output::{self, Format};
 use crate::escape::{Syntax, escape};
-use crate::k8s::fields::items;
 use crate::k8s::yaml;
 use crate::policy::diff::Change;
 use crate::policy::read::{self, Invalid};
@@ -119,17 +119,13 @@ fn warn(warnings: &[String]) {
     }
 }
 
-fn changes(done: &Value, verb: Option<&str>) -> Vec<String> {
-    let change = |change: &Value| {
-        let [path, before, after] = ["path", "before", "after"].map(|key| text(&change[key]));
-        Change { path, before, after }.lines()
-    };
-    let mut lines: Vec<_> = items(&done["changes"]).iter().flat_map(change).collect();
+fn changes(done: &Applied, verb: Option<&str>) -> Vec<String> {
+    let mut lines: Vec<_> = done.changes.iter().flat_map(Change::lines).collect();
     if lines.is_empty() {
         lines.push("no differences".into());
     }
     lines.push(verb.map_or("not applied (dry run)".into(), |verb| {
-        format!("{verb}: {}", describe::provenance(&done["policy"]))
+        format!("{verb}: {}", describe::provenance(&done.policy))
     }));
     lines
 }

@@ -3,12 +3,12 @@
 use std::pin::pin;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use serde_json::Value;
 use tokio_stream::StreamExt;
 
 use super::{Flags, describe};
+use crate::admin::answers::{Decision, Event, Tailed};
 use crate::cli::flags::choice;
-use crate::cli::output::{self, Format, text};
+use crate::cli::output::{self, Format};
 use crate::rules::decision::{Outcome, READ_ONLY};
 use crate::rules::engine::Rules;
 use crate::rules::scope::Selector;
@@ -48,11 +48,16 @@ pub async fn run(Args { rule, outcome, namespace, all, flags }: Args) -> anyhow:
     let mut events = pin!(client.decisions(&rule, &outcome, selector).await?);
     output::note("waiting for decisions");
     while let Some(event) = events.try_next().await? {
-        match flags.output {
-            Format::Json => output::print_json(&event.to_string())?,
-            Format::Text => {
-                if shows_routine || !is_routine(&event["decision"]) {
-                    output::print_lines(&[line(&event)])?;
+        match (flags.output, &event) {
+            (Format::Json, _) => output::print_json(&serde_json::to_string(&event)?)?,
+            (Format::Text, Tailed::Lost { lost }) => {
+                output::print_lines(&[format!(
+                    "({lost} decisions were lost, because this reader was too slow)"
+                )])?;
+            }
+            (Format::Text, Tailed::Event(event)) => {
+                if shows_routine || !is_routine(&event.decision) {
+                    output::print_lines(&[line(event)])?;
                 }
             }
         }
@@ -61,28 +66,24 @@ pub async fn run(Args { rule, outcome, namespace, all, flags }: Args) -> anyhow:
 }
 
 /// A pin or an added body, which nearly every delete gets.
-fn is_routine(decision: &Value) -> bool {
-    let is_change = decision["outcome"] == "changed" || decision["outcome"] == "would_change";
-    is_change && (decision["rule"] == "uidPrecondition" || decision["before"] == "no body")
+fn is_routine(decision: &Decision) -> bool {
+    let is_change = matches!(decision.outcome.as_deref(), Some("changed" | "would_change"));
+    is_change && (decision.rule == "uidPrecondition" || decision.before == "no body")
 }
 
 /// As in ` by kubectl as alice`.
-fn caller(event: &Value) -> String {
-    let (agent, user) = (text(&event["userAgent"]), text(&event["impersonatedUser"]));
-    let program = agent.split(['/', ' ']).find(|word| !word.is_empty());
+fn caller(Event { user_agent, impersonated_user: user, .. }: &Event) -> String {
+    let program = user_agent.split(['/', ' ']).find(|word| !word.is_empty());
     let mut phrase = program.map_or(String::new(), |program| format!(" by {program}"));
     phrase.extend((!user.is_empty()).then(|| format!(" as {user}")));
     phrase
 }
 
-fn line(event: &Value) -> String {
-    if let Some(lost) = event.get("lost") {
-        return format!("({lost} decisions were lost, because this reader was too slow)");
-    }
-    let [time, context, verb, namespace, object, status] =
-        ["time", "context", "verb", "namespace", "object", "status"].map(|key| text(&event[key]));
+fn line(event: &Event) -> String {
+    let Event { context, verb, namespace, object, status, .. } = event;
     let place = if namespace.is_empty() { String::new() } else { format!(" in {namespace}") };
-    let dry_run = if event["dryRun"] == true { ", dry run" } else { "" };
-    let (caller, decision) = (caller(event), describe::decision(&event["decision"]));
+    let dry_run = if event.dry_run { ", dry run" } else { "" };
+    let (time, caller, decision) =
+        (describe::or_empty(&event.time), caller(event), describe::decision(&event.decision));
     format!("{time} {context}: {verb} {object}{place}{caller} ({status}{dry_run}) {decision}")
 }
