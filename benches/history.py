@@ -31,7 +31,9 @@ def config_map(name: str, size: int) -> Json:
 
 
 def history(state: Path) -> Json:
-    answer: Json = json.loads(subprocess.check_output([KUBEPAWL, "history", "-o", "json", "--state-dir", state]))
+    command = [KUBEPAWL, "history", "-o", "json", "--state-dir", str(state)]
+    # Its notices are in the JSON too.
+    answer: Json = json.loads(subprocess.run(command, check=True, capture_output=True).stdout)
     return answer
 
 
@@ -132,6 +134,7 @@ def large_saves(apiserver: Endpoint, kubeconfig: Path) -> bool:
         count = make(apiserver, f"large{index}")
         with kubepawl(kubeconfig, policy()) as (process, state):
             endpoint = Endpoint(process.port, state / "ca.crt")
+            idle = process.mib("VmHWM")
             seconds = timed(partial(Client(endpoint).call, "DELETE", namespace))
             entry, peak = history(state)["entries"][0], process.mib("VmHWM")
             if not entry["whole"] or entry["objectCount"] != count + 1:
@@ -143,8 +146,8 @@ def large_saves(apiserver: Endpoint, kubeconfig: Path) -> bool:
             if len(history(state)["entries"]) != 1:
                 raise RuntimeError(f"{shape}: it was not evicted")
             peaks.append(process.mib("VmHWM"))
-        rows.append([shape, f"{seconds:.1f}", f"{peak:.0f}", f"{peaks[-1]:.0f}"])
-    table(["A namespace of 100 MB", "Its delete, s", "Peak RSS, MiB", "Once it is evicted, MiB"], rows)
+        rows.append([shape, f"{seconds:.1f}", f"{idle:.0f}", f"{peak:.0f}", f"{peaks[-1]:.0f}"])
+    table(["A namespace of 100 MB", "Its delete, s", "Peak RSS before, MiB", "Saved, MiB", "Evicted, MiB"], rows)
     return max(peaks) < MAX_MIB
 
 

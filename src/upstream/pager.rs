@@ -93,8 +93,8 @@ impl Pager<'_> {
             let kept = query::only(&options, |pair| !starts.contains(&&*pair.key));
             format!("{kept}&continue={}", escape(&list.metadata.r#continue))
         });
-        if page.count > 0 {
-            self.limit = (PAGE_BYTES / (page.bytes / page.count)).clamp(1, MAX_LIMIT);
+        if let Some(bytes_each) = page.bytes.checked_div(page.count) {
+            self.limit = (PAGE_BYTES / bytes_each).clamp(1, MAX_LIMIT);
         }
         Ok(())
     }

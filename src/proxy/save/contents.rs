@@ -201,7 +201,9 @@ impl Contents<'_> {
             .collect();
         let unseen = Unseen::of(&impact.unknown);
         failures.extend(unseen.failures);
-        let objects = impact.gone.iter().enumerate().filter_map(object).collect();
+        // Growing by steps would take twice the room, and there may be tens of thousands.
+        let mut objects = Vec::with_capacity(impact.gone.len());
+        objects.extend(impact.gone.iter().enumerate().filter_map(object));
         Gathered { objects, failures: failures.into_iter().collect(), gaps: unseen.gaps }
     }
 }
