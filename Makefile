@@ -2,7 +2,7 @@ TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
 TOOLS := $(abspath $(or $(TOOLS_DIR),.tools))
 export PATH := $(TOOLS)/bin:$(TOOLS)/venv/bin:$(PATH)
 
-.PHONY: test test-oldest differential test-node lint demo image dist bench bench-contexts bench-controller bench-distance bench-guards bench-history bench-micro bench-discovery bench-race bench-deletes soak fuzz release peers
+.PHONY: test test-oldest differential test-node lint demo image dist bench bench-contexts bench-controller bench-distance bench-guards bench-history bench-micro bench-discovery bench-race bench-deletes bench-restore soak fuzz release peers
 
 test:
 	tests/lab/tools cluster clients
@@ -58,7 +58,7 @@ release:
 	tests/lab/tools cluster
 	cargo build --locked --release
 
-bench bench-contexts bench-controller bench-discovery bench-distance bench-guards bench-history bench-race bench-deletes soak: export KUBEPAWL ?= $(TARGET)/release/kubepawl
+bench bench-contexts bench-controller bench-discovery bench-distance bench-guards bench-history bench-race bench-deletes bench-restore soak: export KUBEPAWL ?= $(TARGET)/release/kubepawl
 
 # Before a release build, which takes minutes.
 peers:
@@ -95,6 +95,9 @@ bench-race: release
 
 bench-deletes: peers release
 	python3 benches/deletes.py
+
+bench-restore: release
+	python3 benches/restore.py
 
 soak: release
 	python3 benches/soak.py

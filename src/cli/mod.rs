@@ -146,7 +146,7 @@ async fn dispatch(command: Command) -> anyhow::Result<Ending> {
         Command::Impact(args) => impact::run(args).await,
         Command::Allow(args) => admin::allow::run(args).await,
         Command::History(args) => history::run(args).await,
-        Command::Undo(args) => undo::run(args).await,
+        Command::Undo(args) => return undo::run(args).await,
         Command::Budget(args) => admin::budget::run(args).await,
         Command::Cache(args) => admin::cache::run(args).await,
         Command::Why(args) => why::run(args).await,

@@ -2,24 +2,27 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
 use http::HeaderMap;
 
 use super::admin::Flags;
 use super::flags::{Cluster, choice};
 use super::history::NOTHING_SAVED;
 use super::output;
+use super::signals::Ending;
 use crate::escape::{Syntax, escape};
 use crate::history::{self, Entry};
-use crate::impact::cluster_uid;
 use crate::k8s::yaml;
 use crate::rules::units::Period;
 use crate::spelled::spelled;
 use crate::store::{ClusterKey, Store};
-use crate::undo::{Plan, Restorer, manifests};
+use crate::undo::{Api, Plan, Settings, Verdict, manifests, restore};
 use crate::upstream::kubeconfig::Kubeconfig;
 use crate::upstream::lookup::Lookup;
 use crate::upstream::{Credentials, Upstream};
+
+/// The exit status when all is back, and something is not as it was. 2 is that of a usage error.
+const DIFFERS: u8 = 3;
 
 spelled!(Format {
     Text = "text",
@@ -30,9 +33,11 @@ spelled!(Format {
 
 // The arguments of `undo`.
 #[derive(clap::Args)]
-#[command(after_help = "Example: kubepawl undo 12 configmap/settings")]
+#[command(
+    after_help = "Example: kubepawl undo 12 configmap/settings\n\nExit status: 0 if all is as it was, 3 if something differs, 1 if something is not restored"
+)]
 pub struct Args {
-    /// The entry's ID [default: the last], and then the objects to pick from it, as TYPE/NAME or TYPE [default: all]
+    /// The entry's ID [default: the last of the current context], and then the objects to pick from it, as TYPE/NAME or TYPE [default: all]
     #[arg(value_name = "ID|TYPE/NAME")]
     words: Vec<String>,
     /// Only the entry's objects in this namespace
@@ -41,7 +46,7 @@ pub struct Args {
     /// Say what would be restored, and change nothing
     #[arg(long)]
     dry_run: bool,
-    /// How long to wait for an object that is still terminating
+    /// How long to wait in all, for what is still terminating and for controllers
     #[arg(long, value_name = "DURATION", default_value = "2m")]
     timeout: Period,
     /// The form of the answer; yaml prints manifests, and restores nothing
@@ -54,7 +59,7 @@ pub struct Args {
     cluster: Cluster,
 }
 
-pub async fn run(args: Args) -> anyhow::Result<()> {
+pub async fn run(args: Args) -> anyhow::Result<Ending> {
     let flags = Flags::of(args.cluster, args.state_dir);
     let (store, id) = (flags.store(), args.words.first().and_then(|word| word.parse().ok()));
     history::expire(&store).await?;
@@ -78,12 +83,13 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         let print =
             |manifest| output::raw(&escape(&format!("---\n{}", yaml::to_string(&manifest)), Syntax::Yaml));
         manifests(&store, &entry, &plan, print).await?.omissions().iter().for_each(|line| output::note(line));
-        return Ok(());
+        return Ok(Ending::Code(0));
     }
 
     let upstream = upstream_of(&entry, &flags).await?;
-    let (context, lookup) = (&upstream.target.context, Lookup::new(&upstream, &HeaderMap::new()).patient());
-    let uid = cluster_uid(&lookup).await;
+    let context = &upstream.target.context;
+    let api = Api::new(Lookup::new(&upstream, &HeaderMap::new()), args.timeout.0);
+    let uid = api.cluster_uid().await.context("nothing was restored")?;
     ensure!(
         uid.is_empty() || entry.cluster_uid.is_empty() || uid == entry.cluster_uid,
         "the cluster at {} is not the one that entry {} came from; `-o yaml` prints its manifests",
@@ -91,38 +97,48 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         entry.id
     );
     let progress = output::Progress::new();
-    let restorer = Restorer {
+    let settings = Settings {
         store: &store,
-        lookup,
+        api: &api,
         is_dry_run: args.dry_run,
-        patience: args.timeout.0,
         progress: &|line| progress.show(line),
     };
-    let report = restorer.restore(&entry, &plan).await;
+    let report = restore(&settings, &entry, &plan).await;
     drop(progress);
-    let report = report?;
     match args.output {
         Format::Json => output::print_json(&format!("{:#}", report.to_json(context)))?,
         _ => output::print_lines(&report.lines(context))?,
     }
+    let verdict = report.verdict();
     ensure!(
-        !report.has_failures(),
+        verdict != Verdict::Failed,
         "entry {} is not all restored; mend the cause, and undo it again",
         entry.id
     );
     let is_all = !args.dry_run && !plan.is_picked && args.namespace.is_none();
-    if is_all
-        && report.has_restored_any()
-        && let Err(error) = history::mark_restored(&store, entry.id).await
-    {
+    if is_all && let Err(error) = history::mark_restored(&store, entry.id).await {
         output::note(&format!("the history does not say that it was restored: {error}"));
     }
-    Ok(())
+    Ok(Ending::Code(match verdict {
+        _ if args.dry_run => 0,
+        Verdict::AsItWas => 0,
+        Verdict::Differs => DIFFERS,
+        Verdict::Incomplete | Verdict::Failed => 1,
+    }))
 }
 
+/// Of the current context's cluster, so that a bare `undo` never changes another.
 async fn last_entry(store: &Store, flags: &Flags) -> anyhow::Result<Entry> {
-    let last = history::entries(store, flags.named_cluster()?, 1).await?.pop();
-    last.context(NOTHING_SAVED)
+    let target = flags.source().and_then(|source| source.load());
+    if let Ok(target) = &target
+        && let Some(last) = history::entries(store, Some(ClusterKey::of(target)), 1).await?.pop()
+    {
+        return Ok(last);
+    }
+    ensure!(!history::entries(store, None, 1).await?.is_empty(), NOTHING_SAVED);
+    let context =
+        target.context("cannot tell the current context; name an entry of `kubepawl history`")?.context;
+    bail!("nothing was saved in {context:?}; `kubepawl history` lists the entries of other contexts")
 }
 
 /// `--context`, or else the entry's own, or else any that leads to its cluster.

@@ -1,53 +1,26 @@
-//! Which of an entry's objects are restored, and in what order.
+//! Which of an entry's objects are restored, and in what steps.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use anyhow::{Context, ensure};
 
+use super::managers;
+use super::order::{self, Stage, is_revision};
+use super::outcome::Fate;
+use super::saved::{Saved, built_in};
 use crate::history::SavedObject;
 use crate::k8s::catalog::{Catalog, Meaning};
-use crate::k8s::discovery::{CLAIMS, DEFINITIONS, NAMESPACES, VOLUMES};
-use crate::k8s::helm;
-
-/// Within a generation of owners: what others refer to comes first. What could refuse or change the rest comes last.
-const EARLY: [&str; 11] = [
-    "priorityclasses",
-    "storageclasses",
-    "runtimeclasses",
-    VOLUMES,
-    "serviceaccounts",
-    "secrets",
-    "configmaps",
-    "clusterroles",
-    "roles",
-    CLAIMS,
-    "services",
-];
-const LAST: [&str; 6] = [
-    "limitranges",
-    "resourcequotas",
-    "mutatingwebhookconfigurations",
-    "validatingwebhookconfigurations",
-    "validatingadmissionpolicybindings",
-    "apiservices",
-];
-/// What Kubernetes' own controllers make again: the resource, and the controller's kind.
-const MADE: [(&str, &str); 5] = [
-    ("replicasets", "Deployment"),
-    ("controllerrevisions", "StatefulSet"),
-    ("controllerrevisions", "DaemonSet"),
-    ("endpointslices", "Service"),
-    ("endpointslices", "Endpoints"),
-];
+use crate::k8s::discovery::{CLAIMS, NAMESPACES};
+use crate::k8s::object::Owner;
 
 /// What is to become of each object.
-#[derive(Default)]
 pub struct Plan<'a> {
     /// The objects of one step are restored side by side.
-    pub steps: Vec<Vec<&'a SavedObject>>,
-    pub left_to_controllers: Vec<&'a SavedObject>,
-    /// With the reason.
-    pub lost: Vec<(&'a SavedObject, String)>,
+    pub(super) steps: Vec<(Stage, Vec<&'a SavedObject>)>,
+    /// Those that are in no step.
+    pub(super) left_out: Vec<(&'a SavedObject, Fate)>,
+    /// All of the entry's objects, picked or not.
+    pub(super) by_uid: HashMap<&'a str, &'a SavedObject>,
     /// Whether the user named the objects, and so wants each whatever its controller.
     pub is_picked: bool,
 }
@@ -59,29 +32,56 @@ impl<'a> Plan<'a> {
         picks: &[String],
         namespace: Option<&str>,
     ) -> anyhow::Result<Self> {
-        let chosen = choose(objects, picks, namespace)?;
         let by_uid: HashMap<_, _> = objects.iter().map(|object| (object.uid.as_str(), object)).collect();
-        let (mut plan, mut steps) =
-            (Self { is_picked: !picks.is_empty(), ..Self::default() }, BTreeMap::<_, Vec<_>>::new());
-        let mut names = HashSet::new();
-        for object in chosen {
-            if !plan.is_picked && is_made_again(object) {
-                plan.left_to_controllers.push(object);
+        let (is_picked, mut names) = (!picks.is_empty(), HashSet::new());
+        let (mut left_out, mut steps) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
+        for object in choose(objects, picks, namespace)? {
+            if !is_picked && is_made_again(object, &by_uid) {
+                left_out.push((object, Fate::LeftToController));
             } else if !object.unsaved.is_empty() {
-                plan.lost.push((object, object.unsaved.clone()));
-            } else if object.is_erased {
-                plan.lost.push((object, "their data went with their claims".into()));
-            } else if !names.insert(object.url()) {
-                plan.lost.push((object, "an earlier one of the same name is restored".into()));
+                left_out.push((object, Fate::Lost(object.unsaved.clone())));
+            } else if !names.insert((&object.group, &object.resource, &object.namespace, &object.name)) {
+                left_out.push((object, Fate::Lost("an earlier one of the same name is restored".into())));
             } else {
-                steps.entry(order(object, &by_uid)).or_default().push(object);
+                steps.entry(order::place(object, &by_uid)).or_default().push(object);
             }
         }
-        Ok(Self { steps: steps.into_values().collect(), ..plan })
+        let steps = steps.into_iter().map(|((stage, _), objects)| (stage, objects)).collect();
+        Ok(Self { steps, left_out, by_uid, is_picked })
+    }
+
+    /// Those of all steps, in order.
+    pub(super) fn objects(&self) -> impl Iterator<Item = &'a SavedObject> {
+        self.steps.iter().flat_map(|(_, objects)| objects).copied()
+    }
+
+    /// Its controller, if that is in the entry.
+    pub(super) fn controller_of(&self, object: &SavedObject) -> Option<&'a SavedObject> {
+        self.by_uid.get(controller(object)?.uid.as_str()).copied()
+    }
+
+    /// Why an object of a step is not created after all, going by its content.
+    pub(super) fn excuse(&self, saved: &Saved<'_>) -> Option<Fate> {
+        let body = &saved.body;
+        match saved.built_in() {
+            _ if self.is_picked => None,
+            // A Service with a selector gets its Endpoints from a controller, though it does not own them.
+            "endpoints" if is_managed_endpoints(saved) => Some(Fate::LeftToController),
+            "jobs" if is_scheduled_job(saved) => Some(Fate::LeftToController),
+            "pods" if matches!(body["status"]["phase"].as_str(), Some("Succeeded" | "Failed")) => {
+                Some(Fate::Lost("they had finished, and would run again".into()))
+            }
+            // The volume of a pod's scratch claim.
+            "persistentvolumes" if saved.about.is_erased => {
+                let claim = self.by_uid.get(body["spec"]["claimRef"]["uid"].as_str()?)?;
+                is_made_again(claim, &self.by_uid).then_some(Fate::LeftToController)
+            }
+            _ => None,
+        }
     }
 }
 
-/// With the namespaces and CRDs that they need.
+/// With the namespaces and CRDs that they need, and the revisions of a workload.
 fn choose<'a>(
     objects: &'a [SavedObject],
     picks: &[String],
@@ -96,12 +96,15 @@ fn choose<'a>(
         |object: &&SavedObject| picks.is_empty() || picks.iter().any(|pick| is_picked_by(pick, object));
     let picked: Vec<_> = objects.iter().filter(is_there).filter(is_picked).collect();
     ensure!(!picked.is_empty() || objects.is_empty(), "the entry has nothing in that namespace");
-    let is_needed = |holder: &&SavedObject| match holder.resource.as_str() {
-        NAMESPACES => picked.iter().any(|object| object.namespace == holder.name),
-        "customresourcedefinitions" => picked.iter().any(|object| object.kind().name == holder.name),
-        _ => false,
+    let uids: HashSet<_> = picked.iter().map(|object| &object.uid).collect();
+    let namespaces: HashSet<_> = picked.iter().map(|object| &object.namespace).collect();
+    let types: HashSet<_> = picked.iter().map(|object| object.kind().name).collect();
+    let is_needed = |object: &SavedObject| match built_in(object) {
+        NAMESPACES => namespaces.contains(&object.name),
+        "customresourcedefinitions" => types.contains(&object.name),
+        _ => is_revision(object) && controller(object).is_some_and(|owner| uids.contains(&owner.uid)),
     };
-    Ok(objects.iter().filter(|object| is_there(object) && is_picked(object) || is_needed(object)).collect())
+    Ok(objects.iter().filter(|object| uids.contains(&object.uid) || is_needed(object)).collect())
 }
 
 fn is_picked_by(pick: &str, object: &SavedObject) -> bool {
@@ -113,37 +116,74 @@ fn is_picked_by(pick: &str, object: &SavedObject) -> bool {
     name == object.name && (is_own_name || is_short_name())
 }
 
-/// Any controller replaces its pods. But an operator may not make again what it made once, such as a password.
-fn is_made_again(object: &SavedObject) -> bool {
-    let Some(controller) = object.owners.iter().find(|owner| owner.controller) else {
-        return object.is("", "configmaps") && object.name == "kube-root-ca.crt";
-    };
-    let is_built_in = !controller.api_version.contains('.') && Catalog::built_in().has(object.resource());
-    let made = (object.resource.as_str(), controller.kind.as_str());
-    object.is("", "pods") || is_built_in && MADE.contains(&made)
+fn controller(object: &SavedObject) -> Option<&Owner> {
+    object.owners.iter().find(|owner| owner.controller)
 }
 
-/// Namespaces and CRDs first, and then owners before their dependents.
-fn order(object: &SavedObject, by_uid: &HashMap<&str, &SavedObject>) -> (u8, usize, usize) {
-    let resource = if Catalog::built_in().has(object.resource()) { object.resource.as_str() } else { "" };
-    if resource == NAMESPACES || object.kind().name == DEFINITIONS {
-        return (0, 0, 0);
+/// Any controller replaces its pods. But an operator may not make again what it made once, such as a password.
+fn is_made_again(object: &SavedObject, by_uid: &HashMap<&str, &SavedObject>) -> bool {
+    let saved = |owner: &Owner| by_uid.get(owner.uid.as_str());
+    let is_replaced_pod = |object: &SavedObject| object.is("", "pods") && controller(object).is_some();
+    // What lived and died with such a pod would be in the way of the next, as a scratch claim or a leader's lock is.
+    // A StatefulSet also has a pod own its lasting claims, but those are not named after it.
+    let is_scratch =
+        |pod: &SavedObject| !object.is("", CLAIMS) || object.name.starts_with(&format!("{}-", pod.name));
+    let went_with_pod = |owner| saved(owner).is_some_and(|pod| is_replaced_pod(pod) && is_scratch(pod));
+    if is_replaced_pod(object) || !object.owners.is_empty() && object.owners.iter().all(went_with_pod) {
+        return true;
     }
-    // A release is whole again only when its objects are.
-    if LAST.contains(&resource) || helm::is_record(object.resource()) {
-        return (2, 0, 0);
+    match (built_in(object), controller(object)) {
+        ("configmaps", None) => object.name == "kube-root-ca.crt",
+        ("endpointslices", Some(owner)) => owner.api_version == "v1",
+        // A workload that stayed has made the revision that it needs.
+        (_, Some(owner)) => is_revision(object) && saved(owner).is_none(),
+        _ => false,
     }
-    // A cycle ends the count, and its references are mended afterwards.
-    let mut generation = vec![object];
-    let depth = (0..8).take_while(|_| {
-        let owners = generation
-            .iter()
-            .flat_map(|object| &object.owners)
-            .filter_map(|owner| by_uid.get(owner.uid.as_str()));
-        generation = owners.copied().take(16).collect();
-        !generation.is_empty()
-    });
-    // A claim must be there before its owner, whose controller would make an empty one.
-    let depth = if resource == CLAIMS { 0 } else { depth.count() };
-    (1, depth, EARLY.iter().position(|early| *early == resource).unwrap_or(EARLY.len()))
+}
+
+fn is_managed_endpoints(saved: &Saved<'_>) -> bool {
+    saved.body["metadata"]["labels"]["endpoints.kubernetes.io/managed-by"] == "endpoint-controller"
+        || managers::of(&saved.body).iter().any(|entry| entry["manager"] == "kube-controller-manager")
+}
+
+/// A CronJob also owns a Job that `kubectl create job --from` made of it, but never makes that one again.
+fn is_scheduled_job(Saved { about, body, .. }: &Saved<'_>) -> bool {
+    !about.is_named()
+        && controller(about).is_some_and(|it| it.kind == "CronJob" && it.api_version.starts_with("batch/"))
+        && body["metadata"]["annotations"]["cronjob.kubernetes.io/instantiate"] != "manual"
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::saved::about;
+    use super::*;
+
+    fn owned(object: &str, owner: &str) -> SavedObject {
+        let (api_version, uid) = ("apps/v1".into(), owner.into());
+        SavedObject {
+            owners: vec![Owner { api_version, uid, controller: true, ..Owner::default() }],
+            ..about(object)
+        }
+    }
+
+    #[test]
+    fn a_workload_brings_its_revisions_and_leaves_its_pods_and_their_scratch_to_its_controller() {
+        let objects = [
+            about("statefulsets.apps/db"),
+            owned("controllerrevisions.apps/revision", "db"),
+            owned("replicasets.apps/of-one-that-stayed", "web"),
+            owned("pods/db-0", "db"),
+            owned("persistentvolumeclaims/db-0-scratch", "db-0"),
+            owned("persistentvolumeclaims/data-db-0", "db-0"),
+            owned("configmaps/lock", "db-0"),
+            owned("configmaps/child", "parent"),
+            about("configmaps/parent"),
+        ];
+        let cases = [("", "parent child data-db-0 revision db"), ("sts/db", "revision db"), ("pod", "db-0")];
+        for (picks, expected) in cases {
+            let picks: Vec<_> = picks.split_whitespace().map(String::from).collect();
+            let plan = Plan::new(&objects, &picks, None).unwrap();
+            assert_eq!(plan.objects().map(|it| it.name.as_str()).collect::<Vec<_>>().join(" "), expected);
+        }
+    }
 }

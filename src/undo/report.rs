@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
+use super::outcome::{Fate, Outcome};
 use super::plan::Plan;
 use crate::history::{Entry, SavedObject};
 use crate::k8s::catalog::spoken;
@@ -12,23 +13,25 @@ use crate::k8s::impact::counts_by_kind;
 
 /// How many names a line spells out.
 const SHOWN: usize = 5;
+const REPLACED: &str = "another object has its name; delete that, and undo this entry again";
 
-/// What became of an object.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Fate {
-    Restored,
-    AlreadyThere,
-    LeftToController,
-    /// It cannot be brought back, for this reason.
-    Lost(String),
-    Failed(String),
+/// How an undo went, from best to worst.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Verdict {
+    AsItWas,
+    /// All is back, and something is not as it was.
+    Differs,
+    /// Something is not back, and no other try would change that.
+    Incomplete,
+    /// Something is not back, for a cause that can be mended.
+    Failed,
 }
 
 /// All objects' fates.
 pub struct Report<'a> {
     entry: &'a Entry,
     is_dry_run: bool,
-    objects: Vec<(&'a SavedObject, Fate, Vec<String>)>,
+    objects: Vec<(&'a SavedObject, Outcome)>,
 }
 
 /// Some objects in a few words: `namespace/shop`, and `3 Deployments, 4 Services`.
@@ -59,28 +62,36 @@ fn names(objects: &[&SavedObject]) -> String {
     names.join(", ")
 }
 
+/// The first few, and how many more there are.
+fn some_of(mut phrases: Vec<String>) -> String {
+    let more = phrases.split_off(phrases.len().min(SHOWN)).len();
+    phrases.extend((more > 0).then(|| format!("and {more} more, which `-o json` lists")));
+    phrases.join("; ")
+}
+
 impl<'a> Report<'a> {
     pub(super) fn new(entry: &'a Entry, plan: &Plan<'a>, is_dry_run: bool) -> Self {
-        let left =
-            plan.left_to_controllers.iter().map(|object| (*object, Fate::LeftToController, Vec::new()));
-        let lost = plan.lost.iter().map(|(object, why)| (*object, Fate::Lost(why.clone()), Vec::new()));
-        Self { entry, is_dry_run, objects: left.chain(lost).collect() }
+        let objects =
+            plan.left_out.iter().map(|(object, fate)| (*object, Outcome::of(fate.clone()))).collect();
+        Self { entry, is_dry_run, objects }
     }
 
-    pub(super) fn add(&mut self, object: &'a SavedObject, fate: Fate, notes: Vec<String>) {
-        self.objects.push((object, fate, notes));
+    pub(super) fn add(&mut self, object: &'a SavedObject, outcome: Outcome) {
+        self.objects.push((object, outcome));
     }
 
-    pub fn has_restored_any(&self) -> bool {
-        !self.with(&Fate::Restored).is_empty()
-    }
-
-    pub fn has_failures(&self) -> bool {
-        self.objects.iter().any(|(_, fate, _)| matches!(fate, Fate::Failed(_)))
+    pub fn verdict(&self) -> Verdict {
+        // What was not searched for may or may not have gone.
+        let of_gaps = if self.entry.gaps.is_empty() { Verdict::AsItWas } else { Verdict::Differs };
+        self.objects.iter().map(|(_, outcome)| verdict(outcome)).fold(of_gaps, Verdict::max)
     }
 
     fn with(&self, wanted: &Fate) -> Vec<&'a SavedObject> {
-        self.objects.iter().filter(|(_, fate, _)| fate == wanted).map(|(object, ..)| *object).collect()
+        self.objects
+            .iter()
+            .filter(|(_, outcome)| outcome.fate == *wanted)
+            .map(|(object, _)| *object)
+            .collect()
     }
 
     pub fn lines(&self, context: &str) -> Vec<String> {
@@ -102,13 +113,18 @@ impl<'a> Report<'a> {
     pub fn omissions(&self) -> Vec<String> {
         let left = self.with(&Fate::LeftToController);
         let mut lines = Vec::new();
-        for (object, _, notes) in &self.objects {
-            lines.extend(notes.iter().map(|note| format!("changed: {}: {note}", spoken(object.resource()))));
+        for (object, outcome) in &self.objects {
+            let (name, phrases) = (spoken(object.resource()), some_of(outcome.phrases()));
+            if outcome.fate == Fate::Replaced {
+                lines.push(format!("not restored: {name} ({REPLACED}): {phrases}"));
+            } else if !phrases.is_empty() {
+                lines.push(format!("changed: {name}: {phrases}"));
+            }
         }
         lines.extend((!left.is_empty()).then(|| format!("left to their controllers: {}", counts(&left))));
         let mut by_reason = BTreeMap::<_, Vec<_>>::new();
-        for (object, fate, _) in &self.objects {
-            match fate {
+        for (object, outcome) in &self.objects {
+            match &outcome.fate {
                 Fate::Lost(why) => by_reason.entry(("not restored", why)).or_default().push(*object),
                 Fate::Failed(why) => by_reason.entry(("FAILED", why)).or_default().push(*object),
                 _ => {}
@@ -123,7 +139,7 @@ impl<'a> Report<'a> {
         let finalized: Vec<_> = self.with(&Fate::Restored).into_iter().filter(has_cleaned_up).collect();
         lines.extend((!finalized.is_empty()).then(|| {
             format!(
-                "not restored: whatever the finalizers of {} removed outside the cluster: {}",
+                "not checked: whatever the finalizers of {} removed outside the cluster: {}",
                 counts(&finalized),
                 names(&finalized)
             )
@@ -132,18 +148,31 @@ impl<'a> Report<'a> {
     }
 
     pub fn to_json(&self, context: &str) -> Value {
-        let object = |(object, fate, notes): &(&SavedObject, Fate, Vec<String>)| {
-            let (outcome, reason) = match fate {
+        let object = |(object, outcome): &(&SavedObject, Outcome)| {
+            let (word, reason) = match &outcome.fate {
                 Fate::Restored => ("restored", ""),
                 Fate::AlreadyThere => ("alreadyThere", ""),
+                Fate::Replaced => ("notRestored", REPLACED),
                 Fate::LeftToController => ("leftToController", ""),
                 Fate::Lost(why) => ("notRestored", why.as_str()),
                 Fate::Failed(why) => ("failed", why.as_str()),
             };
-            json!({"object": object.resource().to_string(), "namespace": object.namespace, "outcome": outcome, "reason": reason, "changes": notes})
+            json!({
+                "object": object.resource().to_string(), "namespace": object.namespace, "outcome": word,
+                "reason": reason, "changes": outcome.phrases(), "differences": outcome.differences,
+            })
         };
         let objects: Value = self.objects.iter().map(object).collect();
         json!({"id": self.entry.id, "context": context, "dryRun": self.is_dry_run, "objects": objects, "notSaved": self.entry.gaps})
+    }
+}
+
+fn verdict(outcome: &Outcome) -> Verdict {
+    match outcome.fate {
+        Fate::Failed(_) | Fate::Replaced => Verdict::Failed,
+        Fate::Lost(_) => Verdict::Incomplete,
+        _ if outcome.changes.is_empty() && outcome.differences.is_empty() => Verdict::AsItWas,
+        _ => Verdict::Differs,
     }
 }
 
@@ -153,4 +182,29 @@ fn is_kubernetes_own(finalizer: &str) -> bool {
         || finalizer.starts_with("kubernetes.io/")
         || finalizer.starts_with("batch.kubernetes.io/")
         || finalizer.ends_with(".apiextensions.k8s.io")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::compare::between;
+    use super::super::outcome::Change;
+    use super::*;
+
+    #[test]
+    fn the_verdict_is_good_only_with_no_difference_and_an_explained_one_is_told_once() {
+        let differences = between(&json!({"a": {"b": 1}, "ab": 1}), &json!({"a": {"b": 2}, "ab": 2}));
+        let changed =
+            Outcome { differences, changes: vec![Change::new("why", &["/a"])], fate: Fate::Restored };
+        assert_eq!(changed.phrases(), ["why", "ab differs"]);
+        let cases = [
+            (Outcome::of(Fate::Restored), Verdict::AsItWas),
+            (Outcome::of(Fate::LeftToController), Verdict::AsItWas),
+            (Outcome { changes: Vec::new(), ..changed }, Verdict::Differs),
+            (Outcome::of(Fate::Lost(String::new())), Verdict::Incomplete),
+            (Outcome::of(Fate::Replaced), Verdict::Failed),
+        ];
+        for (outcome, expected) in cases {
+            assert_eq!(verdict(&outcome), expected, "{outcome:?}");
+        }
+    }
 }

@@ -41,6 +41,7 @@ mod project;
 mod redirects;
 mod released;
 mod relists;
+mod restore;
 mod run;
 mod saved_versions;
 mod seen;

@@ -7,20 +7,25 @@ pub const WITH_SECRETS: &str = "rules: {undo: {mode: enforce, secrets: true}}";
 
 /// Someone with a policy, a store and a namespace of their own.
 pub struct User {
+    pub cluster: &'static Cluster,
     pub home: Scratch,
     pub namespace: Namespace<'static>,
 }
 
 impl User {
     pub fn new(policy: &str) -> Self {
+        Self::on(controlled(), policy)
+    }
+
+    pub fn on(cluster: &'static Cluster, policy: &str) -> Self {
         let home = Scratch::new();
         home.write(".config/kubepawl/policy.yaml", policy);
-        Self { home, namespace: controlled().namespace() }
+        Self { cluster, home, namespace: cluster.namespace() }
     }
 
     /// `NS` is the namespace's name.
     pub fn tool(&self, words: &str) -> Cmd {
-        controlled().tool(&words.replace("NS", &self.namespace.name)).env("HOME", self.home.path(""))
+        self.cluster.tool(&words.replace("NS", &self.namespace.name)).env("HOME", self.home.path(""))
     }
 
     pub fn direct(&self, words: &str) -> Cmd {
@@ -39,8 +44,17 @@ impl User {
         self.direct(&format!("get {object} -o json")).json()
     }
 
+    #[track_caller]
     pub fn undo(&self, words: &str) -> String {
         self.tool(&format!("kubepawl undo {words}")).ok().stdout
+    }
+
+    /// What it prints, given that it exits with `code`.
+    #[track_caller]
+    pub fn undo_ending(&self, code: i32, words: &str) -> String {
+        let ran = self.tool(&format!("kubepawl undo {words}")).run();
+        assert_eq!(ran.code, code, "{}{}", ran.stdout, ran.stderr);
+        ran.stdout
     }
 
     pub fn entries(&self) -> Vec<Value> {
@@ -162,7 +176,10 @@ fn dependents_come_back_under_their_new_owner_however_soon_undo_follows() {
     );
 
     user.proxied("delete cm owner --cascade=foreground").ok();
-    assert_has(&user.undo("cm/m3"), "changed: configmap/m3: its owner ConfigMap owner is not there");
+    assert_has(
+        &user.undo_ending(3, "cm/m3"),
+        "changed: configmap/m3: its owner ConfigMap owner is not there",
+    );
     assert_has(&user.tool("kubepawl undo cm/none").fails(), "the entry has no cm/none");
     let manifests = user.undo("1 -o yaml");
     assert_eq!(user.tool("kubectl apply -f -").stdin(manifests).ok().stdout.lines().count(), 21);
@@ -177,7 +194,8 @@ fn a_service_keeps_what_is_free_a_finished_job_does_not_run_and_an_erased_volume
         )
     };
     user.apply(&service("web", ""));
-    user.apply(&volume("gone", "Delete"));
+    let nfs = "nfs: {server: 127.0.0.1, path: /}";
+    user.apply(&volume("gone", "Delete").replace(nfs, "csi: {driver: example.com, volumeHandle: h}"));
     user.direct("create job done --image none").ok();
     until("it has its pod", || user.get("pods")["items"][0].is_object());
     let pod = user.get("pods")["items"][0]["metadata"]["name"].as_str().unwrap().to_owned();
@@ -190,13 +208,15 @@ fn a_service_keeps_what_is_free_a_finished_job_does_not_run_and_an_erased_volume
     let old = user.get("svc web")["spec"].clone();
 
     user.proxied("delete svc/web job/done pvc/gone").ok();
+    // As its driver would.
+    user.direct("delete pv NS-gone").ok();
     user.apply(&service("squatter", &format!(", nodePort: {}", old["ports"][0]["nodePort"])));
-    let told = user.undo("");
+    let told = user.undo_ending(1, "");
     assert_has(
         &told,
         &format!("changed: service/web: its node port {} is taken", old["ports"][0]["nodePort"]),
     );
-    assert_has(&told, "was erased, so it starts empty");
+    assert_has(&told, "was erased or deleted, so it starts empty");
     assert_has(&told, "not restored: 1 PersistentVolume (their data went with their claims)");
     let new = user.get("svc web")["spec"].clone();
     assert_eq!((&new["ports"][1], &new["clusterIP"]), (&old["ports"][1], &old["clusterIP"]));
@@ -221,7 +241,7 @@ fn a_claim_whose_volume_was_recycled_is_said_to_start_empty() {
     controlled()
         .direct
         .merge(&format!("/api/v1/persistentvolumes/{}-scrubbed", user.namespace.name), &recycled);
-    assert_has(&user.undo(""), "was erased, so it starts empty");
+    assert_has(&user.undo_ending(3, ""), "was erased or deleted, so it starts empty");
 }
 
 #[test]
@@ -315,7 +335,7 @@ fn undo_overwrites_nothing_waits_no_longer_than_told_and_goes_to_no_other_cluste
     assert_has(&ran.stdout, "FAILED: 1 ConfigMap (still terminating");
     assert_eq!((ran.code, &user.get("cm m")["data"]["v"]), (1, &json!("new")));
 
-    let elsewhere = user.tool("kubepawl undo").env("KUBECONFIG", cluster().file("admin.kubeconfig"));
+    let elsewhere = user.tool("kubepawl undo 1").env("KUBECONFIG", cluster().file("admin.kubeconfig"));
     assert_has(&elsewhere.fails(), "no context leads there");
     let mut waiting = user.tool("kubepawl undo").spawn();
     controlled()
@@ -377,6 +397,6 @@ fn the_default_account_gets_its_fields_back_unless_someone_has_given_the_new_one
     assert_eq!(pulls_with(), "old");
     delete();
     pull_with("new");
-    assert_has(&user.undo(""), "already there");
+    assert_has(&user.undo_ending(1, ""), "not restored: serviceaccount/default (another object has its name");
     assert_eq!(pulls_with(), "new");
 }
