@@ -18,7 +18,7 @@ use super::{grants, pb, policy_message, status_answer, wire};
 use crate::policy::store::Update;
 use crate::policy::{Policy, read};
 use crate::rules::decision::Outcome;
-use crate::rules::facts::Grant;
+use crate::rules::grant::Grant;
 use crate::rules::scope::Selector;
 use crate::rules::units::Period;
 
@@ -169,10 +169,15 @@ impl Client {
         Ok(Reset { name: name.into(), was_latched: done.was_latched })
     }
 
-    pub async fn allow(&mut self, grant: &Grant, length: Period) -> anyhow::Result<Grant> {
+    pub async fn allow(&mut self, grant: &Grant, length: Option<Period>) -> anyhow::Result<Grant> {
         let Grant { guard, uid, object, namespace, by, .. } = grant.clone();
-        let (context, ttl) = (self.context.clone(), wire::duration(length));
-        match self.api.allow(pb::AllowRequest { context, guard, object, namespace, uid, by, ttl }).await {
+        let (context, ttl) = (self.context.clone(), length.and_then(wire::duration));
+        let action = grants::message(grant.clone()).action;
+        match self
+            .api
+            .allow(pb::AllowRequest { context, guard, object, namespace, uid, by, ttl, action })
+            .await
+        {
             Err(status) if status.code() == Code::FailedPrecondition => {
                 Err(NeedsUid(status.message().into()).into())
             }

@@ -118,25 +118,22 @@ async fn members(
         members: request.info.removal().is_some() && policy.rules.needs(request).members,
         ..Needs::default()
     };
-    gatherer(cluster, policy, request).gather(needs, None).await.members
+    Gatherer::unobserved(cluster, policy, request).gather(needs, None).await.members
 }
 
 /// Nobody could be asked for an impact either.
 async fn for_guards(cluster: &Cluster, policy: &Policy, request: &Request) -> Facts {
     let Needs { impact, subjects, trial, grants, .. } = policy.rules.needs(request);
     if cluster.upstream.credentials != Credentials::Proxy {
-        let facts =
-            gatherer(cluster, policy, request).gather(Needs { grants, ..Needs::default() }, None).await;
+        let facts = Gatherer::unobserved(cluster, policy, request)
+            .gather(Needs { grants, ..Needs::default() }, None)
+            .await;
         let why = "this proxy has no credentials to look with; a dry run of the real request is checked";
         return Facts { impact: Found::unknown(why), trial: Found::unknown(why), ..facts };
     }
-    gatherer(cluster, policy, request)
+    Gatherer::unobserved(cluster, policy, request)
         .gather(Needs { impact, subjects, trial, grants, ..Needs::default() }, None)
         .await
-}
-
-fn gatherer<'a>(cluster: &'a Cluster, policy: &'a Policy, request: &'a Request) -> Gatherer<'a> {
-    Gatherer { cluster, request, policy, observer: None, arrived: std::time::Instant::now() }
 }
 
 fn assumed(given: pb::Facts) -> Facts {

@@ -6,19 +6,26 @@ use http::HeaderMap;
 use tonic::Status;
 
 use super::{pb, wire};
-use crate::grants::DEFAULT_LENGTH;
 use crate::impact::{Kinds, find};
 use crate::k8s::catalog::spoken;
 use crate::policy::Policy;
 use crate::proxy::Cluster;
-use crate::rules::facts::Grant;
+use crate::rules::against::Against;
+use crate::rules::grant::Grant;
+use crate::rules::section::choice;
+use crate::spelled::Spelled;
 use crate::upstream::lookup::Lookup;
 use crate::upstream::{Credentials, Upstream};
 
 pub async fn allow(cluster: &Cluster, policy: &Policy, asked: pb::AllowRequest) -> Result<pb::Grant, Status> {
-    let length =
-        asked.ttl.map_or(Ok(DEFAULT_LENGTH), Duration::try_from).ok().filter(|length| !length.is_zero());
-    let length = length.ok_or_else(|| Status::invalid_argument("the ttl must be above zero"))?;
+    let length = asked.ttl.map(|ttl| Duration::try_from(ttl).unwrap_or_default());
+    if length.is_some_and(|length| length.is_zero()) {
+        return Err(Status::invalid_argument("the ttl must be above zero"));
+    }
+    let action = (!asked.action.is_empty())
+        .then(|| choice(&asked.action))
+        .transpose()
+        .map_err(Status::invalid_argument)?;
     let pb::AllowRequest { guard, object, namespace, uid, by, .. } = asked;
     let grant = match (guard.is_empty(), object.is_empty(), uid.is_empty()) {
         (false, true, true) => {
@@ -39,7 +46,7 @@ pub async fn allow(cluster: &Cluster, policy: &Policy, asked: pb::AllowRequest) 
     };
     let grant = cluster
         .grants
-        .add(Grant { by, ..grant }, length)
+        .add(Grant { by, action, ..grant }, length)
         .await
         .map_err(|error| Status::internal(error.to_string()))?;
     tracing::warn!(context = cluster.context(), grant = grant.to_string(), "allowed over the API");
@@ -58,16 +65,40 @@ pub async fn grant_for(upstream: &Upstream, object: &str, namespace: &str) -> an
     Ok(Grant { uid, namespace, object: spoken(item.resource()), ..Grant::default() })
 }
 
-pub fn message(Grant { id, guard, uid, object, namespace, by, created, expires }: Grant) -> pb::Grant {
+pub fn message(grant: Grant) -> pb::Grant {
+    let Grant { id, guard, uid, object, namespace, action, single_use, used, by, created, expires } = grant;
     let (create_time, expire_time) = (Some(wire::timestamp(created)), Some(wire::timestamp(expires)));
-    pb::Grant { id, guard, object, namespace, uid, by, create_time, expire_time }
+    let action = action.map_or("", Against::as_str).into();
+    pb::Grant { id, guard, object, namespace, uid, by, create_time, expire_time, action, single_use, used }
 }
 
-pub fn from_message(
-    pb::Grant { id, guard, object, namespace, uid, by, create_time, expire_time }: pb::Grant,
-) -> Grant {
-    let time = |time: Option<prost_types::Timestamp>| {
-        time.and_then(|it| jiff::Timestamp::from_second(it.seconds).ok()).unwrap_or_default()
-    };
-    Grant { id, guard, uid, object, namespace, by, created: time(create_time), expires: time(expire_time) }
+pub fn from_message(grant: pb::Grant) -> Grant {
+    let pb::Grant {
+        id,
+        guard,
+        object,
+        namespace,
+        uid,
+        by,
+        create_time,
+        expire_time,
+        action,
+        single_use,
+        used,
+    } = grant;
+    let [created, expires] = [create_time, expire_time]
+        .map(|time| time.and_then(|it| jiff::Timestamp::from_second(it.seconds).ok()).unwrap_or_default());
+    Grant {
+        id,
+        guard,
+        uid,
+        object,
+        namespace,
+        action: Against::parse(&action),
+        single_use,
+        used,
+        by,
+        created,
+        expires,
+    }
 }

@@ -5,7 +5,7 @@ use serde::Serialize;
 use super::answers::Provenance;
 use super::{grants, pb, wire};
 use crate::rules::decision::Mode;
-use crate::rules::facts::Grant;
+use crate::rules::grant::Grant;
 
 /// All that a running proxy tells of itself.
 #[derive(Serialize)]

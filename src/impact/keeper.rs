@@ -8,11 +8,9 @@ use crate::upstream::lookup::Failure;
 /// How many owners up the answer is looked for. Beyond that, as in a cycle, they stay.
 const MAX_DEPTH: usize = 6;
 
-/// Not if it is terminating, if another request is deleting it, or if it only waits for the garbage collector.
+/// Not if it is terminating, or if it only waits for the garbage collector.
 pub async fn stays(lister: &Lister<'_>, kinds: &Kinds, object: &Metadata, depth: usize) -> bool {
-    let is_being_deleted =
-        lister.memory.as_ref().is_some_and(|(memory, _)| memory.is_being_deleted(&object.uid));
-    if object.deletion_timestamp.is_some() || is_being_deleted {
+    if object.deletion_timestamp.is_some() {
         return false;
     }
     for owner in &object.owner_references {

@@ -52,7 +52,9 @@ impl Kinds {
 
     pub fn of_owner(&self, owner: &Owner) -> Option<&Arc<Kind>> {
         let group = owner.api_version.split_once('/').map_or("", |(group, _)| group);
-        self.all.iter().find(|kind| kind.group == group && kind.kind == owner.kind)
+        // The garbage collector knows each kind in lower case too, and in no other spelling.
+        let is_named = |kind: &Kind| kind.kind == owner.kind || kind.kind.to_lowercase() == owner.kind;
+        self.all.iter().find(|kind| kind.group == group && is_named(kind))
     }
 }
 

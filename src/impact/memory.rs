@@ -1,9 +1,10 @@
 //! Recent lists, so that a run of deletes does not list a namespace's hundreds of types for each one.
 //!
-//! A list is reused only for the identity that made it, and never after a write of its type through the proxy.
+//! A list is reused only for the identity that made it, and never after a write of its type through this
+//! proxy, or after one through another that may have changed an object's owners or labels.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use jiff::{SignedDuration, Timestamp};
@@ -11,9 +12,9 @@ use parking_lot::Mutex;
 
 use super::kinds::Kinds;
 use super::lister::{Items, Place};
+use super::locks::Locks;
 use crate::k8s::discovery::{DEFINITIONS, Kind};
 use crate::k8s::graph::Item;
-use crate::k8s::object::Metadata;
 use crate::k8s::request::Resource;
 use crate::upstream::lookup::Failure;
 
@@ -52,8 +53,10 @@ struct Kept<T> {
 type Slot<T> = Arc<tokio::sync::Mutex<Option<Kept<T>>>>;
 
 /// One cluster's recent lists.
-#[derive(Default)]
-pub struct Memory(Mutex<Slots>);
+pub struct Memory {
+    slots: Mutex<Slots>,
+    pub locks: Locks,
+}
 
 #[derive(Default)]
 struct Slots {
@@ -61,31 +64,19 @@ struct Slots {
     lists: HashMap<(u128, String, Place), Slot<Listed>>,
     /// When each type was last written through the proxy.
     written: HashMap<String, Instant>,
-    /// By UID, the objects that a request is deleting just now.
-    deleting: HashMap<String, Weak<()>>,
     swept: Option<Instant>,
 }
 
 impl Memory {
+    pub fn new(locks: Locks) -> Self {
+        Self { slots: Mutex::default(), locks }
+    }
+
     pub fn note_write(&self, target: Resource<'_>) {
-        let mut slots = self.0.lock();
+        let mut slots = self.slots.lock();
         if !slots.kinds.is_empty() {
-            slots.written.insert(Resource { name: "", ..target }.to_string(), Instant::now());
+            slots.written.insert(target.type_name(), Instant::now());
         }
-    }
-
-    /// For as long as the result lives, these objects keep no dependents: their deletes may be sent at any moment.
-    pub fn note_deletes(&self, objects: &[Metadata]) -> Arc<()> {
-        let request = Arc::new(());
-        self.0
-            .lock()
-            .deleting
-            .extend(objects.iter().map(|object| (object.uid.clone(), Arc::downgrade(&request))));
-        request
-    }
-
-    pub(super) fn is_being_deleted(&self, uid: &str) -> bool {
-        self.0.lock().deleting.get(uid).is_some_and(|request| request.strong_count() > 0)
     }
 
     /// Forgets what is too old to be used.
@@ -95,7 +86,7 @@ impl Memory {
                 |kept: &Option<Kept<T>>| kept.as_ref().is_some_and(|kept| kept.started.elapsed() < MAX_AGE);
             Arc::strong_count(slot) > 1 || slot.try_lock().is_ok_and(|kept| is_recent(&kept))
         }
-        let mut slots = self.0.lock();
+        let mut slots = self.slots.lock();
         if slots.swept.is_some_and(|swept| swept.elapsed() < MAX_AGE / 10) {
             return;
         }
@@ -103,14 +94,13 @@ impl Memory {
         slots.lists.retain(|_, slot| is_live(slot));
         let has_lists = !slots.lists.is_empty();
         slots.kinds.retain(|_, slot| has_lists || is_live(slot));
-        slots.deleting.retain(|_, request| request.strong_count() > 0);
         slots.written.retain(|_, written| written.elapsed() < MAX_AGE);
     }
 
     /// The list of the target's type that the asker's own command has made, if it is still of use.
     pub fn listed_for(&self, asker: &Asker, target: Resource<'_>, place: Place) -> Option<Arc<[Arc<Item>]>> {
-        let kind = Resource { name: "", ..target }.to_string();
-        let slot = self.0.lock().lists.get(&(asker.identity, kind.clone(), place))?.clone();
+        let kind = target.type_name();
+        let slot = self.slots.lock().lists.get(&(asker.identity, kind.clone(), place))?.clone();
         let slot = slot.try_lock().ok()?;
         slot.as_ref().filter(|kept| self.serves(kept, &kind, asker, false))?.value.items.clone().ok()
     }
@@ -121,7 +111,7 @@ impl Memory {
         discover: impl Future<Output = Result<Arc<Kinds>, Failure>>,
     ) -> Result<Arc<Kinds>, Failure> {
         self.sweep();
-        let slot = self.0.lock().kinds.entry(asker.identity).or_default().clone();
+        let slot = self.slots.lock().kinds.entry(asker.identity).or_default().clone();
         let mut slot = slot.lock().await;
         let may_serve_others = asker.newest.is_some();
         if let Some(kept) =
@@ -141,7 +131,7 @@ impl Memory {
         fetch: impl Future<Output = Listed>,
     ) -> Items {
         let slot = self
-            .0
+            .slots
             .lock()
             .lists
             .entry((asker.identity, kind.name.clone(), place.clone()))
@@ -161,10 +151,13 @@ impl Memory {
     }
 
     fn serves<T>(&self, kept: &Kept<T>, kind: &str, asker: &Asker, may_serve_others: bool) -> bool {
-        let is_written = self.0.lock().written.get(kind).is_some_and(|written| *written >= kept.started);
+        let is_written = || {
+            self.slots.lock().written.get(kind).is_some_and(|written| *written >= kept.started)
+                || self.locks.was_attached_since(kind, kept.started)
+        };
         let is_own = asker.command.is_some() && kept.command == asker.command;
         kept.started >= asker.arrived
-            || !is_written && kept.started.elapsed() < MAX_AGE && (is_own || may_serve_others)
+            || kept.started.elapsed() < MAX_AGE && (is_own || may_serve_others) && !is_written()
     }
 }
 

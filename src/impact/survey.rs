@@ -4,16 +4,19 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use futures_util::future::join_all;
+use http::StatusCode;
 
 use super::claims::{erased_volume, is_ephemeral};
 use super::keeper;
 use super::kinds::Kinds;
 use super::lister::{Lister, Place};
+use super::unowned;
 use crate::k8s::catalog::Catalog;
 use crate::k8s::discovery::{CLAIMS, DEFINITIONS, Kind, NAMESPACES, VOLUMES};
 use crate::k8s::graph::{Graph, Item};
 use crate::k8s::impact::{Cascade, Gone, Impact, Link, Unknown};
 use crate::k8s::object::{Metadata, Owner};
+use crate::k8s::workload::{NODES, PODS, SECRETS};
 use crate::upstream::lookup::Failure;
 
 /// Whether objects of a type, in a namespace or with an empty one anywhere, are of interest. Other types are
@@ -41,7 +44,12 @@ pub async fn survey(
         mapped: HashSet::new(),
         keeps: HashMap::new(),
     };
-    for root in roots {
+    for mut root in roots {
+        let is_project = root.resource().is_namespace() && root.kind.name != NAMESPACES;
+        if let Some(namespaces) = kinds.named(NAMESPACES).filter(|_| is_project) {
+            survey.impact.alias = Some(root.kind.clone());
+            root = Arc::new(Item { kind: namespaces.clone(), metadata: root.metadata.clone() });
+        }
         survey.add(root, Link::Named, None, cascade);
     }
     let mut done = 0;
@@ -97,8 +105,11 @@ impl Survey<'_> {
     fn could_not_see(&mut self, kind: &Arc<Kind>, namespace: &str, link: Link, failure: &Failure) {
         let why = failure.briefly();
         let (what, namespace) = (kind.name.clone(), namespace.into());
-        // Its conversion webhook or its own server is down, which may go on for days.
-        let is_broken = matches!(failure, Failure::Status(status) if status.is_server_error())
+        // Its conversion webhook or its own server is down, which may go on for days. With a dead webhook the
+        // apiserver's cache never fills, and it answers 429 however long one waits.
+        let is_down =
+            |status: &StatusCode| status.is_server_error() || *status == StatusCode::TOO_MANY_REQUESTS;
+        let is_broken = matches!(failure, Failure::Status(status) if is_down(status))
             && !Catalog::built_in().has(kind.resource("", ""));
         let lasts = is_broken || !failure.may_pass();
         self.impact.unknown.push(Unknown { kind: Some(kind.clone()), what, namespace, link, why, lasts });
@@ -118,11 +129,8 @@ impl Survey<'_> {
     /// The wanted types in a place, and those whose objects hold others.
     fn kinds_to_list(&self, place: &Place) -> Vec<Arc<Kind>> {
         let namespace = place.namespace();
-        let wants_volumes = self.kinds.named(VOLUMES).is_some_and(|volumes| (self.wanted)(volumes, ""));
-        let leads_on = |kind: &Kind| match kind.name.as_str() {
-            CLAIMS => wants_volumes,
-            name => name == NAMESPACES || name == DEFINITIONS,
-        };
+        // A claim leads to its volume, which is in no namespace and so can own anything.
+        let leads_on = |kind: &Kind| [CLAIMS, NAMESPACES, DEFINITIONS].contains(&kind.name.as_str());
         let there = self
             .kinds
             .all
@@ -152,6 +160,8 @@ impl Survey<'_> {
         let name = &holder.metadata.name;
         let (kinds, place, link) = match holder.kind.name.as_str() {
             "services" => return self.add_endpoints(index).await,
+            "serviceaccounts" => return self.add_unowned(index, SECRETS, Link::Token).await,
+            NODES => return self.add_unowned(index, PODS, Link::Scheduled).await,
             NAMESPACES => {
                 self.emptied.insert(name.clone());
                 self.could_not_discover(name, Link::Contained);
@@ -181,6 +191,21 @@ impl Survey<'_> {
         }
     }
 
+    /// A service account's tokens, or a node's pods. They may own what is wanted, so they are always looked for.
+    async fn add_unowned(&mut self, index: usize, kind: &str, link: Link) {
+        let holder = self.impact.gone[index].item.clone();
+        let Metadata { name, namespace, .. } = &holder.metadata;
+        let Some(kind) = self.kinds.named(kind).filter(|_| !self.emptied.contains(namespace)) else { return };
+        let found = match link {
+            Link::Token => unowned::tokens(self.lister, kind, &holder.metadata).await,
+            _ => unowned::pods_on(self.lister, kind, name, |_| true).await,
+        };
+        match found {
+            Ok(items) => items.into_iter().for_each(|item| self.add(item, link, Some(index), None)),
+            Err(failure) => self.could_not_see(kind, namespace, link, &failure),
+        }
+    }
+
     /// A CRD that serves no version may still have stored objects.
     fn could_not_serve(&mut self, definition: &str) {
         let (what, why) = (definition.into(), "the cluster does not serve it".into());
@@ -206,9 +231,7 @@ impl Survey<'_> {
     }
 
     async fn add_volumes(&mut self, wave: std::ops::Range<usize>) {
-        let Some(volumes) = self.kinds.named(VOLUMES).filter(|volumes| (self.wanted)(volumes, "")) else {
-            return;
-        };
+        let Some(volumes) = self.kinds.named(VOLUMES) else { return };
         let claims: Vec<_> = wave.filter(|index| self.impact.gone[*index].item.kind.name == CLAIMS).collect();
         let reads: Vec<_> = claims
             .iter()
@@ -320,6 +343,7 @@ impl Survey<'_> {
                 true
             }
         };
+        self.impact.counts_on_other_owners |= keeps;
         self.keeps.insert(owner.uid.clone(), keeps);
         keeps
     }

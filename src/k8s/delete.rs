@@ -136,6 +136,10 @@ impl Delete {
         self.set(&["preconditions", "uid"], uid.into())
     }
 
+    pub fn set_resource_version(&mut self, version: &str) -> Result<(), Unreadable> {
+        self.set(&["preconditions", "resourceVersion"], version.into())
+    }
+
     pub fn set_grace_period(&mut self, seconds: u32) -> Result<(), Unreadable> {
         self.set(&[GRACE], seconds.into())?;
         if !self.came_with_body {

@@ -197,11 +197,13 @@ pub struct Kind {
 impl Kind {
     fn new(group: &str, version: &str, found: &Resource) -> Self {
         let can = |verb: &&str| found.verbs.iter().flatten().any(|own| own == verb);
+        let is_event =
+            request::Resource { group, resource: &found.resource, ..Default::default() }.is_event();
         Self {
             name: format!("{}.{group}", found.resource).trim_end_matches('.').into(),
             group: group.into(),
             namespaced: found.scope == "Namespaced",
-            holds_things: found.resource != "events" && ["list", "delete"].iter().all(can),
+            holds_things: !is_event && ["list", "delete"].iter().all(can),
             version: version.into(),
             plural: found.resource.clone(),
             kind: found.response_kind.as_ref().map(|of| of.kind.clone()).unwrap_or_default(),
@@ -222,6 +224,13 @@ impl Kind {
             namespaced: !target.namespace.is_empty(),
             ..Self::default()
         }
+    }
+
+    /// A built-in type that has namespaces and a version `v1`, by a name such as `jobs.batch`.
+    pub fn of_name(name: &str) -> Self {
+        let (resource, group) = name.split_once('.').unwrap_or((name, ""));
+        let target = request::Resource { group, version: "v1", resource, ..Default::default() };
+        Self { namespaced: true, ..Self::assumed(target) }
     }
 
     pub fn resource<'a>(&'a self, namespace: &'a str, name: &'a str) -> request::Resource<'a> {

@@ -33,9 +33,28 @@ impl Encoding {
     }
 }
 
+/// The forms of a PATCH.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Patch {
+    Json,
+    /// A JSON merge patch, or a strategic one.
+    Merge,
+    Apply,
+}
+
+impl Patch {
+    pub fn of(headers: &HeaderMap) -> Option<Self> {
+        match media_type(headers)?.strip_prefix("application/")? {
+            "json-patch+json" => Some(Self::Json),
+            "merge-patch+json" | "strategic-merge-patch+json" => Some(Self::Merge),
+            other => other.starts_with("apply-patch+").then_some(Self::Apply),
+        }
+    }
+}
+
 /// Whether a PATCH is a server-side apply.
 pub fn is_apply(headers: &HeaderMap) -> bool {
-    media_type(headers).is_some_and(|name| name.starts_with("application/apply-patch+"))
+    Patch::of(headers) == Some(Patch::Apply)
 }
 
 fn media_type(headers: &HeaderMap) -> Option<&str> {

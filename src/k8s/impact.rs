@@ -1,4 +1,4 @@
-//! What the cluster removes after a delete.
+//! What the cluster removes because of a request.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
@@ -24,6 +24,10 @@ spelled!(
         Owned = "owned",
         /// It is the claim's volume, and its reclaim policy is Delete or Recycle.
         Volume = "volume",
+        /// It is a token of the service account.
+        Token = "token",
+        /// It is a pod on the node.
+        Scheduled = "scheduled",
     }
 );
 
@@ -35,6 +39,33 @@ spelled!(
         Foreground = "foreground",
     }
 );
+
+/// Why the cluster removes something after a write that is no delete.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reason {
+    /// The written object has no owner left that stays.
+    OwnersGone,
+    /// It is a volume whose claim is gone.
+    ClaimGone,
+    /// It is a token whose service account is gone.
+    AccountGone,
+    /// It is a Job with a time to live.
+    Expires,
+    /// A StatefulSet deletes the claims of the pods that it no longer has.
+    ScaledDown,
+    /// A workload replaces some of its objects, or does without them.
+    Replaced,
+    /// A node evicts the pods that do not tolerate its new taint.
+    Tainted,
+}
+
+/// The write that an impact follows from.
+#[derive(Clone, Debug)]
+pub struct Trigger {
+    /// Of the written object. Empty if the write makes it.
+    pub uid: String,
+    pub reason: Reason,
+}
 
 /// One object that goes.
 #[derive(Clone, Debug)]
@@ -60,9 +91,15 @@ pub struct Unknown {
     pub lasts: bool,
 }
 
-/// A delete's whole effect. The objects that it names come first.
+/// All that a request makes the cluster remove. The objects that go first, and take the others along, come first.
 #[derive(Clone, Debug, Default)]
 pub struct Impact {
+    /// `None` for a delete.
+    pub trigger: Option<Trigger>,
+    /// The type by which the request named its objects, if they are of another: a project is a namespace.
+    pub alias: Option<Arc<Kind>>,
+    /// Whether an object is left out only because another of its owners stays.
+    pub counts_on_other_owners: bool,
     pub gone: Vec<Gone>,
     pub unknown: Vec<Unknown>,
     /// The places of the claims that were made for an `ephemeral` volume of the pod that they go with.
@@ -103,7 +140,7 @@ impl Cascade {
 impl Unknown {
     /// Whether it could only hide dependents or volumes, and asking again would not help.
     pub fn is_a_lasting_gap(&self) -> bool {
-        self.lasts && matches!(self.link, Link::Owned | Link::Volume)
+        self.lasts && !matches!(self.link, Link::Contained | Link::Defined)
     }
 
     /// With no name. Of a group that fails discovery, it has no type either.
@@ -121,6 +158,16 @@ impl Unknown {
 }
 
 impl Impact {
+    pub fn roots(&self) -> impl Iterator<Item = &Gone> + Clone {
+        self.gone.iter().take_while(|gone| gone.link == Link::Named)
+    }
+
+    /// Whether it is a volume whose data is erased.
+    pub fn erases(&self, gone: &Gone) -> bool {
+        let has_lost_its_claim = self.trigger.as_ref().is_some_and(|it| it.reason == Reason::ClaimGone);
+        gone.link == Link::Volume || gone.link == Link::Named && has_lost_its_claim
+    }
+
     /// The object at `index`, and each that takes it along, up to the one that was named.
     pub fn chain(&self, index: usize) -> impl Iterator<Item = &Gone> {
         std::iter::successors(self.gone.get(index), |gone| self.gone.get(gone.cause?))

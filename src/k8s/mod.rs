@@ -5,6 +5,7 @@ pub mod arbitrary;
 pub mod body;
 pub mod caller;
 pub mod catalog;
+pub mod change;
 pub mod delete;
 pub mod discovery;
 pub mod encoding;
@@ -27,6 +28,7 @@ mod splice;
 pub mod status;
 pub mod time;
 pub mod typed;
+pub mod workload;
 pub mod yaml;
 
 /// Where in-cluster clients look for their token, CA and namespace.

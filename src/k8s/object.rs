@@ -77,16 +77,6 @@ pub fn created_name(encoding: Option<Encoding>, body: Bytes) -> Option<String> {
     object.fields()["metadata"]["name"].as_str().filter(|name| !name.is_empty()).map(String::from)
 }
 
-/// Whether the body of an update or a patch says anything of the object's owners.
-pub fn mentions_owners(encoding: Option<Encoding>, body: &Bytes) -> bool {
-    const OWNERS: &str = "ownerReferences";
-    const OBJECT: Schema = &[field(1, "metadata", Kind::Message(&[field(13, OWNERS, Kind::Message(&[]))]))];
-    if encoding != Some(Encoding::Protobuf) {
-        return memchr::memmem::find(body, OWNERS.as_bytes()).is_some();
-    }
-    Document::read(encoding, body.clone(), OBJECT).is_ok_and(|it| it.fields()["metadata"][OWNERS].is_object())
-}
-
 /// The UID in the answer to a delete, which is the object or else a Status.
 pub fn deleted_uid(encoding: Option<Encoding>, body: Bytes) -> Option<String> {
     const OBJECT: Schema = &[field(1, "metadata", Kind::Message(&[field(5, "uid", Kind::Text)]))];
@@ -103,17 +93,4 @@ pub fn conditions<'a>(object: &'a Value, status: &'a str) -> impl Iterator<Item 
     all.filter(move |condition| condition["status"] == status).filter_map(|condition| {
         Some((condition["type"].as_str()?, condition["message"].as_str().unwrap_or("")))
     })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn owners_are_noticed_in_protobuf_which_has_no_field_names() {
-        // The envelope, the metadata, and in that a name or an owner.
-        let body = |key: u8| Bytes::from([b"k8s\0\x12\x04\x0a\x02".as_slice(), &[key, 0]].concat());
-        assert!(!mentions_owners(Some(Encoding::Protobuf), &body(1 << 3 | 2)));
-        assert!(mentions_owners(Some(Encoding::Protobuf), &body(13 << 3 | 2)));
-    }
 }

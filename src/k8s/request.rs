@@ -93,6 +93,21 @@ impl Resource<'_> {
     pub fn is(&self, group: &str, resource: &str) -> bool {
         self.group == group && self.resource == resource
     }
+
+    /// The name of its type, as in `deployments.apps`.
+    pub fn type_name(&self) -> String {
+        Resource { name: "", ..*self }.to_string()
+    }
+
+    /// OpenShift shows each namespace as a project too, and deletes the one with the other.
+    pub fn is_namespace(&self) -> bool {
+        self.is("", "namespaces") || self.is("project.openshift.io", "projects")
+    }
+
+    /// Whether it is of Kubernetes' own events. A CRD may have the same plural.
+    pub fn is_event(&self) -> bool {
+        self.is("", "events") || self.is("events.k8s.io", "events")
+    }
 }
 
 /// Prints as kubectl would name it: `deployments.apps/web`, or `pods` for a collection.
@@ -185,6 +200,13 @@ impl RequestInfo {
         let after_resource =
             self.parts.as_ref().map_or("", |[_, _, _, resource, ..]| &self.path[resource.end..]);
         self.removal() == Some(Removal::Collection) && !after_resource.is_empty()
+    }
+
+    /// Whether it is a PUT or a PATCH of one object, or of a subresource.
+    pub fn is_update(&self) -> bool {
+        self.action == Action::Write
+            && matches!(self.verb, Verb::Update | Verb::Patch)
+            && self.resource().is_some_and(|target| !target.name.is_empty())
     }
 
     /// The decoded path.

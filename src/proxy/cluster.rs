@@ -11,7 +11,7 @@ use crate::budget::Budget;
 use crate::cache::Cache;
 use crate::fleet::{Events, Home, Limits};
 use crate::grants::Grants;
-use crate::impact::Memory;
+use crate::impact::{Locks, Memory};
 use crate::seen::Seen;
 use crate::store::{ClusterKey, Store};
 use crate::telemetry::record::Destination;
@@ -67,7 +67,10 @@ impl Cluster {
             .find(|other| other.key == key && other.upstream.target.proxy_url == target.proxy_url);
         let cache = same.map(|same| same.cache.clone()).unwrap_or_default();
         let seen = same.map_or_else(|| Seen::new(*max_remembered).into(), |same| same.seen.clone());
-        let inventory = same.map(|same| same.inventory.clone()).unwrap_or_default();
+        // A proxy holds its lock while it calls the one that it is behind, so the two cannot share locks.
+        let lock_name = format!("{} {}", key.0, target.server_behind_proxy().is_some());
+        let locks = Locks::new(store.dir().ok().map(Into::into), &lock_name);
+        let inventory = same.map_or_else(|| Memory::new(locks).into(), |same| same.inventory.clone());
         let grants = Grants { store: store.clone(), cluster: key.clone() };
         let types = Types::new(upstream.clone(), cache.clone(), interests).into();
         let destination = Destination::new(&target.context, &target.server).into();

@@ -38,7 +38,7 @@ impl Effect {
             Err(_) => return Self::Nothing,
         };
         match status.as_u16() {
-            200..300 => Self::Applied,
+            101 | 200..300 => Self::Applied,
             // A gateway's error, or a timeout of the apiserver's own.
             502 | 504 => Self::Unknown,
             // Some of what makes an answer impossible to encode is found only after the delete.
@@ -52,11 +52,18 @@ impl Effect {
     }
 }
 
+/// Whether the request has certainly changed nothing.
+pub fn is_nothing(reply: &Reply, removal: Option<Removal>) -> bool {
+    Effect::of(reply, removal) == Effect::Nothing
+}
+
 /// The objects, each as it was before. An answer that has to be read is left whole in `reply`.
 pub async fn deleted(gatherer: &Gatherer<'_>, facts: &Facts, reply: &mut Reply) -> Vec<Metadata> {
     let aimed_at = aimed_at(gatherer, facts);
     match Effect::of(reply, gatherer.request.info.removal()) {
         Effect::Nothing => Vec::new(),
+        // Controllers remove them later, so the answer cannot tell more.
+        _ if let Some(removed) = facts.removed_by_write() => removed,
         Effect::Unknown => aimed_at,
         // Its answer lists the objects of the snapshot, not those that had their names.
         Effect::Applied if gatherer.lists_a_snapshot() => aimed_at,

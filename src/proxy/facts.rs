@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use futures_util::{StreamExt, stream};
 use jiff::Timestamp;
@@ -10,6 +10,8 @@ use serde_json::Value;
 use tokio::time::timeout;
 
 use super::cluster::Cluster;
+use super::exchange::Exchange;
+use super::foresee::Roots;
 use super::pods::{PodRef, look_by_dry_run};
 use crate::impact::cluster_uid;
 use crate::k8s::discovery::{Aggregated, Endpoint, Kind};
@@ -20,11 +22,15 @@ use crate::k8s::pod::Pod;
 use crate::k8s::query;
 use crate::k8s::request::{Removal, Verb};
 use crate::policy::Policy;
-use crate::rules::facts::{Facts, Found, Grant, Needs, Pods, Source};
+use crate::rules::facts::{Facts, Found, Needs, Pods, Source};
+use crate::rules::grant::Grant;
 use crate::rules::request::Request;
 use crate::seen::Pin;
 use crate::upstream::Observer;
 use crate::upstream::lookup::{Failure, Lookup, TIMEOUT};
+
+/// How long the apiserver itself gives a request.
+const APISERVER_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Looks things up for one request.
 pub struct Gatherer<'a> {
@@ -34,6 +40,10 @@ pub struct Gatherer<'a> {
     /// When the request came, or was released. Lists made since then are fresh.
     pub arrived: Instant,
     pub observer: Option<Arc<dyn Observer>>,
+    /// The command whose used grants still count.
+    pub command: u128,
+    /// Whether the request has been sent once, and what was judged had changed.
+    pub is_retry: bool,
 }
 
 /// The objects that a request names or selects, and the apiserver's time when it showed them.
@@ -46,7 +56,23 @@ struct Targets {
     now: Timestamp,
 }
 
-impl Gatherer<'_> {
+impl<'a> Gatherer<'a> {
+    pub(super) fn new(cx: &'a Exchange, request: &'a Request) -> Self {
+        Self { observer: cx.shared_observer(), ..Self::unobserved(&cx.cluster, cx.policy(), request) }
+    }
+
+    pub fn unobserved(cluster: &'a Cluster, policy: &'a Policy, request: &'a Request) -> Self {
+        Self {
+            cluster,
+            request,
+            policy,
+            arrived: Instant::now(),
+            observer: None,
+            command: 0,
+            is_retry: false,
+        }
+    }
+
     pub(super) fn lookup(&self) -> Lookup<'_> {
         let mut lookup = Lookup::new(&self.cluster.upstream, &self.request.parts.headers);
         lookup.observer = self.observer.as_deref();
@@ -60,13 +86,24 @@ impl Gatherer<'_> {
         let needs_impact = needs.impact || wants_all;
         let meant =
             self.request.delete().and_then(|delete| delete.uid()).or(remembered.map(|pin| pin.uid.as_str()));
-        let recalled = needs_impact.then(|| self.recalled(meant)).flatten();
-        let saves_one = needs.save && recalled.is_none() && !self.is_collection();
-        let whole = needs.pods || needs.object || needs.held_by || needs.contents || needs.trial || saves_one;
+        // What is saved is read whole, and that read is then the one that is judged.
+        let recalled = (needs_impact && !needs.save).then(|| self.recalled(meant)).flatten();
+        let saves_one = needs.save && !self.is_collection();
+        let tries_update = needs.trial && self.request.info.is_update();
+        let whole =
+            needs.pods || needs.object || needs.held_by || needs.contents || tries_update || saves_one;
         let wants_metadata =
             needs.members || needs.subjects || (needs_impact || needs.save) && recalled.is_none();
         let must_read = whole || wants_metadata || needs.uid && remembered.is_none();
-        let targets = async { if must_read { found(self.targets(whole).await) } else { Found::default() } };
+        // A pin can do without its lookup, so that is cut short. A guard or a save cannot.
+        let mut lookup = self.lookup();
+        if needs.save || needs.grants {
+            lookup = lookup.patient();
+            lookup.timeout = APISERVER_TIMEOUT;
+        }
+        let targets =
+            async { if must_read { found(self.targets(&lookup, whole).await) } else { Found::default() } };
+        let may_replace_guarded = async { tries_update && Box::pin(self.may_replace_guarded()).await };
         let stale_groups = async {
             if needs.stale_groups { self.discover(Endpoint::Groups).await.stale() } else { Vec::new() }
         };
@@ -77,8 +114,8 @@ impl Gatherer<'_> {
             }
         };
         let cluster_uid = async { if needs.save { self.cluster_uid().await } else { String::new() } };
-        let (targets, stale_groups, grants, (), cluster_uid) =
-            tokio::join!(targets, stale_groups, grants, lists, cluster_uid);
+        let (targets, stale_groups, grants, (), cluster_uid, may_replace_guarded) =
+            tokio::join!(targets, stale_groups, grants, lists, cluster_uid, may_replace_guarded);
 
         let mut facts = Facts { stale_groups, grants, cluster_uid, ..Facts::default() };
         facts.subjects = match recalled.filter(|_| !must_read) {
@@ -86,9 +123,10 @@ impl Gatherer<'_> {
             None => targets.then(|targets| Found::Yes(targets.metadata.clone())),
         };
         if needs_impact {
-            let roots = facts.subjects.known().filter(|_| !self.request.is_dry_run());
-            facts.deleting = roots.map(|roots| self.cluster.inventory.note_deletes(roots));
-            facts.impact = Box::pin(self.impact(&facts.subjects, &facts.grants, wants_all)).await;
+            facts.impact = match &facts.subjects {
+                Found::Yes(own) => Box::pin(self.impact(&Roots::named(own), &facts.grants, wants_all)).await,
+                lacking => lacking.then(|_| Found::No),
+            };
         }
         facts.uid =
             targets.then(|targets| looked_up(targets.metadata.first().map_or("", |first| &first.uid)));
@@ -112,7 +150,7 @@ impl Gatherer<'_> {
         }
         facts.object = targets.then(|targets| Found::Yes(targets.whole.clone()));
         if needs.trial {
-            facts.trial = Box::pin(self.trial(&facts.object)).await;
+            Box::pin(self.try_write(needs, may_replace_guarded, &mut facts)).await;
         }
         facts
     }
@@ -128,7 +166,7 @@ impl Gatherer<'_> {
 
     /// Without the store, nothing is allowed.
     async fn grants(&self) -> Vec<Grant> {
-        let grants = self.cluster.grants.list(false).await;
+        let grants = self.cluster.grants.usable_by(self.command).await;
         grants
             .inspect_err(|error| tracing::error!(error = error.to_string(), "grants cannot be read"))
             .unwrap_or_default()
@@ -136,25 +174,32 @@ impl Gatherer<'_> {
 
     /// The objects that the request's selectors choose now, whatever its other list options say.
     pub async fn still_there(&self) -> Found<Vec<Metadata>> {
+        let lookup = &self.lookup();
         let targets = match self.request.info.removal() {
-            Some(Removal::Collection) if self.lists_a_snapshot() => self.list("", false).await,
-            Some(Removal::Collection) => self.list(&query::selectors(self.request.query()), false).await,
-            _ => self.targets(false).await,
+            Some(Removal::Collection) if self.lists_a_snapshot() => self.list(lookup, "", false).await,
+            Some(Removal::Collection) => {
+                self.list(lookup, &query::selectors(self.request.query()), false).await
+            }
+            _ => self.targets(lookup, false).await,
         };
         found(targets.map(|targets| targets.metadata))
     }
 
-    async fn targets(&self, whole: bool) -> Result<Targets, Failure> {
+    async fn targets(&self, lookup: &Lookup<'_>, whole: bool) -> Result<Targets, Failure> {
         if self.is_collection() {
-            let listed = self.list(&query::list_options(self.request.query()), whole).await?;
-            return if self.lists_a_snapshot() { self.namesakes(&listed, whole).await } else { Ok(listed) };
+            let listed = self.list(lookup, &query::list_options(self.request.query()), whole).await?;
+            return if self.lists_a_snapshot() {
+                self.namesakes(lookup, &listed, whole).await
+            } else {
+                Ok(listed)
+            };
         }
         if matches!(self.request.info.verb, Verb::List | Verb::Watch)
             && self.request.subject().target.name.is_empty()
         {
-            return self.list(&query::selectors(self.request.query()), false).await;
+            return self.list(lookup, &query::selectors(self.request.query()), false).await;
         }
-        let (url, lookup) = (self.object_url(), self.lookup());
+        let url = self.object_url();
         if !whole {
             let (object, now) = lookup.json::<Object>(&url, ACCEPT_METADATA).await?;
             return Ok(Targets { metadata: vec![object.metadata], now, ..Targets::default() });
@@ -174,16 +219,21 @@ impl Gatherer<'_> {
         self.is_collection() && (is_set("continue") || is_set("resourceVersion"))
     }
 
-    async fn namesakes(&self, snapshot: &Targets, as_pods: bool) -> Result<Targets, Failure> {
+    async fn namesakes(
+        &self,
+        lookup: &Lookup<'_>,
+        snapshot: &Targets,
+        as_pods: bool,
+    ) -> Result<Targets, Failure> {
         let names: HashSet<_> = snapshot.metadata.iter().map(|object| &object.name).collect();
-        let mut now = self.list("", as_pods).await?;
+        let mut now = self.list(lookup, "", as_pods).await?;
         now.metadata.retain(|object| names.contains(&object.name));
         let uids: HashSet<_> = now.metadata.iter().map(|object| &object.uid).collect();
         now.pods.retain(|pod| uids.contains(&pod.uid));
         Ok(now)
     }
 
-    async fn list(&self, options: &str, as_pods: bool) -> Result<Targets, Failure> {
+    async fn list(&self, lookup: &Lookup<'_>, options: &str, as_pods: bool) -> Result<Targets, Failure> {
         let mut targets = Targets::default();
         let page = |page: Vec<Value>| {
             targets.metadata.extend(page.iter().map(Metadata::of));
@@ -193,7 +243,7 @@ impl Gatherer<'_> {
             true
         };
         let accept = if as_pods { ACCEPT_JSON } else { ACCEPT_METADATA_LIST };
-        let now = self.lookup().list(self.request.parts.uri.path(), options, accept, page).await?;
+        let now = lookup.list(self.request.parts.uri.path(), options, accept, page).await?;
         Ok(Targets { now, ..targets })
     }
 
@@ -303,6 +353,8 @@ pub(super) fn found<T>(result: Result<T, Failure>) -> Found<T> {
         Err(failure @ Failure::Status(status)) => {
             Found::Unknown { why: failure.to_string(), status: Some(status) }
         }
-        Err(failure) => Found::unknown(failure.to_string()),
+        Err(failure) => {
+            Found::Unknown { why: failure.to_string(), status: Some(http::StatusCode::SERVICE_UNAVAILABLE) }
+        }
     }
 }

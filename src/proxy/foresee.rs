@@ -1,4 +1,4 @@
-//! Looks up a delete's impact, for the rules that ask for it.
+//! Looks up what the cluster would remove because of a request, for the rules that ask for it.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -9,12 +9,14 @@ use tokio::time::timeout;
 use super::facts::{Gatherer, found};
 use crate::impact::{Asker, Kinds, Lister, Place, survey};
 use crate::k8s::caller::{Caller, Identity, KUBECTL_SESSION, digest};
-use crate::k8s::discovery::{CLAIMS, DEFINITIONS, Kind, NAMESPACES};
+use crate::k8s::discovery::{CLAIMS, DEFINITIONS, Kind};
 use crate::k8s::graph::Item;
-use crate::k8s::impact::{Cascade, Gone, Impact, Link};
+use crate::k8s::impact::{Cascade, Gone, Impact, Link, Reason, Trigger};
 use crate::k8s::object::Metadata;
 use crate::k8s::request::{Removal, Resource};
-use crate::rules::facts::{Found, Grant};
+use crate::rules::against::Against;
+use crate::rules::facts::Found;
+use crate::rules::grant::Grant;
 use crate::rules::protect::{Asking, Hold};
 use crate::rules::scope::Subject;
 use crate::upstream::lookup::Failure;
@@ -22,24 +24,36 @@ use crate::upstream::lookup::Failure;
 /// The longest that a delete waits for its impact.
 const PATIENCE: Duration = Duration::from_secs(60);
 
+/// The objects that go first, and take the others along.
+pub(super) struct Roots<'a> {
+    /// Of the request's own type.
+    pub own: &'a [Metadata],
+    pub others: &'a [Arc<Item>],
+    pub trigger: Option<Trigger>,
+}
+
+impl<'a> Roots<'a> {
+    /// Those that a delete names or selects.
+    pub fn named(own: &'a [Metadata]) -> Self {
+        Self { own, others: &[], trigger: None }
+    }
+}
+
 impl Gatherer<'_> {
     /// `newest` is as in [`Asker`].
     fn asker(&self, newest: Option<Timestamp>) -> Asker {
         let headers = &self.request.parts.headers;
         let identity = digest([&Identity::of(headers).0.to_le_bytes(), self.cluster.context().as_bytes()]);
-        Asker { identity, command: self.command(), arrived: self.arrived, newest }
-    }
-
-    /// The kubectl command that the request is part of.
-    pub(super) fn command(&self) -> Option<u128> {
-        let headers = &self.request.parts.headers;
-        headers.contains_key(KUBECTL_SESSION).then(|| Caller::of(headers).0)
+        // The command's earlier lists are just what a conflict has shown to be old.
+        let command =
+            (headers.contains_key(KUBECTL_SESSION) && !self.is_retry).then(|| Caller::of(headers).0);
+        Asker { identity, command, arrived: self.arrived, newest: newest.filter(|_| !self.is_retry) }
     }
 
     /// Whether it deletes a namespace or a CRD.
     pub(super) fn is_of_container(&self) -> bool {
-        let target = Resource { name: "", ..self.request.subject().target }.to_string();
-        target == NAMESPACES || target == DEFINITIONS
+        let target = self.request.subject().target;
+        target.is_namespace() || target.type_name() == DEFINITIONS
     }
 
     /// For the update of a helm release's record, which takes nothing along.
@@ -87,7 +101,11 @@ impl Gatherer<'_> {
         let stand_in = Metadata { namespace: target.namespace.into(), ..Metadata::default() };
         _ = timeout(
             PATIENCE,
-            self.survey(&self.lister(self.asker(Some(Timestamp::MIN))), &[stand_in], wants_all),
+            self.survey(
+                &self.lister(self.asker(Some(Timestamp::MIN))),
+                &Roots::named(&[stand_in]),
+                wants_all,
+            ),
         )
         .await;
     }
@@ -95,17 +113,19 @@ impl Gatherer<'_> {
     /// As much of it as the guards need, unless it `wants_all`. If one holds, it is all there, and from lists made just now.
     pub(super) async fn impact(
         &self,
-        roots: &Found<Vec<Metadata>>,
+        roots: &Roots<'_>,
         grants: &[Grant],
         wants_all: bool,
     ) -> Found<Arc<Impact>> {
-        let Found::Yes(roots) = roots else { return roots.then(|_| Found::No) };
-        let newest = roots.iter().map(|root| root.creation_timestamp.unwrap_or(Timestamp::MAX)).max();
+        let newest = roots.own.iter().map(|root| root.creation_timestamp.unwrap_or(Timestamp::MAX)).max();
         let asker = self.asker(newest.filter(|_| !self.is_of_container()));
         let look = async {
             let impact = self.survey(&self.lister(asker), roots, wants_all).await?;
             let (guards, subject) = (&self.policy.rules.protect.settings.guards, self.request.subject());
-            if Hold::on_impact(guards, Asking { subject, grants }, &impact).guards.is_empty() {
+            if Hold::on_impact(guards, Asking { subject, grants, action: Against::Delete }, &impact)
+                .guards
+                .is_empty()
+            {
                 return Ok(impact);
             }
             self.survey(&self.lister(Asker { command: None, newest: None, ..asker }), roots, true).await
@@ -114,17 +134,17 @@ impl Gatherer<'_> {
             // A 404 here is not about the object.
             Ok(Err(failure @ Failure::NOT_FOUND)) => Found::unknown(failure.to_string()),
             Ok(impact) => found(impact.map(Arc::new)),
-            Err(_) => Found::unknown(format!("the lists took over {PATIENCE:?}")),
+            Err(_) => found(Err(Failure::Other(format!("the lists took over {PATIENCE:?}")))),
         }
     }
 
     async fn survey(
         &self,
         lister: &Lister<'_>,
-        roots: &[Metadata],
+        roots: &Roots<'_>,
         wants_all: bool,
     ) -> Result<Impact, Failure> {
-        Ok(self.survey_among(&*self.kinds(lister).await?, lister, roots, wants_all).await)
+        Ok(self.survey_from(&*self.kinds(lister).await?, lister, roots, wants_all).await)
     }
 
     /// Discovered anew if those that are remembered lack the request's own type.
@@ -143,16 +163,31 @@ impl Gatherer<'_> {
         roots: &[Metadata],
         wants_all: bool,
     ) -> Impact {
+        self.survey_from(kinds, lister, &Roots::named(roots), wants_all).await
+    }
+
+    async fn survey_from(
+        &self,
+        kinds: &Kinds,
+        lister: &Lister<'_>,
+        roots: &Roots<'_>,
+        wants_all: bool,
+    ) -> Impact {
         let subject = self.request.subject();
         let kind = kind_of(kinds, subject.target);
-        let roots =
-            roots.iter().map(|root| Arc::new(Item { kind: kind.clone(), metadata: root.clone() })).collect();
-        let cascade = self.request.delete().and_then(|delete| Cascade::asked(delete.options()));
+        let own = roots.own.iter().map(|root| Arc::new(Item { kind: kind.clone(), metadata: root.clone() }));
+        let cascade = match &roots.trigger {
+            None => self.request.delete().and_then(|delete| Cascade::asked(delete.options())),
+            Some(Trigger { reason: Reason::Expires, .. }) => Some(Cascade::Foreground),
+            Some(_) => Some(Cascade::Background),
+        };
         let (protect, caller) =
             (&self.policy.rules.protect.settings, Subject { types: Some(&kinds.catalog), ..subject });
         let wanted =
             |kind: &Kind, namespace: &str| wants_all || protect.wants(caller, kind.resource(namespace, ""));
-        survey(lister, kinds, roots, cascade, &wanted).await
+        let impact =
+            survey(lister, kinds, own.chain(roots.others.iter().cloned()).collect(), cascade, &wanted).await;
+        Impact { trigger: roots.trigger.clone(), ..impact }
     }
 }
 

@@ -1,22 +1,28 @@
-//! The one layer of the rules: gather, decide, reserve, save, send, settle.
+//! The one layer of the rules: lock, gather, decide, reserve, save, send, settle.
+//!
+//! A request goes through these steps again whenever their ground has moved: it needs a wider lock, a grant has
+//! come or gone, or the apiserver says that the object is no longer the one that was judged.
 
 use std::sync::Arc;
-use std::time::Instant;
 
 use bytes::Bytes;
 use http::StatusCode;
+use parking_lot::Mutex;
+use serde_json::value::RawValue;
 
-use super::exchange::{Exchange, Handler, Reply};
+use super::exchange::{Exchange, Failure, Handler, Reply};
 use super::facts::Gatherer;
 use super::held::Waiting;
 use super::judge::{self, Purpose, judge};
-use super::trial::honours_dry_run;
+use super::judged::Judged;
+use super::send::{Passed, Sent};
+use super::spending::Spending;
 use super::upload::buffer_up_to;
-use super::{effect, force, latch, pins, rejection, save};
+use super::{effect, latch, locking, pins, rejection, save};
 use crate::body::Body;
 use crate::fleet::Reservation;
+use crate::impact::{Access, Lock, honours_dry_run};
 use crate::k8s::caller::impersonated_user;
-use crate::k8s::object::Metadata;
 use crate::k8s::status::Status;
 use crate::rules::decision::{Decision, Outcome};
 use crate::rules::engine::Plan;
@@ -24,30 +30,44 @@ use crate::rules::facts::{Facts, Found, Needs, Source};
 use crate::rules::protect::Protect;
 use crate::rules::request::{Head, Request};
 use crate::rules::rule::Rule;
+use crate::rules::undo::Undo;
 use crate::seen::Pin;
+
+/// An object that changes faster than a round trip would never be deleted. After so many conflicts, only its UID
+/// is held to, if its labels and owners have stayed the same.
+const CONFLICTS_OVER_VERSIONS: u32 = 3;
+/// After so many, the caller gets the conflict.
+const MAX_CONFLICTS: u32 = 10;
 
 pub struct Guard<H>(Arc<H>);
 
-/// A request that the rules have let through.
-struct Passed {
+/// One request, over all the times that it is judged.
+struct Attempts {
+    /// With the policy of the latest.
+    cx: Exchange,
     asked: Request,
-    sent: Request,
-    /// Its body, if that is a stream that the rules do not read.
-    unread: Option<Body>,
-    facts: Facts,
+    /// Behind a lock only because a stream cannot be shared between threads.
+    unread: Mutex<Option<Body>>,
+    needs: Needs,
     pin: Option<Pin>,
-    reservation: Option<Reservation>,
-    saved: Option<save::Pending>,
+    /// The object that an earlier one was for. A wait must not make its replacement into what is deleted.
+    meant: Option<(String, Source)>,
+    access: Option<Access>,
+    spending: Spending,
+    conflicts: u32,
+    last_judged: Judged,
+    items: Vec<Box<RawValue>>,
 }
 
 /// One round of gathering and deciding.
-struct Judged {
+struct Verdict {
     plan: Plan,
     facts: Facts,
     reservation: Option<Reservation>,
+    lock: Option<Lock>,
 }
 
-impl Judged {
+impl Verdict {
     /// Whether a guard refuses a delete of what the caller may not read.
     fn is_refused_unseen(&self) -> bool {
         let is_denied = matches!(
@@ -55,7 +75,7 @@ impl Judged {
             Found::Unknown { status: Some(StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN), .. }
         );
         let by_guard = |it: &Decision| it.rule == Protect::NAME && it.outcome == Outcome::Refused;
-        is_denied && self.plan.decisions.iter().any(by_guard)
+        is_denied && self.plan.request.info.removal().is_some() && self.plan.decisions.iter().any(by_guard)
     }
 }
 
@@ -66,55 +86,6 @@ impl<H: Handler> Handler for Guard<H> {
         }
         self.0.handle(cx, request).await
     }
-}
-
-fn gatherer<'a>(cx: &'a Exchange, request: &'a Request) -> Gatherer<'a> {
-    Gatherer {
-        cluster: &cx.cluster,
-        request,
-        policy: cx.policy(),
-        observer: cx.shared_observer(),
-        arrived: Instant::now(),
-    }
-}
-
-/// `meant` is the object that an earlier round found the request to be for.
-async fn gather_and_judge(
-    cx: &Exchange,
-    asked: &Request,
-    needs: Needs,
-    pin: Option<&Pin>,
-    meant: Option<&(String, Source)>,
-) -> Judged {
-    let rules = &cx.policy().rules;
-    let mut facts = gatherer(cx, asked).gather(needs, pin).await;
-    if let Some(meant) = meant {
-        facts.uid = Found::Yes(meant.clone());
-    }
-    let (plan, reservation) = judge(rules, &cx.cluster.budget, asked, &mut facts, Purpose::Send).await;
-    Judged { plan, facts, reservation }
-}
-
-/// Holds a refused request for as long as its guard says. Returns the last judgement, and the policy of that.
-async fn wait_for_grant(
-    cx: &Exchange,
-    asked: &Request,
-    pin: Option<&Pin>,
-    mut judged: Judged,
-) -> (Judged, Exchange) {
-    let mut latest = cx.clone();
-    let reason = judged.plan.refusal.as_ref().map_or("", |status| &status.message);
-    let Some(waiting) = Waiting::begin(cx, judged.plan.wait, reason) else { return (judged, latest) };
-    // The wait must not make a replacement of the object into what is deleted.
-    let meant = judged.facts.uid.known().cloned();
-    while judged.plan.is_held()
-        && waiting.is_worth_judging_again(&judged.facts.grants, &latest.snapshot.etag).await
-    {
-        latest.snapshot = cx.shared.policies.current();
-        let needs = judge::needs(&latest.policy().rules, asked).await;
-        judged = gather_and_judge(&latest, asked, needs, pin, meant.as_ref()).await;
-    }
-    (judged, latest)
 }
 
 impl<H: Handler> Guard<H> {
@@ -133,68 +104,191 @@ impl<H: Handler> Guard<H> {
         }
         let (mut asked, unread) = read(cx, request).await?;
         asked.types = types;
-        if asked.is_dry_run() && rules.protect.is_on_for(asked.head()) {
+        if asked.is_dry_run() && (rules.protect.is_on_for(asked.head()) || rules.undo.is_on_for(asked.head()))
+        {
             asked.distrusts_dry_run =
                 !honours_dry_run(&cx.lookup(&asked.parts.headers), asked.subject().target).await;
         }
         let needs = judge::needs(rules, &asked).await;
-        let pin = needs.uid.then(|| pins::remembered(cx, &asked)).flatten();
-        let judged = gather_and_judge(cx, &asked, needs, pin.as_ref(), None).await;
-        // No grant would help a caller who lacks the right.
-        if judged.is_refused_unseen()
-            && let Some(answer) = Box::pin(rejection::of(cx, &asked)).await?
-        {
-            return Ok(answer);
+        let mut attempts = Attempts {
+            cx: cx.clone(),
+            pin: needs.uid.then(|| pins::remembered(cx, &asked)).flatten(),
+            access: locking::access(&asked, needs, &Facts::default()),
+            spending: Spending::new(cx, &asked),
+            asked,
+            unread: unread.into(),
+            needs,
+            meant: None,
+            conflicts: 0,
+            last_judged: Judged::default(),
+            items: Vec::new(),
+        };
+        let reply = attempts.until_answered(&self.0, cx).await;
+        if effect::is_nothing(&reply, cx.info().removal()) {
+            attempts.spending.give_back(cx).await;
         }
-        if judged.plan.is_held() {
-            let (judged, latest) = Box::pin(wait_for_grant(cx, &asked, pin.as_ref(), judged)).await;
-            return self.carry_out(&latest, asked, unread, pin, judged).await;
+        reply
+    }
+}
+
+impl Attempts {
+    async fn until_answered<H: Handler>(&mut self, inner: &Arc<H>, cx: &Exchange) -> Reply {
+        let mut waiting = None;
+        loop {
+            let recorded = cx.record.notes.lock().decisions.len();
+            let mut verdict = self.judge().await?;
+            if verdict.plan.refusal.is_some() {
+                verdict.lock = None;
+            }
+            // No grant would help a caller who lacks the right.
+            if verdict.is_refused_unseen()
+                && let Some(answer) = Box::pin(rejection::of(cx, &self.asked)).await?
+            {
+                return Ok(answer);
+            }
+            if !self.has_waited_for_a_change(&verdict, &mut waiting, cx).await
+                && let Some(reply) = self.carry_out(inner, verdict).await.transpose()
+            {
+                return reply;
+            }
+            // Only the last attempt is told of.
+            cx.record.notes.lock().decisions.truncate(recorded);
         }
-        self.carry_out(cx, asked, unread, pin, judged).await
     }
 
-    async fn carry_out(
-        &self,
-        cx: &Exchange,
-        asked: Request,
-        unread: Option<Body>,
-        pin: Option<Pin>,
-        judged: Judged,
-    ) -> Reply {
-        let Judged { plan, facts, reservation } = judged;
-        if let Some(rejection) = latch::shut_unless_rejected(cx, &plan).await? {
-            return Ok(rejection);
+    fn gatherer<'a>(&'a self, request: &'a Request) -> Gatherer<'a> {
+        Gatherer {
+            command: self.spending.command,
+            is_retry: self.conflicts > 0,
+            ..Gatherer::new(&self.cx, request)
         }
-        let Plan { request: sent, decisions, refusal, save, .. } = plan;
-        note_request(cx, &sent);
-        cx.record_decisions(decisions);
-        if let Some(status) = refusal {
+    }
+
+    async fn judge(&mut self) -> Result<Verdict, Status> {
+        loop {
+            let lock = match self.access {
+                Some(access) => Some(locking::take(&self.cx, &self.asked, access).await?),
+                None => None,
+            };
+            let mut facts = self.gatherer(&self.asked).gather(self.needs, self.pin.as_ref()).await;
+            let wanted = locking::access(&self.asked, self.needs, &facts);
+            if wanted.is_some_and(|wanted| lock.as_ref().is_none_or(|lock| !lock.covers(wanted))) {
+                self.access = lock.map(|_| Access::Exclusive).or(wanted);
+                continue;
+            }
+            if let Some(meant) = &self.meant {
+                facts.uid = Found::Yes(meant.clone());
+            }
+            let (rules, budget) = (&self.cx.policy().rules, &self.cx.cluster.budget);
+            let (plan, reservation) = judge(rules, budget, &self.asked, &mut facts, Purpose::Send).await;
+            return Ok(Verdict { plan, facts, reservation, lock });
+        }
+    }
+
+    /// Holds a refused request for as long as its guard says, or until there is a new grant or policy.
+    async fn has_waited_for_a_change<'a>(
+        &mut self,
+        Verdict { plan, facts, .. }: &Verdict,
+        waiting: &mut Option<Waiting<'a>>,
+        cx: &'a Exchange,
+    ) -> bool {
+        let Some(refusal) = plan.refusal.as_ref().filter(|_| plan.is_held()) else {
+            *waiting = None;
+            return false;
+        };
+        if waiting.is_none() {
+            *waiting = Waiting::begin(cx, plan.wait, &refusal.message);
+            self.meant = facts.uid.known().cloned();
+        }
+        let Some(waiting) = waiting else { return false };
+        if !waiting.is_worth_judging_again(&facts.grants, &self.cx.snapshot.etag).await {
+            return false;
+        }
+        self.cx.snapshot = cx.shared.policies.current();
+        self.needs = judge::needs(&self.cx.policy().rules, &self.asked).await;
+        true
+    }
+
+    /// `None` if the request is to be judged again.
+    async fn carry_out<H: Handler>(
+        &mut self,
+        inner: &Arc<H>,
+        Verdict { mut plan, facts, reservation, lock }: Verdict,
+    ) -> Result<Option<http::Response<Body>>, Failure> {
+        let cx = self.cx.clone();
+        if let Some(rejection) = latch::shut_unless_rejected(&cx, &plan).await? {
+            return Ok(Some(rejection));
+        }
+        note_request(&cx, &plan.request);
+        cx.record_decisions(std::mem::take(&mut plan.decisions));
+        if let Some(status) = plan.refusal {
+            self.spending.add_reads(&facts);
             return Err(status.into());
         }
-        let saved = match save {
-            Some(mode) => Box::pin(save::before(cx, &gatherer(cx, &sent), &facts, mode)).await,
-            None => Ok(None),
-        };
-        let saved = match saved {
-            Ok(saved) => saved,
-            Err(status) => {
+        let saved = match self.spend_and_save(&plan, &facts).await {
+            Ok(Some(saved)) => saved,
+            unsent => {
                 if let Some(reservation) = reservation {
                     cx.cluster.budget.settle(reservation, &[]).await;
                 }
-                return Err(status.into());
+                return Ok(unsent.map(|_| None)?);
             }
         };
-        let passed = Passed { asked, sent, unread, facts, pin, reservation, saved };
-        if passed.reservation.is_none()
-            && passed.saved.is_none()
-            && !force::was_clamped(&passed.asked, &passed.sent)
-        {
-            return send(&*self.0, cx, passed).await;
+        let judged = self.judged(&plan, &facts).await;
+        let is_pinned = plan.request.delete().is_some_and(|delete| delete.uid().is_some());
+        self.meant = facts.uid.known().cloned().filter(|_| is_pinned);
+        let (asked, sent, pin) = (self.asked.clone(), plan.request, self.pin.clone());
+        let (unread, items) = (self.unread.get_mut().take(), std::mem::take(&mut self.items));
+        let passed = Passed { asked, sent, unread, facts, judged, pin, reservation, saved, lock, items };
+        let sent = if passed.must_be_settled() {
+            // In a task of its own, so that what it did is known even if the caller hangs up.
+            let (inner, own) = (inner.clone(), cx.clone());
+            let task = cx.shared.tasks.spawn(async move { passed.send(&*inner, &own).await });
+            task.await.map_err(|error| Status::new(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))?
+        } else {
+            passed.send(&**inner, &cx).await
+        };
+        self.conflicts += 1;
+        match sent {
+            Sent::Outdated { items, .. } if self.conflicts < MAX_CONFLICTS => self.items = items,
+            Sent::Answered(reply) | Sent::Outdated { conflict: reply, .. } => return reply.map(Some),
         }
-        // In a task of its own, so that what it did is known even if the caller hangs up.
-        let (inner, own) = (self.0.clone(), cx.clone());
-        let task = cx.shared.tasks.spawn(async move { send(&*inner, &own, passed).await });
-        task.await.map_err(|error| Status::new(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))?
+        Ok(None)
+    }
+
+    /// `None` if another request has used a grant first.
+    async fn spend_and_save(
+        &mut self,
+        plan: &Plan,
+        facts: &Facts,
+    ) -> Result<Option<Option<save::Pending>>, Status> {
+        if !self.spending.spend(&self.cx, &self.asked, facts).await? {
+            return Ok(None);
+        }
+        let Some(mode) = plan.save else { return Ok(Some(None)) };
+        let saved = Box::pin(save::before(&self.cx, &self.gatherer(&plan.request), facts, mode)).await;
+        let code = facts.subjects.failure_to_pass_on();
+        saved.map(Some).map_err(|refusal| Status { code: code.unwrap_or(refusal.code), ..refusal })
+    }
+
+    async fn judged(&mut self, plan: &Plan, facts: &Facts) -> Judged {
+        let judged = Judged::of(&self.gatherer(&plan.request), self.needs, facts, plan).await;
+        let last = std::mem::replace(&mut self.last_judged, judged.clone());
+        // The same version again: the conflict was not about that, and the caller is to get what it would directly.
+        if matches!((&judged, &last), (Judged::Object(own), Judged::Object(last)) if own == last) {
+            return judged.without_versions();
+        }
+        if self.conflicts < CONFLICTS_OVER_VERSIONS || !judged.is_like(&last) {
+            return judged;
+        }
+        if let Some(mode) = plan.save {
+            let text =
+                "it changes all the time, so the copy that undo has may lack its last change".to_owned();
+            self.cx.record_decisions([
+                Decision::new(Undo::NAME, mode, Outcome::Noted, text.clone()).with_warning(Some(text))
+            ]);
+        }
+        judged.without_versions()
     }
 }
 
@@ -223,29 +317,4 @@ pub(super) async fn read(
     request.is_locked = cx.shared.is_locked;
     request.state_dir.clone_from(&cx.shared.state_dir);
     Ok((request, unread))
-}
-
-async fn send(inner: &impl Handler, cx: &Exchange, passed: Passed) -> Reply {
-    let Passed { asked, sent, unread, facts, pin, reservation, saved } = passed;
-    let body = unread.unwrap_or_else(|| sent.body.clone().into());
-    let mut reply = inner.handle(cx, http::Request::from_parts(sent.parts.clone(), body)).await;
-    let was_clamped = force::was_clamped(&asked, &sent);
-    if reservation.is_some() || saved.is_some() || was_clamped {
-        let deleted = effect::deleted(&gatherer(cx, &sent), &facts, &mut reply).await;
-        if let Some(reservation) = reservation {
-            // Its version has met any precondition by now, whatever it was at the lookup.
-            let gone =
-                deleted.iter().map(|object| Metadata { resource_version: String::new(), ..object.clone() });
-            let members = Facts { members: Found::Yes(gone.collect()), ..Facts::default() };
-            let charge = cx.policy().rules.decide(&sent, &members).charge;
-            cx.cluster.budget.settle(reservation, &charge.map_or(Vec::new(), |charge| charge.claims)).await;
-        }
-        if let Some(saved) = saved {
-            saved.settle(cx, &deleted).await;
-        }
-        if was_clamped && reply.as_ref().is_ok_and(|response| response.status().is_success()) {
-            force::carry_through(cx, &sent, &facts, &deleted).await;
-        }
-    }
-    pins::note_answer(cx, &asked, &sent, &facts, pin, reply?).await
 }

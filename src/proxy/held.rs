@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::exchange::Exchange;
-use crate::rules::facts::Grant;
+use crate::rules::grant::Grant;
 
 /// How soon a grant is noticed. Another process may have made it.
 const POLL: Duration = Duration::from_millis(100);

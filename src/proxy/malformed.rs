@@ -82,8 +82,12 @@ fn check_http1(request: &Request<Body>) -> Result<(), Status> {
     Ok(())
 }
 
-/// What a delete would remove must not depend on who reads its URL.
+/// What a request would do must not depend on who reads its URL.
 pub fn check_url(info: &RequestInfo, uri: &Uri) -> Result<(), Status> {
+    // Whatever its verb: it would lose its `dryRun`, or the selector that a guard has judged it by.
+    if uri.query().is_some_and(|query| query.split('&').count() > MAX_QUERY_PAIRS) {
+        return Err(bad("the query has over 10,000 parameters, and some apiservers would ignore them all"));
+    }
     if info.action != Action::Delete {
         return Ok(());
     }
@@ -94,9 +98,6 @@ pub fn check_url(info: &RequestInfo, uri: &Uri) -> Result<(), Status> {
         return Err(bad(
             "the URL has . or .. in its path, and a gateway that resolved them would delete something else",
         ));
-    }
-    if uri.query().is_some_and(|query| query.split('&').count() > MAX_QUERY_PAIRS) {
-        return Err(bad("the query has over 10,000 parameters, and some apiservers would ignore them all"));
     }
     Ok(())
 }

@@ -5,8 +5,8 @@ use http::{Request, StatusCode};
 
 use super::exchange::{Exchange, Handler, Reply};
 use super::guard::read;
-use super::trial::honours_dry_run;
 use crate::body::Body;
+use crate::impact::honours_dry_run;
 use crate::k8s::request::{Action, Verb};
 use crate::k8s::status::Status;
 use crate::rules::decision::{Decision, Mode, Outcome, READ_ONLY};

@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 
 use super::exchange::{Exchange, Failure};
 use crate::body::Body;
+use crate::impact::honours_dry_run;
 use crate::k8s::request::Removal;
 use crate::k8s::status::Status;
 use crate::rules::decision::Edit;
@@ -13,7 +14,8 @@ use crate::upstream::Call;
 
 /// The apiserver's own answer, or an error that stands for it.
 pub async fn of(cx: &Exchange, request: &Request) -> Result<Option<Response<Body>>, Failure> {
-    let Some(Request { parts, body, .. }) = as_dry_run(request) else {
+    let is_trusted = honours_dry_run(&cx.lookup(&request.parts.headers), request.subject().target).await;
+    let Some(Request { parts, body, .. }) = as_dry_run(request).filter(|_| is_trusted) else {
         check_rights(cx, request).await?;
         return Ok(None);
     };
@@ -22,12 +24,7 @@ pub async fn of(cx: &Exchange, request: &Request) -> Result<Option<Response<Body
     Ok(Some(answer).filter(|answer| !answer.status().is_success()))
 }
 
-/// Only for Kubernetes' own groups. Some aggregated servers ignore `dryRun`, and would really delete.
 fn as_dry_run(request: &Request) -> Option<Request> {
-    let group = request.subject().target.group;
-    if group.contains('.') && !group.ends_with(".k8s.io") {
-        return None;
-    }
     let mut dry_run = request.clone();
     dry_run.apply(Edit::DryRun).ok()?;
     // In the query too, because some gateways drop a DELETE's body.

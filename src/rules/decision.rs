@@ -105,6 +105,8 @@ pub enum Edit {
     DryRun,
     GracePeriod(u32),
     Uid(String),
+    /// Have a delete, an update or a patch fail unless the object has this resourceVersion.
+    Version(String),
     /// Set one field of any other body.
     Field {
         schema: Schema,

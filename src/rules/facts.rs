@@ -1,15 +1,15 @@
 //! What a rule can ask to have looked up, and the answers.
 
-use std::fmt;
 use std::sync::Arc;
 
 use http::StatusCode;
 use jiff::Timestamp;
-use serde::Serialize;
 use serde_json::Value;
 
+use super::grant::Grant;
 use super::limit::{Standing, Unchecked};
 use crate::k8s::impact::Impact;
+use crate::k8s::labels::Labels;
 use crate::k8s::object::Metadata;
 use crate::k8s::pod::Pod;
 use crate::spelled::spelled;
@@ -30,6 +30,8 @@ pub struct Needs {
     pub subjects: bool,
     pub trial: bool,
     pub grants: bool,
+    /// Other requests are to keep off what the facts are about, until the answer has come.
+    pub lock: bool,
     /// The subjects, and as much of their whole impact as is not better read while it is saved.
     pub save: bool,
 }
@@ -55,17 +57,23 @@ pub struct Facts {
     pub lease_namespace: String,
     /// Why a latch is shut, if that is because stored state was lost.
     pub lost_state: Option<String>,
-    /// What would go with a delete, as far as any guard cares.
+    /// What the cluster would remove because of the request, as far as any guard cares.
     pub impact: Found<Arc<Impact>>,
     /// The objects that the request names or selects.
     pub subjects: Found<Vec<Metadata>>,
     pub trial: Found<Trial>,
-    /// While it lives, other requests take the subjects for deleted.
-    pub deleting: Option<Arc<()>>,
     /// The UID of kube-system, or empty.
     pub cluster_uid: String,
-    /// Those in force.
+    /// Those in force, and those that this command has used.
     pub grants: Vec<Grant>,
+}
+
+impl Facts {
+    /// The objects that go first, if the request is no delete and yet has the cluster remove some.
+    pub fn removed_by_write(&self) -> Option<Vec<Metadata>> {
+        let impact = self.impact.known().filter(|impact| impact.trigger.is_some())?;
+        Some(impact.roots().map(|root| root.item.metadata.clone()).collect())
+    }
 }
 
 /// What a dry run of a write has shown.
@@ -73,34 +81,13 @@ pub struct Facts {
 pub struct Trial {
     pub dropped_finalizers: Vec<String>,
     pub scales_to_zero: bool,
-    /// Why the cluster would then delete the object, or erase it.
-    pub doom: Option<&'static str>,
+    /// Those that the object would have.
+    pub labels: Labels,
 }
 
-/// A person's leave: for one object past every guard, or for every object past one guard.
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Grant {
-    pub id: i64,
-    pub guard: String,
-    pub uid: String,
-    /// The name of the object with that UID, for people.
-    pub object: String,
-    pub namespace: String,
-    /// The login name of whoever gave it.
-    pub by: String,
-    #[serde(rename = "createTime")]
-    pub created: Timestamp,
-    #[serde(rename = "expireTime")]
-    pub expires: Timestamp,
-}
-
-impl fmt::Display for Grant {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { id, guard, object, by, .. } = self;
-        let what = if guard.is_empty() { object.clone() } else { format!("guard \"{guard}\"") };
-        write!(f, "grant {id}, for {what}{}{by}", if by.is_empty() { "" } else { ", from " })
-    }
+/// What any rule says of a write whose impact is unknown. In the same words, it is said only once.
+pub fn unchecked_write(why: &str) -> String {
+    format!("what the cluster removes after this change could not be checked: {why}")
 }
 
 /// The result of a lookup.
@@ -109,7 +96,7 @@ pub enum Found<T> {
     Yes(T),
     /// The apiserver says that there is no such thing.
     No,
-    /// With the status of the answer, if there was one.
+    /// With the status of the lookup's answer, which is 503 if none came. Without one, there was no lookup.
     Unknown {
         why: String,
         status: Option<StatusCode>,
@@ -126,6 +113,15 @@ impl<T> Found<T> {
             Self::Yes(found) => Some(found),
             _ => None,
         }
+    }
+
+    /// The status for a request that is refused for want of this, if no change of policy or grant is the cure.
+    pub fn failure_to_pass_on(&self) -> Option<StatusCode> {
+        let Self::Unknown { status: Some(status), .. } = *self else { return None };
+        let may_pass = status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS;
+        may_pass
+            .then_some(StatusCode::SERVICE_UNAVAILABLE)
+            .or((status == StatusCode::UNAUTHORIZED).then_some(status))
     }
 
     /// What follows from it if it is known, and otherwise the same lack.

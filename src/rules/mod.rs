@@ -2,6 +2,7 @@
 //!
 //! [`rule`] has the trait, and [`engine`] the list. A rule's file imports neither the engine nor another rule.
 
+pub mod against;
 #[cfg(test)]
 mod cases;
 mod context_name;
@@ -13,6 +14,7 @@ mod empty_name;
 pub mod engine;
 pub mod facts;
 pub mod grace_period;
+pub mod grant;
 mod job_deadline;
 pub mod limit;
 mod namespace_deletion;

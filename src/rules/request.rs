@@ -1,6 +1,6 @@
 //! A request as the rules see it, and as their edits leave it.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 use http::header::{CONTENT_LENGTH, CONTENT_TYPE};
@@ -13,10 +13,10 @@ use crate::escape::{shell_command, shell_word};
 use crate::k8s::IN_CLUSTER;
 use crate::k8s::body::{Document, MAX_BYTES, Unreadable, cheap_size};
 use crate::k8s::catalog::Catalog;
+use crate::k8s::change::{self, Change};
 use crate::k8s::delete::Delete;
-use crate::k8s::discovery::VOLUMES;
 use crate::k8s::encoding::Encoding;
-use crate::k8s::object::{created_name, mentions_owners};
+use crate::k8s::object::created_name;
 use crate::k8s::query;
 use crate::k8s::request::{Action, RequestInfo, Verb};
 use crate::k8s::status::Status;
@@ -93,6 +93,8 @@ pub struct Request {
     pub distrusts_dry_run: bool,
     /// `None` unless it is a delete or an eviction.
     delete: Option<Result<Delete, Unreadable>>,
+    /// Shared with its clones, since a large body is decoded on another thread.
+    change: Arc<OnceLock<Change>>,
 }
 
 impl Request {
@@ -110,6 +112,7 @@ impl Request {
             state_dir: None,
             distrusts_dry_run: false,
             delete,
+            change: Arc::default(),
         }
     }
 
@@ -182,10 +185,10 @@ impl Request {
         self.info.resource().is_some_and(|target| heeding.contains(&target.subresource))
     }
 
-    /// Whether it is a write that could leave its object to the garbage collector, or its volume to be erased.
-    pub fn may_doom(&self) -> bool {
-        self.info.action == Action::Write
-            && (self.subject().target.is("", VOLUMES) || mentions_owners(self.encoding(), &self.body))
+    /// What it may change, if it is a create, an update or a patch.
+    pub fn change(&self) -> &Change {
+        let subresource = self.subject().target.subresource;
+        self.change.get_or_init(|| Change::read(self.info.verb, subresource, &self.parts.headers, &self.body))
     }
 
     /// The target's namespace and name, which are not always in the path.
@@ -222,6 +225,13 @@ impl Request {
             Edit::DryRun => self.edit_delete(Delete::set_dry_run),
             Edit::GracePeriod(seconds) => self.edit_delete(|delete| delete.set_grace_period(seconds)),
             Edit::Uid(uid) => self.edit_delete(|delete| delete.set_uid(&uid)),
+            Edit::Version(version) if self.delete.is_some() => {
+                self.edit_delete(|delete| delete.set_resource_version(&version))
+            }
+            Edit::Version(version) => {
+                self.replace_body(change::for_version(&self.parts.headers, &self.body, &version)?);
+                Ok(())
+            }
             Edit::Field { schema, path, value } => {
                 let mut document = Document::read(self.encoding(), self.body.clone(), schema)?;
                 document.set(&path, value)?;

@@ -86,7 +86,7 @@ impl Rule for UidPrecondition {
             (Found::No, _) => Finding::Pass("not pinned: the object was not found".into()),
             (Found::Unknown { why, .. }, OnUnknown::Forward) => Finding::Pass(format!("not pinned: {why}")),
             (Found::Unknown { why, .. }, OnUnknown::Deny) => Finding::Refuse(Status::new(
-                StatusCode::FORBIDDEN,
+                facts.uid.failure_to_pass_on().unwrap_or(StatusCode::FORBIDDEN),
                 format!(
                     "the UID of {} is unknown ({why}) and uidPrecondition.onUnknown is deny; \
                      send preconditions.uid, or read the object first",

@@ -4,13 +4,14 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::decision::{Finding, Mode};
-use super::facts::Needs;
+use super::facts::{Found, Needs, unchecked_write};
 use super::request::{Head, Request};
 use super::rule::{Case, Rule};
 use super::section::{Section, choice, flag};
 use super::units::{Period, Size};
 use crate::k8s::helm;
-use crate::k8s::request::Verb;
+use crate::k8s::request::{Action, Verb};
+use crate::k8s::workload::REMOVING_SPECS;
 use crate::spelled::spelled;
 
 /// The settings of `undo`.
@@ -62,24 +63,59 @@ impl Rule for Undo {
         section.value("onFailure", &mut self.on_failure, choice);
     }
 
+    /// A create removes nothing, but it must not come between another request's save and its delete.
     fn concerns(&self, head: Head<'_>) -> bool {
-        head.info.removal().is_some()
-            || self.secrets && head.info.verb == Verb::Update && helm::is_record(head.subject().target)
+        let target = head.subject().target;
+        let is_create =
+            head.info.action == Action::Write && head.info.verb == Verb::Create && target.name.is_empty();
+        head.info.removal().is_some() || (head.info.is_update() || is_create) && !target.is_event()
     }
 
     fn needs(&self, request: &Request, needs: &mut Needs) {
-        needs.save |= saves(request);
+        let may_remove = request.info.is_update() && !request.is_dry_run() && may_remove_for_good(request);
+        needs.lock = true;
+        needs.trial |= may_remove;
+        needs.save |= may_remove || self.saves_its_object(request);
     }
 
-    fn check(&self, Case { request, .. }: Case<'_>) -> Vec<Finding> {
-        saves(request).then_some(Finding::Save).into_iter().collect()
+    fn check(&self, Case { request, facts, .. }: Case<'_>) -> Vec<Finding> {
+        // What a create makes for the cluster to remove was never there to be lost.
+        let removes = request.info.is_update()
+            && !request.is_dry_run()
+            && facts
+                .impact
+                .known()
+                .is_some_and(|it| it.trigger.as_ref().is_some_and(|it| !it.uid.is_empty()));
+        if removes || self.saves_its_object(request) {
+            return vec![Finding::Save];
+        }
+        match &facts.impact {
+            Found::Unknown { why, .. } if request.info.is_update() && may_remove_for_good(request) => {
+                vec![Finding::Note(unchecked_write(why))]
+            }
+            _ => Vec::new(),
+        }
     }
 }
 
-/// helm marks a release before it deletes anything, and the record from before that is the one to bring back.
-fn saves(request: &Request) -> bool {
-    let marks_release = || memchr::memmem::find(&request.body, helm::UNINSTALLING.as_bytes()).is_some();
-    !request.is_dry_run() && (request.info.removal().is_some() || marks_release())
+impl Undo {
+    /// helm marks a release before it deletes anything, and the record from before that is the one to bring back.
+    fn saves_its_object(&self, request: &Request) -> bool {
+        let marks_release = || {
+            let status = || request.change().stated.as_ref()?.labels.get("status");
+            self.secrets
+                && request.info.verb == Verb::Update
+                && helm::is_record(request.subject().target)
+                && status().is_some_and(|status| status == helm::UNINSTALLING)
+        };
+        !request.is_dry_run() && (request.info.removal().is_some() || marks_release())
+    }
+}
+
+/// A workload's pods are made again, so a rollout has nothing to save.
+fn may_remove_for_good(request: &Request) -> bool {
+    let change = request.change();
+    change.owners || change.spec && REMOVING_SPECS.contains(&request.subject().target.type_name().as_str())
 }
 
 #[cfg(test)]
@@ -90,15 +126,21 @@ mod tests {
     #[test]
     fn real_deletes_are_saved_and_so_is_a_release_that_helm_begins_to_uninstall() {
         let rule = Undo { secrets: true, ..Undo::default() };
+        let marked = r#"{"metadata": {"labels": {"status": "uninstalling"}}}"#;
         for (line, body, expected) in [
             ("DELETE /api/v1/namespaces/n/pods", "", "save"),
             ("DELETE /api/v1/namespaces/n/pods/p?dryRun=All", "", ""),
             ("POST /api/v1/namespaces/n/pods/p/eviction", "{}", "save"),
-            ("PUT /api/v1/namespaces/n/secrets/sh.helm.release.v1.r.v1", "uninstalling", "save"),
-            ("PUT /api/v1/namespaces/n/secrets/sh.helm.release.v1.r.v1", "superseded", ""),
-            ("PUT /api/v1/namespaces/n/secrets/other", "uninstalling", ""),
+            ("PUT /api/v1/namespaces/n/secrets/sh.helm.release.v1.r.v1", marked, "save"),
+            (
+                "PUT /api/v1/namespaces/n/secrets/sh.helm.release.v1.r.v1",
+                r#"{"data": {"a": "uninstalling"}}"#,
+                "",
+            ),
+            ("PUT /api/v1/namespaces/n/secrets/other", marked, ""),
         ] {
-            assert_eq!(findings(&rule, &request(line, body), &Default::default()), expected, "{line}");
+            let facts = crate::rules::facts::Facts { impact: Found::No, ..Default::default() };
+            assert_eq!(findings(&rule, &request(line, body), &facts), expected, "{line}");
         }
     }
 }

@@ -5,14 +5,13 @@ use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
 use http::{Method, StatusCode};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::cluster::Cluster;
 use super::fix::{Change, Outcome, Trial};
 use super::report::{Cause, SAMPLE, grouped};
-use crate::k8s::catalog::Catalog;
+use crate::impact::honours_dry_run;
 use crate::k8s::object::ACCEPT_JSON;
-use crate::k8s::query::escape;
 use crate::upstream::lookup::{Answer, Failure, Lookup};
 
 const AT_ONCE: usize = 10;
@@ -77,19 +76,10 @@ fn plan<'a>(causes: &'a mut [Cause], jobs: &mut Vec<Job<'a>>) {
     }
 }
 
-/// Why a dry run of this type may not be one. The apiserver only passes the option on to an aggregated server.
+/// Why a dry run of this type may not be one.
 async fn doubt(cluster: &Cluster<'_>, change: &Change) -> Option<&'static str> {
-    const UNKNOWN: &str = "its APIService could not be read, and an aggregated server might really apply it";
-    if Catalog::built_in().has(change.kind.resource("", "")) {
-        return None;
-    }
-    let name = format!("{}.{}", change.kind.version, change.kind.group);
-    let url = format!("/apis/apiregistration.k8s.io/v1/apiservices/{}", escape(&name));
-    match cluster.lookup.json::<Value>(&url, ACCEPT_JSON).await {
-        Ok((api, _)) if api["spec"].is_object() && api["spec"]["service"].is_null() => None,
-        Ok(_) => Some("an aggregated server serves it, and might really apply it"),
-        Err(_) => Some(UNKNOWN),
-    }
+    let is_trusted = honours_dry_run(&cluster.lookup, change.kind.resource("", "")).await;
+    (!is_trusted).then_some("an aggregated server may serve it, and might really apply it")
 }
 
 /// Only for types whose server honours a dry run.

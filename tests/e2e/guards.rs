@@ -7,13 +7,13 @@ use rustix::process::Signal;
 use crate::support::*;
 
 const DATA: &str = "{name: data, match: [{resources: [ns, crd, pvc, pv]}]}";
-const LABELLED: &str = "{name: labelled, match: [{labels: [keep=true]}]}";
+pub const LABELLED: &str = "{name: labelled, match: [{labels: [keep=true]}]}";
 
 pub fn policy(guards: &str) -> String {
     format!("rules: {{protect: {{guards: [{guards}]}}}}")
 }
 
-fn kubectl(proxy: &Proxy, namespace: &Namespace<'_>, words: &str) -> Cmd {
+pub fn kubectl(proxy: &Proxy, namespace: &Namespace<'_>, words: &str) -> Cmd {
     proxy.tool(&format!("kubectl -n {} {words}", namespace.name))
 }
 
@@ -43,7 +43,7 @@ pub fn claim(namespace: &Namespace<'_>, name: &str) {
 }
 
 /// The words after `kubepawl` of the command that a refusal ends with.
-fn way_ahead(refusal: &str) -> &str {
+pub fn way_ahead(refusal: &str) -> &str {
     refusal
         .split("To go ahead: kubepawl ")
         .nth(1)
@@ -70,7 +70,7 @@ fn a_namespace_is_held_with_all_that_goes_and_the_printed_command_lifts_it_with_
     let refusal = delete("").fails();
     let expected = format!(
         "Error from server (Forbidden): kubepawl: lab: guard \"data\" holds namespace/{name}. With it go 2 Pods and 2 guarded \
-         objects: pvc/ledger, pvc/orders (their volumes would be erased). To go ahead: kubepawl allow namespace/{name} --context lab\n"
+         objects: pvc/ledger, pvc/orders (their volumes would be erased). To go ahead: kubepawl allow namespace/{name} --context lab --action delete\n"
     );
     assert_eq!(refusal, expected);
     assert_has(&delete("--dry-run=server").ok().stderr, "would refuse this if it were not a dry run");
@@ -86,7 +86,7 @@ fn a_namespace_is_held_with_all_that_goes_and_the_printed_command_lifts_it_with_
     user(way_ahead(&refusal)).ok();
     delete("").ok();
     let record = user("allow --list").ok().stdout;
-    assert!(record.contains("ended") && record.contains("until"), "{record}");
+    assert!(record.contains("ended") && record.contains("used"), "{record}");
 }
 
 #[test]
@@ -492,7 +492,7 @@ fn an_update_that_leaves_a_guarded_object_to_be_deleted_is_held_as_a_delete() {
     let live = namespace.config_map("m");
     assert_has(&patch("pvc c", owner("of-a-backup")).fails(), "all of its owners are gone");
     patch("pvc c", owner(&live)).ok();
-    patch("cm m", owner("of-a-backup")).ok();
+    assert_has(&patch("cm m", owner("of-a-backup")).fails(), "1 guarded object: pvc/c");
 
     let (pv, stale) = (format!("pv {volume}"), json!({"spec": {"claimRef": {"uid": "of-a-backup"}}}));
     let reclaim = |policy| patch(&pv, json!({"spec": {"persistentVolumeReclaimPolicy": policy}}));

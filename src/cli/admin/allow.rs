@@ -8,17 +8,19 @@ use serde_json::{Value, json};
 use super::{Flags, describe};
 use crate::admin::client::{Client, NeedsUid};
 use crate::admin::grants::grant_for;
+use crate::cli::flags::choice;
 use crate::cli::output;
-use crate::grants::{DEFAULT_LENGTH, Grants};
+use crate::grants::Grants;
 use crate::k8s::fields::items;
-use crate::rules::facts::Grant;
+use crate::rules::against::Against;
+use crate::rules::grant::Grant;
 use crate::rules::units::Period;
 
 // The arguments of `allow`.
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("what").required(true), after_help = "Example: kubepawl allow pvc/orders -n shop")]
 pub struct Args {
-    /// Lift every guard for this object, and for what goes with it
+    /// Lift every guard once for this object, and for what goes with it
     #[arg(value_name = "TYPE/NAME", num_args = 1..=2, group = "what")]
     object: Vec<String>,
     /// The object's namespace [default: the context's]
@@ -27,9 +29,12 @@ pub struct Args {
     /// Lift this guard for every object; may be repeated
     #[arg(long, value_name = "NAME", group = "what")]
     guard: Vec<String>,
-    /// How long the grant lasts
-    #[arg(long = "for", value_name = "DURATION", default_value_t = Period(DEFAULT_LENGTH), value_parser = length)]
-    length: Period,
+    /// What may be done [default: the first action that needs the grant]
+    #[arg(long, ignore_case = true, value_parser = choice::<Against>())]
+    action: Option<Against>,
+    /// How long the grant can be used [default: 5m]. A --guard then stays lifted for all of that time
+    #[arg(long = "for", value_name = "DURATION", value_parser = length)]
+    length: Option<Period>,
     /// Show the grants of the last 30 days
     #[arg(long, group = "what")]
     list: bool,
@@ -85,10 +90,14 @@ async fn add(keeper: &mut Keeper, args: &Args) -> anyhow::Result<Vec<Grant>> {
     }
     let resolve = async |grant: &Grant| {
         let upstream = args.flags.upstream().await?;
-        anyhow::Ok(Grant { by: by.clone(), ..grant_for(&upstream, &grant.object, &grant.namespace).await? })
+        anyhow::Ok(Grant {
+            by: by.clone(),
+            action: args.action,
+            ..grant_for(&upstream, &grant.object, &grant.namespace).await?
+        })
     };
     let mut made = Vec::new();
-    for grant in wanted.into_iter().map(|grant| Grant { by: by.clone(), ..grant }) {
+    for grant in wanted.into_iter().map(|grant| Grant { by: by.clone(), action: args.action, ..grant }) {
         made.push(match keeper {
             Keeper::Proxy(client) => match client.allow(&grant, args.length).await {
                 Err(error) if error.is::<NeedsUid>() => {
@@ -102,7 +111,7 @@ async fn add(keeper: &mut Keeper, args: &Args) -> anyhow::Result<Vec<Grant>> {
                 } else {
                     check_guard(grant, &args.flags).await?
                 };
-                stored.add(grant, args.length.0).await?
+                stored.add(grant, args.length.map(|length| length.0)).await?
             }
         });
     }

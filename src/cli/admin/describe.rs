@@ -28,13 +28,17 @@ pub fn grant(grant: &Value) -> String {
     let end = end.parse().unwrap_or(Timestamp::MAX);
     let place = if namespace.is_empty() { String::new() } else { format!(" in {namespace}") };
     let what = if guard.is_empty() {
-        format!("{object}{place} passes every guard, even to be deleted")
+        format!("{object}{place} passes every guard")
     } else {
         format!("everything passes guard {guard}")
     };
-    let (when, by) = (
-        if end > Timestamp::now() { "until" } else { "ended" },
-        if by.is_empty() { by } else { format!(", from {by}") },
-    );
-    format!("grant {id}: {what}, {when} {end:.0}{by}")
+    let once = if grant["singleUse"] == true { " once" } else { "" };
+    let action = grant["action"].as_str().unwrap_or("any action");
+    let when = match (grant["used"] == true, end > Timestamp::now()) {
+        (true, _) => "used".into(),
+        (false, true) => format!("until {end:.0}"),
+        (false, false) => format!("ended {end:.0}"),
+    };
+    let by = if by.is_empty() { by } else { format!(", from {by}") };
+    format!("grant {id}: {what}{once}, for {action}, {when}{by}")
 }

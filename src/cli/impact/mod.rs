@@ -17,7 +17,8 @@ use super::output;
 use crate::impact::{Lister, find, survey};
 use crate::k8s::discovery::NAMESPACES;
 use crate::k8s::impact::{Cascade, Impact};
-use crate::rules::facts::Grant;
+use crate::rules::against::Against;
+use crate::rules::grant::Grant;
 use crate::rules::protect::Asking;
 use crate::rules::scope::Subject;
 use crate::spelled::{Spelled, spelled};
@@ -77,7 +78,13 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let subject =
         Subject { user_agent: USER_AGENT, contexts, types: Some(&impact.types), ..Subject::default() };
     let is_locked = flags.check_is_not_locked().is_err();
-    let report = Report::new(&impact, cascade, &protect, Asking { subject, grants: &grants }, is_locked);
+    let report = Report::new(
+        &impact,
+        cascade,
+        &protect,
+        Asking { subject, grants: &grants, action: Against::Delete },
+        is_locked,
+    );
     flags.output.print(&report.to_json(), |_| report.lines())
 }
 

@@ -9,7 +9,7 @@ use crate::k8s::catalog::spoken;
 use crate::k8s::impact::{Cascade, Impact, Unknown, counts_by_kind, in_words};
 use crate::rules::decision::Mode;
 use crate::rules::engine::Configured;
-use crate::rules::facts::Grant;
+use crate::rules::grant::Grant;
 use crate::rules::protect::{Asking, Guard, Hold, Protect};
 use crate::rules::request::command_in;
 use crate::spelled::Spelled;
@@ -56,8 +56,8 @@ impl<'a> Report<'a> {
         if report.is_refused() && !is_locked {
             let name = spoken(root);
             let words = ["allow", &name, "-n", root.namespace];
-            report.allow =
-                Some(command_in(context, if root.namespace.is_empty() { &words[..2] } else { &words }));
+            let command = command_in(context, if root.namespace.is_empty() { &words[..2] } else { &words });
+            report.allow = Some(format!("{command} --action delete"));
         }
         report
     }

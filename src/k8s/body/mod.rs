@@ -85,6 +85,10 @@ fn select(value: &Value, of: &Field) -> Result<Value, Unreadable> {
         (Kind::Int, _) if value.is_i64() => Ok(value.clone()),
         (Kind::Bool, Value::Bool(_)) | (Kind::Text, Value::String(_)) => Ok(value.clone()),
         (Kind::Texts, Value::Array(items)) => each(items, Kind::Text),
+        (Kind::TextMap, Value::Object(entries)) if entries.values().all(Value::is_string) => {
+            Ok(value.clone())
+        }
+        (Kind::Messages(schema), Value::Array(items)) => each(items, Kind::Message(schema)),
         (Kind::Message(schema), Value::Object(_) | Value::Null) => schema
             .iter()
             .filter(|field| !value[field.name].is_null())

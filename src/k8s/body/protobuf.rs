@@ -3,7 +3,7 @@
 use prost::encoding::{decode_varint, encode_varint};
 use serde_json::{Value, json};
 
-use super::schema::{Field, Kind, Schema, Unreadable};
+use super::schema::{Field, Kind, Schema, Unreadable, field};
 use crate::k8s::encoding::PROTOBUF_MAGIC;
 use crate::k8s::splice::{range_in, splice};
 
@@ -68,6 +68,13 @@ fn merge(into: &mut Value, wire: Wire<'_>, kind: Kind) -> Option<()> {
     };
     match (kind, wire) {
         (Kind::Texts, wire) => push(decode(wire, Kind::Text)?),
+        (Kind::Messages(schema), wire) => push(decode(wire, Kind::Message(schema))?),
+        (Kind::TextMap, wire) => {
+            const ENTRY: Schema = &[field(1, "key", Kind::Text), field(2, "value", Kind::Text)];
+            let entry = decode(wire, Kind::Message(ENTRY))?;
+            let [key, value] = ["key", "value"].map(|part| entry[part].as_str().unwrap_or(""));
+            into[key] = value.into();
+        }
         (Kind::Int, Wire::Varint(n)) => *into = n.cast_signed().into(),
         (Kind::Bool, Wire::Varint(n)) => *into = (n != 0).into(),
         (Kind::Text, Wire::Bytes(text)) => *into = std::str::from_utf8(text).ok()?.into(),
@@ -105,7 +112,7 @@ fn encode(schema: Schema, path: &[&str], value: &Value) -> Option<Vec<u8>> {
             prost::encoding::int64::encode(number, &value.as_i64()?, &mut bytes);
             Some(bytes)
         }
-        Kind::Bool => None,
+        Kind::Bool | Kind::TextMap | Kind::Messages(_) => None,
     }
 }
 

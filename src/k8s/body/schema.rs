@@ -33,7 +33,9 @@ pub enum Kind {
     Bool,
     Text,
     Texts,
+    TextMap,
     Message(Schema),
+    Messages(Schema),
 }
 
 /// A field by its protobuf number and its JSON name.

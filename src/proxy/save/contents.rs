@@ -17,7 +17,7 @@ use crate::k8s::catalog::Catalog;
 use crate::k8s::discovery::Kind;
 use crate::k8s::graph::Item;
 use crate::k8s::helm;
-use crate::k8s::impact::{Gone, Impact, Link};
+use crate::k8s::impact::{Gone, Impact};
 use crate::k8s::object::Metadata;
 use crate::proxy::facts::Gatherer;
 use crate::rules::facts::{Facts, Found};
@@ -183,7 +183,7 @@ impl Contents<'_> {
 
     fn describe(&self, impact: &Impact, written: &Written, unread: Vec<(Arc<Item>, Failure)>) -> Gathered {
         let unread_uids: HashSet<_> = unread.iter().map(|(item, _)| &item.metadata.uid).collect();
-        let object = |(index, Gone { item, link, .. }): (usize, &Gone)| {
+        let object = |(index, Gone { item, .. }): (usize, &Gone)| {
             let (uid, root) = (&item.metadata.uid, &impact.chain(index).last()?.item.metadata);
             let unsaved = self
                 .why_not(item, &impact.types)
@@ -191,7 +191,8 @@ impl Contents<'_> {
             // What was on its way out already did not go by this delete.
             let counts =
                 (written.contains_key(uid) || unsaved.is_some()) && root.deletion_timestamp.is_none();
-            let (unsaved, is_erased) = (unsaved.unwrap_or_default().into(), *link == Link::Volume);
+            let (unsaved, is_erased) =
+                (unsaved.unwrap_or_default().into(), impact.erases(&impact.gone[index]));
             let version = written.get(uid).unwrap_or(&item.kind).version.clone();
             counts.then(|| SavedObject { unsaved, is_erased, version, ..SavedObject::of(item, &root.uid) })
         };

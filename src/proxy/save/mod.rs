@@ -41,10 +41,17 @@ pub async fn before(
     if cx.record.user_agent.starts_with(helm::AGENT) && facts.object.known().is_some_and(helm::is_hook) {
         return Ok(None);
     }
-    let roots = match &facts.subjects {
+    let removed = facts.removed_by_write().map(Found::Yes);
+    // The apiserver marks a pod and removes it in two steps, so a conflict can leave it marked by this very delete.
+    let may_be_own_mark = gatherer.is_retry && gatherer.request.subject().target.is("", "pods");
+    let roots = match removed.as_ref().unwrap_or(&facts.subjects) {
         Found::No => return Ok(None),
         // The delete that began it has saved it, and what is left now would pass for all of it.
-        Found::Yes(roots) if roots.iter().all(|root| root.deletion_timestamp.is_some()) => return Ok(None),
+        Found::Yes(roots)
+            if !may_be_own_mark && roots.iter().all(|root| root.deletion_timestamp.is_some()) =>
+        {
+            return Ok(None);
+        }
         Found::Yes(roots) => Ok(roots),
         Found::Unknown { why, .. } => Err(why),
     };

@@ -1,28 +1,12 @@
-//! One guard of the policy, and the actions that it can be against.
+//! One guard of the policy.
 
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::k8s::request::{Action, RequestInfo, Verb};
+use crate::rules::against::Against;
 use crate::rules::scope::Scope;
 use crate::rules::section::{Section, choice, name};
 use crate::rules::units::Period;
-use crate::spelled::spelled;
-
-spelled!(Against {
-    /// A delete or an eviction of the object, or of anything that would take it along, or an update that dooms it.
-    Delete = "delete",
-    /// An update, patch or apply that drops a finalizer.
-    RemoveFinalizers = "removeFinalizers",
-    /// One that leaves no replicas.
-    ScaleToZero = "scaleToZero",
-    /// Any change, the three above included.
-    Write = "write",
-    /// exec, attach, debug, port-forward and the proxy subresources.
-    Exec = "exec",
-    /// get, list and watch, and a dry run that shows the object.
-    Read = "read",
-});
 
 /// Refuses some actions on some objects, until a person allows them.
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
@@ -65,29 +49,12 @@ impl Guard {
         guard
     }
 
+    /// Whether a change of labels can take an object out of it.
+    pub fn goes_by_labels(&self) -> bool {
+        self.scope.r#match.iter().chain(&self.scope.except).any(|selector| !selector.labels.is_empty())
+    }
+
     pub fn is_against(&self, action: Against) -> bool {
         self.against.contains(&action) || action == Against::Delete && self.against.contains(&Against::Write)
-    }
-}
-
-impl Against {
-    /// What a request may turn out to do. A dry run is a read, since its answer shows the object.
-    pub fn possible(info: &RequestInfo) -> &'static [Self] {
-        let target = info.resource();
-        let is_update =
-            matches!(info.verb, Verb::Update | Verb::Patch) && target.is_some_and(|it| !it.name.is_empty());
-        match (info.action, is_update, target.unwrap_or_default().subresource) {
-            (Action::Delete, ..) => &[Self::Delete, Self::Read],
-            (Action::Write, false, _) => &[Self::Write],
-            (Action::Write, true, "") => {
-                &[Self::Write, Self::Delete, Self::RemoveFinalizers, Self::ScaleToZero, Self::Read]
-            }
-            (Action::Write, true, "scale") => &[Self::Write, Self::ScaleToZero],
-            (Action::Write, true, "ephemeralcontainers") => &[Self::Write, Self::Exec, Self::Read],
-            (Action::Write, true, _) => &[Self::Write, Self::RemoveFinalizers, Self::Read],
-            (Action::Exec, ..) => &[Self::Exec],
-            (Action::Read, ..) if target.is_some() => &[Self::Read],
-            (Action::Read | Action::Review, ..) => &[],
-        }
     }
 }

@@ -1,10 +1,11 @@
 //! What the guards hold of one request, less what has been allowed.
 
-use super::guard::{Against, Guard};
+use super::guard::Guard;
 use crate::k8s::impact::{Impact, Link, Unknown};
 use crate::k8s::object::Metadata;
 use crate::k8s::request::Resource;
-use crate::rules::facts::Grant;
+use crate::rules::against::Against;
+use crate::rules::grant::Grant;
 use crate::rules::scope::Subject;
 
 /// The guards that object to a request, and what they object to.
@@ -26,22 +27,28 @@ pub struct Hold<'a> {
 pub struct Asking<'a> {
     pub subject: Subject<'a>,
     pub grants: &'a [Grant],
+    /// What the request counts as. Only a grant for this lifts anything.
+    pub action: Against,
 }
 
 impl<'a> Hold<'a> {
-    /// Of a delete.
+    /// Of all that the cluster would remove.
     pub fn on_impact(guards: &'a [Guard], asking: Asking<'a>, impact: &'a Impact) -> Self {
         let mut hold = Self::default();
         let caller = Subject { types: Some(&impact.types), ..asking.subject };
-        let roots: Vec<_> = impact.gone.iter().take_while(|gone| gone.link == Link::Named).collect();
+        // A grant for the object that is written covers what goes because of that.
+        let written = impact.trigger.as_ref().map(|trigger| trigger.uid.as_str());
         for guard in guards.iter().filter(|guard| guard.is_against(Against::Delete)) {
             for (index, gone) in impact.gone.iter().enumerate() {
                 let subject = caller.about(gone.item.resource(), Some(&gone.item.metadata.labels));
-                let uids = impact.chain(index).map(|gone| gone.item.metadata.uid.as_str());
+                let uids = impact.chain(index).map(|gone| gone.item.metadata.uid.as_str()).chain(written);
+                let alias = impact.alias.as_ref().filter(|_| gone.link == Link::Named);
+                let alias =
+                    alias.map(|kind| Subject { target: kind.resource("", subject.target.name), ..subject });
                 // Scratch space is made to go with its pod, and holding it would stop every drain.
-                let is_guarded = guard.scope.contains(subject)
+                let is_guarded = [subject].into_iter().chain(alias).any(|it| guard.scope.contains(it))
                     && (!impact.is_scratch(index) || guard.scope.singles_out(subject));
-                if is_guarded && hold.add_unless_lifted(guard, asking.grants, uids) {
+                if is_guarded && hold.add_unless_lifted(guard, asking, uids) {
                     hold.objects.push(index);
                 }
             }
@@ -57,8 +64,8 @@ impl<'a> Hold<'a> {
                     hold.unchecked.push(unknown);
                     continue;
                 }
-                let mut uids = roots.iter().map(|root| root.item.metadata.uid.as_str());
-                if uids.any(|uid| hold.add_unless_lifted(guard, asking.grants, [uid])) {
+                let mut uids = impact.roots().map(|root| root.item.metadata.uid.as_str());
+                if uids.any(|uid| hold.add_unless_lifted(guard, asking, [uid].into_iter().chain(written))) {
                     hold.unknown.push(unknown);
                 }
             }
@@ -81,19 +88,23 @@ impl<'a> Hold<'a> {
             None => asking.subject.about_any(target),
         };
         guard.scope.contains(subject)
-            && self.add_unless_lifted(guard, asking.grants, object.map(|it| it.uid.as_str()))
+            && self.add_unless_lifted(guard, asking, object.map(|it| it.uid.as_str()))
     }
 
     /// Says whether the guard holds.
     pub fn add_unless_lifted<'u>(
         &mut self,
         guard: &'a Guard,
-        grants: &'a [Grant],
+        asking: Asking<'a>,
         uids: impl IntoIterator<Item = &'u str>,
     ) -> bool {
-        let of_object = |uid: &str| grants.iter().find(|grant| !uid.is_empty() && grant.uid == uid);
-        let grant =
-            uids.into_iter().find_map(of_object).or(grants.iter().find(|grant| grant.guard == guard.name));
+        // One that costs nothing comes before one that would be used up.
+        let find = |fits: &dyn Fn(&Grant) -> bool| {
+            let grants = asking.grants.iter().filter(|grant| grant.is_for(asking.action) && fits(grant));
+            grants.min_by_key(|grant| grant.single_use && !grant.used)
+        };
+        let of_object = |uid: &str| find(&|grant| !uid.is_empty() && grant.uid == uid);
+        let grant = uids.into_iter().find_map(of_object).or_else(|| find(&|grant| grant.guard == guard.name));
         match grant {
             Some(grant) => push_new(&mut self.lifted_by, grant),
             None => push_new(&mut self.guards, guard),

@@ -4,21 +4,42 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use super::hold::Hold;
 use crate::k8s::catalog::spoken;
-use crate::k8s::impact::{Gone, Impact, Link, Unknown, counts_by_kind, in_words};
+use crate::k8s::impact::{Gone, Impact, Link, Reason, Unknown, counts_by_kind, in_words};
 use crate::k8s::request::Resource;
+use crate::rules::against::Against;
 use crate::rules::request::Request;
+use crate::spelled::Spelled;
 
 /// How many names or kinds a message spells out.
 const SHOWN: usize = 8;
 
-/// `what` follows "holds". `object` is one whose grant would lift all of the hold.
-pub fn refusal(request: &Request, hold: &Hold<'_>, what: &str, object: Option<Resource<'_>>) -> String {
+/// As in `prod: guard "data"`.
+fn who(request: &Request, hold: &Hold<'_>) -> String {
     let names = in_words(hold.guards.iter().map(|guard| format!("\"{}\"", guard.name)).collect());
-    let who =
-        if hold.guards.len() == 1 { format!("guard {names} holds") } else { format!("guards {names} hold") };
     let context =
         if request.context().is_empty() { String::new() } else { format!("{}: ", request.context()) };
-    let mut sentences = vec![format!("{context}{who} {what}.")];
+    format!("{context}{} {names}", if hold.guards.len() == 1 { "guard" } else { "guards" })
+}
+
+/// For a request whose lookup has failed.
+pub fn unchecked(request: &Request, hold: &Hold<'_>, why: &str) -> String {
+    let (who, target) = (who(request, hold), spoken(request.subject().target));
+    format!(
+        "{who} could not check this {} of {target}, so it was not sent: {why}",
+        request.info.verb.as_str()
+    )
+}
+
+/// `what` follows "holds". `object` is one whose grant would lift all of the hold.
+pub fn refusal(
+    request: &Request,
+    hold: &Hold<'_>,
+    what: &str,
+    object: Option<Resource<'_>>,
+    action: Against,
+) -> String {
+    let holds = if hold.guards.len() == 1 { "holds" } else { "hold" };
+    let mut sentences = vec![format!("{} {holds} {what}.", who(request, hold))];
     sentences.extend(hold.guards.iter().filter_map(|guard| as_sentence(&guard.message)));
     if !request.is_locked {
         let name = object.map(spoken).unwrap_or_default();
@@ -27,7 +48,8 @@ pub fn refusal(request: &Request, hold: &Hold<'_>, what: &str, object: Option<Re
             Some(Resource { namespace, .. }) => vec![&name, "-n", namespace],
             None => hold.guards.iter().flat_map(|guard| ["--guard", &guard.name]).collect(),
         };
-        sentences.push(format!("To go ahead: {}", request.command(&[&["allow"], &words[..]].concat())));
+        let command = request.command(&[&["allow"], &words[..]].concat());
+        sentences.push(format!("To go ahead: {command} --action {}", action.as_str()));
     }
     sentences.join(" ")
 }
@@ -39,24 +61,52 @@ fn as_sentence(message: &str) -> Option<String> {
     Some(format!("{}{end}", message.trim_end()))
 }
 
+fn names(impact: &Impact, indices: &[usize]) -> String {
+    some(indices.iter().map(|index| spoken(impact.gone[*index].item.resource()))).join(", ")
+}
+
+/// The places of the guarded objects: those that go first, and those that go with them.
+fn split<'a>(hold: &'a Hold<'_>, impact: &Impact) -> (&'a [usize], &'a [usize]) {
+    let root_count = impact.roots().count();
+    hold.objects.split_at(hold.objects.partition_point(|index| *index < root_count))
+}
+
 /// What is held of a delete, and what would go.
 pub fn of_delete(request: &Request, hold: &Hold<'_>, impact: &Impact) -> String {
-    let root_count = impact.gone.iter().take_while(|gone| gone.link == Link::Named).count();
-    let (held_roots, guarded) =
-        hold.objects.split_at(hold.objects.partition_point(|index| *index < root_count));
-    let names = |indices: &[usize]| {
-        some(indices.iter().map(|index| spoken(impact.gone[*index].item.resource()))).join(", ")
-    };
+    let (root_count, (held_roots, _)) = (impact.roots().count(), split(hold, impact));
     let subject = match root_count {
-        1 => names(&[0]),
+        1 => names(impact, &[0]),
         count => format!("the {count} selected {}", request.subject().target),
     };
-    let mut text = match held_roots.len() {
+    let held = match held_roots.len() {
         0 => format!("what would go with {subject}"),
         _ if root_count == 1 => subject,
-        count => format!("{count} of {subject}: {}", names(held_roots)),
+        count => format!("{count} of {subject}: {}", names(impact, held_roots)),
     };
+    held + &going_along(hold, impact)
+}
 
+/// The same of any other write. It follows "against".
+pub fn of_write(hold: &Hold<'_>, impact: &Impact) -> String {
+    let roots = names(impact, &(0..impact.roots().count()).collect::<Vec<_>>());
+    let then = match impact.trigger.as_ref().map_or(Reason::OwnersGone, |trigger| trigger.reason) {
+        Reason::OwnersGone => "it would be deleted, since all of its owners are gone or going".into(),
+        Reason::ClaimGone => {
+            "it would be erased, since its claim is gone and its reclaim policy is not Retain".into()
+        }
+        Reason::AccountGone => "it would be deleted, since its service account is gone".into(),
+        Reason::Expires => "it would be deleted when its ttlSecondsAfterFinished is up".into(),
+        Reason::ScaledDown => format!("its whenScaled policy would delete {roots}"),
+        Reason::Replaced => format!("its controller may delete {roots}"),
+        Reason::Tainted => format!("its taint would evict {roots}"),
+    };
+    format!("a change after which {then}{}", going_along(hold, impact))
+}
+
+/// What goes with the objects that go first. It continues a sentence about those.
+fn going_along(hold: &Hold<'_>, impact: &Impact) -> String {
+    let (root_count, (held_roots, guarded)) = (impact.roots().count(), split(hold, impact));
+    let (mut text, names) = (String::new(), |indices: &[usize]| names(impact, indices));
     // A guarded claim's volume is told with the claim.
     let held: HashSet<_> = hold.objects.iter().copied().collect();
     let is_told_with_claim =

@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use super::*;
-use crate::k8s::discovery::Kind;
+use crate::k8s::discovery::{Kind, VOLUMES};
 use crate::k8s::graph::Item;
-use crate::k8s::impact::{Gone, Unknown};
+use crate::k8s::impact::{Gone, Impact, Link, Unknown};
+use crate::k8s::object::Metadata;
 use crate::rules::cases::request;
-use crate::rules::facts::Grant;
+use crate::rules::facts::{Found, Trial};
 
 fn protect(guards: &str) -> Protect {
     let text = format!("rules: {{protect: {{guards: [{guards}]}}}}");
@@ -59,7 +60,7 @@ fn a_refusal_says_who_holds_what_and_how_to_go_ahead_unless_locked() {
         pvc/orders, pvc/ledger (their volumes would be erased). Ask first.";
     assert_eq!(
         verdict(&rule, &request, &facts),
-        format!("{held} To go ahead: kubepawl allow namespace/shop --context 'my prod'")
+        format!("{held} To go ahead: kubepawl allow namespace/shop --context 'my prod' --action delete")
     );
     request.is_locked = true;
     assert_eq!(verdict(&rule, &request, &facts), held);
@@ -161,7 +162,7 @@ fn a_write_is_held_for_what_its_dry_run_shows_or_if_there_was_none() {
         Found::Yes(Trial {
             dropped_finalizers: names.iter().map(|it| it.to_string()).collect(),
             scales_to_zero: true,
-            doom: None,
+            labels: Default::default(),
         })
     };
     for (trial, is_held) in
@@ -172,16 +173,37 @@ fn a_write_is_held_for_what_its_dry_run_shows_or_if_there_was_none() {
 }
 
 #[test]
-fn a_guard_against_deletes_looks_only_at_updates_of_owners_or_of_volumes() {
-    let rule = protect("{name: g}");
+fn a_guard_against_deletes_looks_only_at_writes_that_can_remove_something() {
+    let (rule, merge) = (protect("{name: g}"), "content-type:application/merge-patch+json");
     for (line, body, is_tried) in [
-        ("PATCH /api/v1/nodes/n", r#"{"metadata": {"labels": {}}}"#, false),
-        ("PATCH /api/v1/nodes/n", r#"[{"op": "remove", "path": "/metadata/ownerReferences/0"}]"#, true),
-        ("PUT /api/v1/nodes/n/status", r#"{"metadata": {"ownerReferences": []}}"#, false),
-        ("PATCH /api/v1/persistentvolumes/v", "{}", true),
+        ("/api/v1/namespaces/n/configmaps/m", r#"{"metadata": {"labels": {}}}"#, false),
+        ("/api/v1/namespaces/n/configmaps/m", r#"{"data": {"a": "ownerReferences"}}"#, false),
+        ("/api/v1/namespaces/n/pods/p/status", r#"{"metadata": {"ownerReferences": []}}"#, true),
+        ("/api/v1/nodes/n/status", r#"{"status": {}}"#, false),
+        ("/api/v1/persistentvolumes/v", r#"{"spec": {}}"#, true),
+        ("/apis/apps/v1/namespaces/n/statefulsets/s/scale", "{}", true),
     ] {
         let mut needs = Needs::default();
-        rule.needs(&request(line, body), &mut needs);
+        rule.needs(&request(&format!("PATCH {line} {merge}"), body), &mut needs);
         assert_eq!((needs.trial, needs.subjects), (is_tried, is_tried), "{line} {body}");
+    }
+}
+
+#[test]
+fn a_grant_lifts_only_the_gravest_action_of_a_request() {
+    let rule = protect("{name: g, against: [write, removeFinalizers]}");
+    let trial =
+        Trial { dropped_finalizers: vec!["a".into()], scales_to_zero: false, labels: Default::default() };
+    for (action, is_lifted) in [
+        (Some(Against::RemoveFinalizers), true),
+        (None, true),
+        (Some(Against::Write), false),
+        (Some(Against::Delete), false),
+    ] {
+        let grants = vec![Grant { guard: "g".into(), action, ..Grant::default() }];
+        let facts = Facts { trial: Found::Yes(trial.clone()), impact: Found::No, grants, ..Facts::default() };
+        let verdict = verdict(&rule, &request("PATCH /api/v1/nodes/n", ""), &facts);
+        assert_eq!(verdict == "lifted", is_lifted, "{action:?}: {verdict}");
+        assert!(is_lifted || verdict.ends_with("--action removeFinalizers"), "{verdict}");
     }
 }

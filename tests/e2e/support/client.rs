@@ -53,6 +53,18 @@ impl Client {
         Self::build(url, ca, HeaderMap::new(), true)
     }
 
+    /// For the first cluster and user of a kubeconfig that a proxy has written.
+    pub fn of_kubeconfig(path: &str) -> Self {
+        use base64::Engine;
+        let config =
+            super::tool(&format!("kubectl config view --raw --flatten -o json --kubeconfig {path}")).json();
+        let (cluster, user) = (&config["clusters"][0]["cluster"], &config["users"][0]["user"]);
+        let ca =
+            base64::prelude::BASE64_STANDARD.decode(cluster["certificate-authority-data"].as_str().unwrap());
+        Self::new(cluster["server"].as_str().unwrap(), &String::from_utf8(ca.unwrap()).unwrap())
+            .token(user["token"].as_str().unwrap())
+    }
+
     fn build(url: &str, ca: &str, headers: HeaderMap, http2: bool) -> Self {
         let mut tcp = HttpConnector::new();
         tcp.enforce_http(false);

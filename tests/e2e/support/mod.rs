@@ -7,6 +7,7 @@ mod command;
 mod manual;
 mod proxy;
 mod raw;
+mod relay;
 mod stand_in;
 
 use std::path::{Path, PathBuf};
@@ -24,6 +25,7 @@ pub use self::command::{Cmd, Running, kubepawl, tool};
 pub use self::manual::{Page, manual, transcript};
 pub use self::proxy::Proxy;
 pub use self::raw::{RawClient, RawReply, RawRequest};
+pub use self::relay::{overtaken, relay};
 pub use self::stand_in::{Answer, Pki, StandIn, full, streamed};
 
 pub static RUNTIME: LazyLock<tokio::runtime::Runtime> = LazyLock::new(|| {
