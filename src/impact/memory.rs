@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use jiff::{SignedDuration, Timestamp};
 use parking_lot::Mutex;
 
+use super::failure::lasts;
 use super::kinds::Kinds;
 use super::lister::{Items, Place};
 use super::locks::Locks;
@@ -145,7 +146,7 @@ impl Memory {
         }
         let (started, value) = (Instant::now(), fetch.await);
         let items = value.items.clone();
-        let may_pass = items.as_ref().is_err_and(Failure::may_pass);
+        let may_pass = items.as_ref().is_err_and(|failure| !lasts(kind, failure));
         *slot = (!may_pass).then_some(Kept { value, started, command: asker.command });
         items
     }

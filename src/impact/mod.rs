@@ -2,6 +2,7 @@
 
 mod claims;
 mod dry_run;
+mod failure;
 mod find;
 mod keeper;
 mod kinds;

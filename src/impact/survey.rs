@@ -4,14 +4,13 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use futures_util::future::join_all;
-use http::StatusCode;
 
 use super::claims::{erased_volume, is_ephemeral};
+use super::failure::lasts;
 use super::keeper;
 use super::kinds::Kinds;
 use super::lister::{Lister, Place};
 use super::unowned;
-use crate::k8s::catalog::Catalog;
 use crate::k8s::discovery::{CLAIMS, DEFINITIONS, Kind, NAMESPACES, VOLUMES};
 use crate::k8s::graph::{Graph, Item};
 use crate::k8s::impact::{Cascade, Gone, Impact, Link, Unknown};
@@ -105,13 +104,7 @@ impl Survey<'_> {
     fn could_not_see(&mut self, kind: &Arc<Kind>, namespace: &str, link: Link, failure: &Failure) {
         let why = failure.briefly();
         let (what, namespace) = (kind.name.clone(), namespace.into());
-        // Its conversion webhook or its own server is down, which may go on for days. With a dead webhook the
-        // apiserver's cache never fills, and it answers 429 however long one waits.
-        let is_down =
-            |status: &StatusCode| status.is_server_error() || *status == StatusCode::TOO_MANY_REQUESTS;
-        let is_broken = matches!(failure, Failure::Status(status) if is_down(status))
-            && !Catalog::built_in().has(kind.resource("", ""));
-        let lasts = is_broken || !failure.may_pass();
+        let lasts = lasts(kind, failure);
         self.impact.unknown.push(Unknown { kind: Some(kind.clone()), what, namespace, link, why, lasts });
     }
 

@@ -161,10 +161,12 @@ impl<'a> Lookup<'a> {
 
     /// The answer comes with its body apart.
     async fn begin(&self, request: &Parts, body: Bytes, buffered: usize) -> Result<(Answer, Body), Failure> {
-        for _ in 0..self.retries {
+        for retry in 0..self.retries {
             let (answer, rest) = self.attempt(request, body.clone(), buffered).await?;
             let wait = answer.retry_after.unwrap_or(1);
-            if answer.status != StatusCode::TOO_MANY_REQUESTS || wait > MAX_RETRY_AFTER {
+            // Throttling answers in plain text. A Status is from a type's cache, which fills at once or never.
+            let is_stuck = retry > 0 && rest.as_full().is_some_and(|body| body.starts_with(b"{"));
+            if answer.status != StatusCode::TOO_MANY_REQUESTS || wait > MAX_RETRY_AFTER || is_stuck {
                 return Ok((answer, rest));
             }
             tokio::time::sleep(Duration::from_secs(wait)).await;

@@ -274,3 +274,18 @@ fn a_crd_whose_conversion_webhook_is_dead_stops_no_other_delete() {
     // The namespace may hold guarded objects of that type, so it does not pass unseen.
     assert_has(&proxy.client.delete(&namespace.path("")).status(403), "olds.example.com");
 }
+
+#[test]
+fn a_custom_type_that_answers_429_for_ever_is_asked_twice_and_stops_no_other_delete() {
+    let namespace = cluster().namespace();
+    let group = format!("{}.example.com", namespace.name);
+    cluster().define(&group, "Stuck", "Namespaced");
+    let relay = relay(cluster(), |seen| {
+        let status = json!({"kind": "Status", "code": 429, "message": "storage is (re)initializing"});
+        seen.uri().path().ends_with("/stucks").then(|| full(429, status.to_string()))
+    });
+    namespace.config_map("m");
+    let reply = relay.proxy(&policy(LABELLED)).client.delete(&namespace.path("configmaps/m")).expect(200);
+    assert_has(&reply.header("warning"), &format!("among stucks.{group}"));
+    assert_eq!(relay.seen("/stucks").len(), 2);
+}
