@@ -14,6 +14,7 @@ use tokio::process::{Child, Command};
 use tokio::time::sleep;
 
 use super::kuberc;
+use super::login::{Interaction, Plugin};
 use super::paths::find_program;
 use super::target::{ClientCertificate, Credential, Target};
 use crate::k8s::fields::text;
@@ -26,28 +27,6 @@ const TIME_LIMIT: Duration = Duration::from_secs(60);
 const SLOW: Duration = Duration::from_secs(5);
 const MAX_OUTPUT: usize = 1 << 20;
 const API_VERSIONS: [&str; 2] = ["client.authentication.k8s.io/v1", "client.authentication.k8s.io/v1beta1"];
-
-/// A user's `exec`.
-#[derive(Clone, PartialEq)]
-pub struct Plugin {
-    /// An absolute path, or a name on `PATH`.
-    pub command: String,
-    pub args: Vec<String>,
-    pub env: Vec<(String, String)>,
-    pub api_version: String,
-    pub interaction: Interaction,
-    /// `provideClusterInfo`.
-    pub wants_cluster: bool,
-    pub install_hint: String,
-}
-
-/// `interactiveMode`: whether a plugin is given the terminal.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Interaction {
-    Never,
-    IfAvailable,
-    Always,
-}
 
 /// A running plugin. If it is dropped before it ends it is killed, with its process group if it has one.
 struct Process {

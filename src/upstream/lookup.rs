@@ -10,7 +10,9 @@ use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{Call, Lane, Observer, Upstream};
+use super::call::{Call, Observer};
+use super::client::Upstream;
+use super::pool::Lane;
 use crate::body::Body;
 use crate::k8s::caller::{AUDIT_ID, header_text, is_identity_header};
 use crate::k8s::json;

@@ -1,8 +1,6 @@
 //! A kubeconfig's `oidc` auth-provider: its id-token is refreshed and written back, as kubectl does it.
 
-use std::collections::BTreeMap;
 use std::os::unix::fs::PermissionsExt;
-use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
@@ -12,6 +10,7 @@ use serde_json::Value;
 
 use super::dial::Dialer;
 use super::kubeconfig::{document, locked};
+use super::login::Provider;
 use super::pool::{Lane, Pool};
 use super::target::{Basic, Credential, Server, Target};
 use crate::body::Body;
@@ -25,14 +24,6 @@ use crate::state::write_atomically;
 const MARGIN: i64 = 10;
 const TIME_LIMIT: Duration = Duration::from_secs(30);
 const MAX_ANSWER: usize = 1 << 20;
-
-/// An auth-provider's `config`, and the user and the kubeconfig that it belongs to.
-#[derive(Clone, PartialEq)]
-pub struct Provider {
-    pub config: BTreeMap<String, String>,
-    pub user: String,
-    pub file: PathBuf,
-}
 
 impl Provider {
     /// The stored id-token while it is valid, or else a new one.

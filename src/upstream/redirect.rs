@@ -4,8 +4,10 @@ use http::header::{CONTENT_LENGTH, CONTENT_TYPE, LOCATION};
 use http::request::Parts;
 use http::{HeaderValue, Method, Response};
 
+use super::call::{Call, Route};
+use super::client::Upstream;
+use super::error::Error;
 use super::target::Server;
-use super::{Call, Error, Route, Upstream};
 use crate::body::Body;
 use crate::k8s::request::RequestInfo;
 
@@ -21,9 +23,19 @@ const DROPS_THE_WRITE: &str = "a GET would take the place of the write; log in t
 const CANNOT_BE_REPEATED: &str = "the request cannot be sent there again; correct the kubeconfig's server";
 
 impl Upstream {
+    /// Sends a request, and again only if it provably had no effect. A streamed body is sent once.
+    pub async fn send(&self, request: &Parts, body: Body, call: Call<'_>) -> Result<Response<Body>, Error> {
+        let spare = body.as_full().cloned();
+        let response = self.send_by(self.route(call), request, body).await?;
+        if response.headers().contains_key(LOCATION) {
+            return Box::pin(self.redirect(request, spare, call, response)).await;
+        }
+        Ok(response)
+    }
+
     /// Points the answer's Location at the proxy. A redirect is followed here if the client cannot do so,
     /// because it leaves the server's prefix, or if there is no client, because it answers a lookup.
-    pub(super) async fn redirect(
+    async fn redirect(
         &self,
         request: &Parts,
         mut body: Option<bytes::Bytes>,

@@ -11,8 +11,7 @@ use http::{HeaderMap, Uri};
 use jiff::Timestamp;
 use percent_encoding::percent_decode_str;
 
-use super::exec::Plugin;
-use super::oidc::Provider;
+use super::login::{Plugin, Provider};
 use super::paths::clean;
 use crate::k8s::kubeconfig::{AuthInfo, NamedExtension, ProxyMark};
 

@@ -4,8 +4,11 @@ use http::header::{ACCEPT, CONTENT_TYPE, USER_AGENT};
 use http::{Request, StatusCode};
 use serde_json::{Value, json};
 
+use super::call::{Call, Route};
+use super::client::Upstream;
+use super::error::Error;
 use super::lookup::OWN_AGENT;
-use super::{Call, Error, Route, Upstream, tls};
+use super::tls;
 use crate::body::Body;
 use crate::k8s::body::MAX_BYTES;
 

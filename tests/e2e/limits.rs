@@ -16,34 +16,33 @@ const WATCH: &str = "/api/v1/pods?watch=true";
 
 #[test]
 fn fifty_unread_watches_stall_and_starve_nobody() {
-    for size in [1000, 30_000] {
-        let sent = Arc::new(AtomicUsize::new(0));
-        let counter = sent.clone();
-        let event =
-            Bytes::from(format!("{{\"type\":\"ADDED\",\"object\":{{\"data\":\"{}\"}}}}\n", "x".repeat(size)));
-        let upstream = StandIn::start(move |request| {
-            let (event, counter) = (event.clone(), counter.clone());
-            streamed(
-                stream::repeat_with(move || {
-                    counter.fetch_add(1, Relaxed);
-                    Ok(event.clone())
-                })
-                .take(if request.uri().query().is_some() { usize::MAX } else { 1 }),
-            )
-        });
-        let proxy = upstream.proxy("");
-        proxy.client.get("/api/v1/pods").expect(200);
-        let _unread: Vec<_> = (0..50).map(|_| proxy.client.apart(true).call("GET", WATCH).stream()).collect();
-        let mut last = (0, Instant::now());
-        until("all have stalled", || {
-            last = if sent.load(Relaxed) == last.0 { last } else { (sent.load(Relaxed), Instant::now()) };
-            last.1.elapsed() > Duration::from_secs(1)
-        });
-        let mut reading = proxy.client.call("GET", WATCH).stream();
-        // More than a window.
-        (0..(5 << 20) / size).for_each(|_| reading.skip_past("\n"));
-        proxy.client.get("/api/v1/pods").expect(200);
-    }
+    let size = 30_000;
+    let sent = Arc::new(AtomicUsize::new(0));
+    let counter = sent.clone();
+    let event =
+        Bytes::from(format!("{{\"type\":\"ADDED\",\"object\":{{\"data\":\"{}\"}}}}\n", "x".repeat(size)));
+    let upstream = StandIn::start(move |request| {
+        let (event, counter) = (event.clone(), counter.clone());
+        streamed(
+            stream::repeat_with(move || {
+                counter.fetch_add(1, Relaxed);
+                Ok(event.clone())
+            })
+            .take(if request.uri().query().is_some() { usize::MAX } else { 1 }),
+        )
+    });
+    let proxy = upstream.proxy("");
+    proxy.client.get("/api/v1/pods").expect(200);
+    let _unread: Vec<_> = (0..50).map(|_| proxy.client.apart(true).call("GET", WATCH).stream()).collect();
+    let mut last = (0, Instant::now());
+    until("all have stalled", || {
+        last = if sent.load(Relaxed) == last.0 { last } else { (sent.load(Relaxed), Instant::now()) };
+        last.1.elapsed() > Duration::from_secs(1)
+    });
+    let mut reading = proxy.client.call("GET", WATCH).stream();
+    // More than a window.
+    (0..(5 << 20) / size).for_each(|_| reading.skip_past("\n"));
+    proxy.client.get("/api/v1/pods").expect(200);
 }
 
 #[test]

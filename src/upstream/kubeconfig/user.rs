@@ -6,8 +6,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::entry::{Entry, if_set};
 use crate::k8s::kubeconfig::{AuthInfo, AuthProvider};
-use crate::upstream::exec::{Interaction, Plugin};
-use crate::upstream::oidc::Provider;
+use crate::upstream::login::{Interaction, Plugin, Provider};
 use crate::upstream::target::{Basic, ClientCertificate, Login, Target, User};
 
 /// What client-go escapes in the key of an extra: `%`, and what a header's name cannot hold.
