@@ -1,6 +1,8 @@
 //! kubepawl's parsers, for the fuzz targets.
 #![allow(unused)]
 
+#[path = "../../src/escape.rs"]
+pub mod escape;
 #[path = "../../src/k8s/mod.rs"]
 pub mod k8s;
 #[path = "../../src/manifest/mod.rs"]

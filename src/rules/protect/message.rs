@@ -58,7 +58,8 @@ pub fn refusal(
 fn as_sentence(message: &str) -> Option<String> {
     let last = message.split_whitespace().last()?;
     let end = if last.ends_with(char::is_alphanumeric) && !last.contains("://") { "." } else { "" };
-    Some(format!("{}{end}", message.trim_end()))
+    // A refusal is one line, in which a line break would show as an escape.
+    Some(format!("{}{end}", message.split_whitespace().collect::<Vec<_>>().join(" ")))
 }
 
 fn names(impact: &Impact, indices: &[usize]) -> String {
