@@ -91,7 +91,7 @@ fn is_lower_or(c: char, others: &str) -> bool {
 }
 
 fn built_in(entry: &str) -> Option<&'static ResourceType> {
-    match Catalog::built_in().meaning(entry) {
+    match Catalog::in_every_cluster().meaning(entry) {
         Meaning::Types(types) if !is_pattern(entry) => types.first().copied(),
         _ => None,
     }
