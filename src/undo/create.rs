@@ -16,7 +16,7 @@ use super::{compare, manifest, refused, volumes, workloads};
 use crate::history::SavedObject;
 use crate::k8s::catalog::spoken;
 use crate::k8s::discovery::{CLAIMS, VOLUMES};
-use crate::k8s::fields::text;
+use crate::k8s::fields::{items, text};
 use crate::k8s::helm;
 use crate::k8s::object::Owner;
 
@@ -62,6 +62,9 @@ async fn try_to_create(
     }
     if is_revision(object) && !is_revision_due(run, task, &saved).await? {
         return Ok(());
+    }
+    if let Some(claim) = failed_claim(run, &saved) {
+        return Err(Rejected::because(format!("pvc/{claim} is not back, and it would make an empty one")));
     }
     if is_dry_run {
         run.made.borrow_mut().insert(object.uid.clone());
@@ -113,6 +116,19 @@ pub async fn wait_until_gone(
         (run.settings.progress)(&format!("waiting for {} to finish terminating", spoken(object.resource())));
     }
     run.api.wait(url, live, run.api.deadline, |live| !is_terminating(live)).await
+}
+
+/// One that a StatefulSet had made from its templates.
+fn failed_claim<'a>(run: &Run<'a>, set: &Saved<'_>) -> Option<&'a str> {
+    let (templates, failed) = (items(&set.body["spec"]["volumeClaimTemplates"]), run.failed.borrow());
+    let is_its_own = |claim: &&SavedObject, template: &Value| {
+        let prefix = format!("{}-{}-", text(&template["metadata"]["name"]), set.about.name);
+        let ordinal = claim.name.strip_prefix(&prefix).and_then(|rest| rest.parse::<u32>().ok());
+        claim.is("", CLAIMS) && claim.namespace == set.about.namespace && ordinal.is_some()
+    };
+    let objects = || failed.iter().filter_map(|uid| run.plan.by_uid.get(uid.as_str()).copied());
+    let claim = templates.iter().find_map(|template| objects().find(|claim| is_its_own(claim, template)));
+    claim.map(|claim| claim.name.as_str())
 }
 
 /// If not, the task says what becomes of it.

@@ -1,14 +1,14 @@
 //! The course of one undo. It overwrites nothing that anyone else has made, so it can be run twice.
 
 use std::cell::Cell;
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use futures_util::{StreamExt, stream};
 
 use super::census::Census;
 use super::create::{STILL_TERMINATING, create, wait_until_gone};
 use super::finish::finish_later;
-use super::order::{Stage, is_revision};
+use super::order::{Stage, is_revision, stage};
 use super::outcome::{Change, Fate, Outcome};
 use super::plan::Plan;
 use super::read_back::{TO_SETTLE, read_back};
@@ -50,8 +50,12 @@ pub async fn restore<'e>(settings: &Settings<'_>, entry: &'e Entry, plan: &Plan<
             catch_up(&run, &mut tasks, false).await;
         }
         // What a failed one needed may be there by now, such as a webhook's server.
-        for_each(&run, &mut tasks, Task::has_failed, async |task| create(&run, task, false, true).await)
-            .await;
+        let stages: BTreeSet<_> =
+            tasks.iter().filter(|it| it.has_failed()).map(|it| stage(it.object)).collect();
+        for own in stages {
+            let is_due = |task: &Task<'_>| task.has_failed() && stage(task.object) == own;
+            for_each(&run, &mut tasks, is_due, async |task| create(&run, task, false, true).await).await;
+        }
         catch_up(&run, &mut tasks, true).await;
     }
 

@@ -125,3 +125,24 @@ fn the_default_account_has_its_own_managers_so_that_the_next_apply_prunes_and_do
     apply("imagePullSecrets: [{name: new}]");
     assert_eq!(user.get("sa default")["automountServiceAccountToken"], Value::Null);
 }
+
+#[test]
+fn an_object_that_is_nested_200_deep_is_restored_and_read_back() {
+    let user = user();
+    user.cluster.define(&format!("{}.example.com", user.namespace.name), "Widget", "Namespaced");
+    let deep = format!("{}1{}", r#"{"a":"#.repeat(200), "}".repeat(200));
+    let widget = format!(
+        r#"{{"apiVersion":"{}.example.com/v1","kind":"Widget","metadata":{{"name":"w"}},"spec":{deep}}}"#,
+        user.namespace.name
+    );
+    user.cluster
+        .direct
+        .call("POST", &user.widget(""))
+        .body(widget)
+        .header("content-type", "application/json")
+        .send()
+        .expect(201);
+    user.proxied(&format!("delete --raw {}", user.widget("w"))).ok();
+    user.undo("");
+    assert_has(&user.cluster.direct.get(&user.widget("w")).text(), &deep);
+}
