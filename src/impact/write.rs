@@ -50,10 +50,11 @@ impl Write<'_> {
         if let Some(reason) = self.own_end().await? {
             return Ok(Some(Removed::Itself(reason)));
         }
-        if self.before.is_null() {
+        let (reason, others) = if workload::EVICTING.contains(&self.kind) {
+            (Reason::Evicted, self.requested_pod().await?)
+        } else if self.before.is_null() {
             return Ok(None);
-        }
-        let (reason, others) = if self.kind == NODES {
+        } else if self.kind == NODES {
             (Reason::Tainted, self.evicted_pods().await?)
         } else {
             let (claims, made) = tokio::try_join!(self.scaled_claims(), self.irreplaceable())?;
@@ -119,6 +120,18 @@ impl Write<'_> {
             Err(Failure::NOT_FOUND) => Ok(false),
             found => Ok(unowned::is_token_of(self.after, &found?)),
         }
+    }
+
+    async fn requested_pod(&self) -> Result<Vec<Arc<Item>>, Failure> {
+        let asked = workload::pod_to_evict(self.after)
+            .filter(|pod| Some(*pod) != workload::pod_to_evict(self.before));
+        let Some([name, uid]) = asked else { return Ok(Vec::new()) };
+        let metadata = match self.read(PODS, &Metadata::of(self.after).namespace, name).await {
+            Err(Failure::NOT_FOUND) => return Ok(Vec::new()),
+            found => found?,
+        };
+        let kind = self.lister.kinds().await?.named(PODS).filter(|_| metadata.uid == uid).cloned();
+        Ok(kind.map(|kind| Item { kind, metadata }.into()).into_iter().collect())
     }
 
     async fn evicted_pods(&self) -> Result<Vec<Arc<Item>>, Failure> {

@@ -57,6 +57,8 @@ pub enum Reason {
     Replaced,
     /// A node evicts the pods that do not tolerate its new taint.
     Tainted,
+    /// An EvictionRequest names the pod.
+    Evicted,
 }
 
 /// The write that an impact follows from.

@@ -21,7 +21,16 @@ const DAEMON_SETS: &str = "daemonsets.apps";
 const REPLICATION_CONTROLLERS: &str = "replicationcontrollers";
 
 /// The types whose spec can have the cluster remove something that no controller makes again.
-pub const REMOVING_SPECS: [&str; 4] = [VOLUMES, STATEFUL_SETS, JOBS, NODES];
+pub const REMOVING_SPECS: [&str; 6] = [VOLUMES, STATEFUL_SETS, JOBS, NODES, EVICTING[0], EVICTING[1]];
+
+/// The types by which, from Kubernetes 1.37, a controller is asked to evict a pod.
+pub const EVICTING: [&str; 2] = ["evictionrequests.lifecycle.k8s.io", "evictions.lifecycle.k8s.io"];
+
+/// The name and UID of the pod that one of those asks to have evicted. An Eviction states no intent.
+pub fn pod_to_evict(request: &Value) -> Option<[&str; 2]> {
+    let pod = &request["spec"]["target"]["pod"];
+    (request["spec"]["intent"] != "Withdrawn").then_some([pod["name"].as_str()?, pod["uid"].as_str()?])
+}
 
 /// The types of the objects that a workload makes from its template, and removes as it sees fit.
 pub fn made_by(workload: &str) -> &'static [&'static str] {

@@ -88,12 +88,13 @@ impl<'a> Gatherer<'a> {
             self.request.delete().and_then(|delete| delete.uid()).or(remembered.map(|pin| pin.uid.as_str()));
         // What is saved is read whole, and that read is then the one that is judged.
         let recalled = (needs_impact && !needs.save).then(|| self.recalled(meant)).flatten();
-        let saves_one = needs.save && !self.is_collection();
+        let saves_its_own = needs.save && (is_removal || self.request.info.is_update());
+        let saves_one = saves_its_own && !self.is_collection();
         let tries_update = needs.trial && self.request.info.is_update();
         let whole =
             needs.pods || needs.object || needs.held_by || needs.contents || tries_update || saves_one;
         let wants_metadata =
-            needs.members || needs.subjects || (needs_impact || needs.save) && recalled.is_none();
+            needs.members || needs.subjects || (needs_impact || saves_its_own) && recalled.is_none();
         let must_read = whole || wants_metadata || needs.uid && remembered.is_none();
         // A pin can do without its lookup, so that is cut short. A guard or a save cannot.
         let mut lookup = self.lookup();

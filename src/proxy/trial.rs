@@ -96,7 +96,9 @@ impl Gatherer<'_> {
         let (change, live) = (self.request.change(), self.metadata(before));
         let has_acting_spec =
             change.spec && spec_can_remove(&self.request.subject().target.type_name(), before);
-        if before.is_null() {
+        if before.is_null()
+            && !workload::EVICTING.contains(&self.request.subject().target.type_name().as_str())
+        {
             let is_guarded = self.protect().has_object(self.request, &live.labels, Against::Delete);
             return is_guarded && (has_acting_spec || !live.owner_references.is_empty());
         }

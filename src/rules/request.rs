@@ -20,6 +20,7 @@ use crate::k8s::object::created_name;
 use crate::k8s::query;
 use crate::k8s::request::{Action, RequestInfo, Verb};
 use crate::k8s::status::Status;
+use crate::k8s::workload::EVICTING;
 
 /// What is known of a request before its body is read. Every request has one, so it only borrows.
 #[derive(Clone, Copy)]
@@ -40,6 +41,12 @@ impl<'a> Head<'a> {
             types: self.types,
             ..Subject::default()
         }
+    }
+
+    /// As for [`Request`].
+    pub fn may_remove_others_by_write(self) -> bool {
+        let is_evicting = || EVICTING.contains(&self.subject().target.type_name().as_str());
+        self.info.is_update() || self.info.verb == Verb::Create && is_evicting()
     }
 
     /// The largest body that the rules read. `None` if the body is a stream that is not theirs to hold.
@@ -183,6 +190,11 @@ impl Request {
             "ephemeralcontainers",
         ];
         self.info.resource().is_some_and(|target| heeding.contains(&target.subresource))
+    }
+
+    /// Whether it is an update, or the create of an object that has the cluster remove another.
+    pub fn may_remove_others_by_write(&self) -> bool {
+        self.head().may_remove_others_by_write()
     }
 
     /// What it may change, if it is a create, an update or a patch.

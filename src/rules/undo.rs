@@ -10,6 +10,7 @@ use super::rule::{Case, Rule};
 use super::section::{Section, choice, flag};
 use super::units::{Period, Size};
 use crate::k8s::helm;
+use crate::k8s::impact::{Reason, Trigger};
 use crate::k8s::request::{Action, Verb};
 use crate::k8s::workload::REMOVING_SPECS;
 use crate::spelled::spelled;
@@ -72,7 +73,8 @@ impl Rule for Undo {
     }
 
     fn needs(&self, request: &Request, needs: &mut Needs) {
-        let may_remove = request.info.is_update() && !request.is_dry_run() && may_remove_for_good(request);
+        let may_remove =
+            request.may_remove_others_by_write() && !request.is_dry_run() && may_remove_for_good(request);
         needs.lock = true;
         needs.trial |= may_remove;
         needs.save |= may_remove || self.saves_its_object(request);
@@ -80,17 +82,16 @@ impl Rule for Undo {
 
     fn check(&self, Case { request, facts, .. }: Case<'_>) -> Vec<Finding> {
         // What a create makes for the cluster to remove was never there to be lost.
-        let removes = request.info.is_update()
-            && !request.is_dry_run()
-            && facts
-                .impact
-                .known()
-                .is_some_and(|it| it.trigger.as_ref().is_some_and(|it| !it.uid.is_empty()));
+        let is_a_loss = |trigger: &Trigger| !trigger.uid.is_empty() || trigger.reason == Reason::Evicted;
+        let trigger = facts.impact.known().and_then(|impact| impact.trigger.as_ref());
+        let removes = trigger.is_some_and(is_a_loss) && !request.is_dry_run();
         if removes || self.saves_its_object(request) {
             return vec![Finding::Save];
         }
         match &facts.impact {
-            Found::Unknown { why, .. } if request.info.is_update() && may_remove_for_good(request) => {
+            Found::Unknown { why, .. }
+                if request.may_remove_others_by_write() && may_remove_for_good(request) =>
+            {
                 vec![Finding::Note(unchecked_write(why))]
             }
             _ => Vec::new(),

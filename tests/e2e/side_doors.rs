@@ -370,3 +370,35 @@ fn a_copy_for_debugging_and_a_create_with_no_replicas_are_held() {
     lab.kubectl("create deployment other --image none --replicas 0").ok();
     lab.kubectl("create deployment web --image none").ok();
 }
+
+#[test]
+fn an_eviction_request_is_held_and_saved_as_the_eviction_of_its_pod() {
+    // This apiserver is too old to have the type, so a CRD stands in for it.
+    let lab = Lab::new();
+    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+    let definition = json!({
+        "metadata": {"name": "evictionrequests.lifecycle.k8s.io", "annotations": {"api-approved.kubernetes.io": "unapproved"}},
+        "spec": {
+            "group": "lifecycle.k8s.io", "scope": "Namespaced", "names": {"plural": "evictionrequests", "kind": "EvictionRequest"},
+            "versions": [{"name": "v1alpha1", "served": true, "storage": true, "schema": schema}],
+        },
+    });
+    lab.direct.create("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", &definition);
+    let url = lab.namespace.group_path("lifecycle.k8s.io/v1alpha1", "evictionrequests");
+    until("it is served", || lab.direct.get(&url).code == 200);
+    let uid = lab.namespace.pod("p");
+    lab.keep(&lab.namespace.path("pods/p"));
+    let ask = |name: &str, intent: &str, uid: &str| {
+        let spec = json!({"intent": intent, "target": {"pod": {"name": "p", "uid": uid}}});
+        let request = json!({"apiVersion": "lifecycle.k8s.io/v1alpha1", "kind": "EvictionRequest", "metadata": {"name": name}, "spec": spec});
+        lab.proxy.client.call("POST", &url).json(&request).send()
+    };
+    ask("other", "Eviction", "of-an-earlier-pod").expect(201);
+    ask("later", "Withdrawn", &uid).expect(201);
+    lab.proxy.client.try_merge(&format!("{url}/later"), &json!({"spec": {"intent": "Eviction"}})).status(403);
+    let refusal = ask("now", "Eviction", &uid).status(403);
+    assert_has(&refusal, "pod/p would be evicted");
+    lab.proxy.tool(&format!("kubepawl {}", way_ahead(&refusal))).ok();
+    ask("now", "Eviction", &uid).expect(201);
+    lab.has_saved("p");
+}

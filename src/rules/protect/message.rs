@@ -99,6 +99,7 @@ pub fn of_write(hold: &Hold<'_>, impact: &Impact) -> String {
         Reason::Expires => "it would be deleted when its ttlSecondsAfterFinished is up".into(),
         Reason::ScaledDown => format!("its whenScaled policy would delete {roots}"),
         Reason::Replaced => format!("its controller may delete {roots}"),
+        Reason::Evicted => format!("{roots} would be evicted"),
         Reason::Tainted => format!("its taint would evict {roots}"),
     };
     format!("a change after which {then}{}", going_along(hold, impact))

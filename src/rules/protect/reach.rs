@@ -25,7 +25,7 @@ impl Protect {
             let is_aimed_at = guard.scope.contains(subject.about_any(Resource { name, ..subject.target }));
             // A namespace is named only in the body that creates it.
             let may_be_created = head.info.verb == Verb::Create && subject.target.is("", "namespaces");
-            let may_remove_others = head.info.action == Action::Delete || head.info.is_update();
+            let may_remove_others = head.info.action == Action::Delete || head.may_remove_others_by_write();
             guard.is_against(*action)
                 && (is_aimed_at
                     || may_be_created
@@ -139,7 +139,7 @@ pub(super) fn may_remove_by_write(request: &Request) -> bool {
         return false;
     }
     let (change, kind) = (request.change(), request.subject().target.type_name());
-    let has_acting_spec = if request.info.is_update() {
+    let has_acting_spec = if request.may_remove_others_by_write() {
         workload::REMOVING_SPECS.contains(&kind.as_str())
             || !workload::made_by(&kind).is_empty()
             || kind == SECRETS
