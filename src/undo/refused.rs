@@ -79,9 +79,9 @@ mod tests {
         let managers = [json!({"apiVersion": "v1", "fieldsV1": {"f:spec": {"f:own": {}}}})];
         // The kind, the status, the field that it names, whether it is the last try, and the keys that stay.
         let cases = [
-            ("Service", 422, "spec.clusterIPs", false, Some("own a healthCheckNodePort")),
-            ("Service", 500, "", false, Some("own a clusterIP")),
-            ("Pod", 422, "spec.a.b", false, Some("own clusterIP healthCheckNodePort")),
+            ("Service", 422, "spec.clusterIPs", false, Some("a healthCheckNodePort own")),
+            ("Service", 500, "", false, Some("a clusterIP own")),
+            ("Pod", 422, "spec.a.b", false, Some("clusterIP healthCheckNodePort own")),
             ("Pod", 422, "spec.own", false, None),
             ("Pod", 403, "", false, None),
             ("Pod", 403, "", true, Some("own")),
@@ -93,7 +93,8 @@ mod tests {
             let rejected =
                 Rejected { status: StatusCode::from_u16(status).ok(), message: String::new(), fields };
             let kept = give_up(&mut manifest, &managers, &rejected, is_last_try)
-                .map(|_| manifest["spec"].as_object().unwrap().keys().cloned().collect::<Vec<_>>().join(" "));
+                .map(|_| manifest.sort_all_objects();
+manifest["spec"].as_object().unwrap().keys().cloned().collect::<Vec<_>>().join(" "));
             assert_eq!(kept.as_deref(), expected, "{kind} {status} {field}");
         }
     }
