@@ -92,9 +92,10 @@ mod tests {
             let fields = field.split_whitespace().map(String::from).collect();
             let rejected =
                 Rejected { status: StatusCode::from_u16(status).ok(), message: String::new(), fields };
-            let kept = give_up(&mut manifest, &managers, &rejected, is_last_try)
-                .map(|_| manifest.sort_all_objects();
-manifest["spec"].as_object().unwrap().keys().cloned().collect::<Vec<_>>().join(" "));
+            let kept = give_up(&mut manifest, &managers, &rejected, is_last_try).map(|_| {
+                manifest.sort_all_objects();
+                manifest["spec"].as_object().unwrap().keys().cloned().collect::<Vec<_>>().join(" ")
+            });
             assert_eq!(kept.as_deref(), expected, "{kind} {status} {field}");
         }
     }
