@@ -1,12 +1,13 @@
 //! Answers a discovery request from the store, or with one fetch that concurrent requests share.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use http::header::{CACHE_CONTROL, ETAG, IF_MODIFIED_SINCE, IF_NONE_MATCH};
 use http::request::Parts;
 use http::{HeaderMap, Response, StatusCode};
 use tokio::sync::watch;
+use tokio::time::Instant;
 
 use super::query::{Query, has};
 use super::store::{Answer, Class};
@@ -222,5 +223,51 @@ impl Room<'_> {
 impl Drop for Room<'_> {
     fn drop(&mut self) {
         self.cache.state.lock().store.reserved -= self.size;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::rules::units::{Period, Size};
+
+    #[tokio::test(start_paused = true)]
+    async fn a_hashed_document_outlives_the_ttl_only_while_its_caller_is_accepted() {
+        let (upstream, ttl) = (Arc::new(Upstream::offline()), Duration::from_secs(60));
+        let query = |url: &str| Query {
+            upstream: upstream.clone(),
+            request: http::Request::get(url).body(()).unwrap().into_parts().0,
+            endpoint: Endpoint::of(url).unwrap(),
+            settings: DiscoverySettings {
+                enabled: true,
+                ttl: Period(ttl),
+                max_bytes: Size(1 << 20),
+                last_known_good: Period(Duration::ZERO),
+            },
+            observer: None,
+        };
+        let (document, half) = (query("/openapi/v3/api/v1"), ttl / 2);
+        // Another request is answered after one ttl, and the document is asked for so much later.
+        for (cache_control, other, status, later, is_served) in [
+            ("public, immutable", "/openapi/v3", 200, half, true),
+            ("public, immutable", "/openapi/v3", 200, ttl, false),
+            ("public, immutable", "/openapi/v3", 401, half, false),
+            ("public, immutable", "/version", 200, half, false),
+            ("public", "/openapi/v3", 200, half, false),
+        ] {
+            let (mut state, mut answer) = (State::default(), Answer::default());
+            answer.headers.insert(CACHE_CONTROL, cache_control.parse().unwrap());
+            state.store_answer(&document, &answer, Some(0));
+            tokio::time::advance(ttl).await;
+            let answer = Answer { status: StatusCode::from_u16(status).unwrap(), ..Answer::default() };
+            state.store_answer(&query(other), &answer, Some(0));
+            tokio::time::advance(later).await;
+            let plan = state.plan(&document);
+            assert_eq!(
+                matches!(plan, Plan::Serve(_)),
+                is_served,
+                "{cache_control} {other} {status} {later:?}"
+            );
+        }
     }
 }

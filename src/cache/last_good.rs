@@ -2,12 +2,11 @@
 //!
 //! A group is never hidden. The namespace controller would take that for "no such objects", and strand them.
 
-use std::time::Instant;
-
 use bytes::Bytes;
 use http::StatusCode;
 use http::header::{CONTENT_ENCODING, CONTENT_LENGTH, ETAG};
 use serde_json::Value;
+use tokio::time::Instant;
 
 use super::Cache;
 use super::query::Query;

@@ -1,10 +1,10 @@
 //! A store of answers within a number of bytes. The least recently used go first, and equal bodies are held once.
 
 use std::collections::{BTreeMap, HashMap};
-use std::time::Instant;
 
 use bytes::Bytes;
 use http::{HeaderMap, StatusCode};
+use tokio::time::Instant;
 
 use crate::k8s::caller::digest;
 

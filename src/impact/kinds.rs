@@ -96,3 +96,13 @@ async fn read_group(lookup: &Lookup<'_>, name: String, names: Vec<String>) -> Gr
     }
     Group { metadata: Metadata { name, ..Metadata::default() }, versions }
 }
+
+#[cfg(test)]
+impl Kinds {
+    /// Those of a cluster that has these objects.
+    pub fn of_items(items: &[Arc<crate::k8s::graph::Item>]) -> Self {
+        let mut seen = std::collections::HashSet::new();
+        let all = items.iter().map(|item| &item.kind).filter(|kind| seen.insert(&kind.name));
+        Self { all: all.cloned().collect(), stale: Vec::new(), catalog: Arc::default() }
+    }
+}

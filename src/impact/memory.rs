@@ -5,10 +5,11 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 use parking_lot::Mutex;
+use tokio::time::Instant;
 
 use super::failure::lasts;
 use super::kinds::Kinds;
@@ -33,7 +34,7 @@ pub struct Asker {
     pub identity: u128,
     /// One kubectl command, whose deletes are all judged by the same lists.
     pub command: Option<u128>,
-    pub arrived: Instant,
+    pub arrived: std::time::Instant,
     /// When the newest object that it deletes was made. `None` trusts no list of another command's.
     pub newest: Option<Timestamp>,
 }
@@ -154,10 +155,10 @@ impl Memory {
     fn serves<T>(&self, kept: &Kept<T>, kind: &str, asker: &Asker, may_serve_others: bool) -> bool {
         let is_written = || {
             self.slots.lock().written.get(kind).is_some_and(|written| *written >= kept.started)
-                || self.locks.was_attached_since(kind, kept.started)
+                || self.locks.was_attached_since(kind, kept.started.into_std())
         };
         let is_own = asker.command.is_some() && kept.command == asker.command;
-        kept.started >= asker.arrived
+        kept.started.into_std() >= asker.arrived
             || kept.started.elapsed() < MAX_AGE && (is_own || may_serve_others) && !is_written()
     }
 }
@@ -168,5 +169,101 @@ impl Kept<Listed> {
         let knew_them =
             asker.newest.is_some_and(|newest| self.value.server_time.duration_since(newest) >= SETTLING);
         knew_them && (count == 0 || self.started.elapsed() < AGE_PER_OBJECT * count)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use http::StatusCode;
+    use tokio::time::advance;
+
+    use super::*;
+
+    /// Arrives now, to delete what was made so many seconds before the apiserver's time in each list.
+    fn asker(identity: u128, command: Option<u128>, newest: Option<i64>) -> Asker {
+        let newest = newest.map(|age| Timestamp::UNIX_EPOCH - SignedDuration::from_secs(age));
+        Asker { identity, command, arrived: Instant::now().into_std(), newest }
+    }
+
+    fn pods(count: usize) -> Items {
+        Ok(vec![Item::sample("pods n/a"); count].into())
+    }
+
+    /// Whether the apiserver had to be asked.
+    async fn fetches(memory: &Memory, asker: &Asker, items: Items) -> bool {
+        let mut fetched = false;
+        let fetch = async {
+            fetched = true;
+            Listed { items, server_time: Timestamp::UNIX_EPOCH }
+        };
+        memory.kinds(asker, async { Ok(Arc::new(Kinds::of_items(&[]))) }).await.unwrap();
+        _ = memory.list(asker, &Kind::of_name("pods"), &Place::In("n".into()), fetch).await;
+        fetched
+    }
+
+    async fn after_a_list(items: Items, millis: u64) -> Memory {
+        let memory = Memory::new(Locks::new(None, "cluster"));
+        assert!(fetches(&memory, &asker(1, Some(1), None), items).await);
+        advance(Duration::from_millis(millis)).await;
+        memory
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_list_serves_its_own_command_and_others_only_if_it_is_empty_or_large() {
+        for (objects, millis, identity, command, newest, is_reused) in [
+            (1, 9_999, 1, Some(1), None, true),
+            (1, 10_000, 1, Some(1), None, false),
+            (0, 1, 2, Some(1), Some(60), false),
+            (0, 9_999, 1, Some(2), Some(60), true),
+            (0, 9_999, 1, None, Some(60), true),
+            (0, 10_000, 1, Some(2), Some(60), false),
+            // The object's first dependents may have come after the list.
+            (0, 1, 1, Some(2), Some(1), false),
+            (0, 1, 1, Some(2), Some(2), true),
+            (0, 1, 1, Some(2), None, false),
+            (1, 5, 1, Some(2), Some(60), false),
+            (1000, 4_999, 1, Some(2), Some(60), true),
+            (1000, 5_000, 1, Some(2), Some(60), false),
+            (5000, 10_000, 1, Some(2), Some(60), false),
+            // It began no earlier than the request came.
+            (1, 0, 1, Some(2), None, true),
+        ] {
+            let memory = after_a_list(pods(objects), millis).await;
+            let fetched = fetches(&memory, &asker(identity, command, newest), pods(0)).await;
+            assert_eq!(!fetched, is_reused, "{:?}", (objects, millis, identity, command, newest));
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_write_outdates_the_lists_of_its_own_type() {
+        for (written, is_outdated) in [("pods", true), ("secrets", false)] {
+            let memory = after_a_list(pods(1), 1).await;
+            memory.note_write(Kind::of_name(written).resource("n", "a"));
+            assert_eq!(fetches(&memory, &asker(1, Some(1), None), pods(1)).await, is_outdated, "{written}");
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_failure_is_remembered_only_if_it_lasts() {
+        for (status, asks_again) in [(403, false), (429, true), (500, true)] {
+            let memory = after_a_list(Err(Failure::Status(StatusCode::from_u16(status).unwrap())), 1).await;
+            assert_eq!(fetches(&memory, &asker(1, Some(1), None), pods(1)).await, asks_again, "{status}");
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_sweep_frees_all_that_is_too_old() {
+        for (millis, expected) in [(9_999, 1), (10_000, 0)] {
+            let memory = after_a_list(pods(1), 0).await;
+            memory.note_write(Kind::of_name("secrets").resource("n", "a"));
+            advance(Duration::from_millis(millis)).await;
+            memory.sweep();
+            let slots = memory.slots.lock();
+            assert_eq!(
+                [slots.kinds.len(), slots.lists.len(), slots.written.len()],
+                [expected; 3],
+                "{millis}"
+            );
+        }
     }
 }

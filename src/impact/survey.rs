@@ -341,3 +341,103 @@ impl Survey<'_> {
         keeps
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use http::HeaderMap;
+
+    use super::super::locks::Locks;
+    use super::super::memory::{Asker, Listed, Memory};
+    use super::Cascade::*;
+    use super::*;
+    use crate::upstream::Upstream;
+    use crate::upstream::lookup::Lookup;
+
+    /// Deletes the first of the objects, which are as `Item::sample` takes them. Every list is answered from memory,
+    /// and that of `hidden` objects is forbidden. It says what goes, and after a `?` what could not be seen.
+    async fn deleting(objects: &[&str], cascade: Option<Cascade>, wanted: Wanted<'_>) -> String {
+        let items: Vec<_> = objects.iter().map(|text| Item::sample(text)).collect();
+        let (kinds, memory) = (Kinds::of_items(&items), Memory::new(Locks::new(None, "cluster")));
+        let asker = Asker { identity: 0, command: None, arrived: std::time::Instant::now(), newest: None };
+        let outside = |namespace: &str| Place::OwnedOutside(namespace.into());
+        for place in [Place::In("n".into()), Place::Everywhere, outside(""), outside("n")] {
+            for kind in &kinds.all {
+                let there =
+                    items.iter().filter(|item| item.kind.name == kind.name).filter(|item| match &place {
+                        Place::In(namespace) => item.metadata.namespace == *namespace,
+                        Place::OwnedOutside(namespace) => {
+                            namespace.is_empty() || item.metadata.namespace != *namespace
+                        }
+                        Place::Everywhere => true,
+                    });
+                let items = if kind.name == "hidden" {
+                    Err(Failure::FORBIDDEN)
+                } else {
+                    Ok(there.cloned().collect())
+                };
+                let listed = Listed { items, server_time: jiff::Timestamp::UNIX_EPOCH };
+                _ = memory.list(&asker, kind, &place, async { listed }).await;
+            }
+        }
+        let upstream = Upstream::offline();
+        let lister = Lister {
+            memory: Some((&memory, asker)),
+            ..Lister::new(Lookup::new(&upstream, &HeaderMap::new()))
+        };
+        let impact = survey(&lister, &kinds, items[..1].to_vec(), cascade, wanted).await;
+        let gone = impact.gone[1..].iter().map(|gone| format!("{}:{:?}", gone.item.metadata.name, gone.link));
+        let unknown = impact.unknown.iter().map(|unknown| format!("?{}:{:?}", unknown.what, unknown.link));
+        gone.chain(unknown).collect::<Vec<_>>().join(" ")
+    }
+
+    #[tokio::test]
+    async fn a_dependent_goes_once_all_its_owners_go_and_one_of_them_does_not_orphan_it() {
+        let top = "secrets n/top";
+        let cases: &[(&[&str], _, _)] = &[
+            (&[top, "secrets n/a top", "pods n/b a", "pods n/other"], None, "a:Owned b:Owned"),
+            (&[top, "secrets n/a top"], Some(Orphan), ""),
+            (&["jobs.batch n/job", "pods n/a job"], None, ""),
+            (&["jobs.batch n/job", "pods n/a job"], Some(Background), "a:Owned"),
+            (&[top, "jobs.batch n/job top", "pods n/a job"], None, "job:Owned a:Owned"),
+            (&[top, "secrets n/a top +orphan", "pods n/b a"], None, "a:Owned"),
+            (&[top, "secrets n/a top +orphan", "pods n/b a"], Some(Foreground), "a:Owned b:Owned"),
+            (&[top, "pods n/both top a", "secrets n/a top"], None, "a:Owned both:Owned"),
+            // The garbage collector cannot resolve an owner of a type that is not served.
+            (&[top, "pods n/a top widgets:w"], None, ""),
+            (&["secrets n/top a", "secrets n/a top"], None, "a:Owned"),
+            (&[top, "pods elsewhere/a top"], None, ""),
+            (&["roles top", "pods elsewhere/a top", "roles b top"], None, "b:Owned a:Owned"),
+            (&["roles top", "secrets n/a top", "roles b top secrets:a"], None, "a:Owned"),
+            (&[top, "hidden n/a top"], None, "?hidden:Owned"),
+        ];
+        for (objects, cascade, expected) in cases {
+            assert_eq!(deleting(objects, *cascade, &|_, _| true).await, *expected, "{objects:?} {cascade:?}");
+        }
+    }
+
+    #[tokio::test]
+    async fn what_an_object_holds_goes_with_it_even_if_its_dependents_are_orphaned() {
+        let definition = format!("{DEFINITIONS} widgets.example.com");
+        let cases: &[(&[&str], _)] = &[
+            (&["namespaces n", "pods n/a", "pods elsewhere/b", "roles c n"], "a:Contained"),
+            (&["namespaces n", "hidden n/a"], "?hidden:Contained"),
+            (
+                &[&definition, "widgets.example.com n/a", "widgets.example.com m/b", "pods n/c a"],
+                "a:Defined b:Defined c:Owned",
+            ),
+            (&[&definition], "?widgets.example.com:Defined"),
+        ];
+        for (objects, expected) in cases {
+            assert_eq!(deleting(objects, Some(Orphan), &|_, _| true).await, *expected, "{objects:?}");
+        }
+    }
+
+    #[tokio::test]
+    async fn only_the_wanted_types_and_those_of_their_owners_are_listed() {
+        let objects =
+            ["roles n/top", "secrets n/a top", "pods n/b secrets:a", "configmaps n/c top", "hidden n/d"];
+        for (wanted, expected) in [("pods", "a:Owned b:Owned"), ("configmaps", "c:Owned"), ("roles", "")] {
+            assert_eq!(deleting(&objects, None, &|kind, _| kind.name == wanted).await, expected, "{wanted}");
+        }
+    }
+}

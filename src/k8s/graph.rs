@@ -62,3 +62,34 @@ impl Graph {
         all.filter(|item| owner.namespace.is_empty() || item.metadata.namespace == owner.namespace)
     }
 }
+
+#[cfg(test)]
+impl Item {
+    /// From a type, a name that is its UID too, and then owners and finalizers: `pods n/web a secrets:b c! +orphan`.
+    /// There `b` is a Secret, and `c` waits for the pod.
+    pub fn sample(text: &str) -> Arc<Self> {
+        let mut words = text.split(' ');
+        let (kind, place) = (words.next().unwrap(), words.next().unwrap());
+        let (namespace, name) = place.split_once('/').unwrap_or(("", place));
+        let mut metadata = Metadata {
+            name: name.into(),
+            uid: name.into(),
+            namespace: namespace.into(),
+            ..Metadata::default()
+        };
+        for word in words {
+            let (kind, owner) = word.split_once(':').unwrap_or(("", word));
+            match word.strip_prefix('+') {
+                Some(finalizer) => metadata.finalizers.push(finalizer.into()),
+                None => metadata.owner_references.push(super::object::Owner {
+                    kind: kind.into(),
+                    uid: owner.trim_end_matches('!').into(),
+                    block_owner_deletion: owner.ends_with('!'),
+                    ..Default::default()
+                }),
+            }
+        }
+        let kind = Kind { namespaced: !namespace.is_empty(), holds_things: true, ..Kind::of_name(kind) };
+        Arc::new(Self { kind: kind.into(), metadata })
+    }
+}

@@ -245,3 +245,117 @@ pub fn in_words(mut parts: Vec<String>) -> String {
     let Some(last) = parts.pop() else { return String::new() };
     if parts.is_empty() { last } else { format!("{} and {last}", parts.join(", ")) }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::Cascade::*;
+    use super::Link::*;
+    use super::*;
+
+    /// Each object as `Item::sample` takes it, with its link and the place of its cause.
+    type Objects<'a> = &'a [(&'a str, Link, usize)];
+
+    fn impact(objects: Objects) -> Impact {
+        let gone = |&(text, link, cause)| Gone {
+            item: Item::sample(text),
+            link,
+            cause: (link != Named).then_some(cause),
+        };
+        Impact { gone: objects.iter().map(gone).collect(), ..Impact::default() }
+    }
+
+    #[test]
+    fn options_ask_for_a_cascade_in_the_new_way_or_the_old() {
+        for (options, expected) in [
+            (json!(null), None),
+            (json!({"gracePeriodSeconds": 0}), None),
+            (json!({"propagationPolicy": "Orphan"}), Some(Orphan)),
+            (json!({"propagationPolicy": "Background"}), Some(Background)),
+            (json!({"propagationPolicy": "Foreground"}), Some(Foreground)),
+            (json!({"orphanDependents": true}), Some(Orphan)),
+            (json!({"orphanDependents": false}), Some(Background)),
+        ] {
+            assert_eq!(Cascade::asked(&options), expected, "{options}");
+        }
+    }
+
+    #[test]
+    fn a_delete_follows_its_options_then_the_finalizers_then_the_types_default() {
+        let definition = format!("{DEFINITIONS} widgets.example.com");
+        for (object, asked, expected) in [
+            ("pods n/a", None, Background),
+            ("pods n/a +example.com/other", None, Background),
+            ("pods n/a +orphan", None, Orphan),
+            ("pods n/a +foregroundDeletion", None, Foreground),
+            ("pods n/a +orphan", Some(Background), Background),
+            ("jobs.batch n/a", None, Orphan),
+            ("replicationcontrollers n/a", None, Orphan),
+            ("jobs.batch n/a +foregroundDeletion", None, Foreground),
+            ("jobs.batch n/a", Some(Background), Background),
+            (&definition, Some(Orphan), Background),
+            (&format!("{definition} +orphan"), Some(Foreground), Orphan),
+        ] {
+            assert_eq!(Cascade::of_delete(&Item::sample(object), asked), expected, "{object} {asked:?}");
+        }
+    }
+
+    #[test]
+    fn an_object_is_certain_to_go_unless_an_owner_may_orphan_it() {
+        let (top, pod) = (("secrets n/top", Named, 0), ("pods n/pod middle", Owned, 1));
+        let cases: &[(Objects, _, &[bool])] = &[
+            (&[top, ("secrets n/middle top", Owned, 0), pod], None, &[true; 3]),
+            // The garbage collector does not go by a Job's default.
+            (&[top, ("jobs.batch n/middle top", Owned, 0), pod], None, &[true; 3]),
+            (&[top, ("secrets n/middle top +orphan", Owned, 0), pod], None, &[true, true, false]),
+            (&[top, ("secrets n/middle top +orphan", Owned, 0), pod], Some(Foreground), &[true, true, false]),
+            // Only an owner that waits for it surely passes its own way on.
+            (&[top, ("secrets n/middle top! +orphan", Owned, 0), pod], Some(Foreground), &[true; 3]),
+            (
+                &[top, ("jobs.batch n/job", Named, 0), ("pods n/pod top job", Owned, 0)],
+                None,
+                &[true, true, false],
+            ),
+            (
+                &[("namespaces n", Named, 0), ("secrets n/middle +orphan", Contained, 0), pod],
+                None,
+                &[true; 3],
+            ),
+            (
+                &[
+                    top,
+                    ("secrets n/middle top +orphan", Owned, 0),
+                    ("persistentvolumeclaims n/claim middle", Owned, 1),
+                    ("persistentvolumes disk", Volume, 2),
+                ],
+                None,
+                &[true, true, false, false],
+            ),
+            // Its second owner comes after it.
+            (&[top, ("pods n/pod top late", Owned, 0), ("secrets n/late top", Owned, 0)], None, &[true; 3]),
+        ];
+        for (objects, asked, expected) in cases {
+            assert_eq!(impact(objects).certain(*asked), *expected, "{objects:?} {asked:?}");
+        }
+    }
+
+    #[test]
+    fn scratch_is_an_ephemeral_claim_and_its_volume_and_nothing_that_they_own() {
+        let objects = [
+            ("pods n/pod", Named, 0),
+            ("persistentvolumeclaims n/pod-tmp pod", Owned, 0),
+            ("persistentvolumeclaims n/pod-data pod", Owned, 0),
+            ("persistentvolumes tmp", Volume, 1),
+            ("persistentvolumes data", Volume, 2),
+            ("secrets n/key pod-tmp", Owned, 1),
+        ];
+        let cases: [(&[usize], &[usize], _); 3] =
+            [(&[], &[], false), (&[1], &[1, 3], false), (&[1, 2], &[1, 2, 3, 4], true)];
+        for (ephemeral, expected, are_all) in cases {
+            let impact = Impact { ephemeral_claims: ephemeral.iter().copied().collect(), ..impact(&objects) };
+            let scratch: Vec<_> = (0..objects.len()).filter(|index| impact.is_scratch(*index)).collect();
+            assert_eq!((&scratch[..], impact.has_only_scratch_claims()), (expected, are_all));
+        }
+    }
+}

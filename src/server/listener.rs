@@ -11,17 +11,19 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use futures_util::stream::{select_all, unfold};
 use http::header::{CONNECTION, UPGRADE};
-use http::{HeaderValue, Request, StatusCode};
+use http::{HeaderValue, Request, Response, StatusCode};
+use hyper::body::Incoming;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto;
 use rustix::process::{Resource, getrlimit};
 use socket2::{SockRef, TcpKeepalive};
-use tokio::io::{self, AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
+use tokio::io::{self, AsyncBufRead, AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
+use tokio_util::sync::CancellationToken;
 
 use super::escaping::Escaping;
 use crate::body::Body;
@@ -144,10 +146,22 @@ async fn connection<H: Handler>(
         return;
     };
     let is_http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
+    let answer = |request| proxy.clone().serve(client.clone(), request);
+    serve_http(stream, is_http2, &client, draining, answer).await;
+}
+
+/// `answer` keeps a clone of `client` for as long as a request is open.
+async fn serve_http<F: Future<Output = Response<Body>> + Send + 'static>(
+    stream: impl AsyncBufRead + AsyncWrite + Unpin + Send + 'static,
+    is_http2: bool,
+    client: &Arc<Client>,
+    draining: &CancellationToken,
+    answer: impl Fn(Request<Incoming>) -> F,
+) {
     let stream = Escaping::new(stream);
     let is_full = stream.is_full.clone();
     if !is_http2 {
-        return serve_requests(stream, || is_full.load(Relaxed), &client, &proxy).await;
+        return serve_requests(stream, || is_full.load(Relaxed), client, draining, answer).await;
     }
     // h2 flushes after each frame, so answers that are ready together would each cost a system call, which is a
     // quarter of a small request's cost. Through a pipe they gather, and leave in one write.
@@ -159,24 +173,27 @@ async fn connection<H: Handler>(
         to_client.shutdown().await
     };
     // HTTP/2's flow control can hold the end of an answer back unseen.
-    _ = tokio::join!(serve_requests(io::join(from_client, into_pipe), || true, &client, &proxy), send);
+    _ = tokio::join!(
+        serve_requests(io::join(from_client, into_pipe), || true, client, draining, answer),
+        send
+    );
 }
 
 /// `may_owe_bytes` says whether the end of an answer may be on its way to a client that is paused.
-async fn serve_requests<H: Handler>(
+async fn serve_requests<F: Future<Output = Response<Body>> + Send + 'static>(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     may_owe_bytes: impl Fn() -> bool,
     client: &Arc<Client>,
-    proxy: &Arc<Proxy<H>>,
+    draining: &CancellationToken,
+    answer: impl Fn(Request<Incoming>) -> F,
 ) {
-    let draining = &proxy.shared.draining;
     let (used, was_ever_used) = (AtomicBool::new(false), AtomicBool::new(false));
     let service = service_fn(|request: Request<_>| {
         used.store(true, Relaxed);
         was_ever_used.store(true, Relaxed);
         let asks_to_upgrade = request.headers().contains_key(UPGRADE);
         // Boxed, because a stream's task would otherwise keep the room for this future for as long as a watch lasts.
-        let response = Box::pin(proxy.clone().serve(client.clone(), request));
+        let response = Box::pin(answer(request));
         async move {
             let mut response = response.await;
             // `Escaping` has stopped reading this connection's URLs, so it must carry no other request.
@@ -217,4 +234,65 @@ async fn serve_requests<H: Handler>(
     while timeout(Duration::from_secs(1), served.as_mut()).await.is_err()
         && (draining.is_cancelled() || Arc::strong_count(client) > 1 || is_owed())
     {}
+}
+
+#[cfg(test)]
+mod tests {
+    use http_body_util::BodyExt;
+    use tokio::io::{AsyncReadExt, DuplexStream};
+
+    use super::*;
+
+    /// More than a window of HTTP/2.
+    const ANSWER_BYTES: usize = 270_000;
+
+    /// The client's end of a connection.
+    fn connect(is_http2: bool) -> DuplexStream {
+        let (near, far) = io::duplex(1 << 16);
+        let permit = Arc::new(Semaphore::new(1)).try_acquire_owned().unwrap();
+        let client = Arc::new(Client::new(([127, 0, 0, 1], 0).into(), permit));
+        let answer = |_| async { Response::new(Body::Full(vec![b'x'; ANSWER_BYTES].into())) };
+        tokio::spawn(async move {
+            serve_http(BufReader::new(far), is_http2, &client, &CancellationToken::new(), answer).await
+        });
+        near
+    }
+
+    /// The answer has been handed over whole, so no request is open, and its end waits past the limit on idleness.
+    #[tokio::test(start_paused = true)]
+    async fn a_client_that_pauses_for_minutes_still_gets_the_end_of_its_answer() {
+        use hyper::client::conn::{http1, http2};
+        for is_http2 in [true, false] {
+            let stream = TokioIo::new(connect(is_http2));
+            let request = Request::get("https://proxy/logs").body(String::new()).unwrap();
+            let answer = if is_http2 {
+                let mut builder = http2::Builder::new(TokioExecutor::new());
+                let (mut sender, work) =
+                    builder.initial_stream_window_size(1 << 16).handshake(stream).await.unwrap();
+                tokio::spawn(work);
+                sender.send_request(request).await
+            } else {
+                let (mut sender, work) = http1::handshake(stream).await.unwrap();
+                tokio::spawn(work);
+                sender.send_request(request).await
+            };
+            sleep(3 * IDLE).await;
+            assert_eq!(answer.unwrap().collect().await.unwrap().to_bytes().len(), ANSWER_BYTES);
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_client_is_dropped_if_its_headers_never_end_or_it_stays_idle() {
+        for (sent, limit) in [
+            ("", GREETING),
+            ("GET / HTTP/1.1\r\nx-never-ends: ", GREETING),
+            ("HEAD / HTTP/1.1\r\n\r\n", IDLE),
+        ] {
+            let (mut stream, mut received) = (connect(false), Vec::new());
+            stream.write_all(sent.as_bytes()).await.unwrap();
+            let mut closed = pin!(stream.read_to_end(&mut received));
+            assert!(timeout(limit - Duration::from_secs(1), &mut closed).await.is_err(), "{sent}");
+            assert!(timeout(GREETING + Duration::from_secs(3), closed).await.is_ok(), "{sent}");
+        }
+    }
 }

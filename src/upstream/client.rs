@@ -192,3 +192,23 @@ fn impersonate(headers: &mut HeaderMap, at_start: &HeaderMap, current: &HeaderMa
         current.iter().for_each(|(name, value)| _ = headers.append(name, value.clone()));
     }
 }
+
+#[cfg(test)]
+impl Upstream {
+    /// Its login fails, so it never opens a connection.
+    pub fn offline() -> Self {
+        let exec = serde_json::json!({
+            "apiVersion": "client.authentication.k8s.io/v1", "interactiveMode": "Never", "command": "false",
+        });
+        let config = serde_json::json!({
+            "current-context": "c",
+            "contexts": [{"name": "c", "context": {"cluster": "c", "user": "u"}}],
+            "clusters": [{"name": "c", "cluster": {"server": "https://127.0.0.1:1", "insecure-skip-tls-verify": true}}],
+            "users": [{"name": "u", "user": {"exec": exec}}],
+        });
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, config.to_string()).unwrap();
+        Self::new(Source::Kubeconfig { files: vec![file.path().into()], context: None }, Credentials::Proxy)
+            .unwrap()
+    }
+}

@@ -214,4 +214,18 @@ mod tests {
                 .unwrap();
         }
     }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_server_may_be_quiet_for_an_hour_but_is_given_up_15_seconds_after_it_freezes() {
+        let (near, far) = tokio::io::duplex(1 << 16);
+        let (client, work) = Connection::start(Box::new(near)).await.unwrap();
+        tokio::spawn(work);
+        let mut server = h2::server::handshake(far).await.unwrap();
+        // It answers pings for as long as it is polled.
+        assert!(timeout(Duration::from_secs(3600), server.accept()).await.is_err());
+        assert!(!client.is_closed());
+        let request = Request::get("https://server/").body(Body::empty()).unwrap();
+        let answer = timeout(Duration::from_millis(15_001), client.send(request)).await;
+        assert!(matches!(answer, Ok(Err(Error::Silent))));
+    }
 }
