@@ -1,7 +1,7 @@
 //! `Explain`: a request is judged as live traffic is, with given facts in place of most lookups.
 
 use http::header::CONTENT_TYPE;
-use http::{HeaderMap, HeaderValue, Method, Uri};
+use http::{HeaderValue, Method, Uri};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 
@@ -42,8 +42,7 @@ pub async fn explain(
         return Ok(pb::ExplainResponse { refusal: Some(refusal(status)), ..Default::default() });
     }
     if shared.is_read_only
-        && let Some(status) =
-            read_only_refusal(&Lookup::new(&cluster.upstream, &HeaderMap::new()), &request).await
+        && let Some(status) = read_only_refusal(&Lookup::own(&cluster.upstream), &request).await
     {
         let decision = Decision::new(READ_ONLY, Mode::Enforce, Outcome::Refused, status.message.clone());
         let decisions = vec![wire::decision(&decision)];

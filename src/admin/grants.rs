@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use http::HeaderMap;
 use tonic::Status;
 
 use super::{pb, wire};
@@ -55,7 +54,7 @@ pub async fn allow(cluster: &Cluster, policy: &Policy, asked: pb::AllowRequest) 
 
 /// For the object that has this name now. An empty namespace is the context's.
 pub async fn grant_for(upstream: &Upstream, object: &str, namespace: &str) -> anyhow::Result<Grant> {
-    let lookup = Lookup::new(upstream, &HeaderMap::new()).patient();
+    let lookup = Lookup::own(upstream).patient();
     let namespace = Some(namespace)
         .filter(|it| !it.is_empty())
         .or(upstream.target.namespace.as_deref())

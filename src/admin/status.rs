@@ -3,13 +3,11 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use http::HeaderMap;
-
 use super::{grants, pb, wire};
-use crate::cache;
 use crate::policy::{Policy, lint};
 use crate::proxy::{Cluster, Context, HeldRequest, ProxyState};
 use crate::rules::decision::Outcome;
+use crate::telemetry::cache_outcome::CacheOutcome;
 use crate::upstream::lookup::{Failure, Lookup};
 use crate::upstream::{Credentials, Upstream};
 
@@ -43,7 +41,7 @@ pub async fn of(shared: &ProxyState, context: &Context) -> pb::GetStatusResponse
             passed: count(Outcome::Passed),
         }
     });
-    let hits: u64 = [cache::Outcome::Hit, cache::Outcome::Shared, cache::Outcome::ProbeHit]
+    let hits: u64 = [CacheOutcome::Hit, CacheOutcome::Shared, CacheOutcome::ProbeHit]
         .iter()
         .filter_map(|o| counts.cache.get(o))
         .sum();
@@ -136,7 +134,7 @@ async fn of_cluster(cluster: &Cluster, policy: &Policy) -> pb::GetStatusResponse
 }
 
 async fn probe(upstream: &Upstream) -> pb::UpstreamStatus {
-    let mut lookup = Lookup::new(upstream, &HeaderMap::new());
+    let mut lookup = Lookup::own(upstream);
     lookup.timeout = Duration::from_secs(2);
     let error = match lookup.bytes("/version", "*/*").await {
         Ok(_) => None,

@@ -40,7 +40,7 @@ impl BudgetLocation {
     /// `flag` is `--state-dir`.
     pub fn new(flag: Option<&Path>, target: &Target) -> Self {
         Self {
-            cluster: ClusterKey::of(target),
+            cluster: target.cluster_key(),
             store_dir: store_dir(flag),
             legacy_dir: flag.map(PathBuf::from).or_else(|| state_dir::default_for(target).ok()),
         }

@@ -33,6 +33,7 @@ use crate::server::identity::Identity;
 use crate::server::listener;
 use crate::server::probes;
 use crate::store::Store;
+use crate::store::migrations::one_context;
 use crate::telemetry::tracer::Tracer;
 use crate::telemetry::{Telemetry, activity::Activity, metrics::Metrics};
 use crate::upstream::Upstream;
@@ -249,7 +250,7 @@ fn stored_identity(offer: &Offer, dir: &Path) -> anyhow::Result<(Identity, Optio
     let (mut identity, damaged) = Identity::load(dir)?;
     if identity.context.is_none() {
         let chosen = offer.kubeconfig.chosen_context().map(String::from);
-        identity.context = kubeconfig::last_context(dir).or(chosen);
+        identity.context = one_context::name(dir).or(chosen);
     }
     Ok((identity, damaged))
 }

@@ -12,12 +12,12 @@ use rusqlite::{Connection, Transaction};
 use super::clock::{self, Millis, millis};
 use super::flights::{self, Flight};
 use super::latch_file::LatchFile;
-use super::legacy;
 use super::limits::{self, Record};
 use super::summary::{Remembered, Summary};
 use super::window::{self, Objects, Window};
 use crate::rules::limit::{Claim, Limit, Standing};
 use crate::rules::units::Period;
+use crate::store::migrations::latches::{self, Shut};
 use crate::store::{self, presence::Presence};
 
 /// What the store's thread and the requests' both know. Never locked across I/O.
@@ -159,7 +159,10 @@ impl Ledger {
     /// Starts a transaction in which the past has been accounted for, and says what time it is.
     fn begin<'a>(&mut self, db: &'a mut Connection) -> Result<(Transaction<'a>, Millis)> {
         if let Some(file) = &self.legacy_file {
-            legacy::import(db, &self.cluster, file)?;
+            latches::import(db, file, |db, shut| match shut {
+                Shut::Named(name) => Ok(limits::shut(db, &limits::find_or_add(db, &self.cluster, name)?)?),
+                Shut::All(report) => Ok(limits::shut_all(db, &self.cluster, report)?),
+            })?;
             self.legacy_file = None;
         }
         let db = store::begin(db)?;

@@ -7,7 +7,6 @@ mod clock;
 mod flights;
 mod latch_file;
 mod ledger;
-mod legacy;
 mod limits;
 mod summary;
 #[cfg(test)]
@@ -28,6 +27,7 @@ use self::ledger::{Ledger, Notes, needs_store, standing_when_empty};
 pub use self::summary::{Remembered, Summary};
 use crate::rules::limit::{Claim, Limit, Standing};
 pub use crate::store::Error;
+use crate::store::migrations::latches;
 use crate::store::{ClusterKey, Job, Store};
 
 /// How soon a change by another process is noticed.
@@ -57,7 +57,7 @@ pub struct Reservation {
 impl Budget {
     /// Touches nothing. A `budget.json` in `legacy_dir` is imported on first use.
     pub fn new(store: Arc<Store>, cluster: ClusterKey, legacy_dir: Option<PathBuf>) -> Self {
-        let (legacy_file, notes) = (legacy_dir.map(|dir| dir.join(legacy::FILE)), Arc::default());
+        let (legacy_file, notes) = (legacy_dir.map(|dir| dir.join(latches::FILE)), Arc::default());
         // With no directory the store runs no job, so the ledger is never used.
         let dir = store.dir().map(PathBuf::from).unwrap_or_default();
         let ledger = Ledger::new(dir, cluster.0.clone(), legacy_file.clone(), Arc::clone(&notes));

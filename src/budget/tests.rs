@@ -305,6 +305,6 @@ fn spellings_of_one_server_are_one_cluster() {
         ("https://prod.example:443/k8s/C-1/", "https://prod.example:443/k8s/C-1"),
         ("http://[0:0::1]", "http://[::1]:80"),
     ] {
-        assert_eq!(ClusterKey::of_server(&Server::parse(url).unwrap()).0, key);
+        assert_eq!(Server::parse(url).unwrap().cluster_key().0, key);
     }
 }

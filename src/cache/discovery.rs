@@ -10,19 +10,17 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 
 use super::query::{Query, has};
-use super::store::{Answer, Class};
-use super::{Cache, Outcome, State, reply};
+use super::store::{Answer, Class, Flight};
+use super::{Cache, State, reply};
 use crate::body::Body;
 use crate::k8s::discovery::{ACCEPT_AGGREGATED, Aggregated, Endpoint};
 use crate::policy::DiscoverySettings;
+use crate::telemetry::cache_outcome::CacheOutcome;
 use crate::upstream::lookup::{Lookup, TIMEOUT};
 use crate::upstream::{Call, Error, Observer, Upstream};
 
 /// No client can cancel a fetch, so it needs an end of its own. The apiserver gives up after 60 s.
 const FILL_TIMEOUT: Duration = Duration::from_secs(70);
-
-/// Ends with the answer, or with none if that was too large to hold.
-pub type Flight = watch::Receiver<Option<Result<Answer, Error>>>;
 
 /// An answer, held whole if it fits.
 enum Fetched {
@@ -52,12 +50,12 @@ struct Room<'a> {
 }
 
 impl Cache {
-    pub async fn get(self: &Arc<Self>, query: Query) -> Result<(Response<Body>, Outcome), Error> {
+    pub async fn get(self: &Arc<Self>, query: Query) -> Result<(Response<Body>, CacheOutcome), Error> {
         let query = Arc::new(query);
         Ok(match self.find(&query).await? {
             (Fetched::Stream(response), outcome) => (response, outcome),
             (Fetched::Whole(answer), outcome) => match self.last_good(&query, &answer) {
-                Some(mended) => (reply::to(&query.request.headers, mended), Outcome::LastKnownGood),
+                Some(mended) => (reply::to(&query.request.headers, mended), CacheOutcome::LastKnownGood),
                 None => (reply::to(&query.request.headers, answer), outcome),
             },
         })
@@ -79,17 +77,18 @@ impl Cache {
         serde_json::from_slice(&answer.body).ok()
     }
 
-    async fn find(self: &Arc<Self>, query: &Arc<Query>) -> Result<(Fetched, Outcome), Error> {
+    async fn find(self: &Arc<Self>, query: &Arc<Query>) -> Result<(Fetched, CacheOutcome), Error> {
         let plan = self.state.lock().plan(query);
         match plan {
-            Plan::Serve(answer) => Ok((Fetched::Whole(answer), Outcome::Hit)),
+            Plan::Serve(answer) => Ok((Fetched::Whole(answer), CacheOutcome::Hit)),
             Plan::Join(mut flight) => {
                 let shared = flight.wait_for(Option::is_some).await.ok().and_then(|result| result.clone());
                 match shared {
-                    Some(result) => Ok((Fetched::Whole(result?), Outcome::Shared)),
-                    None => {
-                        Ok((Fetched::Stream(self.send(query, query.request.clone()).await?), Outcome::Miss))
-                    }
+                    Some(result) => Ok((Fetched::Whole(result?), CacheOutcome::Shared)),
+                    None => Ok((
+                        Fetched::Stream(self.send(query, query.request.clone()).await?),
+                        CacheOutcome::Miss,
+                    )),
                 }
             }
             // In a task of its own, so that a client who hangs up does not fail those waiting with it.
@@ -111,7 +110,7 @@ impl Cache {
         query: Arc<Query>,
         stale: Option<Answer>,
         fill: Fill,
-    ) -> Result<(Fetched, Outcome), Error> {
+    ) -> Result<(Fetched, CacheOutcome), Error> {
         let result =
             tokio::time::timeout(FILL_TIMEOUT, self.fetch(&query, stale)).await.unwrap_or(Err(Error::Silent));
         let mut state = self.state.lock();
@@ -127,10 +126,10 @@ impl Cache {
             Ok((Fetched::Stream(_), _)) => _ = state.store.remove(key),
             Err(error) => _ = fill.waiters.send_replace(Some(Err(error.clone()))),
         }
-        result.map(|(fetched, outcome)| (fetched, fill.generation.map_or(Outcome::Bypass, |_| outcome)))
+        result.map(|(fetched, outcome)| (fetched, fill.generation.map_or(CacheOutcome::Bypass, |_| outcome)))
     }
 
-    async fn fetch(&self, query: &Query, stale: Option<Answer>) -> Result<(Fetched, Outcome), Error> {
+    async fn fetch(&self, query: &Query, stale: Option<Answer>) -> Result<(Fetched, CacheOutcome), Error> {
         let mut request = query.request.clone();
         // Last-Modified counts in seconds, which is too coarse to revalidate by.
         request.headers.remove(IF_MODIFIED_SINCE);
@@ -140,7 +139,7 @@ impl Cache {
             .extend(stale.iter().filter_map(|stale| Some((IF_NONE_MATCH, stale.headers.get(ETAG)?.clone()))));
         let (head, body) = self.send(query, request).await?.into_parts();
         if let Some(stale) = stale.filter(|_| head.status == StatusCode::NOT_MODIFIED) {
-            return Ok((Fetched::Whole(stale), Outcome::Revalidated));
+            return Ok((Fetched::Whole(stale), CacheOutcome::Revalidated));
         }
         let mut room = Room { cache: self, size: 0 };
         let body = body
@@ -151,7 +150,7 @@ impl Cache {
             Body::Full(body) => Fetched::Whole(Answer { status: head.status, headers: head.headers, body }),
             stream => Fetched::Stream(Response::from_parts(head, stream)),
         };
-        Ok((fetched, Outcome::Miss))
+        Ok((fetched, CacheOutcome::Miss))
     }
 }
 

@@ -20,29 +20,16 @@ pub use self::shown::ChangeDetector;
 use self::store::{Class, Store};
 use crate::k8s::request::Resource;
 use crate::policy::DiscoverySettings;
-use crate::spelled::spelled;
 
 /// The apiserver's own documents lag a CRD write by up to a second, so one flush would refill with old data.
 const BYPASS: Duration = Duration::from_secs(3);
-
-spelled!(Outcome {
-    Hit = "hit",
-    /// It waited for another request's fetch.
-    Shared = "shared",
-    /// The apiserver answered 304.
-    Revalidated = "revalidated",
-    Miss = "miss",
-    Bypass = "bypass",
-    LastKnownGood = "last_known_good",
-    ProbeHit = "probe_hit",
-});
 
 /// All that changes, under one lock.
 #[derive(Default)]
 struct State {
     store: Store,
     /// Fetches in flight.
-    flights: HashMap<u128, discovery::Flight>,
+    flights: HashMap<u128, store::Flight>,
     /// Goes up when the cache is emptied, so that a fetch from before is not stored.
     generation: u64,
     bypass_until: Option<Instant>,

@@ -4,9 +4,14 @@ use std::collections::{BTreeMap, HashMap};
 
 use bytes::Bytes;
 use http::{HeaderMap, StatusCode};
+use tokio::sync::watch;
 use tokio::time::Instant;
 
 use crate::k8s::caller::digest;
+use crate::upstream::Error;
+
+/// A fetch that is under way. It ends with the answer, or with none if that was too large to hold.
+pub type Flight = watch::Receiver<Option<Result<Answer, Error>>>;
 
 /// What an entry costs beyond its headers and body: its slots in three tables, and its header map.
 const OVERHEAD: usize = 1024;

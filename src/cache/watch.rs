@@ -3,15 +3,14 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use http::{HeaderMap, StatusCode};
+use http::StatusCode;
 use http_body_util::BodyExt;
 
 use super::Cache;
-use crate::body::Body;
-use crate::k8s::object::{ACCEPT_METADATA, ACCEPT_METADATA_LIST, Object};
+use crate::k8s::object::{ACCEPT_METADATA_LIST, Object};
 use crate::k8s::query::escape;
+use crate::upstream::Upstream;
 use crate::upstream::lookup::{Failure, Lookup};
-use crate::upstream::{Call, Lane, Upstream};
 
 impl Cache {
     /// Runs for as long as it is polled, with the proxy's own credentials.
@@ -40,25 +39,14 @@ impl Cache {
     }
 
     async fn watch(&self, upstream: &Upstream, path: &str, missed_some: bool) -> Result<(), Failure> {
-        let lookup = Lookup::new(upstream, &HeaderMap::new());
+        let lookup = Lookup::own(upstream);
         let (list, _) = lookup.json::<Object>(&format!("{path}?limit=1"), ACCEPT_METADATA_LIST).await?;
         let url = format!("{path}?watch=true&resourceVersion={}", escape(&list.metadata.resource_version));
-        let (request, call) = (
-            lookup.request(&url, ACCEPT_METADATA)?,
-            Call { lane: Lane::LongRunning, is_lookup: true, observer: None },
-        );
-        let response = upstream
-            .send(&request, Body::empty(), call)
-            .await
-            .map_err(|error| Failure::Other(error.to_string()))?;
-        if response.status() != StatusCode::OK {
-            return Err(Failure::Status(response.status()));
-        }
+        let mut events = lookup.watch(&url).await?;
         if missed_some {
             self.discovery_changed();
         }
         // No bookmarks were asked for, so any bytes at all are news.
-        let mut events = response.into_body();
         while let Some(Ok(frame)) = events.frame().await {
             if frame.data_ref().is_some_and(|data| !data.is_empty()) {
                 self.discovery_changed();

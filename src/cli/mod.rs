@@ -14,6 +14,7 @@ mod kubectl_cache;
 mod open_files;
 mod output;
 mod plugin;
+mod policy_file;
 mod run;
 mod serve;
 mod sidecar;

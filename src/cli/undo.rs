@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, bail, ensure};
-use http::HeaderMap;
 
 use super::admin::Flags;
 use super::flags::{Cluster, choice};
@@ -15,7 +14,7 @@ use crate::history::{self, Entry};
 use crate::k8s::yaml;
 use crate::rules::units::Period;
 use crate::spelled::spelled;
-use crate::store::{ClusterKey, Store};
+use crate::store::Store;
 use crate::undo::{Api, Plan, Settings, Verdict, manifests, restore};
 use crate::upstream::kubeconfig::Kubeconfig;
 use crate::upstream::lookup::Lookup;
@@ -88,7 +87,7 @@ pub async fn run(args: Args) -> anyhow::Result<Ending> {
 
     let upstream = upstream_of(&entry, &flags).await?;
     let context = &upstream.target.context;
-    let api = Api::new(Lookup::new(&upstream, &HeaderMap::new()), args.timeout.0);
+    let api = Api::new(Lookup::own(&upstream), args.timeout.0);
     let uid = api.cluster_uid().await.context("nothing was restored")?;
     ensure!(
         uid.is_empty() || entry.cluster_uid.is_empty() || uid == entry.cluster_uid,
@@ -131,7 +130,7 @@ pub async fn run(args: Args) -> anyhow::Result<Ending> {
 async fn last_entry(store: &Store, flags: &Flags) -> anyhow::Result<Entry> {
     let target = flags.source().and_then(|source| source.load());
     if let Ok(target) = &target
-        && let Some(last) = history::entries(store, Some(ClusterKey::of(target)), 1).await?.pop()
+        && let Some(last) = history::entries(store, Some(target.cluster_key()), 1).await?.pop()
     {
         return Ok(last);
     }
@@ -150,7 +149,7 @@ async fn upstream_of(entry: &Entry, flags: &Flags) -> anyhow::Result<Upstream> {
         None => [entry.context.as_str()].into_iter().chain(kubeconfig.contexts().map(|it| it.name)).collect(),
     };
     let mut targets = names.iter().filter_map(|name| kubeconfig.target(name).ok());
-    let target = targets.find(|target| ClusterKey::of(target) == entry.cluster).with_context(|| {
+    let target = targets.find(|target| target.cluster_key() == entry.cluster).with_context(|| {
         let which = kubeconfig
             .named_context()
             .map_or("no context leads".into(), |named| format!("{named:?} does not lead"));

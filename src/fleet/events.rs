@@ -5,14 +5,14 @@ use std::env;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use http::{HeaderMap, Method};
+use http::Method;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use super::home::Home;
 use crate::escape::{Syntax, escape};
-use crate::k8s::query;
+use crate::k8s::request::Resource;
 use crate::upstream::lookup::Lookup;
 
 /// Of each reason, so many at once, and then one in each interval.
@@ -74,7 +74,7 @@ fn event(namespace: &str, reason: &str, message: &str) -> Value {
 }
 
 async fn send(home: &Home, event: &Value) -> Result<(), String> {
-    let url = format!("/api/v1/namespaces/{}/events", query::escape(&home.namespace));
-    let answer = Lookup::new(home.upstream()?, &HeaderMap::new()).send(Method::POST, &url, event).await;
+    let url = Resource::of("events", &home.namespace, "").url();
+    let answer = Lookup::own(home.upstream()?).send(Method::POST, &url, event).await;
     answer.and_then(|answer| answer.json::<Value>()).map(drop).map_err(|failure| failure.to_string())
 }

@@ -2,12 +2,12 @@
 
 use std::time::{Duration, Instant};
 
-use http::{HeaderMap, Method, StatusCode};
+use http::{Method, StatusCode};
 use serde_json::{Value, json};
 
 use super::tally::{Tally, VERSION};
 use crate::k8s::object::ACCEPT_JSON;
-use crate::k8s::query::escape;
+use crate::k8s::request::Resource;
 use crate::rules::limit::Limit;
 use crate::upstream::Upstream;
 use crate::upstream::lookup::{Answer, Failure, Lookup};
@@ -31,7 +31,7 @@ struct Read {
 
 impl<'a> Leases<'a> {
     pub fn new(upstream: &'a Upstream, namespace: &'a str) -> Self {
-        Self { lookup: Lookup::new(upstream, &HeaderMap::new()), namespace }
+        Self { lookup: Lookup::own(upstream), namespace }
     }
 
     /// Opens the latch and empties the window. Says whether it was latched, or `None` if there is no such Lease.
@@ -108,12 +108,7 @@ impl<'a> Leases<'a> {
     }
 
     fn url(&self, lease: &str) -> String {
-        let url = format!(
-            "/apis/coordination.k8s.io/v1/namespaces/{}/leases/{}",
-            escape(self.namespace),
-            escape(lease)
-        );
-        url.trim_end_matches('/').into()
+        Resource::of("leases.coordination.k8s.io", self.namespace, lease).url()
     }
 
     fn label(&self, name: &str) -> String {

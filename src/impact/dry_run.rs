@@ -1,9 +1,7 @@
 //! The one place that decides whether a server is trusted with a dry run.
 
+use super::kinds::group_version;
 use crate::k8s::catalog::Catalog;
-use crate::k8s::discovery::GroupVersion;
-use crate::k8s::object::ACCEPT_JSON;
-use crate::k8s::query::escape;
 use crate::k8s::request::Resource;
 use crate::upstream::lookup::Lookup;
 
@@ -14,8 +12,7 @@ pub async fn honours_dry_run(lookup: &Lookup<'_>, target: Resource<'_>) -> bool 
     if Catalog::built_in().has(target) {
         return true;
     }
-    let url = format!("/apis/{}/{}", escape(target.group), escape(target.version));
-    let Ok((document, _)) = lookup.json::<GroupVersion>(&url, ACCEPT_JSON).await else { return false };
+    let Ok(document) = group_version(lookup, target.group, target.version).await else { return false };
     document
         .resources
         .iter()

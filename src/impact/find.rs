@@ -6,7 +6,6 @@ use anyhow::{Context, bail, ensure};
 
 use super::kinds::Kinds;
 use crate::k8s::graph::Item;
-use crate::k8s::object::{ACCEPT_METADATA, Object};
 use crate::upstream::lookup::{Failure, Lookup};
 
 /// `object` is `TYPE/NAME`. `namespace` counts only if the type has namespaces.
@@ -30,7 +29,7 @@ pub async fn find(
     );
     let kind = kinds.resolve(kind)?.clone();
     let label = format!("{}/{name}", kind.name);
-    match lookup.json::<Object>(&kind.url(namespace, name), ACCEPT_METADATA).await {
+    match lookup.metadata(&kind.url(namespace, name)).await {
         Err(Failure::NOT_FOUND) if kind.namespaced => {
             bail!("{label} does not exist in namespace {namespace}")
         }
@@ -38,15 +37,11 @@ pub async fn find(
         Err(Failure::FORBIDDEN) => {
             bail!("cannot read {label}: this context's user may not get {}", kind.name)
         }
-        found => {
-            Ok(Item { kind, metadata: found.with_context(|| format!("cannot read {label}"))?.0.metadata }
-                .into())
-        }
+        found => Ok(Item { kind, metadata: found.with_context(|| format!("cannot read {label}"))? }.into()),
     }
 }
 
 /// What tells a cluster from a later one at the same URL. Empty if it cannot be read.
 pub async fn cluster_uid(lookup: &Lookup<'_>) -> String {
-    let found = lookup.json::<Object>("/api/v1/namespaces/kube-system", ACCEPT_METADATA).await;
-    found.map(|(namespace, _)| namespace.metadata.uid).unwrap_or_default()
+    lookup.metadata("/api/v1/namespaces/kube-system").await.map(|namespace| namespace.uid).unwrap_or_default()
 }

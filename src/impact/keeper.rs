@@ -2,7 +2,7 @@
 
 use super::kinds::Kinds;
 use super::lister::{Lister, in_turn};
-use crate::k8s::object::{ACCEPT_METADATA, Metadata, Object, Owner};
+use crate::k8s::object::{Metadata, Owner};
 use crate::upstream::lookup::Failure;
 
 /// How many owners up the answer is looked for. Beyond that, as in a cycle, they stay.
@@ -36,10 +36,8 @@ pub async fn owner_stays(
     url: &str,
     depth: usize,
 ) -> Result<bool, Failure> {
-    match in_turn(|| lister.lookup.json::<Object>(url, ACCEPT_METADATA)).await {
-        Ok((Object { metadata }, _)) => {
-            Ok(metadata.uid == owner.uid && stays(lister, kinds, &metadata, depth).await)
-        }
+    match in_turn(|| lister.lookup.metadata(url)).await {
+        Ok(metadata) => Ok(metadata.uid == owner.uid && stays(lister, kinds, &metadata, depth).await),
         Err(Failure::NOT_FOUND) => Ok(false),
         Err(failure) => Err(failure),
     }

@@ -9,7 +9,6 @@ use serde_json::Value;
 use crate::k8s::catalog::{Catalog, Meaning};
 use crate::k8s::discovery::{ACCEPT_AGGREGATED, Aggregated, Group, GroupVersion, Kind, Version};
 use crate::k8s::object::{ACCEPT_JSON, Metadata, Owner};
-use crate::k8s::query::escape;
 use crate::k8s::request::Resource;
 use crate::upstream::lookup::{Failure, Lookup};
 
@@ -26,10 +25,15 @@ pub struct Kinds {
 
 impl Kinds {
     pub async fn discover(lookup: &Lookup<'_>) -> Result<Self, Failure> {
-        let (mut found, groups) = tokio::try_join!(read(lookup, "/api"), read(lookup, "/apis"))?;
-        found.items.extend(groups.items);
+        let (core, groups) = tokio::try_join!(read(lookup, "/api"), read(lookup, "/apis"))?;
+        Ok(Self::of_documents([core, groups]))
+    }
+
+    /// For those who have the documents already, as the proxy's cache does.
+    pub fn of_documents(documents: impl IntoIterator<Item = Aggregated>) -> Self {
+        let found = Aggregated { items: documents.into_iter().flat_map(|document| document.items).collect() };
         let all = found.kinds().into_iter().map(Arc::new).collect();
-        Ok(Self { all, stale: found.stale(), catalog: Catalog::from_aggregated(&found).into() })
+        Self { all, stale: found.stale(), catalog: Catalog::from_aggregated(&found).into() }
     }
 
     /// A name as kubectl takes it: `ns`, `Pod`, `deployments.apps`.
@@ -82,19 +86,19 @@ async fn read(lookup: &Lookup<'_>, root: &str) -> Result<Aggregated, Failure> {
 }
 
 async fn read_group(lookup: &Lookup<'_>, name: String, names: Vec<String>) -> Group {
-    let root = if name.is_empty() { "/api".into() } else { format!("/apis/{}", escape(&name)) };
     let mut versions = Vec::new();
     for version in names {
-        versions.push(
-            match lookup.json::<GroupVersion>(&format!("{root}/{}", escape(&version)), ACCEPT_JSON).await {
-                Ok((document, _)) => {
-                    Version { version, resources: document.aggregated(), ..Version::default() }
-                }
-                Err(_) => Version { version, freshness: "Stale".into(), ..Version::default() },
-            },
-        );
+        versions.push(match group_version(lookup, &name, &version).await {
+            Ok(document) => Version { version, resources: document.aggregated(), ..Version::default() },
+            Err(_) => Version { version, freshness: "Stale".into(), ..Version::default() },
+        });
     }
     Group { metadata: Metadata { name, ..Metadata::default() }, versions }
+}
+
+/// The document of a group's version. It alone has storage version hashes, and has a new CRD first.
+pub async fn group_version(lookup: &Lookup<'_>, group: &str, version: &str) -> Result<GroupVersion, Failure> {
+    Ok(lookup.json(&Resource { group, version, ..Resource::default() }.url(), ACCEPT_JSON).await?.0)
 }
 
 #[cfg(test)]

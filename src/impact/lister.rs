@@ -10,24 +10,13 @@ use tokio::sync::Semaphore;
 
 use super::kinds::Kinds;
 use super::memory::{Asker, Listed, Memory};
+use super::place::{Items, Place};
 use super::whole::{self, Sink};
 use crate::k8s::discovery::Kind;
 use crate::k8s::graph::Item;
 use crate::k8s::object::{ACCEPT_METADATA_LIST, Object};
 use crate::k8s::query::escape;
 use crate::upstream::lookup::{Failure, Lookup};
-
-/// What to list of a type.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Place {
-    In(String),
-    Everywhere,
-    /// Everywhere but in this namespace, if it is not empty. Only the objects that have an owner are kept.
-    OwnedOutside(String),
-}
-
-/// The objects of one type, or why they cannot be had.
-pub type Items = Result<Arc<[Arc<Item>]>, Failure>;
 
 /// Reads the cluster as one caller.
 pub struct Lister<'a> {
@@ -38,16 +27,6 @@ pub struct Lister<'a> {
     pub sink: Option<Sink>,
     /// Is told how many lists are done, and of how many.
     pub progress: Option<&'a (dyn Fn(usize, usize) + Sync)>,
-}
-
-impl Place {
-    /// Empty for all.
-    pub fn namespace(&self) -> &str {
-        match self {
-            Self::In(namespace) => namespace,
-            Self::Everywhere | Self::OwnedOutside(_) => "",
-        }
-    }
 }
 
 impl<'a> Lister<'a> {

@@ -13,8 +13,8 @@ use tokio::time::Instant;
 
 use super::failure::lasts;
 use super::kinds::Kinds;
-use super::lister::{Items, Place};
 use super::locks::Locks;
+use super::place::{Items, Place};
 use crate::k8s::discovery::{DEFINITIONS, Kind};
 use crate::k8s::graph::Item;
 use crate::k8s::request::Resource;

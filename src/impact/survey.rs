@@ -9,7 +9,8 @@ use super::claims::{erased_volume, is_ephemeral};
 use super::failure::lasts;
 use super::keeper;
 use super::kinds::Kinds;
-use super::lister::{Lister, Place};
+use super::lister::Lister;
+use super::place::Place;
 use super::unowned;
 use crate::k8s::discovery::{CLAIMS, DEFINITIONS, Kind, NAMESPACES, VOLUMES};
 use crate::k8s::graph::{Graph, Item};
@@ -105,7 +106,15 @@ impl Survey<'_> {
         let why = failure.briefly();
         let (what, namespace) = (kind.name.clone(), namespace.into());
         let lasts = lasts(kind, failure);
-        self.impact.unknown.push(Unknown { kind: Some(kind.clone()), what, namespace, link, why, lasts });
+        self.impact.unknown.push(Unknown {
+            kind: Some(kind.clone()),
+            what,
+            namespace,
+            link,
+            why,
+            lasts,
+            is_forbidden: *failure == Failure::FORBIDDEN,
+        });
     }
 
     fn could_not_discover(&mut self, namespace: &str, link: Link) {
@@ -116,6 +125,7 @@ impl Survey<'_> {
             link,
             why: "it fails discovery".into(),
             lasts: true,
+            is_forbidden: false,
         }));
     }
 
@@ -209,6 +219,7 @@ impl Survey<'_> {
             link: Link::Defined,
             why,
             lasts: true,
+            is_forbidden: false,
         });
     }
 

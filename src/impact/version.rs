@@ -5,10 +5,9 @@ use std::sync::Arc;
 use aws_lc_rs::digest::{SHA256, digest};
 use base64::prelude::{BASE64_STANDARD, Engine};
 
+use super::kinds::group_version;
 use crate::k8s::catalog::Catalog;
-use crate::k8s::discovery::{GroupVersion, Kind};
-use crate::k8s::object::ACCEPT_JSON;
-use crate::k8s::query::escape;
+use crate::k8s::discovery::Kind;
 use crate::upstream::lookup::{Failure, Lookup};
 
 /// A built-in type's preferred version has every field. A custom object is pruned to the schema of the version
@@ -18,8 +17,7 @@ pub async fn lossless(lookup: &Lookup<'_>, kind: &Arc<Kind>) -> Result<Arc<Kind>
         return Ok(kind.clone());
     }
     // Anyone may read discovery, and few may read CRDs. The aggregated form has no hash.
-    let url = format!("/apis/{}/{}", escape(&kind.group), escape(&kind.version));
-    let (document, _) = lookup.json::<GroupVersion>(&url, ACCEPT_JSON).await?;
+    let document = group_version(lookup, &kind.group, &kind.version).await?;
     let listed = document.resources.iter().find(|listed| listed.name == kind.plural);
     Ok(match listed.and_then(|listed| version_with_hash(kind, &listed.storage_version_hash)) {
         Some(version) => Arc::new(Kind { version: version.clone(), ..Kind::clone(kind) }),

@@ -5,14 +5,16 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::claims::goes_with_claim;
 use super::keeper;
-use super::lister::{Lister, Place};
+use super::lister::Lister;
+use super::place::Place;
 use super::unowned::{self, TOKEN_TYPE};
-use crate::k8s::discovery::{CLAIMS, Kind, VOLUMES};
+use crate::k8s::discovery::{CLAIMS, VOLUMES};
 use crate::k8s::graph::Item;
 use crate::k8s::impact::Reason;
-use crate::k8s::object::{ACCEPT_METADATA, Metadata, Object};
+use crate::k8s::object::Metadata;
+use crate::k8s::request::Resource;
+use crate::k8s::volume::{claim_of, is_erased_with};
 use crate::k8s::workload::{self, JOBS, NODES, PODS, REPLICA_SETS, SECRETS, STATEFUL_SETS};
 use crate::upstream::lookup::Failure;
 
@@ -80,8 +82,8 @@ impl Write<'_> {
         }
         Ok(match self.kind {
             VOLUMES => {
-                let claim = |volume: &'_ Value| volume["spec"]["claimRef"]["uid"].as_str().map(String::from);
-                let is_rebound = claim(self.before).is_some() && claim(self.before) != claim(self.after);
+                let (old, new) = (claim_of(self.before).1, claim_of(self.after).1);
+                let is_rebound = !old.is_empty() && old != new;
                 (self.is_erased(self.after, is_rebound).await && !self.is_erased(self.before, false).await)
                     .then_some(Reason::ClaimGone)
             }
@@ -95,19 +97,16 @@ impl Write<'_> {
     }
 
     async fn read(&self, kind: &str, namespace: &str, name: &str) -> Result<Metadata, Failure> {
-        let url = Kind::of_name(kind).url(namespace, name);
-        Ok(self.lister.lookup.json::<Object>(&url, ACCEPT_METADATA).await?.0.metadata)
+        self.lister.lookup.metadata(&Resource::of(kind, namespace, name).url()).await
     }
 
     /// Where the claim cannot be read, a volume that `is_rebound` is taken to have lost it.
     async fn is_erased(&self, volume: &Value, is_rebound: bool) -> bool {
-        let [namespace, name, uid] =
-            ["namespace", "name", "uid"].map(|key| volume["spec"]["claimRef"][key].as_str().unwrap_or(""));
-        // Without a UID, the volume only waits for a claim of that name.
-        if !goes_with_claim(volume) || uid.is_empty() {
+        let (claim, uid) = claim_of(volume);
+        if !is_erased_with(volume, uid) {
             return false;
         }
-        match self.read(CLAIMS, namespace, name).await {
+        match self.lister.lookup.metadata(&claim.url()).await {
             Ok(claim) => claim.uid != uid,
             Err(failure) => {
                 failure == Failure::NOT_FOUND || is_rebound || volume["status"]["phase"] == "Released"

@@ -18,17 +18,17 @@ use std::sync::Arc;
 
 use tokio::net::TcpListener;
 
-use self::api::Api;
 pub use self::policies::check as check_policy;
 use self::review::Reviewer;
 pub use self::settings::Settings;
 use crate::upstream::Upstream;
+use crate::upstream::lookup::Lookup;
 
 /// Serves until it is dropped.
 pub async fn serve(listener: TcpListener, upstream: Upstream, settings: Settings) -> Infallible {
     let reviewer = Arc::new(Reviewer { settings, policies: Default::default(), upstream });
     let Reviewer { settings, policies, upstream } = &*reviewer;
-    let api = Api::new(upstream);
+    let lookup = Lookup::own(upstream).patient();
     let tls = tokio::sync::watch::Sender::new(None);
     let admit = async {
         // Until then the probe fails, so that no pod is given the wrong policy.
@@ -37,8 +37,8 @@ pub async fn serve(listener: TcpListener, upstream: Upstream, settings: Settings
         server::serve(listener, tls.subscribe(), reviewer.clone()).await
     };
     tokio::select! {
-        never = certificate::keep(&api, settings, &tls) => never,
-        never = policies.follow(&api, settings) => never,
+        never = certificate::keep(&lookup, settings, &tls) => never,
+        never = policies.follow(&lookup, settings) => never,
         never = admit => never,
     }
 }

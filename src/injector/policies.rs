@@ -10,16 +10,19 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use futures_util::StreamExt;
+use http_body_util::BodyExt;
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
 use super::annotations::{self, INJECTOR};
-use super::api::{Api, RETRY};
+use super::api::{RETRY, patch_unless_stale};
 use super::settings::Settings;
 use crate::k8s::object::{ACCEPT_METADATA_LIST, Metadata};
 use crate::k8s::query::escape;
+use crate::k8s::request::Resource;
 use crate::manifest::layout::POLICY_ANNOTATION;
 use crate::policy;
+use crate::upstream::lookup::Lookup;
 
 /// In the injector's namespace it is the fleet's policy, and in any other that namespace's.
 pub const CONFIG_MAP: &str = "kubepawl-policy";
@@ -75,10 +78,10 @@ impl Policies {
         }
     }
 
-    pub async fn follow(&self, api: &Api<'_>, settings: &Settings) -> Infallible {
+    pub async fn follow(&self, lookup: &Lookup<'_>, settings: &Settings) -> Infallible {
         let mut limit = SETTLE;
         loop {
-            limit = match self.round(api, settings, limit).await {
+            limit = match self.round(lookup, settings, limit).await {
                 Ok(true) => SETTLE,
                 Ok(false) => RESYNC,
                 Err(error) => {
@@ -93,13 +96,17 @@ impl Policies {
     }
 
     /// Lists, delivers, and says whether a ConfigMap then changes within `limit`.
-    async fn round(&self, api: &Api<'_>, settings: &Settings, limit: Duration) -> anyhow::Result<bool> {
+    async fn round(&self, lookup: &Lookup<'_>, settings: &Settings, limit: Duration) -> anyhow::Result<bool> {
         let url = format!("/api/v1/configmaps?fieldSelector=metadata.name%3D{CONFIG_MAP}");
-        let list = api.get(&url).await?;
+        let list = lookup.get(&url).await.with_context(|| format!("cannot read {url}"))?;
         self.learn(list["items"].as_array().map_or(&[], Vec::as_slice));
-        self.deliver(api, settings).await?;
+        self.deliver(lookup, settings).await?;
         let version = escape(&Metadata::of(&list).resource_version);
-        api.changes(&format!("{url}&watch=true&resourceVersion={version}"), limit).await
+        let first_event = async {
+            let events = lookup.watch(&format!("{url}&watch=true&resourceVersion={version}")).await;
+            Ok(matches!(events.with_context(|| format!("cannot watch {url}"))?.frame().await, Some(Ok(_))))
+        };
+        tokio::time::timeout(limit, first_event).await.unwrap_or(Ok(false))
     }
 
     fn learn(&self, config_maps: &[Value]) {
@@ -137,21 +144,24 @@ impl Policies {
         }
     }
 
-    async fn deliver(&self, api: &Api<'_>, settings: &Settings) -> anyhow::Result<()> {
+    async fn deliver(&self, lookup: &Lookup<'_>, settings: &Settings) -> anyhow::Result<()> {
         let selector = format!("labelSelector={}", escape(&format!("{INJECTOR}={}", settings.name)));
-        let (mut pager, mut stale) = (api.lookup.pager("/api/v1/pods", &selector), Vec::new());
+        let (mut pager, mut stale) = (lookup.pager("/api/v1/pods", &selector), Vec::new());
         while let Some((pods, _)) =
             pager.next::<Value>(ACCEPT_METADATA_LIST, PODS_PER_PAGE).await.context("cannot list pods")?
         {
             stale.extend(pods.iter().filter(|pod| self.is_stale(pod, settings)).map(Metadata::of));
         }
         let write = async |Metadata { namespace, name, uid, .. }| {
-            let url = format!("/api/v1/namespaces/{}/pods/{}/status", escape(&namespace), escape(&name));
+            let url = Resource { subresource: "status", ..Resource::of("pods", &namespace, &name) }.url();
             let policy = self.of(&namespace, settings).last_good;
             // One pod that cannot be written must not hold up the others. It is tried again at the next round.
-            match api
-                .patch(&url, &json!({"metadata": {"uid": uid, "annotations": {POLICY_ANNOTATION: policy}}}))
-                .await
+            match patch_unless_stale(
+                lookup,
+                &url,
+                &json!({"metadata": {"uid": uid, "annotations": {POLICY_ANNOTATION: policy}}}),
+            )
+            .await
             {
                 Ok(true) => tracing::info!(namespace, pod = name, "gave a pod its new policy"),
                 Ok(false) => {}

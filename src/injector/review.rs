@@ -3,12 +3,13 @@
 use base64::prelude::*;
 use serde_json::{Value, json};
 
-use super::api::Api;
+use super::api::room_in;
 use super::pod;
 use super::policies::{self, CONFIG_MAP, Policies};
 use super::settings::Settings;
 use crate::k8s::status::told;
 use crate::upstream::Upstream;
+use crate::upstream::lookup::Lookup;
 
 /// All of a pod that injection changes.
 const PARTS: [&str; 5] = [
@@ -39,7 +40,7 @@ impl Reviewer {
         if object["kind"] == "Pod" && request["operation"] == "CREATE" {
             let namespace = request["namespace"].as_str()?;
             let policy = self.policies.of(namespace, &self.settings);
-            let room = Api::new(&self.upstream).room_in(namespace).await;
+            let room = room_in(&Lookup::own(&self.upstream).patient(), namespace).await;
             let (admitted, notes) = pod::admit(object, namespace, policy, &room, &self.settings);
             // The apiserver drops a warning that has a control character.
             let warnings = notes.iter().map(|note| told(note));

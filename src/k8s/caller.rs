@@ -12,6 +12,9 @@ pub const KUBECTL_COMMAND: HeaderName = HeaderName::from_static("kubectl-command
 /// A value that is new with each kubectl command.
 pub const KUBECTL_SESSION: HeaderName = HeaderName::from_static("kubectl-session");
 
+/// The User-Agent of our own requests.
+pub const OWN_AGENT: &str = concat!("kubepawl/", env!("CARGO_PKG_VERSION"));
+
 /// What joins a request to its entry in the audit log.
 pub const AUDIT_ID: HeaderName = HeaderName::from_static("audit-id");
 

@@ -4,7 +4,6 @@ use std::collections::HashSet;
 
 use serde::Deserialize;
 
-use super::query::escape;
 use super::request;
 
 pub const NAMESPACES: &str = "namespaces";
@@ -228,9 +227,7 @@ impl Kind {
 
     /// A built-in type that has namespaces and a version `v1`, by a name such as `jobs.batch`.
     pub fn of_name(name: &str) -> Self {
-        let (resource, group) = name.split_once('.').unwrap_or((name, ""));
-        let target = request::Resource { group, version: "v1", resource, ..Default::default() };
-        Self { namespaced: true, ..Self::assumed(target) }
+        Self { namespaced: true, ..Self::assumed(request::Resource::of(name, "", "")) }
     }
 
     pub fn resource<'a>(&'a self, namespace: &'a str, name: &'a str) -> request::Resource<'a> {
@@ -257,15 +254,6 @@ impl Kind {
 
     /// An empty name is the collection, and an empty namespace is all of them.
     pub fn url(&self, namespace: &str, name: &str) -> String {
-        let scope = if self.namespaced && !namespace.is_empty() {
-            format!("/namespaces/{}", escape(namespace))
-        } else {
-            String::new()
-        };
-        let root =
-            if self.group.is_empty() { "/api".into() } else { format!("/apis/{}", escape(&self.group)) };
-        format!("{root}/{}{scope}/{}/{}", escape(&self.version), escape(&self.plural), escape(name))
-            .trim_end_matches('/')
-            .into()
+        self.resource(if self.namespaced { namespace } else { "" }, name).url()
     }
 }

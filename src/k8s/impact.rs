@@ -91,6 +91,7 @@ pub struct Unknown {
     pub why: String,
     /// Asking again would not help, as when the caller may not list the type.
     pub lasts: bool,
+    pub is_forbidden: bool,
 }
 
 /// All that a request makes the cluster remove. The objects that go first, and take the others along, come first.

@@ -9,6 +9,7 @@ use base64::engine::{GeneralPurpose, GeneralPurposeConfig};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use super::fields::{items, text};
 use super::typed;
 
 /// The name of the extension that holds a [`ProxyMark`].
@@ -277,6 +278,11 @@ impl ProxyMark {
     pub fn among(extensions: &[NamedExtension]) -> Option<Self> {
         typed::read(extension(extensions, OWN_EXTENSION)?).ok()
     }
+}
+
+/// Each name of a kind, with its fields, in a kubeconfig that is left untyped.
+pub fn entries<'a>(document: &'a Value, kind: &'static str) -> impl Iterator<Item = (&'a str, &'a Value)> {
+    items(&document[format!("{kind}s")]).iter().map(move |item| (text(&item["name"]), &item[kind]))
 }
 
 #[cfg(test)]

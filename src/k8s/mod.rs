@@ -28,6 +28,7 @@ mod splice;
 pub mod status;
 pub mod time;
 pub mod typed;
+pub mod volume;
 pub mod workload;
 pub mod yaml;
 

@@ -89,7 +89,28 @@ pub struct Resource<'a> {
     pub subresource: &'a str,
 }
 
-impl Resource<'_> {
+impl<'a> Resource<'a> {
+    /// Of a type that has a version `v1`, by a name such as `jobs.batch`.
+    pub fn of(type_name: &'a str, namespace: &'a str, name: &'a str) -> Self {
+        let (resource, group) = type_name.split_once('.').unwrap_or((type_name, ""));
+        Self { group, version: "v1", namespace, resource, name, subresource: "" }
+    }
+
+    /// With no name it is the collection's, with no namespace that of all, and with no type the version's.
+    pub fn url(&self) -> String {
+        let Self { group, version, namespace, resource, name, subresource } = *self;
+        let (root, scope) = (
+            if group.is_empty() { "api" } else { "apis" },
+            if namespace.is_empty() { "" } else { "namespaces" },
+        );
+        let parts = [root, group, version, scope, namespace, resource, name, subresource];
+        parts
+            .iter()
+            .filter(|part| !part.is_empty())
+            .flat_map(|part| ["/".into(), query::escape(part)])
+            .collect()
+    }
+
     pub fn is(&self, group: &str, resource: &str) -> bool {
         self.group == group && self.resource == resource
     }

@@ -63,6 +63,24 @@ pub fn told(text: &str) -> String {
     format!("kubepawl: {}", escape(text, Syntax::Line))
 }
 
+/// How one proxy tells another that a dry run passed only because it was one. A Warning is for people.
+pub mod would_refuse {
+    use http::{HeaderMap, HeaderName, HeaderValue};
+    use percent_encoding::percent_decode;
+
+    const NAME: HeaderName = HeaderName::from_static("kubepawl-would-refuse");
+    const MAX_CHARS: usize = 1024;
+
+    pub fn write(headers: &mut HeaderMap, reason: &str) {
+        let value = crate::k8s::query::escape(&reason.chars().take(MAX_CHARS).collect::<String>());
+        headers.extend(HeaderValue::try_from(value).map(|value| (NAME, value)));
+    }
+
+    pub fn read(headers: &HeaderMap) -> Option<String> {
+        Some(percent_decode(headers.get(NAME)?.as_bytes()).decode_utf8_lossy().into())
+    }
+}
+
 fn reason(code: StatusCode) -> &'static str {
     match code.as_u16() {
         400 | 414 | 431 => "BadRequest",

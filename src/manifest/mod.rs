@@ -3,6 +3,7 @@
 mod documents;
 pub mod fields;
 pub mod layout;
+mod lists;
 mod options;
 mod pod;
 mod resources;
@@ -15,6 +16,7 @@ use serde_json::Value;
 
 use self::documents::Documents;
 use self::fields::list;
+use self::lists::each_object;
 pub use self::options::Options;
 pub use self::resources::{Resources, amount, quantity};
 pub use self::sidecar::position as sidecar_position;
@@ -76,24 +78,6 @@ pub fn edit(input: &[u8], options: &Options) -> anyhow::Result<(String, Vec<Stri
     }
     pass.roles.into_iter().for_each(|object| role::add(&mut documents.contents, object));
     Ok((documents.write(), pass.notes))
-}
-
-fn each_object(objects: &mut [Value], visit: &mut impl FnMut(&mut Value)) {
-    for object in objects {
-        let kind = object["kind"].as_str().and_then(|kind| kind.strip_suffix("List")).map(String::from);
-        let version = object["apiVersion"].clone();
-        let (Some(kind), Some(items)) = (kind, object.get_mut("items").and_then(Value::as_array_mut)) else {
-            visit(object);
-            continue;
-        };
-        // The items of a PodList need not say what they are.
-        for item in
-            items.iter_mut().filter(|item| item.is_object() && item["kind"].is_null() && !kind.is_empty())
-        {
-            (item["apiVersion"], item["kind"]) = (version.clone(), kind.as_str().into());
-        }
-        each_object(items, visit);
-    }
 }
 
 /// Where the pod, or its template, is in an object of this kind.

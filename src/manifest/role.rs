@@ -33,7 +33,7 @@ pub fn add(documents: &mut Vec<Value>, new: Value) {
     let identity =
         |it: &Value| ["/kind", "/metadata/name", "/metadata/namespace"].map(|at| it.pointer(at).cloned());
     let mut is_there = false;
-    super::each_object(documents, &mut |old| {
+    super::lists::each_object(documents, &mut |old| {
         if identity(old) == identity(&new) {
             is_there = true;
             for subject in super::fields::list(&new, "subjects") {

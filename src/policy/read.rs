@@ -1,9 +1,7 @@
 //! Reads a policy: its keys, and what each may be.
 
 use std::io::Read;
-use std::path::Path;
 
-use anyhow::Context;
 use serde_json::Value;
 
 use super::{API_VERSION, KIND, Policy};
@@ -21,12 +19,6 @@ const ZEROED: &str =
 pub fn bytes_of(source: impl Read) -> std::io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     source.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes).map(|_| bytes)
-}
-
-pub fn file_bytes(path: &Path) -> anyhow::Result<Vec<u8>> {
-    std::fs::File::open(path)
-        .and_then(bytes_of)
-        .with_context(|| format!("cannot read the policy {}", path.display()))
 }
 
 pub fn from_json(document: &Value) -> Result<Policy, Invalid> {

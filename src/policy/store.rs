@@ -280,7 +280,7 @@ impl PolicyStore {
 
     /// Takes and returns the file's digest, or its read error, and whether that has been acted on.
     fn poll(&self, last_seen: Option<(String, bool)>) -> Option<(String, bool)> {
-        let content = self.file.as_deref().map(read::file_bytes);
+        let content = self.file.as_deref().map(file_bytes);
         let mut state = self.state.lock();
         if state.applied.last().is_some_and(Applied::has_expired) {
             state.applied.retain(|applied| !applied.has_expired());
@@ -341,7 +341,7 @@ impl State {
 }
 
 fn load(file: &Path, parse: fn(&[u8]) -> Result<Policy, Invalid>) -> anyhow::Result<(Policy, Vec<u8>)> {
-    let bytes = read::file_bytes(file)?;
+    let bytes = file_bytes(file)?;
     let policy = parse(&bytes).with_context(|| format!("the policy {} is invalid", file.display()))?;
     Ok((policy, bytes))
 }
@@ -357,6 +357,12 @@ fn save(path: &Path, file_digest: &Option<String>, applied: &[Applied<Policy>]) 
     let applied =
         applied.iter().map(|a| Applied { policy: a.policy.to_json(), expires: a.expires }).collect();
     state::store(path, &Saved { file_digest: file_digest.clone(), applied })
+}
+
+fn file_bytes(path: &Path) -> anyhow::Result<Vec<u8>> {
+    std::fs::File::open(path)
+        .and_then(read::bytes_of)
+        .with_context(|| format!("cannot read the policy {}", path.display()))
 }
 
 #[cfg(test)]

@@ -8,10 +8,11 @@ use http::{Method, Request, StatusCode};
 use super::exchange::{Exchange, Handler, Reply, buffer_answer};
 use crate::body::Body;
 use crate::cache::probe::Command;
-use crate::cache::{Cache, ChangeDetector, Outcome, Query};
+use crate::cache::{Cache, ChangeDetector, Query};
 use crate::k8s::discovery::Endpoint;
 use crate::k8s::request::{Action, Verb};
 use crate::k8s::scan::Shape;
+use crate::telemetry::cache_outcome::CacheOutcome;
 use crate::telemetry::record::Record;
 
 /// The cache, in front of the handler that it wraps.
@@ -73,7 +74,7 @@ impl<H: Handler> Cached<H> {
         if is_get && target.is("", "namespaces") && expected.is_some_and(|namespace| namespace == target.name)
         {
             if let Some(response) = cache.replay_probe(command, target.name, request.headers()) {
-                cx.record.notes.lock().cache = Some(Outcome::ProbeHit);
+                cx.record.notes.lock().cache = Some(CacheOutcome::ProbeHit);
                 return Ok(response);
             }
             let response = buffer_answer(self.0.handle(cx, request).await?).await?;

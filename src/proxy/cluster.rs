@@ -57,7 +57,7 @@ impl Cluster {
         interests: Interests,
         others: &[Arc<Self>],
     ) -> Self {
-        let (key, upstream) = (ClusterKey::of(&upstream.target), Arc::new(upstream));
+        let (key, upstream) = (upstream.target.cluster_key(), Arc::new(upstream));
         let (target, Opener { store, max_remembered, .. }) = (&upstream.target, opener);
         let home = Arc::new(Home::new(&upstream, &opener.source));
         let budget = Limits::new((opener.budget)(target), home.clone());

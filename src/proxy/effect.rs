@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use http::{Response, StatusCode};
 
 use super::exchange::{Failure, Reply};
-use super::facts::Gatherer;
+use super::gatherer::Gatherer;
 use crate::body::{Body, inflate, is_gzipped};
 use crate::k8s::body::MAX_BYTES;
 use crate::k8s::encoding::Encoding;

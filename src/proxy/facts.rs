@@ -1,50 +1,32 @@
 //! Fetches what the rules asked for, as the caller: each fact once, and side by side.
 
 use std::collections::HashSet;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
 use jiff::Timestamp;
 use serde_json::Value;
 use tokio::time::timeout;
 
-use super::cluster::Cluster;
-use super::exchange::Exchange;
 use super::foresee::Roots;
-use super::pods::{PodRef, look_by_dry_run};
-use crate::impact::cluster_uid;
-use crate::k8s::discovery::{Aggregated, Endpoint, Kind};
+use super::gatherer::{Gatherer, found};
+use super::pods::{PodRemoval, look_by_dry_run};
+use crate::impact::{Kinds, cluster_uid};
+use crate::k8s::discovery::{Endpoint, Kind};
 use crate::k8s::object::{
     ACCEPT_JSON, ACCEPT_METADATA, ACCEPT_METADATA_LIST, List, Metadata, Object, conditions,
 };
 use crate::k8s::pod::Pod;
 use crate::k8s::query;
 use crate::k8s::request::{Removal, Verb};
-use crate::policy::Policy;
 use crate::rules::facts::{Facts, Found, Needs, Pods, Source};
 use crate::rules::grant::Grant;
-use crate::rules::request::Request;
 use crate::seen::Pin;
-use crate::upstream::Observer;
 use crate::upstream::lookup::{Failure, Lookup, TIMEOUT};
 
 /// How long the apiserver itself gives a request.
 const APISERVER_TIMEOUT: Duration = Duration::from_secs(60);
-
-/// Looks things up for one request.
-pub struct Gatherer<'a> {
-    pub cluster: &'a Cluster,
-    pub request: &'a Request,
-    pub policy: &'a Policy,
-    /// When the request came, or was released. Lists made since then are fresh.
-    pub arrived: Instant,
-    pub observer: Option<Arc<dyn Observer>>,
-    /// The command whose used grants still count.
-    pub command: u128,
-    /// Whether the request has been sent once, and what was judged had changed.
-    pub is_retry: bool,
-}
 
 /// The objects that a request names or selects, and the apiserver's time when it showed them.
 #[derive(Default)]
@@ -56,29 +38,7 @@ struct Targets {
     now: Timestamp,
 }
 
-impl<'a> Gatherer<'a> {
-    pub(super) fn new(cx: &'a Exchange, request: &'a Request) -> Self {
-        Self { observer: cx.shared_observer(), ..Self::unobserved(&cx.cluster, cx.policy(), request) }
-    }
-
-    pub fn unobserved(cluster: &'a Cluster, policy: &'a Policy, request: &'a Request) -> Self {
-        Self {
-            cluster,
-            request,
-            policy,
-            arrived: Instant::now(),
-            observer: None,
-            command: 0,
-            is_retry: false,
-        }
-    }
-
-    pub(super) fn lookup(&self) -> Lookup<'_> {
-        let mut lookup = Lookup::new(&self.cluster.upstream, &self.request.parts.headers);
-        lookup.observer = self.observer.as_deref();
-        lookup
-    }
-
+impl Gatherer<'_> {
     /// `remembered` is the UID that the caller knows by the name, which spares a lookup.
     pub async fn gather(&self, needs: Needs, remembered: Option<&Pin>) -> Facts {
         let is_removal = self.request.info.removal().is_some();
@@ -106,7 +66,7 @@ impl<'a> Gatherer<'a> {
             async { if must_read { found(self.targets(&lookup, whole).await) } else { Found::default() } };
         let may_replace_guarded = async { tries_update && Box::pin(self.may_replace_guarded()).await };
         let stale_groups = async {
-            if needs.stale_groups { self.discover(Endpoint::Groups).await.stale() } else { Vec::new() }
+            if needs.stale_groups { self.cached_kinds(&[Endpoint::Groups]).await.stale } else { Vec::new() }
         };
         let grants = async { if needs.grants { self.grants().await } else { Vec::new() } };
         let lists = async {
@@ -258,9 +218,9 @@ impl<'a> Gatherer<'a> {
         }
     }
 
-    fn pod(&self, removal: Removal) -> PodRef {
+    fn pod(&self, removal: Removal) -> PodRemoval {
         let target = self.request.subject().target;
-        PodRef { removal, namespace: target.namespace.into(), name: target.name.into() }
+        PodRemoval { removal, namespace: target.namespace.into(), name: target.name.into() }
     }
 
     async fn pods_without_reading(&self, facts: &mut Facts) {
@@ -314,9 +274,7 @@ impl<'a> Gatherer<'a> {
 
     /// The first few resource types that have an object in the namespace.
     async fn contents(&self) -> Vec<String> {
-        let (core, groups) = tokio::join!(self.discover(Endpoint::Core), self.discover(Endpoint::Groups));
-        let mut kinds = core.kinds();
-        kinds.extend(groups.kinds());
+        let mut kinds = self.cached_kinds(&[Endpoint::Core, Endpoint::Groups]).await.all;
         kinds.retain(|kind| kind.namespaced && kind.holds_things);
         // The namespace controller deletes nothing else until they have gone.
         kinds.sort_by_key(|kind| kind.name != "pods");
@@ -329,13 +287,16 @@ impl<'a> Gatherer<'a> {
         lists.buffered(8).filter_map(std::future::ready).take(3).collect().await
     }
 
-    /// From the cache, as the apiserver says it. It is empty if it cannot be had.
-    async fn discover(&self, endpoint: Endpoint) -> Aggregated {
-        let (Cluster { cache, upstream, .. }, caller) = (self.cluster, &self.request.parts.headers);
-        cache
-            .aggregated(upstream, caller, endpoint, self.policy.cache.discovery, self.observer.clone())
-            .await
-            .unwrap_or_default()
+    /// From the cache, as the apiserver says it. What cannot be had is missing.
+    async fn cached_kinds(&self, endpoints: &[Endpoint]) -> Kinds {
+        let (cluster, caller, settings) =
+            (self.cluster, &self.request.parts.headers, self.policy.cache.discovery);
+        let read = |endpoint: &Endpoint| {
+            cluster.cache.aggregated(&cluster.upstream, caller, *endpoint, settings, self.observer.clone())
+        };
+        Kinds::of_documents(
+            join_all(endpoints.iter().map(read).collect::<Vec<_>>()).await.into_iter().flatten(),
+        )
     }
 }
 
@@ -344,18 +305,5 @@ fn looked_up(uid: &str) -> Found<(String, Source)> {
         Found::unknown("the object has no UID")
     } else {
         Found::Yes((uid.into(), Source::Lookup))
-    }
-}
-
-pub(super) fn found<T>(result: Result<T, Failure>) -> Found<T> {
-    match result {
-        Ok(found) => Found::Yes(found),
-        Err(Failure::NOT_FOUND) => Found::No,
-        Err(failure @ Failure::Status(status)) => {
-            Found::Unknown { why: failure.to_string(), status: Some(status) }
-        }
-        Err(failure) => {
-            Found::Unknown { why: failure.to_string(), status: Some(http::StatusCode::SERVICE_UNAVAILABLE) }
-        }
     }
 }

@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep};
 use super::cluster::Cluster;
 use super::exchange::Exchange;
 use super::pending::{Added, Force, Forcer, MAX_PENDING};
-use super::pods::{PodRef, Removing};
+use super::pods::{PodRemoval, Removing};
 use super::state::ProxyState;
 use crate::escape::shell_command;
 use crate::k8s::caller::{header_text, impersonated_user, is_identity_header};
@@ -58,7 +58,7 @@ pub async fn carry_through(cx: &Exchange, sent: &Request, facts: &Facts, deleted
         (&by.settings, Carrier { shared: cx.shared.clone(), cluster: cx.cluster.clone() });
 
     let each = deleted.iter().map(async |Metadata { name, namespace, uid, .. }| {
-        let pod = PodRef { removal: delete.removal, namespace: namespace.clone(), name: name.clone() };
+        let pod = PodRemoval { removal: delete.removal, namespace: namespace.clone(), name: name.clone() };
         let (force, before) = (Force { pod, uid: uid.clone(), by: by.clone() }, shown.get(uid).copied());
         let mut seconds = seconds;
         if let Some(pod) = before {
@@ -239,7 +239,7 @@ impl Carrier {
 }
 
 fn give_up(force: &Force, cause: &str, wait: Duration) {
-    let PodRef { namespace, name, .. } = &force.pod;
+    let PodRemoval { namespace, name, .. } = &force.pod;
     let words = ["kubectl", "delete", "pod", name, "-n", namespace, "--force"];
     tracing::warn!(
         cause,

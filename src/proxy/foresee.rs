@@ -6,14 +6,14 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 use tokio::time::timeout;
 
-use super::facts::{Gatherer, found};
+use super::gatherer::{Gatherer, found};
 use crate::impact::{Asker, Kinds, Lister, Place, survey};
 use crate::k8s::caller::{Caller, Identity, KUBECTL_SESSION, digest};
 use crate::k8s::discovery::{CLAIMS, DEFINITIONS, Kind};
 use crate::k8s::graph::Item;
 use crate::k8s::impact::{Cascade, Gone, Impact, Link, Reason, Trigger};
 use crate::k8s::object::Metadata;
-use crate::k8s::request::{Removal, Resource};
+use crate::k8s::request::Removal;
 use crate::rules::against::Against;
 use crate::rules::facts::Found;
 use crate::rules::grant::Grant;
@@ -156,14 +156,16 @@ impl Gatherer<'_> {
         self.fresh_lister().kinds().await
     }
 
-    pub(super) async fn survey_among(
-        &self,
-        kinds: &Kinds,
-        lister: &Lister<'_>,
-        roots: &[Metadata],
-        wants_all: bool,
-    ) -> Impact {
-        self.survey_from(kinds, lister, &Roots::named(roots), wants_all).await
+    /// Objects of the request's own type. A new CRD is served a moment before discovery has it.
+    pub(super) fn items(&self, kinds: &Kinds, objects: &[Metadata]) -> Vec<Arc<Item>> {
+        let target = self.request.subject().target;
+        let kind = kinds.of(target).cloned().unwrap_or_else(|| Kind::assumed(target).into());
+        objects.iter().map(|object| Item { kind: kind.clone(), metadata: object.clone() }.into()).collect()
+    }
+
+    /// What the request asks to become of dependents, if it is a delete that says.
+    pub(super) fn cascade(&self) -> Option<Cascade> {
+        Cascade::asked(self.request.delete()?.options())
     }
 
     async fn survey_from(
@@ -174,10 +176,9 @@ impl Gatherer<'_> {
         wants_all: bool,
     ) -> Impact {
         let subject = self.request.subject();
-        let kind = kind_of(kinds, subject.target);
-        let own = roots.own.iter().map(|root| Arc::new(Item { kind: kind.clone(), metadata: root.clone() }));
+        let first = [&self.items(kinds, roots.own), roots.others].concat();
         let cascade = match &roots.trigger {
-            None => self.request.delete().and_then(|delete| Cascade::asked(delete.options())),
+            None => self.cascade(),
             Some(Trigger { reason: Reason::Expires, .. }) => Some(Cascade::Foreground),
             Some(_) => Some(Cascade::Background),
         };
@@ -185,13 +186,7 @@ impl Gatherer<'_> {
             (&self.policy.rules.protect.settings, Subject { types: Some(&kinds.catalog), ..subject });
         let wanted =
             |kind: &Kind, namespace: &str| wants_all || protect.wants(caller, kind.resource(namespace, ""));
-        let impact =
-            survey(lister, kinds, own.chain(roots.others.iter().cloned()).collect(), cascade, &wanted).await;
+        let impact = survey(lister, kinds, first, cascade, &wanted).await;
         Impact { trigger: roots.trigger.clone(), ..impact }
     }
-}
-
-/// A new CRD is served a moment before discovery has it.
-fn kind_of(kinds: &Kinds, target: Resource<'_>) -> Arc<Kind> {
-    kinds.of(target).cloned().unwrap_or_else(|| Kind::assumed(target).into())
 }

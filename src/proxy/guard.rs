@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use serde_json::value::RawValue;
 
 use super::exchange::{Exchange, Failure, Handler, Reply};
-use super::facts::Gatherer;
+use super::gatherer::Gatherer;
 use super::held::Waiting;
 use super::judge::{self, Purpose, judge};
 use super::judged::Judged;

@@ -1,13 +1,12 @@
 //! Requests that wait for a person to allow them.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::exchange::Exchange;
+use super::held_list::HeldRequest;
 use crate::rules::grant::Grant;
 
 /// How soon a grant is noticed. Another process may have made it.
@@ -15,33 +14,11 @@ const POLL: Duration = Duration::from_millis(100);
 /// Beyond so many, a request is refused at once.
 const MAX_HELD: usize = 1000;
 
-/// What `status` shows of one.
-#[derive(Clone)]
-pub struct HeldRequest {
-    pub context: String,
-    pub verb: &'static str,
-    pub object: String,
-    pub namespace: String,
-    pub user_agent: String,
-    pub reason: String,
-    pub until: Timestamp,
-}
-
-/// All that are held now, by a number of their own.
-#[derive(Default)]
-pub struct Held(Mutex<BTreeMap<u64, HeldRequest>>);
-
 /// One request's wait. It ends when this is dropped, as it is when the client leaves.
 pub struct Waiting<'a> {
     cx: &'a Exchange,
     id: u64,
     deadline: Instant,
-}
-
-impl Held {
-    pub fn all(&self) -> Vec<HeldRequest> {
-        self.0.lock().values().cloned().collect()
-    }
 }
 
 impl<'a> Waiting<'a> {

@@ -9,7 +9,7 @@ use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
 use super::exchange::{Exchange, Handler, Reply, buffer_answer};
-use super::facts::Gatherer;
+use super::gatherer::Gatherer;
 use crate::body::Body;
 use crate::impact::honours_dry_run;
 use crate::k8s::encoding::{Patch, is_apply};
@@ -33,7 +33,7 @@ pub enum Judged {
     #[default]
     Anything,
     Absence,
-    Object(Metadata),
+    Object(Box<Metadata>),
     Members(Vec<Metadata>),
 }
 
@@ -44,7 +44,7 @@ impl Judged {
         let is_guarded = rules.protect.mode == Mode::Enforce && needs.grants && (needs.impact || needs.trial);
         let is_saved = plan.save == Some(Mode::Enforce);
         let is_counted = plan.charge.as_ref().is_some_and(|charge| charge.enforced);
-        let only = facts.subjects.known().and_then(|objects| objects.first()).cloned();
+        let only = facts.subjects.known().and_then(|objects| objects.first()).cloned().map(Box::new);
         if request.is_dry_run() {
             return Self::Anything;
         }
@@ -71,7 +71,7 @@ impl Judged {
                 let can_pass = |object: &Metadata| {
                     delete.uid().is_none_or(|uid| uid == object.uid) && delete.resource_version().is_none()
                 };
-                only.filter(can_pass).map_or(Self::Anything, Self::Object)
+                only.filter(|it| can_pass(it)).map_or(Self::Anything, Self::Object)
             }
             _ => Self::Anything,
         }
@@ -81,7 +81,7 @@ impl Judged {
     pub fn without_versions(self) -> Self {
         let any_version = |object| Metadata { resource_version: String::new(), ..object };
         match self {
-            Self::Object(object) => Self::Object(any_version(object)),
+            Self::Object(object) => Self::Object(any_version(*object).into()),
             Self::Members(members) => Self::Members(members.into_iter().map(any_version).collect()),
             other => other,
         }

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::sync::Semaphore;
 
-use super::pods::PodRef;
+use super::pods::PodRemoval;
 use crate::rules::grace_period::GracePeriod;
 
 pub const MAX_PENDING: usize = 10_000;
@@ -29,7 +29,7 @@ pub struct Forcer {
 /// One pod's force.
 #[derive(Clone)]
 pub struct Force {
-    pub pod: PodRef,
+    pub pod: PodRemoval,
     pub uid: String,
     pub by: Arc<Forcer>,
 }
@@ -83,7 +83,7 @@ mod tests {
         let (headers, peer) = (HeaderMap::new(), ([127, 0, 0, 1], 1).into());
         let by =
             Arc::new(Forcer { headers, peer, propagation: Value::Null, settings: GracePeriod::default() });
-        let pod = PodRef { removal: Removal::Object, namespace: "n".into(), name: "p".into() };
+        let pod = PodRemoval { removal: Removal::Object, namespace: "n".into(), name: "p".into() };
         let pending = PendingForces::default();
         let add = |uid: usize| pending.add(Force { pod: pod.clone(), uid: uid.to_string(), by: by.clone() });
         assert!((0..MAX_PENDING).all(|uid| add(uid) == Added::New));

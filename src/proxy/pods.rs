@@ -7,7 +7,8 @@ use crate::k8s::delete::as_query;
 use crate::k8s::object::{ACCEPT_JSON, List};
 use crate::k8s::pod::Pod;
 use crate::k8s::query::escape;
-use crate::k8s::request::Removal;
+use crate::k8s::request::{Removal, Resource};
+use crate::k8s::workload::PODS;
 use crate::rules::facts::Pods;
 use crate::upstream::lookup::{Failure, Lookup};
 
@@ -16,7 +17,7 @@ const PROBING_GRACE: i64 = 1 << 30;
 
 /// A pod's name, and how its caller removes pods. RBAC grants each of the three ways by itself.
 #[derive(Clone)]
-pub struct PodRef {
+pub struct PodRemoval {
     pub removal: Removal,
     pub namespace: String,
     pub name: String,
@@ -29,13 +30,13 @@ pub struct Removing {
     pub body: Value,
 }
 
-impl PodRef {
+impl PodRemoval {
     fn collection(&self) -> String {
-        format!("/api/v1/namespaces/{}/pods", escape(&self.namespace))
+        Resource::of(PODS, &self.namespace, "").url()
     }
 
     pub fn url(&self) -> String {
-        format!("{}/{}", self.collection(), escape(&self.name))
+        Resource::of(PODS, &self.namespace, &self.name).url()
     }
 
     /// The request that removes this pod alone, with these DeleteOptions.

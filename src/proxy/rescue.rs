@@ -5,8 +5,8 @@ use http::header::WARNING;
 
 use super::exchange::{Exchange, Failure, Handler, Reply};
 use crate::body::Body;
-use crate::k8s::status::warning;
-use crate::rules::decision::drop_changes;
+use crate::k8s::status::{warning, would_refuse};
+use crate::rules::decision::{Decision, Mode, Outcome, drop_changes};
 use crate::rules::grace_period::GracePeriod;
 use crate::rules::rule::Rule;
 
@@ -22,10 +22,15 @@ impl<H: Handler> Handler for Rescue<H> {
         }
         let mut response =
             reply.unwrap_or_else(|failure| cx.status_of(failure).to_response().map(Body::Full));
+        let notes = cx.record.notes.lock();
+        // A rule that enforces only says what it would do if the request is a dry run.
+        let is_spared = |it: &&Decision| it.mode == Mode::Enforce && it.outcome == Outcome::WouldRefuse;
+        if let Some(spared) = notes.decisions.iter().find(is_spared) {
+            would_refuse::write(response.headers_mut(), &spared.reason);
+        }
         if cx.policy().warnings {
             // A clamp is no news to a caller whose delete failed anyway.
             let failed = !response.status().is_success();
-            let notes = cx.record.notes.lock();
             let told =
                 notes.decisions.iter().filter(|decision| !(failed && decision.rule == GracePeriod::NAME));
             for text in told.filter_map(|decision| decision.warning.as_ref()) {

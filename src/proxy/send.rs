@@ -4,7 +4,7 @@ use http::StatusCode;
 use serde_json::value::RawValue;
 
 use super::exchange::{Exchange, Handler, Reply};
-use super::facts::Gatherer;
+use super::gatherer::Gatherer;
 use super::judged::Judged;
 use super::{effect, force, pins, save};
 use crate::body::Body;

@@ -7,7 +7,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::contexts::Contexts;
-use super::held::Held;
+use super::held_list::Held;
 use crate::policy::store::PolicyStore;
 use crate::telemetry::Telemetry;
 

@@ -6,8 +6,8 @@ use http::StatusCode;
 use http::header::CONTENT_TYPE;
 use serde_json::Value;
 
-use super::facts::{Gatherer, found};
 use super::foresee::Roots;
+use super::gatherer::{Gatherer, found};
 use crate::impact::{Lister, Place, Removed, Write, honours_dry_run, spec_can_remove};
 use crate::k8s::discovery::Kind;
 use crate::k8s::graph::Item;

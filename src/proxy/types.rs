@@ -8,10 +8,9 @@ use http::HeaderMap;
 use parking_lot::Mutex;
 
 use crate::cache::Cache;
+use crate::impact::group_version;
 use crate::k8s::catalog::Catalog;
 use crate::k8s::discovery::Endpoint;
-use crate::k8s::object::ACCEPT_JSON;
-use crate::k8s::query::escape;
 use crate::k8s::request::Resource;
 use crate::policy::store::PolicyStore;
 use crate::policy::{Policy, lint};
@@ -114,11 +113,11 @@ impl Types {
         let is_missing = |target: &Resource<'_>| {
             !target.group.is_empty() && !catalog.has(*target) && !Catalog::built_in().has(*target)
         };
-        if let Some(target) = target.filter(is_missing) {
-            let url = format!("/apis/{}/{}", escape(target.group), escape(target.version));
-            if let Ok((document, _)) = Lookup::new(&self.upstream, caller).json(&url, ACCEPT_JSON).await {
-                catalog.add(target, document);
-            }
+        if let Some(target) = target.filter(is_missing)
+            && let Ok(document) =
+                group_version(&Lookup::new(&self.upstream, caller), target.group, target.version).await
+        {
+            catalog.add(target, document);
         }
         self.remember(catalog)
     }

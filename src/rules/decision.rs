@@ -9,9 +9,6 @@ use crate::k8s::body::Schema;
 use crate::k8s::status::Status;
 use crate::spelled::spelled;
 
-/// Begins the warning to a dry run that would be refused.
-pub const SPARED: &str = "would refuse this if it were not a dry run: ";
-
 /// What `--read-only` is called in its decisions. It is not a rule of the policy.
 pub const READ_ONLY: &str = "readOnly";
 

@@ -16,7 +16,7 @@ use crate::k8s::catalog::Catalog;
 use crate::k8s::change::{self, Change};
 use crate::k8s::delete::Delete;
 use crate::k8s::encoding::Encoding;
-use crate::k8s::object::created_name;
+use crate::k8s::object::{Metadata, created_name};
 use crate::k8s::query;
 use crate::k8s::request::{Action, RequestInfo, Verb};
 use crate::k8s::status::Status;
@@ -72,12 +72,6 @@ pub fn command_in(context: &str, words: &[&str]) -> String {
         words.extend(["--context", context]);
     }
     shell_command(words)
-}
-
-/// Where a request aims. What it does not say is empty.
-pub struct Aim {
-    pub namespace: String,
-    pub name: String,
 }
 
 /// A request that at least one rule concerns.
@@ -203,8 +197,8 @@ impl Request {
         self.change.get_or_init(|| Change::read(self.info.verb, subresource, &self.parts.headers, &self.body))
     }
 
-    /// The target's namespace and name, which are not always in the path.
-    pub fn aim(&self) -> Aim {
+    /// The target's namespace and name, which are not always in the path. What the request does not say is empty.
+    pub fn aim(&self) -> Metadata {
         let target = self.subject().target;
         let selector =
             query::first(self.query(), "fieldSelector").filter(|it| !it.contains('\\')).unwrap_or_default();
@@ -224,7 +218,11 @@ impl Request {
         let namespace = Some(target.namespace.to_owned())
             .filter(|it| !it.is_empty())
             .or_else(|| selected("metadata.namespace"));
-        Aim { namespace: namespace.unwrap_or_default(), name: name.unwrap_or_default() }
+        Metadata {
+            namespace: namespace.unwrap_or_default(),
+            name: name.unwrap_or_default(),
+            ..Metadata::default()
+        }
     }
 
     /// An edit that fails leaves the request as it was.

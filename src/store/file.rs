@@ -16,8 +16,8 @@ use rusqlite::config::DbConfig;
 use rusqlite::{Connection, OpenFlags, ffi};
 
 use super::error::{self, Damaged};
+use super::migrations::schema;
 use super::salvage::{PAGE_BYTES, salvage};
-use super::schema;
 use crate::state;
 
 /// An open database.

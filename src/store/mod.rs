@@ -8,9 +8,9 @@ mod error;
 mod file;
 mod job;
 mod key;
+pub mod migrations;
 pub mod presence;
 mod salvage;
-mod schema;
 mod worker;
 
 use std::path::{Path, PathBuf};

@@ -7,8 +7,8 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::sync::broadcast;
 
+use super::cache_outcome::CacheOutcome;
 use super::record::Record;
-use crate::cache;
 use crate::k8s::catalog::Catalog;
 use crate::k8s::request::Verb;
 use crate::rules::decision::{Decision, Outcome};
@@ -25,7 +25,7 @@ pub struct Counts {
     pub requests: u64,
     pub open_watches: u64,
     pub decisions: BTreeMap<(&'static str, Outcome), u64>,
-    pub cache: BTreeMap<cache::Outcome, u64>,
+    pub cache: BTreeMap<CacheOutcome, u64>,
     /// The first few different refusals.
     pub refusals: Vec<String>,
     /// The decisions again, by context.

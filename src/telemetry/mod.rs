@@ -1,6 +1,7 @@
 //! Spans, metrics and logs. All three are made from one [`record::Record`] per request.
 
 pub mod activity;
+pub mod cache_outcome;
 mod console;
 mod export;
 mod limits;

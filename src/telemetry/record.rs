@@ -9,6 +9,7 @@ use http::{HeaderMap, HeaderValue, Method, Response, StatusCode, Version};
 use opentelemetry::SpanId;
 use parking_lot::Mutex;
 
+use super::cache_outcome::CacheOutcome;
 use super::trace::{Trace, new_span_id};
 use crate::body::Body;
 use crate::k8s::caller::AUDIT_ID;
@@ -69,7 +70,7 @@ pub struct Notes {
     pub impersonated_user: String,
     /// The cluster's resource types, if they were looked up for it.
     pub types: Option<Arc<Catalog>>,
-    pub cache: Option<crate::cache::Outcome>,
+    pub cache: Option<CacheOutcome>,
     pub uid_source: Option<Source>,
     /// The answer's body broke off upstream.
     pub broken: bool,

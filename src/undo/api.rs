@@ -8,11 +8,10 @@ use serde_json::Value;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::managers::UNFINISHED;
-use crate::k8s::fields::{items, text};
-use crate::k8s::json;
+use crate::k8s::fields::text;
 use crate::k8s::object::ACCEPT_JSON;
 use crate::k8s::query::escape;
-use crate::upstream::lookup::{Failure, Lookup};
+use crate::upstream::lookup::{Failure, Lookup, Rejected};
 
 /// A request has as long as `--timeout`, within these. The longer outlasts a webhook's usual 10 s.
 const SHORTEST_REQUEST: Duration = Duration::from_secs(3);
@@ -20,17 +19,6 @@ const LONGEST_REQUEST: Duration = Duration::from_secs(12);
 /// What controllers still get in each step once the timeout is used up.
 const LAST_CHANCE: Duration = Duration::from_secs(2);
 const KUBE_SYSTEM: &str = "/api/v1/namespaces/kube-system";
-
-/// Why a call failed.
-#[derive(Debug, thiserror::Error)]
-#[error("{message}")]
-pub struct Rejected {
-    /// `None` if there was no answer.
-    pub status: Option<StatusCode>,
-    pub message: String,
-    /// The fields that a 422 names.
-    pub fields: Vec<String>,
-}
 
 /// The cluster, as the user.
 pub struct Api<'a> {
@@ -40,22 +28,6 @@ pub struct Api<'a> {
     step_began: Cell<Instant>,
     /// Set once the apiserver has stopped answering. Nothing more is sent then.
     silence: OnceCell<String>,
-}
-
-impl Rejected {
-    pub fn because(message: impl Into<String>) -> Self {
-        Self { status: None, message: message.into(), fields: Vec::new() }
-    }
-
-    pub fn is(&self, status: StatusCode) -> bool {
-        self.status == Some(status)
-    }
-}
-
-impl From<anyhow::Error> for Rejected {
-    fn from(error: anyhow::Error) -> Self {
-        Self::because(error.to_string())
-    }
 }
 
 impl<'a> Api<'a> {
@@ -142,18 +114,7 @@ impl<'a> Api<'a> {
             Ok(answer) => answer,
             Err(failure) => return Err(self.failed(failure).await),
         };
-        let content = json::from_slice::<Value>(&answer.body);
-        if answer.status.is_success() {
-            // serde's message could quote a Secret.
-            return content.map_err(|_| Rejected::because("the answer is not JSON"));
-        }
-        let content = content.unwrap_or_default();
-        let causes = items(&content["details"]["causes"]).iter();
-        Err(Rejected {
-            status: Some(answer.status),
-            message: answer.message().unwrap_or_else(|| answer.status.to_string()),
-            fields: causes.filter_map(|cause| cause["field"].as_str().map(String::from)).collect(),
-        })
+        answer.accepted()
     }
 
     /// Stops the restore if the apiserver is silent. One slow webhook is no reason to, while there is time.

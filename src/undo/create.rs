@@ -5,7 +5,6 @@ use std::time::Duration;
 use http::StatusCode;
 use serde_json::Value;
 
-use super::api::Rejected;
 use super::finish::{finish, has_status_to_restore, make_ready};
 use super::managers::{self, UNFINISHED};
 use super::order::is_revision;
@@ -19,6 +18,7 @@ use crate::k8s::discovery::{CLAIMS, VOLUMES};
 use crate::k8s::fields::{items, text};
 use crate::k8s::helm;
 use crate::k8s::object::Owner;
+use crate::upstream::lookup::Rejected;
 
 pub const STILL_TERMINATING: &str =
     "still terminating; `kubepawl why` tells what holds it, and undo can be run again";

@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::api::Rejected;
 use super::manifest::{is_finished_job, is_token};
 use super::outcome::{Change, Fate};
 use super::run::{Next, Run, Task};
@@ -13,6 +12,7 @@ use super::{compare, managers, workloads};
 use crate::k8s::discovery::CLAIMS;
 use crate::k8s::fields::{items, text};
 use crate::k8s::object::conditions;
+use crate::upstream::lookup::Rejected;
 
 /// The quota controller learns of a new type every 30 s.
 const TO_BE_IN_FORCE: Duration = Duration::from_secs(40);

@@ -6,13 +6,14 @@ use std::collections::{HashMap, HashSet};
 use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 
-use super::api::{Api, Rejected};
+use super::api::Api;
 use super::outcome::Change;
 use super::saved::{Saved, is_terminating};
 use crate::history::SavedObject;
 use crate::impact::Kinds;
 use crate::k8s::fields::{items, text};
 use crate::k8s::object::{Metadata, Owner};
+use crate::upstream::lookup::Rejected;
 
 /// What is known of the owners in the cluster.
 pub struct Owners<'a> {

@@ -5,7 +5,6 @@ use std::time::Duration;
 use serde_json::Value;
 use tokio::time::Instant;
 
-use super::api::Rejected;
 use super::finish::GONE_AGAIN;
 use super::manifest::is_token;
 use super::outcome::{Change, Fate};
@@ -14,6 +13,7 @@ use super::saved::{Saved, is_terminating};
 use super::{compare, volumes, workloads};
 use crate::k8s::discovery::CLAIMS;
 use crate::k8s::fields::text;
+use crate::upstream::lookup::Rejected;
 
 /// For all claims to bind, and all workloads to get pods. The volume controller tries again every 15 s.
 pub const TO_SETTLE: Duration = Duration::from_secs(20);

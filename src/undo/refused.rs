@@ -5,11 +5,11 @@ use json_patch::jsonptr::PointerBuf;
 use json_patch::{PatchOperation, RemoveOperation};
 use serde_json::Value;
 
-use super::api::Rejected;
 use super::compare::is_under;
 use super::managers;
 use super::manifest::remove;
 use super::outcome::Change;
+use crate::upstream::lookup::Rejected;
 
 /// Takes something out of `manifest`, so that another create is worth trying. `None` if there is nothing to take.
 ///

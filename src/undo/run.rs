@@ -5,13 +5,14 @@ use std::collections::{HashMap, HashSet};
 
 use serde_json::Value;
 
-use super::api::{Api, Rejected};
+use super::api::Api;
 use super::outcome::{Fate, Outcome};
 use super::owners::Owners;
 use super::plan::Plan;
 use super::saved::Saved;
 use crate::history::SavedObject;
 use crate::store::Store;
+use crate::upstream::lookup::Rejected;
 
 /// How a restore is made.
 pub struct Settings<'a> {

@@ -2,15 +2,16 @@
 
 use serde_json::{Value, json};
 
-use super::api::{Api, Rejected};
+use super::api::Api;
 use super::managers;
 use super::manifest::remove;
 use super::outcome::{Change, Fate};
 use super::saved::{Saved, is_terminating};
-use crate::impact::goes_with_claim;
 use crate::k8s::discovery::CLAIMS;
 use crate::k8s::fields::text;
 use crate::k8s::query::escape;
+use crate::k8s::volume::goes_with_claim;
+use crate::upstream::lookup::Rejected;
 
 /// On a volume that an undo has set to Retain: its own policy. It is in the cluster so that any later undo finds it.
 const OWN_POLICY: &str = "kubepawl/reclaim-policy";

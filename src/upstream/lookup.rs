@@ -1,9 +1,9 @@
-//! The proxy's own requests. They carry a caller's identity, so they have that caller's rights and no more.
+//! The one client for the proxy's and the commands' own calls. For a caller, it has that caller's rights and no more.
 
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::{ACCEPT, CONTENT_TYPE, DATE, RETRY_AFTER, USER_AGENT, WARNING};
+use http::header::{ACCEPT, CONTENT_TYPE, DATE, RETRY_AFTER, USER_AGENT};
 use http::request::Parts;
 use http::{HeaderMap, HeaderValue, Method, Request, StatusCode};
 use jiff::Timestamp;
@@ -14,12 +14,12 @@ use super::call::{Call, Observer};
 use super::client::Upstream;
 use super::pool::Lane;
 use crate::body::Body;
-use crate::k8s::caller::{AUDIT_ID, header_text, is_identity_header};
+use crate::k8s::caller::{AUDIT_ID, OWN_AGENT, header_text, is_identity_header};
+use crate::k8s::fields::items;
 use crate::k8s::json;
-use crate::k8s::object::ACCEPT_JSON;
-use crate::rules::decision::SPARED;
+use crate::k8s::object::{ACCEPT_JSON, ACCEPT_METADATA, Metadata, Object};
+use crate::k8s::status::would_refuse;
 
-pub(super) const OWN_AGENT: &str = concat!("kubepawl/", env!("CARGO_PKG_VERSION"));
 /// What a delete may be delayed by.
 pub const TIMEOUT: Duration = Duration::from_secs(3);
 /// The same for one page of a list that a delete must wait for.
@@ -65,6 +65,33 @@ impl Failure {
     }
 }
 
+/// A failure in the apiserver's own words.
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct Rejected {
+    /// `None` if there was no answer.
+    pub status: Option<StatusCode>,
+    pub message: String,
+    /// The fields that a 422 names.
+    pub fields: Vec<String>,
+}
+
+impl Rejected {
+    pub fn because(message: impl Into<String>) -> Self {
+        Self { status: None, message: message.into(), fields: Vec::new() }
+    }
+
+    pub fn is(&self, status: StatusCode) -> bool {
+        self.status == Some(status)
+    }
+}
+
+impl From<anyhow::Error> for Rejected {
+    fn from(error: anyhow::Error) -> Self {
+        Self::because(error.to_string())
+    }
+}
+
 /// A whole answer, whatever its status.
 pub struct Answer {
     pub status: StatusCode,
@@ -88,6 +115,22 @@ impl Answer {
         json::from_slice::<Value>(&self.body).ok()?["message"].as_str().map(String::from)
     }
 
+    /// The object, or else the Status.
+    pub fn accepted(self) -> Result<Value, Rejected> {
+        let content = json::from_slice::<Value>(&self.body);
+        if self.status.is_success() {
+            // serde's message could quote a Secret.
+            return content.map_err(|_| Rejected::because("the answer is not JSON"));
+        }
+        let content = content.unwrap_or_default();
+        let causes = items(&content["details"]["causes"]).iter();
+        Err(Rejected {
+            status: Some(self.status),
+            message: self.message().unwrap_or_else(|| self.status.to_string()),
+            fields: causes.filter_map(|cause| cause["field"].as_str().map(String::from)).collect(),
+        })
+    }
+
     pub fn json<T: DeserializeOwned>(self) -> Result<(T, Timestamp), Failure> {
         let Self { body, now, .. } = self.success()?;
         Ok((json::from_slice(&body).map_err(|_| Failure::unexpected())?, now))
@@ -106,6 +149,11 @@ pub struct Lookup<'a> {
 }
 
 impl<'a> Lookup<'a> {
+    /// With the kubeconfig's own credentials.
+    pub fn own(upstream: &'a Upstream) -> Self {
+        Self::new(upstream, &HeaderMap::new())
+    }
+
     /// As whoever sent these headers.
     pub fn new(upstream: &'a Upstream, caller: &HeaderMap) -> Self {
         let identity = caller.iter().filter(|(name, _)| is_identity_header(name));
@@ -199,17 +247,7 @@ impl<'a> Lookup<'a> {
                 .await
                 .map_err(|error| Failure::Other(error.to_string()))?;
             let audit_id = head.headers.get(AUDIT_ID).cloned();
-            let mut warnings =
-                head.headers.get_all(WARNING).iter().flat_map(|value| str::from_utf8(value.as_bytes()));
-            let spared_refusal = warnings.find_map(|text| {
-                Some(
-                    text.split_once(SPARED)?
-                        .1
-                        .trim_end_matches('"')
-                        .replace("\\\"", "\"")
-                        .replace(r"\\", r"\"),
-                )
-            });
+            let spared_refusal = would_refuse::read(&head.headers);
             let retry_after = header_text(&head.headers, RETRY_AFTER).parse().ok();
             let answer = Answer {
                 status: head.status,
@@ -239,6 +277,27 @@ impl<'a> Lookup<'a> {
         request.method = method;
         request.headers.insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
         self.exchange(&request, body.into()).await
+    }
+
+    /// The whole of an object, or of a short list.
+    pub async fn get(&self, url: &str) -> Result<Value, Failure> {
+        Ok(self.json(url, ACCEPT_JSON).await?.0)
+    }
+
+    pub async fn metadata(&self, url: &str) -> Result<Metadata, Failure> {
+        Ok(self.json::<Object>(url, ACCEPT_METADATA).await?.0.metadata)
+    }
+
+    /// The events of a watch, as they come. It has no time limit.
+    pub async fn watch(&self, url: &str) -> Result<Body, Failure> {
+        let call = Call { lane: Lane::LongRunning, is_lookup: true, observer: self.observer };
+        let answer = self.upstream.send(&self.request(url, ACCEPT_METADATA)?, Body::empty(), call).await;
+        let answer = answer.map_err(|error| Failure::Other(error.to_string()))?;
+        if answer.status().is_success() {
+            Ok(answer.into_body())
+        } else {
+            Err(Failure::Status(answer.status()))
+        }
     }
 
     /// The body of a successful GET, and the apiserver's time.

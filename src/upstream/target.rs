@@ -14,6 +14,7 @@ use percent_encoding::percent_decode_str;
 use super::login::{Plugin, Provider};
 use super::paths::clean;
 use crate::k8s::kubeconfig::{AuthInfo, NamedExtension, ProxyMark};
+use crate::store::ClusterKey;
 
 /// One context of a kubeconfig, with its files read.
 #[derive(Clone, PartialEq)]
@@ -87,6 +88,11 @@ pub struct Server {
 }
 
 impl Target {
+    /// A proxy behind another has the same key as that one.
+    pub fn cluster_key(&self) -> ClusterKey {
+        self.server_behind_proxy().unwrap_or_else(|| self.server.clone()).cluster_key()
+    }
+
     pub fn new(server: Server, context: String) -> Self {
         Self {
             server,
@@ -150,6 +156,14 @@ impl Credential {
 }
 
 impl Server {
+    pub fn cluster_key(&self) -> ClusterKey {
+        let host = match self.host().parse::<std::net::Ipv6Addr>() {
+            Ok(address) => format!("[{address}]"),
+            Err(_) => self.host().trim_end_matches('.').to_ascii_lowercase(),
+        };
+        ClusterKey(format!("{}://{host}:{}{}", self.scheme, self.port(), self.prefix))
+    }
+
     /// As in kubectl, a bare `host:port` is `http://`, whatever TLS settings stand beside it.
     pub fn parse(url: &str) -> anyhow::Result<Self> {
         let has_scheme = url.contains("://");

@@ -7,10 +7,10 @@ use serde_json::{Value, json};
 use super::call::{Call, Route};
 use super::client::Upstream;
 use super::error::Error;
-use super::lookup::OWN_AGENT;
 use super::tls;
 use crate::body::Body;
 use crate::k8s::body::MAX_BYTES;
+use crate::k8s::caller::OWN_AGENT;
 
 impl Upstream {
     /// The `UserInfo` of the credentials themselves, whomever they impersonate, or the status that refused it.

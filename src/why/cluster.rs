@@ -6,7 +6,6 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use anyhow::Context;
-use http::HeaderMap;
 use serde_json::Value;
 
 use crate::impact::{Kinds, Lister, Place};
@@ -47,7 +46,7 @@ pub struct Cluster<'a> {
 
 impl<'a> Cluster<'a> {
     pub async fn discover(upstream: &'a Upstream, progress: Progress<'a>) -> anyhow::Result<Self> {
-        let lookup = Lookup::new(upstream, &HeaderMap::new()).patient();
+        let lookup = Lookup::own(upstream).patient();
         progress("reading discovery");
         let kinds = Kinds::discover(&lookup).await.context("cannot read the cluster's discovery")?;
         Ok(Self {
@@ -86,8 +85,8 @@ impl<'a> Cluster<'a> {
         if let Some(known) = self.objects.borrow().get(&item.url()) {
             return known.clone();
         }
-        let found = match self.lookup.json(&item.url(), ACCEPT_JSON).await {
-            Ok((object, _)) => Ok(Some(object)),
+        let found = match self.lookup.get(&item.url()).await {
+            Ok(object) => Ok(Some(object)),
             Err(Failure::NOT_FOUND) => Ok(None),
             Err(failure) => Err(failure),
         };

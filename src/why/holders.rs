@@ -6,10 +6,10 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::cluster::{Cluster, Whole};
-use crate::impact::goes_with_claim;
 use crate::k8s::discovery::{CLAIMS, VOLUMES};
 use crate::k8s::fields::{items, text};
 use crate::k8s::graph::Item;
+use crate::k8s::volume::goes_with_claim;
 
 pub const ATTACHMENTS: &str = "volumeattachments.storage.k8s.io";
 

@@ -8,9 +8,10 @@ use serde_json::Value;
 use super::cluster::Cluster;
 use super::doomed::Search;
 use super::fix::{Fix, Kubectl};
-use crate::impact::goes_with_claim;
 use crate::k8s::discovery::VOLUMES;
+use crate::k8s::fields::text;
 use crate::k8s::graph::Item;
+use crate::k8s::volume::is_erased_with;
 
 const DISKS_STAY: &str = "none; the disks stay until someone removes them";
 const UNREAD: &str = "A volume that you cannot read is named whatever its reclaim policy, so ask someone who can before you go on";
@@ -46,7 +47,6 @@ async fn volume_at_risk(cluster: &Cluster<'_>, claim: &Value) -> Option<AtRisk> 
     let Ok(found) = cluster.find(&volume).await else {
         return (claim["status"]["phase"] == "Bound").then_some(AtRisk { volume, is_certain: false });
     };
-    let is_erased =
-        |it: Value| it["spec"]["claimRef"]["uid"] == claim["metadata"]["uid"] && goes_with_claim(&it);
+    let is_erased = |it: Value| is_erased_with(&it, text(&claim["metadata"]["uid"]));
     found.is_some_and(is_erased).then_some(AtRisk { volume, is_certain: true })
 }

@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, HashMap};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use crate::k8s::fields::{items, text};
+use crate::k8s::fields::text;
+use crate::k8s::kubeconfig::entries;
 
 /// What clients have done to the file.
 #[derive(Debug, Default, PartialEq)]
@@ -104,11 +105,6 @@ impl Chosen {
             }
         }
     }
-}
-
-/// Each name, with its fields.
-pub fn entries<'a>(document: &'a Value, kind: &'static str) -> impl Iterator<Item = (&'a str, &'a Value)> {
-    items(&document[format!("{kind}s")]).iter().map(move |item| (text(&item["name"]), &item[kind]))
 }
 
 fn changed_fields(old: &Value, new: &Value) -> Map<String, Value> {

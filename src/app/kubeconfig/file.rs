@@ -1,8 +1,7 @@
 //! The generated kubeconfig on disk. Clients edit it, and nothing that they do to it is lost in silence.
 
 use std::collections::HashSet;
-use std::fs::{self, File};
-use std::io::{self, Read};
+use std::fs::{self};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -10,14 +9,14 @@ use anyhow::{Context, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::edits::{Chosen, Edits, entries};
+use super::edits::{Chosen, Edits};
 use crate::app::state_dir::StateDir;
 use crate::crypto::sha256;
 use crate::k8s::fields::text;
-use crate::k8s::kubeconfig::OWN_EXTENSION;
 use crate::k8s::yaml;
 use crate::state::{self, Stored, write_atomically};
 use crate::store::create_private_dir;
+use crate::store::migrations::one_context;
 use crate::upstream::kubeconfig::document;
 use crate::upstream::kubeconfig::{Kubeconfig, Source};
 
@@ -62,12 +61,6 @@ pub struct Generated {
     pub around: Vec<String>,
     /// Whether a choice is missing from the user's own kubeconfig.
     pub has_lost_a_choice: bool,
-}
-
-/// The context of the last proxy to leave a kubeconfig in this directory.
-pub fn last_context(dir: &Path) -> Option<String> {
-    let contexts = document::read(&dir.join(FILE)).ok()?.contexts;
-    contexts.into_iter().find(|item| item.context.cluster == OWN_EXTENSION).map(|item| item.name)
 }
 
 impl Generated {
@@ -126,7 +119,7 @@ impl Generated {
         let written = history.written.take();
         if let Some(old) = fs::read(&self.path).ok().and_then(|content| self.read(&content)) {
             let written = if written.is_null() {
-                as_release_0_1_wrote(&old, &document::parse(new.as_bytes())?)
+                one_context::as_written(&old, &document::parse(new.as_bytes())?)
             } else {
                 written
             };
@@ -146,7 +139,7 @@ impl Generated {
     }
 
     fn new_content(&self) -> Option<Vec<u8>> {
-        if holds(&self.path, &self.settled).ok()? {
+        if fs::read(&self.path).ok()? == self.settled {
             return None;
         }
         fs::read(&self.path).ok().filter(|content| *content != self.settled)
@@ -277,47 +270,5 @@ impl Generated {
         create_private_dir(&self.copies_dir)
             .with_context(|| format!("cannot make {}", self.copies_dir.display()))?;
         write_atomically(&copy, content, 0o600).map(|()| Some(copy))
-    }
-}
-
-/// Compares piece by piece, since a large kubeconfig is looked at often and seldom changes.
-fn holds(path: &Path, mut content: &[u8]) -> io::Result<bool> {
-    let (mut file, mut piece) = (File::open(path)?, [0; 16 << 10]);
-    loop {
-        let count = file.read(&mut piece)?;
-        match content.strip_prefix(&piece[..count]) {
-            Some(rest) if count > 0 => content = rest,
-            rest => return Ok(rest.is_some_and(<[u8]>::is_empty)),
-        }
-    }
-}
-
-/// That release kept no history. It wrote one context, whose cluster and user were named `kubepawl`.
-fn as_release_0_1_wrote(old: &Value, new: &Value) -> Value {
-    let only = |kind, wanted: fn(&str, &Value) -> bool| -> Value {
-        let kept = entries(old, kind).filter(|(name, fields)| wanted(name, fields));
-        kept.map(|(name, fields)| json!({"name": name, kind: fields})).collect()
-    };
-    let mut contexts = only("context", |_, fields| fields["cluster"] == OWN_EXTENSION);
-    let Some(context) = contexts.get_mut(0) else { return old.clone() };
-    let name = context["name"].clone();
-    let now = entries(new, "context").find(|(own, _)| name == *own);
-    context["context"]["namespace"] = now.map_or(Value::Null, |(_, fields)| fields["namespace"].clone());
-    let [clusters, users] = ["cluster", "user"].map(|kind| only(kind, |name, _| name == OWN_EXTENSION));
-    json!({"current-context": name, "contexts": contexts, "clusters": clusters, "users": users})
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_file_holds_only_its_whole_content() {
-        let (file, content) = (tempfile::NamedTempFile::new().unwrap(), vec![b'a'; 40_000]);
-        fs::write(&file, &content).unwrap();
-        let (shorter, longer, other) =
-            (&content[1..], &[&content[..], b"a"].concat(), &[&content[1..], b"b"].concat());
-        let held = [&content, shorter, longer, other, b""].map(|it| holds(file.path(), it).unwrap());
-        assert_eq!(held, [true, false, false, false, false]);
     }
 }

@@ -6,4 +6,4 @@ mod file;
 mod users;
 
 pub use self::document::generate;
-pub use self::file::{Choices, Generated, last_context};
+pub use self::file::{Choices, Generated};

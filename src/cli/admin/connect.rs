@@ -12,6 +12,7 @@ use crate::app::budget_location::LastProxy;
 use crate::app::state_dir;
 use crate::cli::flags::{Cluster, choice, users_policy_if_any};
 use crate::cli::output::Format;
+use crate::cli::policy_file;
 use crate::grants::Grants;
 use crate::manifest::layout::STATE_DIR;
 use crate::policy::Policy;
@@ -99,12 +100,12 @@ impl Flags {
 
     /// That of `--context`, if it is given.
     pub fn named_cluster(&self) -> anyhow::Result<Option<ClusterKey>> {
-        self.context().map(|_| Ok(ClusterKey::of(&self.target()?))).transpose()
+        self.context().map(|_| Ok(self.target()?.cluster_key())).transpose()
     }
 
     /// Those of the kubeconfig's cluster, straight from the store.
     pub fn grants(&self) -> anyhow::Result<Grants> {
-        Ok(Grants { store: self.store().into(), cluster: ClusterKey::of(&self.target()?) })
+        Ok(Grants { store: self.store().into(), cluster: self.target()?.cluster_key() })
     }
 
     /// Says on stderr that the store was damaged, unless it may be on another machine. Call it after reading.
@@ -143,7 +144,7 @@ impl Flags {
         }
         let named = env::var_os("KUBEPAWL_POLICY").filter(|file| !file.is_empty());
         let file = named.map(PathBuf::from).or_else(users_policy_if_any);
-        file.map_or(Ok(Policy::default()), |file| super::policy::load(&file))
+        file.map_or(Ok(Policy::default()), |file| policy_file::load(&file))
     }
 
     pub async fn connect(&self) -> anyhow::Result<Client> {

@@ -2,10 +2,11 @@
 
 use std::path::PathBuf;
 
-use super::{Flags, describe, policy};
+use super::{Flags, describe};
 use crate::admin::answers::{Explanation, Sent, SentBody};
 use crate::admin::client::Trial;
 use crate::cli::flags;
+use crate::cli::policy_file;
 use crate::rules::units::Period;
 
 #[derive(clap::Args)]
@@ -59,7 +60,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         uid: args.uid.unwrap_or_default(),
         pod_overdue: args.pod_overdue,
         pod_stopped: args.pod_stopped,
-        policy: args.policy.as_deref().map(policy::load).transpose()?,
+        policy: args.policy.as_deref().map(policy_file::load).transpose()?,
     };
     args.flags.output.print(&args.flags.connect().await?.explain(trial).await?, lines)
 }

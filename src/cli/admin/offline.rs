@@ -13,6 +13,7 @@ use crate::budget::{Budget, Remembered, Summary};
 use crate::cli::flags::Cluster;
 use crate::manifest::layout::STATE_VOLUME;
 use crate::store::ClusterKey;
+use crate::store::migrations::one_context;
 use crate::upstream::kubeconfig::Source;
 use crate::upstream::target::Target;
 
@@ -101,16 +102,14 @@ fn locate(state_dir: &Path, last: Option<LastProxy>, flags: &Cluster) -> Option<
     let load = |file: Option<&Path>, context: Option<&str>| Source::find(file, context).ok()?.load().ok();
     let is_named = flags.kubeconfig.is_some() || flags.context.is_some();
     let through_last = |last: LastProxy, target: Option<&Target>| {
-        let named = target.filter(|target| target.server_behind_proxy().is_some()).map(ClusterKey::of);
+        let named = target.filter(|target| target.server_behind_proxy().is_some()).map(Target::cluster_key);
         LastProxy { cluster: named.unwrap_or(last.cluster), ..last }.budget_location(state_dir)
     };
     if last.is_some() && !is_named {
         return Some(through_last(last?, load(Some(&state_dir.join("kubeconfig")), None).as_ref()));
     }
-    // Release 0.1 left only the name of its context, and its latches must not go to another's cluster.
-    let context = flags.context.clone().or_else(|| {
-        Some(load(Some(&state_dir.join("kubeconfig")), None).filter(|_| last.is_none())?.context)
-    });
+    // Latches that have yet to be migrated must not go to another context's cluster.
+    let context = flags.context.clone().or_else(|| one_context::name(state_dir).filter(|_| last.is_none()));
     let target = load(flags.kubeconfig.as_deref(), context.as_deref())?;
     if target.proxy_state_dir().is_some() {
         return Some(through_last(last?, Some(&target)));

@@ -1,18 +1,17 @@
 //! `kubepawl policy`.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::Context;
 use serde_json::json;
 
 use super::{Flags, describe};
 use crate::admin::answers::Applied;
-use crate::cli::flags;
 use crate::cli::output::{self, Format};
+use crate::cli::policy_file::{load, load_with};
 use crate::escape::{Syntax, escape};
 use crate::k8s::yaml;
 use crate::policy::diff::Change;
-use crate::policy::read::{self, Invalid};
+use crate::policy::read::{self};
 use crate::policy::store::Update;
 use crate::policy::{Policy, lint};
 use crate::rules::units::Period;
@@ -59,16 +58,6 @@ enum Command {
     Default,
     /// Print the policy's JSON Schema
     Schema,
-}
-
-pub fn load(file: &Path) -> anyhow::Result<Policy> {
-    load_with(file, read::from_bytes)
-}
-
-fn load_with<T>(file: &Path, parse: fn(&[u8]) -> Result<T, Invalid>) -> anyhow::Result<T> {
-    let bytes =
-        read::bytes_of(flags::open(file)?).with_context(|| format!("cannot read {}", file.display()))?;
-    parse(&bytes).with_context(|| format!("the policy {} is invalid", file.display()))
 }
 
 pub async fn run(Args { command, flags }: Args) -> anyhow::Result<()> {

@@ -7,13 +7,13 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
-use http::HeaderMap;
 use tokio::sync::watch;
 
 use self::report::Report;
-use super::admin::{Flags, policy};
+use super::admin::Flags;
 use super::flags::choice;
 use super::output;
+use crate::cli::policy_file;
 use crate::impact::{Lister, find, survey};
 use crate::k8s::discovery::NAMESPACES;
 use crate::k8s::impact::{Cascade, Impact};
@@ -65,7 +65,7 @@ pub struct Args {
 pub async fn run(args: Args) -> anyhow::Result<()> {
     let flags = &args.flags;
     let protect = match &args.policy {
-        Some(file) => policy::load(file)?.rules.protect,
+        Some(file) => policy_file::load(file)?.rules.protect,
         None => flags.policy().await?.rules.protect,
     };
     let (upstream, cascade) = (flags.upstream().await?, Cascade::parse(args.cascade.as_str()));
@@ -94,7 +94,7 @@ async fn look(
     cascade: Option<Cascade>,
     progress: &(dyn Fn(usize, usize) + Sync),
 ) -> anyhow::Result<Impact> {
-    let lister = Lister { progress: Some(progress), ..Lister::new(Lookup::new(upstream, &HeaderMap::new())) };
+    let lister = Lister { progress: Some(progress), ..Lister::new(Lookup::own(upstream)) };
     let kinds = lister.kinds().await.context("cannot read the cluster's resource types")?;
     let namespace = args.namespace.clone().filter(|name| !name.is_empty()).or_else(|| args.flags.namespace());
     let root =

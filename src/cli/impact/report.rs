@@ -179,6 +179,7 @@ mod tests {
             link,
             why: "down".into(),
             lasts: false,
+            is_forbidden: false,
         });
         let report = Report {
             context: "",

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{anyhow, bail};
+use anyhow::anyhow;
 use futures_util::future::join_all;
 use serde_json::Value;
 use tokio::sync::mpsc::{self, Receiver};
@@ -12,17 +12,16 @@ use tokio::sync::mpsc::{self, Receiver};
 use super::unseen::Unseen;
 use crate::history::{Save, SavedObject};
 use crate::impact::whole::{self, Sink, Whole};
-use crate::impact::{Lister, in_turn, lossless};
+use crate::impact::{Kinds, Lister, in_turn, lossless, survey};
 use crate::k8s::catalog::Catalog;
 use crate::k8s::discovery::Kind;
 use crate::k8s::graph::Item;
 use crate::k8s::helm;
-use crate::k8s::impact::{Gone, Impact};
-use crate::k8s::object::Metadata;
-use crate::proxy::facts::Gatherer;
-use crate::rules::facts::{Facts, Found};
+use crate::k8s::impact::{Cascade, Gone, Impact};
+use crate::rules::engine::Configured;
 use crate::rules::scope::Subject;
-use crate::upstream::lookup::Failure;
+use crate::rules::undo::Undo;
+use crate::upstream::lookup::{Failure, Lookup};
 
 /// Up to so many objects of a type are read one by one, and more by a list.
 const FEW: usize = 16;
@@ -35,9 +34,24 @@ type Written = HashMap<String, Arc<Kind>>;
 
 /// One request's save, while it is filled.
 pub struct Contents<'a> {
-    pub gatherer: &'a Gatherer<'a>,
-    pub facts: &'a Facts,
+    /// As the caller.
+    pub lookup: Lookup<'a>,
+    pub undo: &'a Configured<Undo>,
+    pub caller: Subject<'a>,
+    /// The request's own object, as the rules have judged it.
+    pub judged: Option<&'a Value>,
     pub save: &'a Save,
+}
+
+/// What a request removes.
+pub enum Going {
+    Known(Arc<Impact>),
+    /// Namespaces or CRDs. What they hold is listed only once, whole, while it is saved.
+    Containers {
+        kinds: Arc<Kinds>,
+        roots: Vec<Arc<Item>>,
+        cascade: Option<Cascade>,
+    },
 }
 
 /// What is to be said of a save.
@@ -51,10 +65,10 @@ pub struct Gathered {
 }
 
 impl Contents<'_> {
-    pub async fn gather(&self, roots: &[Metadata]) -> anyhow::Result<Gathered> {
+    pub async fn gather(&self, going: Going) -> anyhow::Result<Gathered> {
         let gather = async {
             let mut written = Written::new();
-            let impact = self.impact(roots, &mut written).await?;
+            let impact = self.impact(going, &mut written).await?;
             let missing = impact.gone.iter().map(|gone| &gone.item);
             let missing = missing.filter(|item| {
                 !written.contains_key(&item.metadata.uid) && self.why_not(item, &impact.types).is_none()
@@ -71,23 +85,16 @@ impl Contents<'_> {
         tokio::time::timeout(PATIENCE, gather).await.map_err(|_| anyhow!("it took over {PATIENCE:?}"))?
     }
 
-    /// A namespace or a CRD is listed only once, whole. Other impacts have been worked out by now.
-    async fn impact(&self, roots: &[Metadata], written: &mut Written) -> anyhow::Result<Arc<Impact>> {
-        if self.gatherer.is_of_container() {
-            let lister = Lister::new(self.gatherer.lookup());
-            let kinds = self.gatherer.kinds(&lister).await?;
-            let list = async |sink| {
-                self.gatherer.survey_among(&kinds, &Lister { sink: Some(sink), ..lister }, roots, true).await
-            };
-            return Ok(self.writing(written, &kinds.catalog, list).await?.into());
-        }
-        match &self.facts.impact {
-            Found::Yes(impact) => Ok(impact.clone()),
-            Found::Unknown { why, .. } if self.gatherer.request.info.removal().is_some() => {
-                bail!("what it takes along cannot be told: {why}")
-            }
-            _ => Ok(self.gatherer.only(roots).into()),
-        }
+    async fn impact(&self, going: Going, written: &mut Written) -> anyhow::Result<Arc<Impact>> {
+        let (kinds, roots, cascade) = match going {
+            Going::Known(impact) => return Ok(impact),
+            Going::Containers { kinds, roots, cascade } => (kinds, roots, cascade),
+        };
+        let list = async |sink| {
+            let lister = Lister { sink: Some(sink), ..Lister::new(self.lookup.clone()) };
+            survey(&lister, &kinds, roots, cascade, &|_, _| true).await
+        };
+        Ok(self.writing(written, &kinds.catalog, list).await?.into())
     }
 
     /// Runs `read`, and stores what it sends. `types` tell what `undo.except` keeps off the disk.
@@ -127,11 +134,11 @@ impl Contents<'_> {
     }
 
     fn why_not(&self, item: &Item, types: &Catalog) -> Option<&'static str> {
-        let (undo, object) = (&self.gatherer.policy.rules.undo, item.resource());
+        let (undo, object) = (self.undo, item.resource());
         if !undo.settings.secrets && (object.is("", "secrets") || helm::is_record(object)) {
             return Some("undo.secrets is off");
         }
-        let subject = Subject { types: Some(types), ..self.gatherer.request.subject().about(object, None) };
+        let subject = Subject { types: Some(types), ..self.caller.about(object, None) };
         undo.scope.excepts(subject).then_some("undo.except leaves them out")
     }
 
@@ -160,12 +167,12 @@ impl Contents<'_> {
         let (uids, first): (HashSet<_>, _) =
             (group.iter().map(|item| &item.metadata.uid).collect(), &group[0]);
         let (lookup, wanted) =
-            (self.gatherer.lookup().patient(), |item: &Item| uids.contains(&item.metadata.uid));
+            (self.lookup.clone().patient(), |item: &Item| uids.contains(&item.metadata.uid));
         in_turn(|| whole::list(&lookup, &first.kind, &first.metadata.namespace, sink, wanted)).await.map(drop)
     }
 
     async fn read_one(&self, item: &Arc<Item>, sink: &Sink) -> Result<(), Failure> {
-        let (lookup, uid) = (self.gatherer.lookup().patient(), &item.metadata.uid);
+        let (lookup, uid) = (self.lookup.clone().patient(), &item.metadata.uid);
         let kind = in_turn(|| lossless(&lookup, &item.kind)).await?;
         let item = Arc::new(Item { kind, metadata: item.metadata.clone() });
         // An OpenShift project has the UID of its namespace, and the request may be for a version that lacks fields.
@@ -174,7 +181,7 @@ impl Contents<'_> {
                 && whole["kind"] == item.kind.kind
                 && whole["apiVersion"] == item.kind.api_version()
         };
-        let Some(judged) = self.facts.object.known().filter(is_judged) else {
+        let Some(judged) = self.judged.filter(is_judged) else {
             return in_turn(|| Box::pin(whole::one(&lookup, &item, sink))).await;
         };
         let json = judged.to_string().into();

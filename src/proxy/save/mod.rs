@@ -9,10 +9,11 @@ use std::sync::Arc;
 
 use http::StatusCode;
 
-use self::contents::{Contents, Gathered};
+use self::contents::{Contents, Gathered, Going};
 use super::exchange::Exchange;
-use super::facts::Gatherer;
+use super::gatherer::Gatherer;
 use crate::history::{self, Save, SavedObject};
+use crate::impact::Lister;
 use crate::k8s::discovery::Kind;
 use crate::k8s::graph::Item;
 use crate::k8s::helm;
@@ -66,7 +67,7 @@ pub async fn before(
             }
         };
     let gathered = match roots {
-        Ok(roots) => Contents { gatherer, facts, save: &save }.gather(roots).await,
+        Ok(roots) => fill(&save, gatherer, facts, roots).await,
         Err(why) => Err(anyhow::anyhow!("it cannot be read: {why}")),
     };
     let written = match gathered {
@@ -96,6 +97,28 @@ pub async fn before(
     }
     let roots = roots.ok().map(|roots| roots.iter().map(|root| root.uid.clone()).collect());
     Ok(Some(Pending { save, roots, mode }))
+}
+
+async fn fill(
+    save: &Save,
+    gatherer: &Gatherer<'_>,
+    facts: &Facts,
+    roots: &[Metadata],
+) -> anyhow::Result<Gathered> {
+    let (request, lookup) = (gatherer.request, gatherer.lookup());
+    let going = match &facts.impact {
+        _ if gatherer.is_of_container() => {
+            let kinds = gatherer.kinds(&Lister::new(lookup.clone())).await?;
+            Going::Containers { roots: gatherer.items(&kinds, roots), kinds, cascade: gatherer.cascade() }
+        }
+        Found::Yes(impact) => Going::Known(impact.clone()),
+        Found::Unknown { why, .. } if request.info.removal().is_some() => {
+            anyhow::bail!("what it takes along cannot be told: {why}")
+        }
+        _ => Going::Known(gatherer.only(roots).into()),
+    };
+    let (undo, judged) = (&gatherer.policy.rules.undo, facts.object.known());
+    Contents { lookup, undo, caller: request.subject(), judged, save }.gather(going).await
 }
 
 /// For a delete that goes ahead with no entry to say so.

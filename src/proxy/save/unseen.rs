@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 
 use crate::k8s::impact::{Link, Unknown};
-use crate::upstream::lookup::Failure;
 
 /// Aggregated APIs that by their definition have nothing to delete, and are the ones most often down.
 const METRICS: [&str; 3] = ["metrics.k8s.io", "custom.metrics.k8s.io", "external.metrics.k8s.io"];
@@ -25,7 +24,7 @@ impl Unseen {
         for unknown in unknowns.iter().filter(|unknown| !METRICS.contains(&unknown.resource().group)) {
             if !unknown.is_a_lasting_gap() {
                 unseen.failures.insert(format!("{} cannot be listed ({})", unknown.what, unknown.why));
-            } else if unknown.link == Link::Owned && unknown.why != Failure::FORBIDDEN.briefly() {
+            } else if unknown.link == Link::Owned && !unknown.is_forbidden {
                 down.insert(unknown.what.as_str());
             } else {
                 unsearched.insert(unknown.what.as_str());
@@ -62,6 +61,7 @@ mod tests {
                 link,
                 why: why.into(),
                 lasts,
+                is_forbidden: why == "not allowed",
             };
             let Unseen { failures, gaps, notes } = Unseen::of(&[unknown]);
             assert_eq!([failures.len(), gaps.len(), notes.len()], expected, "{what}, {link:?}, {why}");

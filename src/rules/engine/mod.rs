@@ -5,7 +5,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::decision::{Change, Decision, Finding, Mode, Outcome, SPARED, drop_changes};
+use super::decision::{Change, Decision, Finding, Mode, Outcome, drop_changes};
 use super::facts::{Facts, Needs};
 use super::limit::{Claim, Limit};
 use super::request::{Head, Request};
@@ -264,7 +264,8 @@ impl Plan {
         self.latches.clear();
         for decision in self.decisions.iter_mut().filter(|decision| decision.outcome == Outcome::Refused) {
             decision.outcome = Outcome::WouldRefuse;
-            decision.warning = Some(format!("{SPARED}{}", decision.reason));
+            decision.warning =
+                Some(format!("would refuse this if it were not a dry run: {}", decision.reason));
         }
     }
 }

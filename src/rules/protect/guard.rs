@@ -1,4 +1,4 @@
-//! One guard of the policy.
+//! The guards of the policy.
 
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -7,6 +7,13 @@ use crate::rules::against::Against;
 use crate::rules::scope::Scope;
 use crate::rules::section::{Section, choice, name};
 use crate::rules::units::Period;
+
+/// The settings of `protect`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, JsonSchema)]
+pub struct Protect {
+    /// A request must pass every guard that matches what it would touch.
+    pub guards: Vec<Guard>,
+}
 
 /// Refuses some actions on some objects, until a person allows them.
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]

@@ -9,10 +9,8 @@ mod tests;
 mod verdict;
 
 use http::StatusCode;
-use schemars::JsonSchema;
-use serde::Serialize;
 
-pub use self::guard::Guard;
+pub use self::guard::{Guard, Protect};
 pub use self::hold::{Asking, Hold};
 use self::verdict::{Judge, Verdict};
 use super::against::Against;
@@ -23,13 +21,6 @@ use super::request::{Head, Request};
 use super::rule::{Case, Rule};
 use super::scope::Scope;
 use super::section::Section;
-
-/// The settings of `protect`.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, JsonSchema)]
-pub struct Protect {
-    /// A request must pass every guard that matches what it would touch.
-    pub guards: Vec<Guard>,
-}
 
 impl Rule for Protect {
     const NAME: &str = "protect";

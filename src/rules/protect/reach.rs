@@ -1,6 +1,6 @@
 //! Which guards a request could meet, and what must be looked up to tell.
 
-use super::{Guard, Protect};
+use super::guard::{Guard, Protect};
 use crate::k8s::caller::{KUBECTL_COMMAND, header_text};
 use crate::k8s::discovery::{CLAIMS, VOLUMES};
 use crate::k8s::graph::Item;

@@ -105,7 +105,8 @@ fn an_unknown_that_a_guard_could_match_refuses() {
         ("resources: [secrets]", Link::Volume, true, "guard"),
     ] {
         let (kind, what, why) = (Some(kind("secrets", "Secret")), "secrets".into(), String::new());
-        let unknown = vec![Unknown { kind, what, namespace: "shop".into(), link, why, lasts }];
+        let unknown =
+            vec![Unknown { kind, what, namespace: "shop".into(), link, why, lasts, is_forbidden: false }];
         let impact = Impact { gone: shop().gone[..2].into(), unknown, ..Impact::default() };
         let (rule, facts) = (
             protect(&format!("{{name: g, match: [{{{selector}}}]}}")),

@@ -2,9 +2,10 @@
 
 use http::StatusCode;
 
+use super::guard::{Guard, Protect};
 use super::hold::{Asking, Hold};
+use super::message;
 use super::reach::{has, may_remove_by_write};
-use super::{Guard, Protect, message};
 use crate::k8s::catalog::spoken;
 use crate::k8s::impact::Impact;
 use crate::k8s::object::Metadata;
@@ -12,7 +13,7 @@ use crate::k8s::request::{Action, Resource, Verb};
 use crate::k8s::status::Status;
 use crate::rules::against::Against;
 use crate::rules::facts::{Facts, Found, Trial};
-use crate::rules::request::{Aim, Request};
+use crate::rules::request::Request;
 
 /// A request, with what is known of it.
 #[derive(Clone, Copy)]
@@ -116,7 +117,7 @@ impl<'a> Judge<'a> {
 
     fn weigh(self, asking: Asking<'a>, counts: impl Fn(Against) -> bool) -> Verdict<'a> {
         let Self { protect, request, facts } = self;
-        let (Aim { namespace, name }, mut hold) = (request.aim(), Hold::default());
+        let (Metadata { namespace, name, .. }, mut hold) = (request.aim(), Hold::default());
         let target = Resource { namespace: &namespace, name: &name, ..request.subject().target };
         let (mut held, mut deeds) = (Vec::new(), Vec::<(Against, String)>::new());
         let impact =

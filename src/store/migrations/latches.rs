@@ -7,9 +7,8 @@ use anyhow::Context;
 use rusqlite::Connection;
 use serde::Deserialize;
 
-use super::limits;
 use crate::state::{self, Stored};
-use crate::store;
+use crate::store::job::{begin, durably};
 
 pub const FILE: &str = "budget.json";
 
@@ -19,25 +18,36 @@ struct Latches {
     latched: Vec<String>,
 }
 
+/// Which limits are to be shut.
+pub enum Shut<'a> {
+    Named(&'a str),
+    /// The file is damaged, and this is the report of that.
+    All(&'a str),
+}
+
 /// The file is renamed only after the commit, so a kill in between merely repeats this.
-pub fn import(db: &mut Connection, cluster: &str, file: &Path) -> anyhow::Result<()> {
+pub fn import(
+    db: &mut Connection,
+    file: &Path,
+    shut: impl Fn(&Connection, Shut<'_>) -> anyhow::Result<()>,
+) -> anyhow::Result<()> {
     if !file.try_exists()? {
         return Ok(());
     }
-    store::durably(db, |db| {
-        let transaction = store::begin(db)?;
+    durably(db, |db| {
+        let transaction = begin(db)?;
         let new_name = match state::inspect::<Latches>(file)? {
             Stored::Missing => return Ok(()),
             Stored::Found(Latches { latched }) => {
                 for name in latched {
-                    limits::shut(&transaction, &limits::find_or_add(&transaction, cluster, &name)?)?;
+                    shut(&transaction, Shut::Named(&name))?;
                 }
                 file.with_added_extension("migrated")
             }
             Stored::Damaged(problem) => {
                 let aside = state::name_aside(file);
                 let report = state::damage_report(file, &problem, &aside);
-                limits::shut_all(&transaction, cluster, &report)?;
+                shut(&transaction, Shut::All(&report))?;
                 tracing::warn!(report, "stored state was set aside");
                 aside
             }

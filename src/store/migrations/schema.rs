@@ -5,17 +5,17 @@ use std::path::Path;
 use anyhow::{bail, ensure};
 use rusqlite::Connection;
 
-use super::error::Damaged;
-use super::job::begin;
 use crate::state::LaterVersion;
+use crate::store::error::Damaged;
+use crate::store::job::begin;
 
 /// A database's `user_version` is how many of these it has had. Never edit one that was released.
 const MIGRATIONS: &[&str] = &[
-    include_str!("migrations/1.sql"),
-    include_str!("migrations/2.sql"),
-    include_str!("migrations/3.sql"),
-    include_str!("migrations/4.sql"),
-    include_str!("migrations/5.sql"),
+    include_str!("1.sql"),
+    include_str!("2.sql"),
+    include_str!("3.sql"),
+    include_str!("4.sql"),
+    include_str!("5.sql"),
 ];
 
 /// A higher one is no later release's, but a garbled header.
