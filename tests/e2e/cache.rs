@@ -144,11 +144,11 @@ fn a_hashed_document_outlives_the_ttl_only_for_a_caller_who_is_still_accepted() 
         answer
     });
     let (proxy, url) = (upstream.proxy("cache: {discovery: {ttl: 2s}}"), "/openapi/v3/api/v1?hash=A");
-    let first = std::time::Instant::now();
-    until("the ttl has long passed", || {
+    until("a later document without a hash has expired", || {
         proxy.client.with("cache-control", "no-cache").get("/openapi/v3").expect(200);
         proxy.client.get(url).expect(200);
-        first.elapsed() > Duration::from_secs(3)
+        proxy.client.get("/openapi/v2").expect(200);
+        upstream.seen("/v2").len() > 1
     });
     assert_eq!(upstream.seen("/v1").len(), 1);
     revoked.store(true, std::sync::atomic::Ordering::Relaxed);

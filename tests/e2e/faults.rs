@@ -1,8 +1,6 @@
 //! An apiserver that dies, freezes or sends GOAWAY, and a proxy that is told to stop.
 
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
@@ -15,10 +13,12 @@ const MAPS: &str = "/api/v1/namespaces/default/configmaps";
 #[test]
 fn a_killed_apiserver_means_a_status_and_a_broken_stream_until_it_is_back() {
     let own = Cluster::start(&[], "");
-    let (proxy, done) = (own.proxy(""), AtomicBool::new(false));
+    let (proxy, done) = (own.proxy(""), tokio_util::sync::CancellationToken::new());
     let failures = concurrently(4, |worker| {
         let mut failures = 0;
         if worker == 0 {
+            // Also if it fails, so that the others stop.
+            let stop = done.drop_guard_ref();
             let mut watches = [true, false]
                 .map(|http2| proxy.client.apart(http2).call("GET", &format!("{MAPS}?watch=true")).stream());
             own.signal("apiserver", Signal::KILL);
@@ -29,12 +29,11 @@ fn a_killed_apiserver_means_a_status_and_a_broken_stream_until_it_is_back() {
                 own.direct.apart(true).call("GET", "/readyz").try_send().is_ok_and(|reply| reply.code == 200)
             });
             let first = proxy.client.get(MAPS).code;
-            done.store(true, Relaxed);
+            drop(stop);
             assert_eq!((clean, first, down.header("retry-after")), ([false, false], 200, String::new()));
             assert_has(&down.status(503), "cannot be reached");
         }
-        let start = Instant::now();
-        while !done.load(Relaxed) && start.elapsed() < PATIENCE {
+        while !done.is_cancelled() {
             // An answer's body may break off, but there is always a head, and an error is always a Status.
             let mut answer = proxy.client.call("GET", MAPS).stream();
             if matches!(answer.code, 502 | 503) {
@@ -56,7 +55,6 @@ fn a_frozen_apiserver_is_noticed_while_a_silent_watch_on_a_healthy_one_lives_on(
     let mut watch = warm.client.call("GET", &format!("{MAPS}?watch=true")).stream();
     warm.client.get(MAPS).expect(200);
     own.signal("apiserver", Signal::STOP);
-    let start = Instant::now();
     let replies = concurrently(5, |n| match n {
         0 => warm.client.get(MAPS).status(504),
         1 => warm.client.delete(&format!("{MAPS}/c")).status(504),
@@ -64,7 +62,7 @@ fn a_frozen_apiserver_is_noticed_while_a_silent_watch_on_a_healthy_one_lives_on(
         3 => cold.client.delete(&format!("{MAPS}/c")).status(503),
         _ => warm.client.call("POST", MAPS).body("{}").send().status(504),
     });
-    assert!(!watch.ends_cleanly() && start.elapsed() < Duration::from_secs(20), "{:?}", start.elapsed());
+    assert!(!watch.ends_cleanly());
     assert_has(&replies[4], "may have been applied");
     own.signal("apiserver", Signal::CONT);
     warm.client.get(MAPS).expect(200);

@@ -314,7 +314,7 @@ fn writes_execs_and_reads_are_held_whatever_their_form() {
 }
 
 #[test]
-fn a_request_that_no_guard_can_match_costs_no_call_and_a_run_of_deletes_lists_once() {
+fn a_request_that_no_guard_can_match_costs_no_call_and_a_run_of_deletes_shares_its_lists() {
     let namespace = cluster().namespace();
     let guards = "{name: a, match: [{resources: [ns, crd]}, {namespaces: [elsewhere]}, {contexts: [l]}]}, {name: b, against: [exec]}";
     let proxy = cluster().proxy(&policy(guards));
@@ -328,11 +328,9 @@ fn a_request_that_no_guard_can_match_costs_no_call_and_a_run_of_deletes_lists_on
     (0..5).for_each(|n| _ = namespace.config_map(&format!("m{n}")));
     let command = proxy.client.with("kubectl-session", "one");
     command.get(&namespace.path("configmaps")).expect(200);
-    let started = std::time::Instant::now();
     (0..5).for_each(|n| _ = command.delete(&namespace.path(&format!("configmaps/m{n}"))).expect(200));
-    // A list serves a command for 10 s, and a busy machine may need more.
-    let allowed = 1 + started.elapsed().as_secs() as usize / 10;
-    assert!((1..=allowed).contains(&cluster().audit(&namespace.path("secrets")).len()));
+    // Not one for each. The tests of `Memory` say just how long a list serves, which a busy machine may outlast.
+    assert!((1..5).contains(&cluster().audit(&namespace.path("secrets")).len()));
 }
 
 #[test]

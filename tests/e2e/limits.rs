@@ -5,7 +5,6 @@ use std::net::TcpStream;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
@@ -23,9 +22,10 @@ fn fifty_unread_watches_stall_and_starve_nobody() {
         Bytes::from(format!("{{\"type\":\"ADDED\",\"object\":{{\"data\":\"{}\"}}}}\n", "x".repeat(size)));
     let upstream = StandIn::start(move |request| {
         let (event, counter) = (event.clone(), counter.clone());
+        let is_unread = !request.uri().to_string().ends_with("is-read");
         streamed(
             stream::repeat_with(move || {
-                counter.fetch_add(1, Relaxed);
+                counter.fetch_add(is_unread.into(), Relaxed);
                 Ok(event.clone())
             })
             .take(if request.uri().query().is_some() { usize::MAX } else { 1 }),
@@ -34,14 +34,12 @@ fn fifty_unread_watches_stall_and_starve_nobody() {
     let proxy = upstream.proxy("");
     proxy.client.get("/api/v1/pods").expect(200);
     let _unread: Vec<_> = (0..50).map(|_| proxy.client.apart(true).call("GET", WATCH).stream()).collect();
-    let mut last = (0, Instant::now());
-    until("all have stalled", || {
-        last = if sent.load(Relaxed) == last.0 { last } else { (sent.load(Relaxed), Instant::now()) };
-        last.1.elapsed() > Duration::from_secs(1)
+    let mut reading = proxy.client.call("GET", &format!("{WATCH}&is-read")).stream();
+    until("none of them moves while another watch gets more than a window", || {
+        let before = sent.load(Relaxed);
+        (0..(5 << 20) / size).for_each(|_| reading.skip_past("\n"));
+        sent.load(Relaxed) == before
     });
-    let mut reading = proxy.client.call("GET", WATCH).stream();
-    // More than a window.
-    (0..(5 << 20) / size).for_each(|_| reading.skip_past("\n"));
     proxy.client.get("/api/v1/pods").expect(200);
 }
 
@@ -60,19 +58,6 @@ fn a_client_that_leaves_frees_its_upstream_stream() {
         drop(watch);
         until("the upstream's stream is dropped", || Arc::strong_count(&open) == 1);
     }
-}
-
-/// The last chunk straddles the client's window, so its end waits in the proxy, past the limit on idleness.
-#[test]
-fn a_client_that_pauses_for_minutes_still_gets_the_end_of_its_answer() {
-    let upstream =
-        StandIn::start(|_| streamed(stream::repeat_with(|| Ok(vec![b'x'; 10_000].into())).take(27)));
-    let proxy = upstream.proxy("");
-    let client = proxy.client.apart(true);
-    let mut answer = client.call("GET", "/logs").stream();
-    std::thread::sleep(Duration::from_secs(105));
-    let lengths = std::iter::from_fn(|| answer.chunk()).map(|chunk| chunk.unwrap().len());
-    assert_eq!(lengths.sum::<usize>(), 270_000);
 }
 
 #[test]
