@@ -6,7 +6,6 @@ FROM docker.io/library/rust:1.95-alpine AS source
 RUN apk add --no-cache musl-dev linux-headers
 WORKDIR /src
 COPY Cargo.toml Cargo.lock build.rs ./
-COPY .cargo .cargo
 COPY proto proto
 COPY src src
 COPY benches benches

@@ -59,6 +59,8 @@ impl Collector {
     fn grpc_exporter(self) -> anyhow::Result<SpanExporter> {
         let mut builder = SpanExporter::builder().with_tonic();
         if self.is_secure {
+            // tonic takes no provider but the process's.
+            _ = rustls::crypto::CryptoProvider::clone(&crypto::provider()).install_default();
             let mut tls = match self.authority {
                 Some(pem) => ClientTlsConfig::new().ca_certificate(Certificate::from_pem(pem)),
                 None => ClientTlsConfig::new().with_native_roots(),

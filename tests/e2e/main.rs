@@ -52,6 +52,7 @@ mod shared_limits;
 mod shells;
 mod side_doors;
 mod signals;
+mod start;
 mod store;
 mod stuck;
 mod support;

@@ -6,7 +6,6 @@ mod verifier;
 use std::sync::Arc;
 
 use anyhow::{Context, anyhow, ensure};
-use rustls::crypto::aws_lc_rs;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
@@ -55,7 +54,7 @@ fn key_pair(pair: &ClientCertificate) -> anyhow::Result<CertifiedKey> {
     // Go goes by what a key holds, and not by its PEM label.
     let key = PrivateKeyDer::try_from(labelled.secret_der())
         .ok()
-        .and_then(|key| aws_lc_rs::sign::any_supported_type(&key).ok())
+        .and_then(|key| crypto::provider().key_provider.load_private_key(key.clone_key()).ok())
         .with_context(|| format!("the client key is not {SUPPORTED_KEYS}"))?;
     ensure!(
         key.public_key().is_none_or(|public| *public == *leaf.public_key().raw),

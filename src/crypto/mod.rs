@@ -1,21 +1,47 @@
 //! The cryptography that every TLS connection and token uses.
+//!
+//! aws-lc has the most kinds of signature, and does the ciphers. But it measures CPU jitter for 50 ms before its first
+//! random number, and only a variable at build time turns that off, which a repository cannot set for
+//! `cargo install --git`. So key exchange, signing and rcgen use ring and libcrux, with the kernel's random numbers.
+
+mod post_quantum;
+mod random;
 
 use std::sync::{Arc, LazyLock};
 
 use anyhow::anyhow;
-use rustls::crypto::CryptoProvider;
-use rustls::pki_types::CertificateDer;
+use rustls::crypto::{CryptoProvider, KeyProvider, ring};
 use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::sign::SigningKey;
 use rustls::{CipherSuite, ClientConfig, ConfigBuilder, ServerConfig, WantsVerifier};
+
+use self::random::{Kernel, random};
 
 pub fn provider() -> Arc<CryptoProvider> {
     static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| {
-        let mut provider = rustls::crypto::aws_lc_rs::default_provider();
+        let mut provider = CryptoProvider {
+            kx_groups: [&[&post_quantum::X25519MlKem768 as _], ring::DEFAULT_KX_GROUPS].concat(),
+            secure_random: &Kernel,
+            key_provider: &Keys,
+            ..rustls::crypto::aws_lc_rs::default_provider()
+        };
         // Go's first choice too, and the cheapest per byte.
         provider.cipher_suites.sort_by_key(|suite| suite.suite() != CipherSuite::TLS13_AES_128_GCM_SHA256);
         provider.into()
     });
     PROVIDER.clone()
+}
+
+/// Signing takes random numbers, so aws-lc gets only the keys that ring lacks: P-521, and RSA over 4096 bits.
+#[derive(Debug)]
+struct Keys;
+
+impl KeyProvider for Keys {
+    fn load_private_key(&self, key: PrivateKeyDer<'static>) -> Result<Arc<dyn SigningKey>, rustls::Error> {
+        ring::sign::any_supported_type(&key)
+            .or_else(|_| rustls::crypto::aws_lc_rs::sign::any_supported_type(&key))
+    }
 }
 
 pub fn client() -> Result<ConfigBuilder<ClientConfig, WantsVerifier>, rustls::Error> {
@@ -32,9 +58,7 @@ pub fn certificates(pem: &[u8]) -> Vec<CertificateDer<'static>> {
 }
 
 pub fn random_token() -> anyhow::Result<String> {
-    let mut bytes = [0; 32];
-    provider().secure_random.fill(&mut bytes).map_err(|_| anyhow!("the system has no randomness to give"))?;
-    Ok(hex(&bytes))
+    Ok(hex(&random::<32>().map_err(|_| anyhow!("the system has no randomness to give"))?))
 }
 
 pub fn sha256(bytes: &[u8]) -> String {
