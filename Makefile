@@ -2,7 +2,7 @@ TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
 TOOLS := $(abspath $(or $(TOOLS_DIR),.tools))
 export PATH := $(TOOLS)/bin:$(TOOLS)/venv/bin:$(PATH)
 
-.PHONY: test test-oldest differential test-node lint demo image dist bench bench-contexts bench-controller bench-distance bench-guards bench-history bench-micro bench-discovery bench-race bench-deletes bench-restore soak fuzz release peers
+.PHONY: test test-oldest differential test-node lint demo static image dist bench bench-contexts bench-controller bench-distance bench-guards bench-history bench-micro bench-discovery bench-race bench-deletes bench-restore soak fuzz release peers
 
 test:
 	tests/lab/tools cluster clients
@@ -32,7 +32,7 @@ lint:
 	cargo fmt --check
 	rustfmt --check --edition 2024 tests/fuzz/lib.rs tests/fuzz/targets/*.rs benches/kube-rs/*.rs
 	cargo clippy --locked --all-targets --all-features -- -D warnings
-	shellcheck .ci/run benches/kube-rs/build deploy/build-image src/cli/child/start.bash tests/fuzz/run tests/lab/cluster tests/lab/demo tests/lab/pod-network tests/lab/tools tests/lab/try-release tests/released/record
+	shellcheck .ci/run benches/kube-rs/build deploy/build-image deploy/build-static src/cli/child/start.bash tests/fuzz/run tests/lab/cluster tests/lab/demo tests/lab/pod-network tests/lab/says.bash tests/lab/tools tests/lab/try-installed tests/lab/try-release tests/released/record
 	ruff check benches deploy tests
 	ruff format --check benches deploy tests
 	mypy --strict benches deploy tests/released
@@ -41,8 +41,11 @@ lint:
 
 demo:
 	@tests/lab/tools cluster
-	@cargo build --locked --quiet
+	@cargo build --locked --quiet --features "$(DEV_FEATURES)"
 	@PATH="$(TARGET)/debug:$$PATH" tests/lab/demo
+
+static:
+	deploy/build-static
 
 image:
 	deploy/build-image

@@ -10,6 +10,7 @@ import os
 import platform
 import re
 import shutil
+import struct
 import subprocess
 import sys
 import tarfile
@@ -65,15 +66,27 @@ def base_url(text: str) -> str:
     return text.rstrip("/")
 
 
+def is_static(elf: bytes) -> bool:
+    """Whether none of a 64-bit program's headers names a loader for shared libraries (PT_INTERP, type 3)."""
+    start, size, count = struct.unpack_from("<Q14xHH", elf, 32)
+    return all(struct.unpack_from("<I", elf, start + size * index) != (3,) for index in range(count))
+
+
 def by_platform(binaries: list[Path]) -> dict[Platform, Path]:
     """Each file's own header tells, so that no archive can be mislabelled."""
     found: dict[Platform, Path] = {}
     for binary in binaries:
         with binary.open("rb") as file:
-            head = file.read(20)
+            # The program headers come right after the file's own.
+            head = file.read(1 << 16)
         kind = next((kind for kind, header in HEADERS.items() if re.match(header, head, re.DOTALL)), None)
         if kind is None:
             raise ValueError(f"{binary} is not a program for Linux or macOS on x86-64 or arm64")
+        try:
+            if kind[0] == "linux" and not is_static(head):
+                raise ValueError(f"{binary} is not static, so it would not run on every Linux; use `make static`")
+        except (struct.error, OverflowError):
+            raise ValueError(f"{binary} is cut short or damaged") from None
         if kind in found:
             raise ValueError(f"{found[kind]} and {binary} are both for {'-'.join(kind)}")
         found[kind] = binary
@@ -212,7 +225,7 @@ def write_release(out: Path, url: str, binaries: dict[Platform, Path], images: l
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--base-url", required=True)
-    parser.add_argument("--binaries", nargs="*", type=Path, default=[], help="by default, a release build")
+    parser.add_argument("--binaries", nargs="*", type=Path, default=[], help="by default, that of `make static`")
     parser.add_argument("--images", nargs="*", type=Path, default=[], help="archives from `make image`")
     args = parser.parse_args()
     url = base_url(args.base_url)
@@ -220,9 +233,7 @@ def main() -> None:
         if sys.platform != "linux":
             raise ValueError("the image is built on Linux only; run `cargo build --release`, and name it in BINARIES")
         subprocess.run([ROOT / "deploy/build-image"], check=True)
-        # Not the image's static one: on a desktop, its glibc would load the host's name modules, and may crash.
-        subprocess.run(["cargo", "build", "--locked", "--release"], check=True, cwd=ROOT)
-        args.binaries = [TARGET / "release/kubepawl"]
+        args.binaries = [TARGET / "static/kubepawl"]
         args.images.append(TARGET / "image/kubepawl.tar")
     binaries, dist = by_platform(args.binaries), TARGET / "dist"
     TARGET.mkdir(parents=True, exist_ok=True)

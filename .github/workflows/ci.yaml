@@ -43,8 +43,7 @@ jobs:
   build:
     strategy:
       matrix:
-        # The oldest Ubuntu, since a binary needs the glibc that it was built with.
-        runner: [ubuntu-22.04, ubuntu-22.04-arm, macos-15-intel, macos-15]
+        runner: [ubuntu-24.04, ubuntu-24.04-arm, macos-15-intel, macos-15]
     runs-on: ${{ matrix.runner }}
     timeout-minutes: 60
     env:
@@ -56,14 +55,15 @@ jobs:
       - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal
       # The others need the lab's control plane, which is for Linux.
       - run: cargo test --locked --lib
-      - run: |
+      - run: mkdir built
+      - if: runner.os == 'macOS'
+        run: |
           cargo build --locked --release
-          mkdir built
           cp target/release/kubepawl built
       - if: runner.os == 'Linux'
         run: |
           make image
-          cp target/image/kubepawl.tar built
+          cp target/static/kubepawl target/image/kubepawl.tar built
       - run: built/kubepawl policy default | built/kubepawl policy check -f -
       - uses: actions/upload-artifact@v4
         with:
@@ -88,7 +88,7 @@ jobs:
       - run: |
           # An artifact keeps no modes.
           chmod +x built/*/kubepawl
-          version=$(built/built-ubuntu-22.04/kubepawl --version | cut -d' ' -f2)
+          version=$(built/built-ubuntu-24.04/kubepawl --version | cut -d' ' -f2)
           if [[ $GITHUB_REF_TYPE == tag && $GITHUB_REF_NAME != "v$version" ]]; then
             echo "the tag must be v$version, as in Cargo.toml" >&2
             exit 1
