@@ -2,15 +2,12 @@
 #![expect(clippy::unwrap_used, reason = "the inputs are fixed")]
 
 // These modules are pure and import nothing else from the crate, so they need no public door.
-#[path = "../src/escape.rs"]
-#[allow(unused, reason = "k8s needs only some of it")]
-mod escape;
 #[path = "../src/k8s/mod.rs"]
 #[allow(unused, reason = "only some of it is measured")]
 mod k8s;
-#[path = "../src/spelled.rs"]
-#[allow(unused, reason = "k8s needs only the macro")]
-mod spelled;
+#[path = "../src/text/mod.rs"]
+#[allow(unused, reason = "k8s needs only some of it")]
+mod text;
 
 use std::hint::black_box;
 use std::io::Write;

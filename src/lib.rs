@@ -5,32 +5,16 @@
 
 mod admin;
 mod app;
-mod body;
-mod budget;
-mod cache;
 mod cli;
-mod crypto;
-mod escape;
+mod cluster;
 mod fleet;
-mod frame;
-mod grants;
-mod history;
-mod impact;
-mod injector;
 mod k8s;
-mod manifest;
 mod policy;
 mod proxy;
-mod rules;
-mod seen;
-mod server;
-mod spelled;
-mod state;
 mod store;
 mod telemetry;
-mod turn;
+mod text;
 mod undo;
-mod upstream;
 mod why;
 
 pub use cli::main;

@@ -7,8 +7,8 @@ use serde::Serialize;
 
 use super::{pb, wire};
 use crate::policy::diff::Change;
-use crate::policy::store::Origin;
-use crate::rules::decision::{Mode, Outcome};
+use crate::policy::rules::decision::{Mode, Outcome};
+use crate::proxy::state::policies::Origin;
 
 /// Where the policy in force came from.
 #[derive(Serialize)]

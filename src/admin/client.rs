@@ -15,12 +15,12 @@ use super::answers::{Applied, Explanation, Flushed, Provenance, Reset, Tailed};
 use super::endpoint::{Endpoint, read_token, with_short_path};
 use super::pb::admin_service_client::AdminServiceClient;
 use super::{grants, pb, policy_message, status_answer, wire};
-use crate::policy::store::Update;
+use crate::policy::rules::decision::Outcome;
+use crate::policy::rules::grant::Grant;
+use crate::policy::rules::scope::Selector;
+use crate::policy::rules::units::Period;
 use crate::policy::{Policy, read};
-use crate::rules::decision::Outcome;
-use crate::rules::grant::Grant;
-use crate::rules::scope::Selector;
-use crate::rules::units::Period;
+use crate::proxy::state::policies::Update;
 
 #[derive(Clone)]
 struct Token(Option<String>);

@@ -6,6 +6,8 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 
 use super::{pb, policy_message, wire};
+use crate::cluster::client::Client;
+use crate::cluster::upstream::Credentials;
 use crate::k8s::caller::{KUBECTL_COMMAND, header_text};
 use crate::k8s::object::Metadata;
 use crate::k8s::pod::Pod;
@@ -14,15 +16,14 @@ use crate::k8s::request::{Removal, RequestInfo};
 use crate::k8s::status::Status;
 use crate::policy::Policy;
 use crate::policy::read::{self, Invalid};
-use crate::proxy::{Cluster, Gatherer, ProxyState, Purpose, check_url, judge, read_only_refusal};
-use crate::rules::decision::{Decision, Mode, Outcome, READ_ONLY};
-use crate::rules::delete_budget::DeleteBudget;
-use crate::rules::engine::Plan;
-use crate::rules::facts::{Facts, Found, Needs, Pods, Source};
-use crate::rules::request::Request;
-use crate::rules::rule::Rule;
-use crate::upstream::Credentials;
-use crate::upstream::lookup::Lookup;
+use crate::policy::rules::decision::{Decision, Mode, Outcome, READ_ONLY};
+use crate::policy::rules::delete_budget::DeleteBudget;
+use crate::policy::rules::engine::Plan;
+use crate::policy::rules::facts::{Facts, Found, Needs, Pods, Source};
+use crate::policy::rules::request::Request;
+use crate::policy::rules::rule::Rule;
+use crate::proxy::judge;
+use crate::proxy::{Cluster, Gatherer, ProxyState, Purpose, check_url, read_only_refusal};
 
 pub async fn explain(
     shared: &ProxyState,
@@ -42,7 +43,7 @@ pub async fn explain(
         return Ok(pb::ExplainResponse { refusal: Some(refusal(status)), ..Default::default() });
     }
     if shared.is_read_only
-        && let Some(status) = read_only_refusal(&Lookup::own(&cluster.upstream), &request).await
+        && let Some(status) = read_only_refusal(&Client::own(&cluster.upstream), &request).await
     {
         let decision = Decision::new(READ_ONLY, Mode::Enforce, Outcome::Refused, status.message.clone());
         let decisions = vec![wire::decision(&decision)];

@@ -5,16 +5,17 @@ use std::time::Duration;
 use tonic::Status;
 
 use super::{pb, wire};
-use crate::impact::{Kinds, find};
+use crate::cluster::client::Client;
+use crate::cluster::discovery::kinds::Kinds;
+use crate::cluster::impact::find;
+use crate::cluster::upstream::{Credentials, Upstream};
 use crate::k8s::catalog::spoken;
 use crate::policy::Policy;
+use crate::policy::rules::against::Against;
+use crate::policy::rules::grant::Grant;
+use crate::policy::rules::section::choice;
 use crate::proxy::Cluster;
-use crate::rules::against::Against;
-use crate::rules::grant::Grant;
-use crate::rules::section::choice;
-use crate::spelled::Spelled;
-use crate::upstream::lookup::Lookup;
-use crate::upstream::{Credentials, Upstream};
+use crate::text::keyword::Keyword;
 
 pub async fn allow(cluster: &Cluster, policy: &Policy, asked: pb::AllowRequest) -> Result<pb::Grant, Status> {
     let length = asked.ttl.map(|ttl| Duration::try_from(ttl).unwrap_or_default());
@@ -54,12 +55,12 @@ pub async fn allow(cluster: &Cluster, policy: &Policy, asked: pb::AllowRequest) 
 
 /// For the object that has this name now. An empty namespace is the context's.
 pub async fn grant_for(upstream: &Upstream, object: &str, namespace: &str) -> anyhow::Result<Grant> {
-    let lookup = Lookup::own(upstream).patient();
+    let client = Client::own(upstream).patient();
     let namespace = Some(namespace)
         .filter(|it| !it.is_empty())
         .or(upstream.target.namespace.as_deref())
         .unwrap_or("default");
-    let item = find(&lookup, &Kinds::discover(&lookup).await?, object, namespace).await?;
+    let item = find(&client, &Kinds::discover(&client).await?, object, namespace).await?;
     let (uid, namespace) = (item.metadata.uid.clone(), item.metadata.namespace.clone());
     Ok(Grant { uid, namespace, object: spoken(item.resource()), ..Grant::default() })
 }

@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use super::pb;
 use crate::policy::Policy;
-use crate::rules::units::{Period, Size};
+use crate::policy::rules::units::{Period, Size};
 
 const DURATION: &str = "google.protobuf.Duration";
 
@@ -106,7 +106,7 @@ fn spelling(descriptor: &EnumDescriptor, number: i32) -> String {
 mod tests {
     use super::*;
     use crate::policy::read;
-    use crate::rules::engine::Rules;
+    use crate::policy::rules::engine::Rules;
 
     fn through_the_wire(policy: &Policy) -> Policy {
         read::from_json(&to_document(&from_policy(policy))).unwrap()

@@ -20,7 +20,7 @@ use super::endpoint::{Endpoint, read_token, with_short_path};
 use super::pb::DESCRIPTORS;
 use super::pb::admin_service_server::AdminServiceServer;
 pub use super::service::Admin;
-use crate::crypto::is_bearer;
+use crate::cluster::crypto::is_bearer;
 
 pub struct Settings {
     pub endpoint: Endpoint,

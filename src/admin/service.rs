@@ -13,12 +13,12 @@ use tonic_types::{ErrorDetails, FieldViolation, StatusExt};
 use super::pb::admin_service_server::AdminService;
 use super::{explain, grants, pb, policy_message, status, wire};
 use crate::policy::read::{self, Invalid};
-use crate::policy::store::{Update, UpdateError};
+use crate::policy::rules::resource_name::needs_discovery;
+use crate::policy::rules::scope::{Scope, Subject};
+use crate::policy::rules::units::Period;
 use crate::policy::{Policy, diff};
+use crate::proxy::state::policies::{Update, UpdateError};
 use crate::proxy::{Cluster, Context, ProxyState};
-use crate::rules::resource_name::needs_discovery;
-use crate::rules::scope::{Scope, Subject};
-use crate::rules::units::Period;
 use crate::telemetry::activity::Event;
 
 pub struct Admin {

@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::{grants, pb, wire};
+use crate::cluster::client::{Client, Failure};
+use crate::cluster::upstream::{Credentials, Upstream};
+use crate::policy::rules::decision::Outcome;
 use crate::policy::{Policy, lint};
 use crate::proxy::{Cluster, Context, HeldRequest, ProxyState};
-use crate::rules::decision::Outcome;
 use crate::telemetry::cache_outcome::CacheOutcome;
-use crate::upstream::lookup::{Failure, Lookup};
-use crate::upstream::{Credentials, Upstream};
 
 /// What belongs to a cluster is reported for that of `context`.
 pub async fn of(shared: &ProxyState, context: &Context) -> pb::GetStatusResponse {
@@ -134,9 +134,9 @@ async fn of_cluster(cluster: &Cluster, policy: &Policy) -> pb::GetStatusResponse
 }
 
 async fn probe(upstream: &Upstream) -> pb::UpstreamStatus {
-    let mut lookup = Lookup::own(upstream);
-    lookup.timeout = Duration::from_secs(2);
-    let error = match lookup.bytes("/version", "*/*").await {
+    let mut client = Client::own(upstream);
+    client.timeout = Duration::from_secs(2);
+    let error = match client.bytes("/version", "*/*").await {
         Ok(_) => None,
         // With no credentials of our own, a refusal is as healthy an answer as we can get.
         Err(Failure::Status(status))

@@ -4,8 +4,8 @@ use serde::Serialize;
 
 use super::answers::Provenance;
 use super::{grants, pb, wire};
-use crate::rules::decision::Mode;
-use crate::rules::grant::Grant;
+use crate::policy::rules::decision::Mode;
+use crate::policy::rules::grant::Grant;
 
 /// All that a running proxy tells of itself.
 #[derive(Serialize)]

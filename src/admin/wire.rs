@@ -4,15 +4,15 @@ use jiff::Timestamp;
 
 use super::{pb, policy_message};
 use crate::policy::diff::Change;
-use crate::policy::store::{Origin, Snapshot};
-use crate::rules::decision::{Decision, Mode, Outcome, READ_ONLY};
-use crate::rules::engine::Rules;
-use crate::rules::scope::Selector;
-use crate::rules::units::Period;
-use crate::spelled::Spelled;
+use crate::policy::rules::decision::{Decision, Mode, Outcome, READ_ONLY};
+use crate::policy::rules::engine::Rules;
+use crate::policy::rules::scope::Selector;
+use crate::policy::rules::units::Period;
+use crate::proxy::state::policies::{Origin, Snapshot};
+use crate::text::keyword::Keyword;
 
 /// One of our enums that the API has too.
-pub trait Numbered: Spelled {
+pub trait Numbered: Keyword {
     fn number(self) -> i32;
 }
 

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::state_dir;
-use crate::budget::Budget;
-use crate::state::{self, Stored};
+use crate::cluster::upstream::target::Target;
+use crate::proxy::budget::stored::Budget;
+use crate::store::files::{self, Stored};
 use crate::store::{ClusterKey, Store};
-use crate::upstream::target::Target;
 
 const FILE: &str = "proxy.json";
 
@@ -59,14 +59,14 @@ impl BudgetLocation {
 impl LastProxy {
     /// A damaged file counts as none: the next proxy writes it anew.
     pub fn read(state_dir: &Path) -> Option<Self> {
-        match state::inspect(&state_dir.join(FILE)) {
+        match files::inspect(&state_dir.join(FILE)) {
             Ok(Stored::Found(proxy)) => Some(proxy),
             _ => None,
         }
     }
 
     pub fn write(&self, state_dir: &Path) -> anyhow::Result<()> {
-        state::store(&state_dir.join(FILE), self)
+        files::store(&state_dir.join(FILE), self)
     }
 
     pub fn budget_location(self, state_dir: &Path) -> BudgetLocation {

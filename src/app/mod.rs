@@ -2,8 +2,8 @@
 
 pub mod budget_location;
 mod kubeconfig;
-pub mod offer;
 mod ports;
+pub mod served;
 mod sockets;
 pub mod state_dir;
 mod upkeep;
@@ -19,25 +19,27 @@ use tokio::task::JoinSet;
 
 use self::budget_location::{BudgetLocation, LastProxy};
 use self::kubeconfig::{Choices, Generated};
-use self::offer::Offer;
 use self::ports::{Ports, Tokens};
+use self::served::ServedContexts;
 use self::sockets::{Sockets, bind};
 use self::state_dir::StateDir;
 use crate::admin::endpoint::Endpoint;
 use crate::admin::server::{self as admin, Admin};
+use crate::cluster::upstream::Upstream;
+use crate::cluster::upstream::target::Target;
 use crate::k8s::kubeconfig::ProxyMark;
-use crate::policy::store::PolicyStore;
+use crate::policy::rules::decision::Mode;
+use crate::proxy::listen::identity::Identity;
+use crate::proxy::listen::listener;
+use crate::proxy::listen::probes;
+use crate::proxy::state::policies::PolicyStore;
 use crate::proxy::{self, Contexts, Opener, ProxyState};
-use crate::rules::decision::Mode;
-use crate::server::identity::Identity;
-use crate::server::listener;
-use crate::server::probes;
 use crate::store::Store;
 use crate::store::migrations::one_context;
+use crate::telemetry::Telemetry;
+use crate::telemetry::activity::Activity;
+use crate::telemetry::metrics::Metrics;
 use crate::telemetry::tracer::Tracer;
-use crate::telemetry::{Telemetry, activity::Activity, metrics::Metrics};
-use crate::upstream::Upstream;
-use crate::upstream::target::Target;
 
 /// The longest that shutdown waits for requests and tunnels.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(10);
@@ -88,12 +90,12 @@ impl App {
     /// When it returns, clients can connect, and their kubeconfig is written.
     pub async fn start(
         mut settings: Settings,
-        mut offer: Offer,
+        mut served: ServedContexts,
         state_dir: StateDir,
     ) -> anyhow::Result<Self> {
         // Its grants would reach the locked proxy's store.
-        settings.is_locked |= offer.kubeconfig.is_of_locked_proxy();
-        settings.is_read_only |= offer.kubeconfig.is_of_read_only_proxy();
+        settings.is_locked |= served.kubeconfig.is_of_locked_proxy();
+        settings.is_read_only |= served.kubeconfig.is_of_read_only_proxy();
         let (dir, lasts) = (state_dir.path(), settings.lifetime != Lifetime::Command);
         let open = if settings.lifetime == Lifetime::Pod {
             PolicyStore::open_or_last_good
@@ -102,24 +104,24 @@ impl App {
         };
         let policies = Arc::new(open(settings.policy.as_deref(), settings.mode, dir)?);
         let (mut identity, damaged) =
-            if lasts { stored_identity(&offer, dir)? } else { (Identity::generate()?, None) };
+            if lasts { stored_identity(&served, dir)? } else { (Identity::generate()?, None) };
         let sockets =
-            Sockets::bind(ports::served_clusters(&offer), settings.listen.as_deref(), &identity, lasts)?;
+            Sockets::bind(ports::served_clusters(&served), settings.listen.as_deref(), &identity, lasts)?;
         let damaged = [damaged, policies.health().damaged].into_iter().flatten().collect();
         // A pod's containers get it in another way.
         if settings.lifetime != Lifetime::Pod {
             state_dir.write("ca.crt", identity.ca_certificate.as_bytes(), 0o644)?;
         }
-        let (first, tokens) = (offer.first.take(), ports::tokens(&offer, &identity));
-        let servers = offer.kubeconfig.clusters().filter(|entry| !entry.fields.server.is_empty());
+        let (first, tokens) = (served.first.take(), ports::tokens(&served, &identity));
+        let servers = served.kubeconfig.clusters().filter(|entry| !entry.fields.server.is_empty());
         let servers = servers.map(|entry| (entry.name.into(), entry.fields.server.clone())).collect();
         let admin = admin::bind(&settings.admin).await?;
         let admin_socket = AdminSocket(admin.endpoint.clone());
         if lasts {
             sockets.note_in(&mut identity);
         }
-        let ports = Ports::new(&offer, sockets, &tokens)?;
-        let contexts = open_first(&settings, &offer, first, &ports, &state_dir, &policies).await?;
+        let ports = Ports::new(&served, sockets, &tokens)?;
+        let contexts = open_first(&settings, &served, first, &ports, &state_dir, &policies).await?;
         let metrics = match &settings.metrics_listen {
             Some(at) => Some(
                 bind(at)
@@ -133,7 +135,7 @@ impl App {
         }
         // A pod's containers get none.
         let generated = (settings.lifetime != Lifetime::Pod)
-            .then(|| write_kubeconfig(&settings, &offer, &ports, &tokens, &identity, &state_dir))
+            .then(|| write_kubeconfig(&settings, &served, &ports, &tokens, &identity, &state_dir))
             .transpose()?;
         generated.as_ref().inspect(|generated| contexts.set_current(&generated.current_context));
         let kubeconfig = generated.map(|generated| Arc::new(Mutex::new(generated)));
@@ -145,7 +147,7 @@ impl App {
             around: Mutex::default(),
             telemetry: Telemetry {
                 activity: Activity::default(),
-                metrics: metrics.as_ref().map(|_| Metrics::new(offer.serves_several())),
+                metrics: metrics.as_ref().map(|_| Metrics::new(served.serves_several())),
                 tracer: Tracer::from_env(!lasts),
             },
             serves_one_program: settings.lifetime != Lifetime::Service,
@@ -188,7 +190,7 @@ impl App {
             admin = admin_socket.0.to_string(),
             metrics = metrics_at,
             contexts =
-                offer.serves_several().then(|| offer.contexts.iter().filter(|it| it.is_served()).count()),
+                served.serves_several().then(|| served.contexts.iter().filter(|it| it.is_served()).count()),
             "listening"
         );
         Ok(Self {
@@ -246,10 +248,10 @@ impl Drop for AdminSocket {
 }
 
 /// With the report on a damaged one that was set aside.
-fn stored_identity(offer: &Offer, dir: &Path) -> anyhow::Result<(Identity, Option<String>)> {
+fn stored_identity(served: &ServedContexts, dir: &Path) -> anyhow::Result<(Identity, Option<String>)> {
     let (mut identity, damaged) = Identity::load(dir)?;
     if identity.context.is_none() {
-        let chosen = offer.kubeconfig.chosen_context().map(String::from);
+        let chosen = served.kubeconfig.chosen_context().map(String::from);
         identity.context = one_context::name(dir).or(chosen);
     }
     Ok((identity, damaged))
@@ -258,7 +260,7 @@ fn stored_identity(offer: &Offer, dir: &Path) -> anyhow::Result<(Identity, Optio
 /// Opens the chosen context, so that what is wrong with it or with the store stops the start.
 async fn open_first(
     settings: &Settings,
-    offer: &Offer,
+    served: &ServedContexts,
     first: Option<Upstream>,
     ports: &Ports,
     state_dir: &StateDir,
@@ -275,7 +277,7 @@ async fn open_first(
         }
         location.budget_in(for_budgets.clone())
     };
-    let (source, credentials) = (offer.kubeconfig.source.clone(), offer.credentials);
+    let (source, credentials) = (served.kubeconfig.source.clone(), served.credentials);
     let opener = Opener {
         source,
         credentials,
@@ -283,7 +285,7 @@ async fn open_first(
         store,
         budget: Box::new(budget),
     };
-    let listed = offer.contexts.iter().map(|context| context.name.clone()).collect();
+    let listed = served.contexts.iter().map(|context| context.name.clone()).collect();
     let contexts = Contexts::new(ports.contexts.clone(), listed, opener);
     let Some(upstream) = first else { return Ok(contexts) };
     let cluster = contexts.open_with(contexts.named(&upstream.target.context)?, upstream)?;
@@ -302,7 +304,7 @@ async fn open_first(
 /// Writes `kubeconfig` to the state directory.
 fn write_kubeconfig(
     settings: &Settings,
-    offer: &Offer,
+    served: &ServedContexts,
     ports: &Ports,
     tokens: &Tokens,
     identity: &Identity,
@@ -317,13 +319,13 @@ fn write_kubeconfig(
         read_only: settings.is_read_only,
         ..ProxyMark::default()
     };
-    let content = kubeconfig::generate(offer, ports, tokens, &identity.ca_certificate, dir, &mark)?;
+    let content = kubeconfig::generate(served, ports, tokens, &identity.ca_certificate, dir, &mark)?;
     let choices = if settings.lifetime == Lifetime::Command {
-        Choices::CarriedTo(offer.kubeconfig.source.clone())
+        Choices::CarriedTo(served.kubeconfig.source.clone())
     } else {
-        Choices::Kept { context_flag: offer.kubeconfig.named_context().map(Into::into) }
+        Choices::Kept { context_flag: served.kubeconfig.named_context().map(Into::into) }
     };
     let copies = budget_location::store_dir(settings.store_dir.as_deref());
     let copies = copies.unwrap_or_else(|| state_dir.path().with_file_name(""));
-    Generated::write(state_dir, content, offer.kubeconfig.chosen_context().unwrap_or(""), choices, copies)
+    Generated::write(state_dir, content, served.kubeconfig.chosen_context().unwrap_or(""), choices, copies)
 }

@@ -9,11 +9,11 @@ use std::sync::Arc;
 use anyhow::Context as _;
 use foldhash::{HashMap, HashMapExt};
 
-use super::offer::{Access, Offer};
-use super::sockets::{LOOPBACK, Served, Socket, Sockets};
+use super::served::{Access, ServedContexts};
+use super::sockets::{LOOPBACK, ServedCluster, Socket, Sockets};
+use crate::cluster::upstream::Credentials;
+use crate::proxy::listen::identity::Identity;
 use crate::proxy::{Context, Port, placeholder_token};
-use crate::server::identity::Identity;
-use crate::upstream::Credentials;
 
 /// By the name of each context that is served with the proxy's credentials.
 pub type Tokens = HashMap<String, String>;
@@ -31,22 +31,22 @@ pub struct Ports {
 
 impl Ports {
     pub fn new(
-        offer: &Offer,
+        served: &ServedContexts,
         Sockets { bound, interface }: Sockets,
         tokens: &Tokens,
     ) -> anyhow::Result<Self> {
-        let refusals = offer.contexts.iter().filter_map(|context| match &context.access {
+        let refusals = served.contexts.iter().filter_map(|context| match &context.access {
             Access::Refused(why) => Some((placeholder_token(&context.name), why.clone())),
             _ => None,
         });
         let refusals = Arc::new(refusals.collect::<std::collections::HashMap<_, _>>());
-        let served: foldhash::HashSet<_> = bound.iter().map(|(served, _)| served.cluster.as_str()).collect();
-        let has_others = offer.kubeconfig.clusters().any(|entry| !served.contains(entry.name));
+        let with_port: foldhash::HashSet<_> = bound.iter().map(|(own, _)| own.cluster.as_str()).collect();
+        let has_others = served.kubeconfig.clusters().any(|entry| !with_port.contains(entry.name));
         let (mut listeners, mut contexts) = (Vec::with_capacity(bound.len() + 1), Vec::new());
-        for (Served { cluster, contexts: names, .. }, Socket { listener, address }) in bound {
+        for (ServedCluster { cluster, contexts: names, .. }, Socket { listener, address }) in bound {
             let context =
                 |names, token| Arc::new(Context::new(names, cluster.clone(), token, address, url(address)));
-            let behind: Vec<_> = match offer.credentials {
+            let behind: Vec<_> = match served.credentials {
                 Credentials::Client => vec![context(names, None)],
                 Credentials::Proxy => {
                     // A context without a token would let everyone in.
@@ -71,26 +71,26 @@ impl Ports {
     }
 }
 
-pub fn tokens(offer: &Offer, identity: &Identity) -> Tokens {
+pub fn tokens(served: &ServedContexts, identity: &Identity) -> Tokens {
     let token_for = identity.tokens();
-    let contexts = offer.contexts.iter().filter(|context| matches!(context.access, Access::Token));
-    let mut tokens = Tokens::with_capacity(offer.contexts.len());
+    let contexts = served.contexts.iter().filter(|context| matches!(context.access, Access::Token));
+    let mut tokens = Tokens::with_capacity(served.contexts.len());
     tokens.extend(contexts.map(|context| (context.name.clone(), token_for(&context.name))));
     tokens
 }
 
 /// The chosen context's cluster comes first.
-pub fn served_clusters(offer: &Offer) -> Vec<Served> {
-    let chosen = offer.kubeconfig.chosen_context();
-    let mut served: Vec<_> = offer.contexts.iter().filter(|context| context.is_served()).collect();
-    served.sort_by_key(|context| Some(context.name.as_str()) != chosen);
+pub fn served_clusters(served: &ServedContexts) -> Vec<ServedCluster> {
+    let chosen = served.kubeconfig.chosen_context();
+    let mut contexts: Vec<_> = served.contexts.iter().filter(|context| context.is_served()).collect();
+    contexts.sort_by_key(|context| Some(context.name.as_str()) != chosen);
     let servers: HashMap<_, _> =
-        offer.kubeconfig.clusters().map(|entry| (entry.name, entry.fields.server.as_str())).collect();
+        served.kubeconfig.clusters().map(|entry| (entry.name, entry.fields.server.as_str())).collect();
     let (mut clusters, mut places) = (Vec::new(), HashMap::with_capacity(servers.len()));
-    for context in served {
+    for context in contexts {
         let place = *places.entry(&context.cluster).or_insert_with(|| {
             let server = servers.get(context.cluster.as_str()).copied().unwrap_or_default().into();
-            clusters.push(Served {
+            clusters.push(ServedCluster {
                 cluster: context.cluster.clone(),
                 server,
                 contexts: Vec::with_capacity(1),

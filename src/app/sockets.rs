@@ -8,15 +8,15 @@ use std::ops::Range;
 use anyhow::{Context, ensure};
 use rustix::process::{Resource, getrlimit};
 
-use crate::crypto::sha256;
-use crate::server::identity::Identity;
+use crate::cluster::crypto::sha256;
+use crate::proxy::listen::identity::Identity;
 
 pub const LOOPBACK: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
 /// The descriptors that a proxy needs beside its ports.
 const SPARE_FILES: u64 = 56;
 
 /// A cluster that needs a port.
-pub struct Served {
+pub struct ServedCluster {
     pub cluster: String,
     /// The real one.
     pub server: String,
@@ -31,7 +31,7 @@ pub struct Socket {
 
 /// The ports of all clusters.
 pub struct Sockets {
-    pub bound: Vec<(Served, Socket)>,
+    pub bound: Vec<(ServedCluster, Socket)>,
     pub interface: IpAddr,
 }
 
@@ -56,7 +56,7 @@ impl Sockets {
     /// `flag` is `--listen`: it places the cluster that had its port, or else the first. The others go on the same
     /// host. `lasts` if the ports will be stored.
     pub fn bind(
-        clusters: Vec<Served>,
+        clusters: Vec<ServedCluster>,
         flag: Option<&str>,
         identity: &Identity,
         lasts: bool,
@@ -67,8 +67,9 @@ impl Sockets {
         let interface = placed.as_ref().map_or(LOOPBACK, |socket| socket.address.ip());
         let mut placed = placed.map(|socket| {
             // Running clients must not find another cluster on the port that they know.
-            let had_it =
-                |it: &Served| identity.port_of(&it.cluster, &it.contexts) == Some(socket.address.port());
+            let had_it = |it: &ServedCluster| {
+                identity.port_of(&it.cluster, &it.contexts) == Some(socket.address.port())
+            };
             (clusters.iter().position(had_it).unwrap_or(0), socket)
         });
         // A cluster that is new must not take the port of one that running clients know.
@@ -98,7 +99,7 @@ impl Sockets {
 
     /// So that the next start finds them.
     pub fn note_in(&self, identity: &mut Identity) {
-        for (Served { cluster, contexts, .. }, socket) in &self.bound {
+        for (ServedCluster { cluster, contexts, .. }, socket) in &self.bound {
             identity.set_port(cluster, contexts, socket.address.port());
         }
     }
@@ -135,7 +136,8 @@ mod tests {
 
     /// All of one server, so that each wants the same port.
     fn ports(server: &str, count: usize) -> Vec<u16> {
-        let served = |n| Served { cluster: format!("c{n}"), server: server.into(), contexts: Vec::new() };
+        let served =
+            |n| ServedCluster { cluster: format!("c{n}"), server: server.into(), contexts: Vec::new() };
         let identity = Identity::generate().unwrap();
         let sockets = Sockets::bind((0..count).map(served).collect(), None, &identity, false).unwrap();
         sockets.bound.iter().map(|(_, socket)| socket.address.port()).collect()

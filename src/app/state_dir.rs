@@ -10,11 +10,11 @@ use std::{env, io};
 use anyhow::{Context, ensure};
 
 use crate::admin::endpoint::{Endpoint, with_short_path};
-use crate::crypto::sha256;
-use crate::state::write_atomically;
+use crate::cluster::crypto::sha256;
+use crate::cluster::upstream::kubeconfig::Source;
+use crate::cluster::upstream::target::Target;
 use crate::store::create_private_dir;
-use crate::upstream::kubeconfig::Source;
-use crate::upstream::target::Target;
+use crate::store::files::write_atomically;
 
 const RUN_PREFIX: &str = "kubepawl-run-";
 

@@ -8,10 +8,10 @@ use tokio::task::JoinSet;
 use tokio::time::Instant;
 
 use super::kubeconfig::Generated;
-use crate::history;
+use crate::cluster::upstream::Credentials;
 use crate::policy::lint;
 use crate::proxy::{Cluster, ProxyState};
-use crate::upstream::Credentials;
+use crate::undo::history;
 
 /// mimalloc returns freed memory only while it is being used, which an idle proxy does not do.
 const RETURN_MEMORY: Duration = Duration::from_secs(3);

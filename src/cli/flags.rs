@@ -8,16 +8,16 @@ use anyhow::Context;
 use clap::builder::{BoolishValueParser, PossibleValuesParser, TypedValueParser};
 
 use crate::admin::endpoint::Endpoint;
-use crate::app::offer::{Offer, Reach};
+use crate::app::served::{Reach, ServedContexts};
 use crate::app::{Lifetime, Settings};
-use crate::rules::decision::Mode;
-use crate::seen::DEFAULT_CAPACITY;
-use crate::spelled::Spelled;
+use crate::cluster::upstream::kubeconfig::Source;
+use crate::cluster::upstream::{Credentials, kuberc};
+use crate::policy::rules::decision::Mode;
+use crate::proxy::pins::DEFAULT_CAPACITY;
 use crate::telemetry::logs::{self, Format, Level};
-use crate::upstream::kubeconfig::Source;
-use crate::upstream::{Credentials, kuberc};
+use crate::text::keyword::Keyword;
 
-pub fn choice<T: Spelled + Send + Sync>() -> impl TypedValueParser<Value = T> {
+pub fn choice<T: Keyword + Send + Sync>() -> impl TypedValueParser<Value = T> {
     PossibleValuesParser::new(T::ALL.iter().map(|value| value.as_str()))
         .try_map(|text| T::parse(&text).ok_or("unknown"))
 }
@@ -92,8 +92,8 @@ impl Proxy {
         self.cluster.kuberc = self.cluster.kuberc.take().or_else(|| kuberc::flag_in(command));
     }
 
-    pub fn offer(&self, reach: Reach) -> anyhow::Result<Offer> {
-        Offer::new(&self.cluster.source()?, self.credentials, reach)
+    pub fn served(&self, reach: Reach) -> anyhow::Result<ServedContexts> {
+        ServedContexts::new(&self.cluster.source()?, self.credentials, reach)
     }
 }
 

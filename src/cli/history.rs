@@ -4,9 +4,9 @@ use serde_json::{Value, json};
 
 use super::admin::Flags;
 use super::output::{self, Format};
-use crate::history::{self, Entry};
 use crate::store::Store;
-use crate::undo::Summary;
+use crate::undo::history::{self, Entry};
+use crate::undo::restore::Summary;
 
 pub const NOTHING_SAVED: &str =
     "nothing is saved; deletes are saved where the policy turns undo on, as that of `kubepawl init` does";

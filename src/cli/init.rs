@@ -8,12 +8,12 @@ use anyhow::{Context, bail};
 
 use super::flags::users_policy;
 use super::{output, plugin};
+use crate::cluster::upstream::kubeconfig::{Kubeconfig, Source};
 use crate::k8s::discovery::NAMESPACES;
 use crate::k8s::labels::Labels;
 use crate::k8s::request::Resource;
 use crate::policy::read;
-use crate::rules::scope::Subject;
-use crate::upstream::kubeconfig::{Kubeconfig, Source};
+use crate::policy::rules::scope::Subject;
 
 const STARTER: &str = include_str!("../policy/starter.yaml");
 

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::Context;
 
 use super::{flags, output, sidecar};
-use crate::manifest::{self, Options, Resources};
+use crate::fleet::manifest::{self, Options, Resources};
 
 const LOCAL_IMAGE: &str = concat!("localhost/kubepawl:", env!("CARGO_PKG_VERSION"));
 

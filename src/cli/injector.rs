@@ -11,10 +11,10 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::flags::{self, Cluster, choice};
 use super::{inject, open_files};
-use crate::injector::{self, Settings};
-use crate::manifest::Options;
+use crate::cluster::upstream::{Credentials, Upstream};
+use crate::fleet::injector::{self, Settings};
+use crate::fleet::manifest::Options;
 use crate::telemetry::logs::{self, Format, Level};
-use crate::upstream::{Credentials, Upstream};
 
 const PORT: u16 = 8443;
 /// After SIGTERM, the Service goes on sending reviews for a moment.

@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use std::{env, fs, io};
 
 use crate::app::App;
-use crate::upstream::target::Server;
+use crate::cluster::upstream::target::Server;
 
 /// The real cache, and the run's.
 struct Dirs {

@@ -6,11 +6,11 @@ use std::time::{Duration, Instant};
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::escape::{Syntax, escape};
 use crate::policy::read::Invalid;
-use crate::spelled::spelled;
+use crate::text::escape::{Syntax, escape};
+use crate::text::keyword::keywords;
 
-spelled!(Format {
+keywords!(Format {
     Text = "text",
     Json = "json",
 });

@@ -13,11 +13,11 @@ use super::flags::Proxy;
 use super::signals::{Ending, Signals};
 use super::{huge_pages, kubectl_cache, open_files, output};
 use crate::admin::endpoint::Endpoint;
-use crate::app::offer::{Offer, Reach};
+use crate::app::served::{Reach, ServedContexts};
 use crate::app::state_dir::StateDir;
 use crate::app::{App, Lifetime};
-use crate::rules::decision::Mode;
-use crate::rules::decision::Outcome;
+use crate::policy::rules::decision::Mode;
+use crate::policy::rules::decision::Outcome;
 use crate::telemetry::activity::{Counts, MAX_REFUSALS};
 
 const ADMIN: &str = "KUBEPAWL_ADMIN";
@@ -34,12 +34,12 @@ pub struct Args {
 
 pub async fn run(Args { mut proxy, mut command }: Args) -> anyhow::Result<Ending> {
     proxy.take_kuberc_from(&command);
-    let offer = proxy.offer(if proxy.names_a_context() { Reach::One } else { Reach::All })?;
+    let served = proxy.served(if proxy.names_a_context() { Reach::One } else { Reach::All })?;
     if command.is_empty() {
         command.push(env::var_os("SHELL").unwrap_or("/bin/sh".into()));
     }
     // Before the signals are ours, so that Ctrl-C still ends a login.
-    log_in(&offer, &command).await?;
+    log_in(&served, &command).await?;
     let inherited_limit = open_files::raise();
     let mut signals = Signals::catch()?;
     let state_dir = match &proxy.serving.state_dir {
@@ -57,7 +57,7 @@ pub async fn run(Args { mut proxy, mut command }: Args) -> anyhow::Result<Ending
     let has_own_admin = proxy.serving.admin.take_if(|admin| Some(&*admin) == outer_admin.as_ref()).is_some();
     let settings = proxy.serving.into_settings(Lifetime::Command, state_dir.path());
     let observing = settings.mode == Some(Mode::Observe);
-    let app = App::start(settings, offer, state_dir).await?;
+    let app = App::start(settings, served, state_dir).await?;
 
     let (program, kubeconfig, cache) = (Path::new(&command[0]), app.kubeconfig(), kubectl_cache::link(&app));
     let mut ending = match signals.take_interrupt() {
@@ -103,9 +103,9 @@ pub async fn run(Args { mut proxy, mut command }: Args) -> anyhow::Result<Ending
 
 /// Among several contexts, the command may want another one, so each logs in when it is first used. But a shell
 /// takes the terminal, after which no plugin can prompt.
-async fn log_in(offer: &Offer, command: &[OsString]) -> anyhow::Result<()> {
-    let Some(first) = &offer.first else { return Ok(()) };
-    if !offer.serves_several() {
+async fn log_in(served: &ServedContexts, command: &[OsString]) -> anyhow::Result<()> {
+    let Some(first) = &served.first else { return Ok(()) };
+    if !served.serves_several() {
         return first.log_in().await;
     }
     if std::io::stdin().is_terminal()

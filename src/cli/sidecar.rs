@@ -11,11 +11,11 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use super::flags::Serving;
 use super::serve::Service;
 use crate::app::Lifetime;
-use crate::app::offer::Offer;
+use crate::app::served::ServedContexts;
+use crate::cluster::upstream::kubeconfig::Source;
+use crate::fleet::manifest::layout::{APP_ACCOUNTS, DEFAULT_PORT, PUBLISHED, REAL_ACCOUNT, STATE_DIR};
 use crate::k8s::SERVICE_ACCOUNT;
-use crate::manifest::layout::{APP_ACCOUNTS, DEFAULT_PORT, PUBLISHED, REAL_ACCOUNT, STATE_DIR};
-use crate::state::write_atomically;
-use crate::upstream::kubeconfig::Source;
+use crate::store::files::write_atomically;
 
 // The arguments of `sidecar`.
 #[derive(clap::Args)]
@@ -46,9 +46,9 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     if is_probe {
         return probe(listen).await;
     }
-    let offer = Offer::of_pod(&Source::InCluster { service_account: service_account_dir.clone() })?;
+    let served = ServedContexts::of_pod(&Source::InCluster { service_account: service_account_dir.clone() })?;
     let dir = serving.state_dir.get_or_insert(STATE_DIR.into()).clone();
-    let service = Service::start(serving, Lifetime::Pod, offer, &dir).await?;
+    let service = Service::start(serving, Lifetime::Pod, served, &dir).await?;
     // With no await since the start, the startup probe cannot have been answered before this is done.
     let own_ca = service.app.identity.ca_certificate.clone();
     let publish = move || publish(&publish_dir, &own_ca, &service_account_dir, &app_accounts_dir);

@@ -9,21 +9,21 @@ use super::flags::{Cluster, choice};
 use super::history::NOTHING_SAVED;
 use super::output;
 use super::signals::Ending;
-use crate::escape::{Syntax, escape};
-use crate::history::{self, Entry};
+use crate::cluster::client::Client;
+use crate::cluster::upstream::kubeconfig::Kubeconfig;
+use crate::cluster::upstream::{Credentials, Upstream};
 use crate::k8s::yaml;
-use crate::rules::units::Period;
-use crate::spelled::spelled;
+use crate::policy::rules::units::Period;
 use crate::store::Store;
-use crate::undo::{Api, Plan, Settings, Verdict, manifests, restore};
-use crate::upstream::kubeconfig::Kubeconfig;
-use crate::upstream::lookup::Lookup;
-use crate::upstream::{Credentials, Upstream};
+use crate::text::escape::{Syntax, escape};
+use crate::text::keyword::keywords;
+use crate::undo::history::{self, Entry};
+use crate::undo::restore::{Api, Plan, Settings, Verdict, manifests, restore};
 
 /// The exit status when all is back, and something is not as it was. 2 is that of a usage error.
 const DIFFERS: u8 = 3;
 
-spelled!(Format {
+keywords!(Format {
     Text = "text",
     Json = "json",
     /// The manifests, and no restore.
@@ -87,7 +87,7 @@ pub async fn run(args: Args) -> anyhow::Result<Ending> {
 
     let upstream = upstream_of(&entry, &flags).await?;
     let context = &upstream.target.context;
-    let api = Api::new(Lookup::own(&upstream), args.timeout.0);
+    let api = Api::new(Client::own(&upstream), args.timeout.0);
     let uid = api.cluster_uid().await.context("nothing was restored")?;
     ensure!(
         uid.is_empty() || entry.cluster_uid.is_empty() || uid == entry.cluster_uid,

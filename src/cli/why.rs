@@ -4,7 +4,7 @@ use anyhow::bail;
 
 use super::flags::{Cluster, choice};
 use super::output::{Format, replace_line};
-use crate::upstream::{Credentials, Upstream};
+use crate::cluster::upstream::{Credentials, Upstream};
 use crate::why::{Kubectl, Subject, Why, text};
 
 // The arguments of `why`.

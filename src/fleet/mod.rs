@@ -1,12 +1,4 @@
-//! What replicas share through the cluster: limits in Leases, and Events.
+//! The proxy as a sidecar: the manifests that add it, and the webhook that adds it to a fleet of pods.
 
-mod events;
-mod home;
-mod lease;
-mod limits;
-mod tally;
-
-pub use self::events::Events;
-pub use self::home::Home;
-pub use self::lease::Leases;
-pub use self::limits::{Limits, Reservation};
+pub mod injector;
+pub mod manifest;

@@ -9,9 +9,9 @@ use super::catalog::Catalog;
 use super::discovery::{CLAIMS, DEFINITIONS, Kind, NAMESPACES, VOLUMES};
 use super::graph::Item;
 use super::request::Resource;
-use crate::spelled::spelled;
+use crate::text::keyword::keywords;
 
-spelled!(
+keywords!(
     /// Why an object goes with another.
     Link {
         /// The request itself names or selects it.
@@ -31,7 +31,7 @@ spelled!(
     }
 );
 
-spelled!(
+keywords!(
     /// What a delete does to the object's dependents. Each reaches at least as far as the one before.
     Cascade {
         Orphan = "orphan",

@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::body::{Document, Kind, Schema, field};
 use super::encoding::Encoding;
-use crate::escape::{Syntax, escape};
+use crate::text::escape::{Syntax, escape};
 
 /// A failure that the proxy reports itself, as a `Status` object.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -6,8 +6,8 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::rules::engine::Rules;
-use crate::rules::units::{Period, Size};
+use super::rules::engine::Rules;
+use super::rules::units::{Period, Size};
 
 pub const API_VERSION: &str = "kubepawl/v1";
 pub const KIND: &str = "Policy";

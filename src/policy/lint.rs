@@ -3,9 +3,9 @@
 use wildmatch::WildMatch;
 
 use super::Policy;
+use super::rules::resource_name::{fits_any, is_pattern, nearest};
+use super::rules::scope::Selector;
 use crate::k8s::catalog::Catalog;
-use crate::rules::resource_name::{fits_any, is_pattern, nearest};
-use crate::rules::scope::Selector;
 
 /// A selector, and where it stands.
 struct Placed<'a> {

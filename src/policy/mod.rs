@@ -4,6 +4,6 @@ pub mod diff;
 mod document;
 pub mod lint;
 pub mod read;
-pub mod store;
+pub mod rules;
 
 pub use self::document::{API_VERSION, DiscoverySettings, KIND, Policy};

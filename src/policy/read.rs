@@ -4,10 +4,10 @@ use std::io::Read;
 
 use serde_json::Value;
 
+pub use super::rules::section::Invalid;
+use super::rules::section::{Section, Violation, flag};
 use super::{API_VERSION, KIND, Policy};
 use crate::k8s::yaml::{self, Content, Node};
-pub use crate::rules::section::Invalid;
-use crate::rules::section::{Section, Violation, flag};
 
 const MAX_BYTES: usize = 1 << 20;
 const EMPTY: &str = "the file is empty, or has only comments, as a failed copy or a write that has just begun \
@@ -144,8 +144,8 @@ fn document(s: &mut Section<'_>, policy: &mut Policy) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::rules::decision::Mode;
-    use crate::rules::units::Period;
+    use crate::policy::rules::decision::Mode;
+    use crate::policy::rules::units::Period;
 
     fn error(text: &str) -> String {
         from_bytes(text.as_bytes()).unwrap_err().to_string()

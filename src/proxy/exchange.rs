@@ -7,22 +7,22 @@ use http::{HeaderMap, Request, Response};
 use parking_lot::Mutex;
 use tokio::sync::OwnedSemaphorePermit;
 
-use super::cluster::Cluster;
-use super::contexts::Context;
-use super::state::ProxyState;
-use crate::body::Body;
+use super::state::cluster::Cluster;
+use super::state::contexts::Context;
+use super::state::policies::Snapshot;
+use super::state::shared::ProxyState;
+use crate::cluster::body::Body;
+use crate::cluster::client::Client;
+use crate::cluster::upstream::{self, Observer};
 use crate::k8s::body::MAX_BYTES;
 use crate::k8s::program::Programs;
 use crate::k8s::request::RequestInfo;
 use crate::k8s::status::Status;
 use crate::policy::Policy;
-use crate::policy::store::Snapshot;
-use crate::rules::decision::{Decision, Outcome};
-use crate::rules::request::Head;
-use crate::rules::scope::Subject;
+use crate::policy::rules::decision::{Decision, Outcome};
+use crate::policy::rules::request::Head;
+use crate::policy::rules::scope::Subject;
 use crate::telemetry::record::Record;
-use crate::upstream::lookup::Lookup;
-use crate::upstream::{self, Observer};
 
 /// What a layer returns.
 pub type Reply = Result<Response<Body>, Failure>;
@@ -54,28 +54,28 @@ pub trait Handler: Send + Sync + 'static {
 }
 
 /// A client's connection. Each open request and tunnel holds it, which is how the server tells that it is idle.
-pub struct Client {
+pub struct Connection {
     pub address: SocketAddr,
     /// Its place among the connections that the proxy allows.
     _permit: OwnedSemaphorePermit,
-    pub(super) programs: Programs,
+    pub programs: Programs,
     /// The last few programs that have opened watches on it.
     watchers: Mutex<Vec<u128>>,
 }
 
-impl Client {
+impl Connection {
     pub fn new(address: SocketAddr, permit: OwnedSemaphorePermit) -> Self {
         Self { address, _permit: permit, programs: Programs::default(), watchers: Mutex::default() }
     }
 
-    pub(super) fn note_watcher(&self, program: u128) {
+    pub fn note_watcher(&self, program: u128) {
         let mut watchers = self.watchers.lock();
         watchers.retain(|known| *known != program);
         watchers.insert(0, program);
         watchers.truncate(8);
     }
 
-    pub(super) fn watchers(&self) -> Vec<u128> {
+    pub fn watchers(&self) -> Vec<u128> {
         self.watchers.lock().clone()
     }
 }
@@ -104,7 +104,7 @@ pub struct Exchange {
     pub cluster: Arc<Cluster>,
     pub snapshot: Arc<Snapshot>,
     pub record: Arc<Record>,
-    pub client: Arc<Client>,
+    pub connection: Arc<Connection>,
 }
 
 impl Exchange {
@@ -145,10 +145,10 @@ impl Exchange {
     }
 
     /// For reads as the caller who sent these headers.
-    pub fn lookup(&self, caller: &HeaderMap) -> Lookup<'_> {
-        let mut lookup = Lookup::new(&self.cluster.upstream, caller);
-        lookup.observer = self.observer();
-        lookup
+    pub fn client(&self, caller: &HeaderMap) -> Client<'_> {
+        let mut client = Client::new(&self.cluster.upstream, caller);
+        client.observer = self.observer();
+        client
     }
 
     pub fn record_decisions(&self, decisions: impl IntoIterator<Item = Decision>) {

@@ -1,63 +1,40 @@
-//! The life of a request. Each layer of the stack has a file, and the other files serve the guard.
+//! The life of a request. `listen` accepts it, and it goes down the `layers` in the order below. The layer of the
+//! rules works through `enforce`. `pins`, `cache`, `budget` and `state` hold what is kept between requests.
 
-mod cache;
-mod classify;
-mod cluster;
-mod contexts;
-mod effect;
+pub mod budget;
+pub mod cache;
+pub mod enforce;
 mod exchange;
-mod facts;
-mod force;
-mod foresee;
-mod forward;
-mod gatherer;
-mod guard;
-mod held;
-mod held_list;
-mod judge;
-mod judged;
-mod latch;
-mod learn;
-mod locking;
-mod malformed;
-mod observe;
-mod pending;
-mod pins;
+pub mod fair_queue;
+pub mod home;
+pub mod layers;
+pub mod listen;
+pub mod pins;
 mod pods;
-mod read_only;
-mod rejection;
-mod rescue;
-mod route;
-mod save;
-mod send;
-mod spending;
-mod state;
-mod token_review;
-mod trial;
-mod types;
-mod upgrade;
+pub mod state;
 mod upload;
 
 use std::sync::Arc;
 
 use tower::ServiceBuilder;
 
-pub use self::classify::Proxy;
-pub use self::cluster::{Cluster, Opener};
-pub use self::contexts::{Context, Contexts};
-pub use self::exchange::{Client, Handler};
-pub use self::gatherer::Gatherer;
-pub use self::held_list::HeldRequest;
-pub use self::judge::{Purpose, judge};
-pub use self::malformed::{MAX_URL_BYTES, URL_TOO_LONG, check_url};
-pub use self::read_only::refusal as read_only_refusal;
-pub use self::route::{Port, placeholder_token};
-pub use self::state::ProxyState;
+pub use self::enforce::gather::gatherer::Gatherer;
+pub use self::enforce::judge::{Purpose, judge};
+pub use self::exchange::{Connection, Handler};
+pub use self::layers::classify::Proxy;
+pub use self::layers::malformed::{MAX_URL_BYTES, URL_TOO_LONG, check_url};
+pub use self::layers::read_only::refusal as read_only_refusal;
+pub use self::layers::route::{Port, placeholder_token};
+use self::layers::{forward, learn, malformed, observe, read_only, rescue, rules, token_review, upgrade};
+pub use self::state::cluster::{Cluster, Opener};
+pub use self::state::contexts::{Context, Contexts};
+pub use self::state::shared::ProxyState;
+pub use self::state::waiting::HeldRequest;
 
 /// The stack, outermost first. [`Proxy`] classifies each request and takes its one policy snapshot. It also finds
 /// the context, so no layer, the cache least of all, is reached without that context's token.
 pub fn stack(shared: Arc<ProxyState>, port: Port) -> Proxy<impl Handler> {
-    let layers = ServiceBuilder::new()
+    let stack = ServiceBuilder::new()
         .layer_fn(observe::Observe)
         // Below this a failure keeps its type. Above it there are only responses.
         .layer_fn(rescue::Rescue)
@@ -67,8 +44,8 @@ pub fn stack(shared: Arc<ProxyState>, port: Port) -> Proxy<impl Handler> {
         .layer_fn(upgrade::Upgrade)
         // Above the rules, so that it learns what callers are shown and not what lookups find.
         .layer_fn(learn::Learn)
-        .layer_fn(guard::Guard::new)
-        .layer_fn(cache::Cached)
+        .layer_fn(rules::ApplyRules::new)
+        .layer_fn(layers::cache::Cached)
         .service(forward::Forward);
-    Proxy::new(shared, port, layers)
+    Proxy::new(shared, port, stack)
 }

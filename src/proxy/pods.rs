@@ -3,14 +3,14 @@
 use http::{Method, StatusCode};
 use serde_json::{Value, json};
 
+use crate::cluster::client::{Client, Failure};
 use crate::k8s::delete::as_query;
 use crate::k8s::object::{ACCEPT_JSON, List};
 use crate::k8s::pod::Pod;
 use crate::k8s::query::escape;
 use crate::k8s::request::{Removal, Resource};
 use crate::k8s::workload::PODS;
-use crate::rules::facts::Pods;
-use crate::upstream::lookup::{Failure, Lookup};
+use crate::policy::rules::facts::Pods;
 
 /// A grace period that no pod has, so that a dry run's own mark can be told from a real one.
 const PROBING_GRACE: i64 = 1 << 30;
@@ -57,24 +57,24 @@ impl PodRemoval {
     }
 
     /// The pod, or none if it is gone.
-    pub async fn look(&self, lookup: &Lookup<'_>) -> Result<Pods, Failure> {
-        match lookup.json::<Value>(&self.url(), ACCEPT_JSON).await {
+    pub async fn look(&self, client: &Client<'_>) -> Result<Pods, Failure> {
+        match client.json::<Value>(&self.url(), ACCEPT_JSON).await {
             Ok((pod, now)) => Ok(Pods { items: Pod::from_json(&pod).into_iter().collect(), now }),
             Err(Failure::FORBIDDEN) if self.removal == Removal::Collection => {
-                look_by_dry_run(lookup, &self.remove(json!({})).url).await
+                look_by_dry_run(client, &self.remove(json!({})).url).await
             }
-            Err(Failure::FORBIDDEN) => look_by_dry_run(lookup, &self.url()).await,
+            Err(Failure::FORBIDDEN) => look_by_dry_run(client, &self.url()).await,
             Err(failure) => Err(failure),
         }
     }
 
     /// For a caller that may only evict. An eviction's answer shows no pod, but its conflict quotes the UID.
-    pub async fn uid_by_dry_eviction(&self, lookup: &Lookup<'_>) -> Option<String> {
+    pub async fn uid_by_dry_eviction(&self, client: &Client<'_>) -> Option<String> {
         // Without a resourceVersion of its own, an eviction retries a conflict for ten seconds.
         let preconditions = json!({"uid": "-", "resourceVersion": "1"});
         let Removing { method, url, body } =
             self.remove(json!({"dryRun": ["All"], "preconditions": preconditions}));
-        let answer = lookup.send(method, &url, &body).await.ok()?;
+        let answer = client.send(method, &url, &body).await.ok()?;
         let status: Value = serde_json::from_slice(&answer.body).ok()?;
         let (_, rest) = status["message"].as_str()?.split_once("UID in record (")?;
         Some(rest.split_once(')')?.0.to_owned()).filter(|_| answer.status == StatusCode::CONFLICT)
@@ -91,10 +91,10 @@ fn delete(url: &str, mut options: Value) -> Removing {
 }
 
 /// For a caller that may delete but not read: a dry run of its delete shows the pods, and changes nothing.
-pub async fn look_by_dry_run(lookup: &Lookup<'_>, url: &str) -> Result<Pods, Failure> {
+pub async fn look_by_dry_run(client: &Client<'_>, url: &str) -> Result<Pods, Failure> {
     let Removing { method, url, body } =
         delete(url, json!({"dryRun": ["All"], "gracePeriodSeconds": PROBING_GRACE}));
-    let (shown, now) = lookup.send(method, &url, &body).await?.json::<Value>()?;
+    let (shown, now) = client.send(method, &url, &body).await?.json::<Value>()?;
     let pods = match shown["kind"].as_str() {
         Some("PodList") => serde_json::from_value::<List<Value>>(shown).ok().and_then(|list| list.items),
         _ => Some(vec![shown]),

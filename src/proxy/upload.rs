@@ -19,7 +19,7 @@ use http_body_util::{BodyExt, BodyStream, StreamBody};
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::{Sleep, sleep, timeout};
 
-use crate::body::{Body, BoxError, Tap};
+use crate::cluster::body::{Body, BoxError, Tap};
 use crate::k8s::body::MAX_BYTES;
 use crate::k8s::caller::header_text;
 use crate::k8s::status::Status;

@@ -21,7 +21,7 @@ pub struct Damaged(pub &'static str);
 
 impl Error {
     pub fn new(file: &Path, cause: &anyhow::Error) -> Self {
-        if let Some(later) = cause.downcast_ref::<crate::state::LaterVersion>() {
+        if let Some(later) = cause.downcast_ref::<crate::store::files::LaterVersion>() {
             return Self { text: later.to_string(), needs_upgrade: true };
         }
         let advice = match code(cause) {

@@ -16,9 +16,9 @@ use rusqlite::config::DbConfig;
 use rusqlite::{Connection, OpenFlags, ffi};
 
 use super::error::{self, Damaged};
+use super::files;
 use super::migrations::schema;
 use super::salvage::{PAGE_BYTES, salvage};
-use crate::state;
 
 /// An open database.
 pub struct Database {
@@ -130,7 +130,7 @@ fn take_turn(path: &Path, deadline: Instant) -> anyhow::Result<File> {
 
 /// Puts a new database at `path`. With a `problem`, the one that is there is salvaged, and kept under another name.
 fn install(path: &Path, problem: Option<&str>) -> anyhow::Result<()> {
-    let (new, aside, log) = (beside(path, "-new"), state::name_aside(path), beside(path, "-wal"));
+    let (new, aside, log) = (beside(path, "-new"), files::name_aside(path), beside(path, "-wal"));
     let fill = |db: &Connection| problem.map(|problem| take_over(db, path, problem, &aside)).transpose();
     // On a full disk the damaged one stays, to be salvaged when there is room.
     let report = build(&new, fill).inspect_err(|_| _ = fs::remove_file(&new))?;
@@ -155,7 +155,7 @@ fn install(path: &Path, problem: Option<&str>) -> anyhow::Result<()> {
 /// Gives `db` what is left of the damaged database, and the record of the damage. Returns the report.
 fn take_over(db: &Connection, damaged: &Path, problem: &str, aside: &Path) -> anyhow::Result<String> {
     let salvaged = salvage(damaged, &beside(damaged, "-wal"), db)?;
-    let report = format!("{}; salvaged {salvaged}", state::damage_report(damaged, problem, aside));
+    let report = format!("{}; salvaged {salvaged}", files::damage_report(damaged, problem, aside));
     let kept_as = aside.file_name().unwrap_or_default().to_string_lossy();
     db.execute("INSERT INTO damage (report, kept_as) VALUES (?, ?)", [&report, &*kept_as])?;
     // A window may have lost deletes, and a row that says "open" may be older than one that was lost.

@@ -6,6 +6,8 @@
 mod checksum;
 mod error;
 mod file;
+pub mod files;
+pub mod grants;
 mod job;
 mod key;
 pub mod migrations;

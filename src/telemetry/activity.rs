@@ -11,8 +11,8 @@ use super::cache_outcome::CacheOutcome;
 use super::record::Record;
 use crate::k8s::catalog::Catalog;
 use crate::k8s::request::Verb;
-use crate::rules::decision::{Decision, Outcome};
-use crate::spelled::Spelled;
+use crate::policy::rules::decision::{Decision, Outcome};
+use crate::text::keyword::Keyword;
 
 /// How far a reader may fall behind before it loses decisions.
 const BACKLOG: usize = 1024;

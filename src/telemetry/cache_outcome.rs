@@ -1,8 +1,8 @@
 //! Where the answer to a cacheable request came from.
 
-use crate::spelled::spelled;
+use crate::text::keyword::keywords;
 
-spelled!(CacheOutcome {
+keywords!(CacheOutcome {
     Hit = "hit",
     /// It waited for another request's fetch.
     Shared = "shared",

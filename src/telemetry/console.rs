@@ -5,7 +5,7 @@ use std::fmt::Write;
 use opentelemetry::{KeyValue, SpanId, Value};
 use opentelemetry_sdk::trace::SpanData;
 
-use crate::escape::{Syntax, escape};
+use crate::text::escape::{Syntax, escape};
 
 pub fn line(span: &SpanData) -> String {
     let took = span.end_time.duration_since(span.start_time).unwrap_or_default();

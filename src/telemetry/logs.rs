@@ -16,15 +16,15 @@ use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
-use crate::escape::{Syntax, escape};
-use crate::spelled::spelled;
+use crate::text::escape::{Syntax, escape};
+use crate::text::keyword::keywords;
 
-spelled!(Format {
+keywords!(Format {
     Text = "text",
     Json = "json",
 });
 
-spelled!(Level {
+keywords!(Level {
     Error = "error",
     Warn = "warn",
     Info = "info",

@@ -13,7 +13,7 @@ use rustls::pki_types::pem::PemObject;
 use tonic::transport::{Certificate, ClientTlsConfig, Identity};
 
 use super::variables::{self, Variables, one_of, timeout};
-use crate::crypto;
+use crate::cluster::crypto;
 
 /// Where spans are sent, and how. It holds credentials, so it has no `Debug`.
 pub struct Collector {

@@ -11,14 +11,14 @@ use parking_lot::Mutex;
 
 use super::cache_outcome::CacheOutcome;
 use super::trace::{Trace, new_span_id};
-use crate::body::Body;
+use crate::cluster::body::Body;
+use crate::cluster::upstream::target::Server;
+use crate::cluster::upstream::{self, Observer};
 use crate::k8s::caller::AUDIT_ID;
 use crate::k8s::catalog::Catalog;
 use crate::k8s::request::RequestInfo;
-use crate::rules::decision::Decision;
-use crate::rules::facts::Source;
-use crate::upstream::target::Server;
-use crate::upstream::{self, Observer};
+use crate::policy::rules::decision::Decision;
+use crate::policy::rules::facts::Source;
 
 /// A paged lookup could otherwise make any number.
 const MAX_ATTEMPTS: usize = 128;

@@ -14,7 +14,7 @@ use super::record::{Attempt, Notes, Record};
 use super::trace::Trace;
 use crate::k8s::discovery::Endpoint;
 use crate::k8s::request::RequestInfo;
-use crate::spelled::Spelled;
+use crate::text::keyword::Keyword;
 
 /// Something that has ended, and whose spans are yet to be made.
 pub enum Finished {

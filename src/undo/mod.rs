@@ -1,32 +1,5 @@
-//! Brings back what an entry of the history holds, with the user's own credentials, and reads it back.
-//!
-//! `restore` has the course of one undo. `order`, `plan`, `manifest`, `managers`, `refused`, `compare` and `report`
-//! are pure.
+//! Taking a delete back: `save` reads what is about to go, `history` keeps it, and `restore` brings it back.
 
-mod api;
-mod census;
-mod compare;
-mod create;
-mod finish;
-mod managers;
-mod manifest;
-mod order;
-mod outcome;
-mod owners;
-mod plan;
-mod print;
-mod read_back;
-mod refused;
-mod report;
-mod restore;
-mod run;
-mod saved;
-mod volumes;
-mod workloads;
-
-pub use self::api::Api;
-pub use self::plan::Plan;
-pub use self::print::manifests;
-pub use self::report::{Summary, Verdict};
-pub use self::restore::restore;
-pub use self::run::Settings;
+pub mod history;
+pub mod restore;
+pub mod save;

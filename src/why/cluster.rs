@@ -8,12 +8,13 @@ use std::sync::Arc;
 use anyhow::Context;
 use serde_json::Value;
 
-use crate::impact::{Kinds, Lister, Place};
+use crate::cluster::client::{Client, Failure};
+use crate::cluster::discovery::kinds::Kinds;
+use crate::cluster::impact::{Lister, Place};
+use crate::cluster::upstream::Upstream;
 use crate::k8s::discovery::Kind;
 use crate::k8s::graph::Item;
 use crate::k8s::object::{ACCEPT_JSON, Metadata};
-use crate::upstream::Upstream;
-use crate::upstream::lookup::{Failure, Lookup};
 
 /// So many objects are read one by one.
 const FEW: usize = 20;
@@ -32,7 +33,7 @@ pub type Wholes = Rc<BTreeMap<String, Whole>>;
 
 /// The cluster, as far as the user may read it.
 pub struct Cluster<'a> {
-    pub lookup: Lookup<'a>,
+    pub client: Client<'a>,
     pub kinds: Kinds,
     pub progress: Progress<'a>,
     pub unseen: RefCell<BTreeSet<String>>,
@@ -46,11 +47,11 @@ pub struct Cluster<'a> {
 
 impl<'a> Cluster<'a> {
     pub async fn discover(upstream: &'a Upstream, progress: Progress<'a>) -> anyhow::Result<Self> {
-        let lookup = Lookup::own(upstream).patient();
+        let client = Client::own(upstream).patient();
         progress("reading discovery");
-        let kinds = Kinds::discover(&lookup).await.context("cannot read the cluster's discovery")?;
+        let kinds = Kinds::discover(&client).await.context("cannot read the cluster's discovery")?;
         Ok(Self {
-            lookup,
+            client,
             kinds,
             progress,
             unseen: RefCell::default(),
@@ -85,7 +86,7 @@ impl<'a> Cluster<'a> {
         if let Some(known) = self.objects.borrow().get(&item.url()) {
             return known.clone();
         }
-        let found = match self.lookup.get(&item.url()).await {
+        let found = match self.client.get(&item.url()).await {
             Ok(object) => Ok(Some(object)),
             Err(Failure::NOT_FOUND) => Ok(None),
             Err(failure) => Err(failure),
@@ -133,7 +134,7 @@ impl<'a> Cluster<'a> {
             }
             true
         };
-        let found = self.lookup.list(&url, "", ACCEPT_JSON, page).await.map(|_| Rc::new(all));
+        let found = self.client.list(&url, "", ACCEPT_JSON, page).await.map(|_| Rc::new(all));
         self.lists.borrow_mut().insert(url, found.clone());
         found
     }
@@ -145,7 +146,7 @@ impl<'a> Cluster<'a> {
             self.kinds.all.iter().filter(|kind| kind.holds_things && wanted(kind)).cloned().collect();
         let show = self.progress;
         let progress = |done, total| show(&format!("listed {done} of {total} resource types"));
-        let lister = Lister { progress: Some(&progress), ..Lister::new(self.lookup.clone()) };
+        let lister = Lister { progress: Some(&progress), ..Lister::new(self.client.clone()) };
         let place = if namespace.is_empty() { Place::Everywhere } else { Place::In(namespace.into()) };
         let mut items = Vec::new();
         for (kind, listed) in kinds.iter().zip(lister.lists(&kinds, &place).await) {

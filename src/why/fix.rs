@@ -6,9 +6,9 @@ use http::Method;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::escape::shell_word;
 use crate::k8s::discovery::Kind;
 use crate::k8s::graph::Item;
+use crate::text::escape::shell_word;
 
 pub const READS: &str = "none; it only reads";
 

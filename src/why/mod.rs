@@ -4,8 +4,8 @@ mod admission;
 mod apis;
 mod causes;
 mod cluster;
-mod doomed;
 mod fix;
+pub mod going;
 mod holders;
 mod nodes;
 mod precaution;
@@ -27,11 +27,11 @@ use self::fix::Change;
 pub use self::fix::Kubectl;
 use self::precaution::precaution;
 use self::report::{Cause, CauseKind, Report, SAMPLE};
+use crate::cluster::client::Failure;
+use crate::cluster::upstream::Upstream;
 use crate::k8s::discovery::{DEFINITIONS, NAMESPACES};
 use crate::k8s::graph::Item;
 use crate::k8s::object::{ACCEPT_JSON, ACCEPT_METADATA, Metadata, conditions};
-use crate::upstream::Upstream;
-use crate::upstream::lookup::Failure;
 
 /// The object that `why` is asked about.
 pub struct Subject<'a> {
@@ -116,7 +116,7 @@ impl<'a> Why<'a> {
     pub async fn everything(&self) -> anyhow::Result<Report> {
         let cluster = &self.cluster;
         let (_, now) =
-            cluster.lookup.bytes("/api", ACCEPT_JSON).await.context("cannot read the cluster's time")?;
+            cluster.client.bytes("/api", ACCEPT_JSON).await.context("cannot read the cluster's time")?;
         let items = cluster.inventory("", |_| true).await;
         let is_overdue =
             |item: &&Arc<Item>| item.metadata.deletion_timestamp.is_some_and(|since| since <= now);
@@ -155,7 +155,7 @@ impl<'a> Why<'a> {
         let (label, namespace) = (format!("{}/{}", kind.name, subject.name), subject.namespace);
         let accept = if kind.name == NAMESPACES { ACCEPT_JSON } else { ACCEPT_METADATA };
         let failure =
-            match self.cluster.lookup.json::<Value>(&kind.url(namespace, subject.name), accept).await {
+            match self.cluster.client.json::<Value>(&kind.url(namespace, subject.name), accept).await {
                 Ok((whole, now)) => {
                     let metadata = serde_json::from_value(whole["metadata"].clone())
                         .context("its metadata is invalid")?;

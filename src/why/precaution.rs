@@ -6,8 +6,8 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::cluster::Cluster;
-use super::doomed::Search;
 use super::fix::{Fix, Kubectl};
+use super::going::Search;
 use crate::k8s::discovery::VOLUMES;
 use crate::k8s::fields::text;
 use crate::k8s::graph::Item;

@@ -10,9 +10,9 @@ use serde_json::json;
 use super::cluster::Cluster;
 use super::fix::{Change, Outcome, Trial};
 use super::report::{Cause, SAMPLE, grouped};
-use crate::impact::honours_dry_run;
+use crate::cluster::client::{Answer, Client, Failure};
+use crate::cluster::discovery::dry_run::honours_dry_run;
 use crate::k8s::object::ACCEPT_JSON;
-use crate::upstream::lookup::{Answer, Failure, Lookup};
 
 const AT_ONCE: usize = 10;
 /// Each dry run may call a webhook, so a cluster full of stuck objects does not get one for each.
@@ -78,14 +78,14 @@ fn plan<'a>(causes: &'a mut [Cause], jobs: &mut Vec<Job<'a>>) {
 
 /// Why a dry run of this type may not be one.
 async fn doubt(cluster: &Cluster<'_>, change: &Change) -> Option<&'static str> {
-    let is_trusted = honours_dry_run(&cluster.lookup, change.kind.resource("", "")).await;
+    let is_trusted = honours_dry_run(&cluster.client, change.kind.resource("", "")).await;
     (!is_trusted).then_some("an aggregated server may serve it, and might really apply it")
 }
 
 /// Only for types whose server honours a dry run.
 pub async fn first_failure(cluster: &Cluster<'_>, changes: &[Change]) -> Trial {
     for change in changes {
-        match dry_run(cluster.lookup.clone(), change).await {
+        match dry_run(cluster.client.clone(), change).await {
             Ok(Answer { spared_refusal: Some(message), .. }) => {
                 return Trial { outcome: Outcome::Fails, message };
             }
@@ -103,7 +103,7 @@ pub async fn first_failure(cluster: &Cluster<'_>, changes: &[Change]) -> Trial {
     Trial { outcome: Outcome::Passes, message: String::new() }
 }
 
-async fn dry_run(mut lookup: Lookup<'_>, change: &Change) -> Result<Answer, Failure> {
+async fn dry_run(mut client: Client<'_>, change: &Change) -> Result<Answer, Failure> {
     let mut body = change.body.clone();
     if change.method == Method::DELETE {
         // The query of a delete that has a body is not read.
@@ -112,6 +112,6 @@ async fn dry_run(mut lookup: Lookup<'_>, change: &Change) -> Result<Answer, Fail
     let url = format!("{}?dryRun=All", change.url);
     let content_type =
         if change.method == Method::PATCH { "application/json-patch+json" } else { ACCEPT_JSON };
-    lookup.timeout = TIMEOUT;
-    lookup.send_as(content_type, change.method.clone(), &url, body.to_string()).await
+    client.timeout = TIMEOUT;
+    client.send_as(content_type, change.method.clone(), &url, body.to_string()).await
 }

@@ -69,7 +69,7 @@ fn a_namespace_is_held_with_all_that_goes_and_the_printed_command_lifts_it_with_
     let delete = |flags: &str| user(&format!("run -- kubectl delete namespace {name} --wait=false {flags}"));
     let refusal = delete("").fails();
     let expected = format!(
-        "Error from server (Forbidden): kubepawl: lab: guard \"data\" holds namespace/{name}. With it go 2 Pods and 2 guarded \
+        "Error from server (Forbidden): kubepawl: lab: guard \"data\" protects namespace/{name}. With it go 2 Pods and 2 guarded \
          objects: pvc/ledger, pvc/orders (their volumes would be erased). To go ahead: kubepawl allow namespace/{name} --context lab --action delete\n"
     );
     assert_eq!(refusal, expected);
@@ -107,7 +107,7 @@ fn what_would_take_a_guarded_object_along_is_held_in_every_form_of_delete() {
     );
     proxy.client.delete(&namespace.path("configmaps?fieldSelector=metadata.name%3Dtop")).status(403);
     let explained = proxy.admin(&format!("explain DELETE {}", namespace.path("configmaps/top"))).ok().stdout;
-    assert_has(&explained, "holds what would go with configmap/top");
+    assert_has(&explained, "protects what would go with configmap/top");
     kubectl(&proxy, &namespace, "delete cm top --cascade=orphan --wait=false").ok();
 
     namespace.pod("p");
@@ -228,7 +228,7 @@ fn no_form_of_write_drops_a_finalizer_or_scales_to_zero() {
         "scale deploy d --replicas 0",
         "scale deploy d --replicas 0 --current-replicas 2",
     ] {
-        assert_has(&run(words).fails(), "holds deployment/d against");
+        assert_has(&run(words).fails(), "protects deployment/d against");
     }
     let finalize = json!({"metadata": {"name": namespace.name}, "spec": {"finalizers": []}});
     proxy.client.call("PUT", &namespace.path("finalize")).json(&finalize).send().status(403);
@@ -247,7 +247,7 @@ fn no_form_of_write_drops_a_finalizer_or_scales_to_zero() {
     assert!(cluster().direct.exists(&url));
     assert_has(
         &proxy.tool(&format!("kubepawl why deploy/d -n {}", namespace.name)).ok().stdout,
-        "guard \"g\" holds",
+        "guard \"g\" protects",
     );
     proxy.tool(&format!("kubepawl {}", way_ahead(&refusal))).ok();
     proxy.client.merge(&url, &json!({"metadata": {"finalizers": []}}));
@@ -305,7 +305,7 @@ fn writes_execs_and_reads_are_held_whatever_their_form() {
         let (method, path) = line.split_once(' ').unwrap();
         assert_has(
             &proxy.client.call(method, &namespace.path(path)).send().status(403),
-            "guard \"e\" holds pod/p",
+            "guard \"e\" protects pod/p",
         );
     }
     assert!(!proxy.client.get(&other.path("pods/p/exec")).text().contains("guard"));

@@ -40,11 +40,11 @@ fn the_starter_policy_guards_data_in_the_contexts_that_init_names_and_labels_in_
     };
     let delete = format!("delete namespace {name} --wait=false");
     for context in guarded {
-        assert_has(&kubectl(context, &delete).fails(), &format!("{context}: guard \"data\" holds"));
+        assert_has(&kubectl(context, &delete).fails(), &format!("{context}: guard \"data\" protects"));
     }
     namespace.config_map("kept");
     kubectl("minikube", "label configmap kept kubepawl/protect=true").ok();
-    assert_has(&kubectl("minikube", &delete).fails(), "guard \"labelled\" holds");
+    assert_has(&kubectl("minikube", &delete).fails(), "guard \"labelled\" protects");
     let all = namespace.path("secrets");
     assert_has(&kubectl("minikube", &format!("delete --raw {all}/")).fails(), "where a name would be");
     kubectl("minikube", "label configmap kept kubepawl/protect-").ok();

@@ -29,6 +29,7 @@ mod jobs;
 mod judged;
 mod kubeconfigs;
 mod lab;
+mod layout;
 mod limits;
 mod locked;
 mod manifests;

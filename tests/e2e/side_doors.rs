@@ -344,9 +344,9 @@ fn an_openshift_project_is_its_namespace() {
         seen.uri().path().contains("openshift.io/v1/projects").then(|| full(200, project.to_string()))
     });
     for (resource, expected) in [
-        ("ns", "holds namespace/"),
+        ("ns", "protects namespace/"),
         ("cm", "configmap/m"),
-        ("projects.project.openshift.io", "holds namespace/"),
+        ("projects.project.openshift.io", "protects namespace/"),
     ] {
         let proxy = relay.proxy(&policy(&format!("{{name: g, match: [{{resources: [{resource}]}}]}}")));
         assert_has(&proxy.client.delete(&url).status(403), expected);
@@ -362,7 +362,7 @@ fn a_copy_for_debugging_and_a_create_with_no_replicas_are_held() {
     let debug =
         |pod: &str| lab.kubectl(&format!("debug {pod} --copy-to {pod}-copy --image none --profile general"));
     let refusal = debug("p").fails();
-    assert_has(&refusal, "holds pod/p against exec");
+    assert_has(&refusal, "protects pod/p against exec");
     debug("q").ok();
     lab.proxy.tool(&format!("kubepawl {}", way_ahead(&refusal))).ok();
     debug("p").ok();

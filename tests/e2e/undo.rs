@@ -305,7 +305,7 @@ fn a_helm_release_comes_back_for_an_upgrade_even_if_a_guard_stopped_its_uninstal
         let before = (all_of(&user, objects), all_of(&user, "secret -l owner=helm"));
         let ran = user.tool(&format!("kubepawl run -- helm -n NS uninstall r {flags}")).run();
         assert_eq!(
-            ran.stderr.contains("kubepawl: refused: lab: guard \"g\" holds configmap/b"),
+            ran.stderr.contains("kubepawl: refused: lab: guard \"g\" protects configmap/b"),
             !guards.is_empty(),
             "{ran:?}"
         );

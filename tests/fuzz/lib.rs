@@ -1,21 +1,14 @@
 //! kubepawl's parsers, for the fuzz targets.
 #![allow(unused)]
 
-#[path = "../../src/escape.rs"]
-pub mod escape;
 #[path = "../../src/k8s/mod.rs"]
 pub mod k8s;
-#[path = "../../src/manifest/mod.rs"]
-pub mod manifest;
-#[path = "../../src/rules/mod.rs"]
-pub mod rules;
-#[path = "../../src/spelled.rs"]
-pub mod spelled;
+#[path = "../../src/policy/mod.rs"]
+pub mod policy;
+#[path = "../../src/text/mod.rs"]
+pub mod text;
 
-#[path = "../../src/policy"]
-pub mod policy {
-    mod document;
-    pub mod read;
-
-    pub use self::document::*;
+#[path = "../../src/fleet"]
+pub mod fleet {
+    pub mod manifest;
 }

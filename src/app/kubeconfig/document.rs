@@ -7,8 +7,9 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
 use super::users;
-use crate::app::offer::{Access, Offer};
 use crate::app::ports::{Ports, Tokens};
+use crate::app::served::{Access, ServedContexts};
+use crate::cluster::upstream::target::Server;
 use crate::k8s::kubeconfig::{
     AuthInfo, Cluster, Config, Context, NamedAuthInfo, NamedCluster, NamedContext, NamedExtension,
     OWN_EXTENSION, ProxyMark,
@@ -16,25 +17,24 @@ use crate::k8s::kubeconfig::{
 use crate::k8s::query::escape;
 use crate::k8s::yaml;
 use crate::proxy::placeholder_token;
-use crate::upstream::target::Server;
 
 /// As YAML. `ca` is the proxy's, `dir` its state directory, and `mark` what commands must know of it.
 pub fn generate(
-    offer: &Offer,
+    served: &ServedContexts,
     ports: &Ports,
     tokens: &Tokens,
     ca: &str,
     dir: &Path,
     mark: &ProxyMark,
 ) -> anyhow::Result<String> {
-    let real = &offer.kubeconfig;
-    let (contexts, users) = contexts_and_users(offer, tokens, dir)?;
+    let real = &served.kubeconfig;
+    let (contexts, users) = contexts_and_users(served, tokens, dir)?;
     let config = Config {
         api_version: "v1".into(),
         kind: "Config".into(),
         current_context: real.chosen_context().unwrap_or("").into(),
         contexts,
-        clusters: clusters(offer, ports, ca, mark)?,
+        clusters: clusters(served, ports, ca, mark)?,
         users,
         preferences: real.setting(|file| &file.preferences).cloned().unwrap_or_default(),
         extensions: real.setting(|file| &file.extensions).cloned().unwrap_or_default(),
@@ -42,12 +42,17 @@ pub fn generate(
     Ok(yaml::to_string(&serde_json::to_value(config)?))
 }
 
-fn clusters(offer: &Offer, ports: &Ports, ca: &str, mark: &ProxyMark) -> anyhow::Result<Vec<NamedCluster>> {
+fn clusters(
+    served: &ServedContexts,
+    ports: &Ports,
+    ca: &str,
+    mark: &ProxyMark,
+) -> anyhow::Result<Vec<NamedCluster>> {
     let urls: HashMap<_, _> =
         ports.contexts.iter().map(|context| (context.cluster_name.as_str(), &context.url)).collect();
     let refusing = ports.refusing_url.as_deref().unwrap_or("");
     let mut clusters = Vec::new();
-    for entry in offer.kubeconfig.clusters() {
+    for entry in served.kubeconfig.clusters() {
         let server = match urls.get(entry.name) {
             Some(url) => url.to_string(),
             None => format!("{refusing}/not-served/{}", escape(entry.name)),
@@ -77,17 +82,17 @@ fn marked_extensions(real: &Cluster, mark: &ProxyMark) -> anyhow::Result<Vec<Nam
 
 /// Each context has a user to itself, because its token must gain no other.
 fn contexts_and_users(
-    offer: &Offer,
+    served: &ServedContexts,
     tokens: &Tokens,
     dir: &Path,
 ) -> anyhow::Result<(Vec<NamedContext>, Vec<NamedAuthInfo>)> {
-    let (real, chosen) = (&offer.kubeconfig, offer.kubeconfig.chosen_context());
+    let (real, chosen) = (&served.kubeconfig, served.kubeconfig.chosen_context());
     let real_users: HashMap<_, _> = real.users().map(|entry| (entry.name, entry.fields)).collect();
-    let mut entries: Vec<_> = real.contexts().zip(&offer.contexts).collect();
+    let mut entries: Vec<_> = real.contexts().zip(&served.contexts).collect();
     // So that a shared user's plain name goes to the context that it is most likely to be used with.
     entries.sort_by_key(|(entry, _)| Some(entry.name) != chosen);
     let (mut contexts, mut users, mut taken) = (Vec::new(), Vec::new(), HashSet::from([String::new()]));
-    for (entry, offered) in entries {
+    for (entry, context) in entries {
         let real_name = entry.fields.user.as_str();
         let mut name = real_name.to_owned();
         while taken.contains(&name) || name != real_name && real_users.contains_key(name.as_str()) {
@@ -96,7 +101,7 @@ fn contexts_and_users(
         taken.insert(name.clone());
         // Whom it impersonates is kept, since kubectl's `--as` flags are merged with that.
         let kept = real_users.get(real_name).map(|user| user.without_credentials()).unwrap_or_default();
-        let user = match &offered.access {
+        let user = match &context.access {
             Access::Token => AuthInfo { token: tokens.get(entry.name).cloned().unwrap_or_default(), ..kept },
             Access::OwnCredentials(target) => users::own(target, dir)?,
             Access::Refused(_) => AuthInfo {

@@ -11,14 +11,14 @@ use serde_json::{Value, json};
 
 use super::edits::{Chosen, Edits};
 use crate::app::state_dir::StateDir;
-use crate::crypto::sha256;
+use crate::cluster::crypto::sha256;
+use crate::cluster::upstream::kubeconfig::document;
+use crate::cluster::upstream::kubeconfig::{Kubeconfig, Source};
 use crate::k8s::fields::text;
 use crate::k8s::yaml;
-use crate::state::{self, Stored, write_atomically};
 use crate::store::create_private_dir;
+use crate::store::files::{self, Stored, write_atomically};
 use crate::store::migrations::one_context;
-use crate::upstream::kubeconfig::document;
-use crate::upstream::kubeconfig::{Kubeconfig, Source};
 
 const FILE: &str = "kubeconfig";
 const HISTORY: &str = "kubeconfig.json";
@@ -100,7 +100,7 @@ impl Generated {
         }
         // A run that borrows the directory leaves it for the next `serve`.
         if !history.written.is_null() || history.chosen != Chosen::default() || dir.join(HISTORY).exists() {
-            state::store(&dir.join(HISTORY), &history)?;
+            files::store(&dir.join(HISTORY), &history)?;
         }
         state_dir.write(FILE, content.as_bytes(), 0o600)?;
         Ok(Self { settled: content.into_bytes(), copy: None, reported: HashSet::new(), ..generated })
@@ -112,7 +112,7 @@ impl Generated {
 
     /// With the choices in the file that is about to be replaced. Its other edits are reported.
     fn history(&mut self, dir: &Path, new: &str) -> anyhow::Result<History> {
-        let mut history = match state::load::<History>(&dir.join(HISTORY))? {
+        let mut history = match files::load::<History>(&dir.join(HISTORY))? {
             Stored::Found(history) => history,
             Stored::Missing | Stored::Damaged(_) => History::default(),
         };

@@ -2,10 +2,10 @@
 
 use std::path::Path;
 
+use crate::cluster::upstream::ANONYMOUS_TOKEN;
+use crate::cluster::upstream::target::{Login, Target};
 use crate::k8s::kubeconfig::AuthInfo;
-use crate::state::write_atomically;
-use crate::upstream::ANONYMOUS_TOKEN;
-use crate::upstream::target::{Login, Target};
+use crate::store::files::write_atomically;
 
 /// Runs a plugin with `$1` as its `KUBERNETES_EXEC_INFO` if the client gave it the terminal, and else with `$2`.
 const WITH_REAL_CLUSTER: &str = r#"case $KUBERNETES_EXEC_INFO in *true*) info=$1;; *) info=$2;; esac; shift 2; export KUBERNETES_EXEC_INFO="$info"; exec "$@""#;

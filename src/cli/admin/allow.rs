@@ -10,11 +10,11 @@ use crate::admin::client::{Client, NeedsUid};
 use crate::admin::grants::grant_for;
 use crate::cli::flags::choice;
 use crate::cli::output;
-use crate::grants::Grants;
 use crate::k8s::fields::items;
-use crate::rules::against::Against;
-use crate::rules::grant::Grant;
-use crate::rules::units::Period;
+use crate::policy::rules::against::Against;
+use crate::policy::rules::grant::Grant;
+use crate::policy::rules::units::Period;
+use crate::store::grants::Grants;
 
 // The arguments of `allow`.
 #[derive(clap::Args)]

@@ -8,7 +8,7 @@ use super::offline::Offline;
 use crate::admin::answers::Reset;
 use crate::admin::client::Locked;
 use crate::cli::output;
-use crate::fleet::Leases;
+use crate::proxy::budget::lease::Leases;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -13,13 +13,13 @@ use crate::app::state_dir;
 use crate::cli::flags::{Cluster, choice, users_policy_if_any};
 use crate::cli::output::Format;
 use crate::cli::policy_file;
-use crate::grants::Grants;
-use crate::manifest::layout::STATE_DIR;
+use crate::cluster::upstream::kubeconfig::{Kubeconfig, NO_CONTEXT, Source};
+use crate::cluster::upstream::target::Target;
+use crate::cluster::upstream::{Credentials, Upstream};
+use crate::fleet::manifest::layout::STATE_DIR;
 use crate::policy::Policy;
+use crate::store::grants::Grants;
 use crate::store::{ClusterKey, Store};
-use crate::upstream::kubeconfig::{Kubeconfig, NO_CONTEXT, Source};
-use crate::upstream::target::Target;
-use crate::upstream::{Credentials, Upstream};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Finding the proxy")]
@@ -111,7 +111,7 @@ impl Flags {
     /// Says on stderr that the store was damaged, unless it may be on another machine. Call it after reading.
     pub async fn tell_damage(&self) {
         if self.admin.is_none() {
-            crate::history::damage(&self.store())
+            crate::undo::history::damage(&self.store())
                 .await
                 .iter()
                 .for_each(|line| crate::cli::output::note(line));

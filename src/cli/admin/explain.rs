@@ -7,7 +7,7 @@ use crate::admin::answers::{Explanation, Sent, SentBody};
 use crate::admin::client::Trial;
 use crate::cli::flags;
 use crate::cli::policy_file;
-use crate::rules::units::Period;
+use crate::policy::rules::units::Period;
 
 #[derive(clap::Args)]
 #[command(

@@ -9,13 +9,13 @@ use crate::admin::answers::Reset;
 use crate::admin::status_answer::Limit;
 use crate::app::budget_location::{BudgetLocation, LastProxy};
 use crate::app::state_dir;
-use crate::budget::{Budget, Remembered, Summary};
 use crate::cli::flags::Cluster;
-use crate::manifest::layout::STATE_VOLUME;
+use crate::cluster::upstream::kubeconfig::Source;
+use crate::cluster::upstream::target::Target;
+use crate::fleet::manifest::layout::STATE_VOLUME;
+use crate::proxy::budget::stored::{Budget, Remembered, Summary};
 use crate::store::ClusterKey;
 use crate::store::migrations::one_context;
-use crate::upstream::kubeconfig::Source;
-use crate::upstream::target::Target;
 
 /// A budget that has something stored.
 pub struct Offline {

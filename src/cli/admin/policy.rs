@@ -8,13 +8,13 @@ use super::{Flags, describe};
 use crate::admin::answers::Applied;
 use crate::cli::output::{self, Format};
 use crate::cli::policy_file::{load, load_with};
-use crate::escape::{Syntax, escape};
 use crate::k8s::yaml;
 use crate::policy::diff::Change;
-use crate::policy::read::{self};
-use crate::policy::store::Update;
+use crate::policy::read;
+use crate::policy::rules::units::Period;
 use crate::policy::{Policy, lint};
-use crate::rules::units::Period;
+use crate::proxy::state::policies::Update;
+use crate::text::escape::{Syntax, escape};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -5,7 +5,7 @@ use super::describe::or_empty;
 use super::offline::StoredStatus;
 use super::{Flags, describe};
 use crate::admin::status_answer::{Cache, Context, Held, Limit, Pins, RuleCounts, Status, Upstream};
-use crate::rules::request::command_in;
+use crate::policy::rules::request::command_in;
 
 pub async fn run(flags: Flags) -> anyhow::Result<()> {
     // The status has a damaged store only while a latch is shut for it.

@@ -9,9 +9,9 @@ use super::{Flags, describe};
 use crate::admin::answers::{Decision, Event, Tailed};
 use crate::cli::flags::choice;
 use crate::cli::output::{self, Format};
-use crate::rules::decision::{Outcome, READ_ONLY};
-use crate::rules::engine::Rules;
-use crate::rules::scope::Selector;
+use crate::policy::rules::decision::{Outcome, READ_ONLY};
+use crate::policy::rules::engine::Rules;
+use crate::policy::rules::scope::Selector;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -13,17 +13,17 @@ use self::report::Report;
 use super::admin::Flags;
 use super::flags::choice;
 use super::output;
-use crate::cli::policy_file;
-use crate::impact::{Lister, find, survey};
+use super::policy_file;
+use crate::cluster::client::Client;
+use crate::cluster::impact::{Lister, find, survey};
+use crate::cluster::upstream::Upstream;
 use crate::k8s::discovery::NAMESPACES;
 use crate::k8s::impact::{Cascade, Impact};
-use crate::rules::against::Against;
-use crate::rules::grant::Grant;
-use crate::rules::protect::Asking;
-use crate::rules::scope::Subject;
-use crate::spelled::{Spelled, spelled};
-use crate::upstream::Upstream;
-use crate::upstream::lookup::Lookup;
+use crate::policy::rules::against::Against;
+use crate::policy::rules::grant::Grant;
+use crate::policy::rules::protect::Asking;
+use crate::policy::rules::scope::Subject;
+use crate::text::keyword::{Keyword, keywords};
 
 /// Guards are judged as for this caller.
 const USER_AGENT: &str = "kubectl/";
@@ -32,7 +32,7 @@ const IMMORTAL: [&str; 3] = ["default", "kube-system", "kube-public"];
 /// How long it takes for the progress line to show, and to change.
 const TICK: Duration = Duration::from_millis(500);
 
-spelled!(
+keywords!(
     /// kubectl's values of `--cascade`, and a delete that gives none.
     Asked {
         Background = "background",
@@ -94,11 +94,11 @@ async fn look(
     cascade: Option<Cascade>,
     progress: &(dyn Fn(usize, usize) + Sync),
 ) -> anyhow::Result<Impact> {
-    let lister = Lister { progress: Some(progress), ..Lister::new(Lookup::own(upstream)) };
+    let lister = Lister { progress: Some(progress), ..Lister::new(Client::own(upstream)) };
     let kinds = lister.kinds().await.context("cannot read the cluster's resource types")?;
     let namespace = args.namespace.clone().filter(|name| !name.is_empty()).or_else(|| args.flags.namespace());
     let root =
-        find(&lister.lookup, &kinds, &args.object.join("/"), namespace.as_deref().unwrap_or("default"))
+        find(&lister.client, &kinds, &args.object.join("/"), namespace.as_deref().unwrap_or("default"))
             .await?;
     if root.kind.name == NAMESPACES && IMMORTAL.contains(&&*root.metadata.name) {
         output::note("the apiserver refuses to delete this namespace, whatever the guards say");

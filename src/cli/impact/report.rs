@@ -7,12 +7,12 @@ use serde_json::{Value, json};
 use super::tree::{self, Row, some};
 use crate::k8s::catalog::spoken;
 use crate::k8s::impact::{Cascade, Impact, Unknown, counts_by_kind, in_words};
-use crate::rules::decision::Mode;
-use crate::rules::engine::Configured;
-use crate::rules::grant::Grant;
-use crate::rules::protect::{Asking, Guard, Hold, Protect};
-use crate::rules::request::command_in;
-use crate::spelled::Spelled;
+use crate::policy::rules::decision::Mode;
+use crate::policy::rules::engine::Configured;
+use crate::policy::rules::grant::Grant;
+use crate::policy::rules::protect::{Asking, Guard, Objections, Protect};
+use crate::policy::rules::request::command_in;
+use crate::text::keyword::Keyword;
 
 /// What `impact` prints.
 pub struct Report<'a> {
@@ -51,7 +51,7 @@ impl<'a> Report<'a> {
             allow: None,
         };
         for guard in protect.settings.guards.iter().filter(|_| mode.is_some()) {
-            report.add(&guard.name, Hold::on_impact(std::slice::from_ref(guard), asking, impact));
+            report.add(&guard.name, Objections::on_impact(std::slice::from_ref(guard), asking, impact));
         }
         if report.is_refused() && !is_locked {
             let name = spoken(root);
@@ -62,15 +62,16 @@ impl<'a> Report<'a> {
         report
     }
 
-    fn add(&mut self, guard: &'a str, hold: Hold<'a>) {
-        for index in hold.objects {
+    fn add(&mut self, guard: &'a str, objections: Objections<'a>) {
+        for index in objections.objects {
             self.rows[index].guards.push(guard);
         }
         for (unknown, guards) in &mut self.unknown {
-            guards.extend(hold.unknown.iter().any(|held| std::ptr::eq(*held, *unknown)).then_some(guard));
+            guards
+                .extend(objections.unknown.iter().any(|held| std::ptr::eq(*held, *unknown)).then_some(guard));
         }
-        self.guards.extend(hold.guards);
-        self.grants.extend(hold.lifted_by);
+        self.guards.extend(objections.guards);
+        self.grants.extend(objections.lifted_by);
         self.grants.sort_by_key(|grant| grant.id);
         self.grants.dedup_by_key(|grant| grant.id);
     }
@@ -150,10 +151,10 @@ impl<'a> Report<'a> {
                 1 => "1 object".into(),
                 count => format!("{count} objects"),
             };
-            lines.push(format!("In {}, guard \"{name}\" holds {what}. {message}", self.context));
+            lines.push(format!("In {}, guard \"{name}\" protects {what}. {message}", self.context));
         }
         if self.guards.is_empty() {
-            lines.push(format!("In {}, no guard holds this delete.", self.context));
+            lines.push(format!("In {}, no guard stops this delete.", self.context));
         } else if !self.is_refused() {
             lines.push(format!(
                 "The delete would pass, because the mode of protect is {}.",

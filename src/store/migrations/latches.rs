@@ -7,7 +7,7 @@ use anyhow::Context;
 use rusqlite::Connection;
 use serde::Deserialize;
 
-use crate::state::{self, Stored};
+use crate::store::files::{self, Stored};
 use crate::store::job::{begin, durably};
 
 pub const FILE: &str = "budget.json";
@@ -36,7 +36,7 @@ pub fn import(
     }
     durably(db, |db| {
         let transaction = begin(db)?;
-        let new_name = match state::inspect::<Latches>(file)? {
+        let new_name = match files::inspect::<Latches>(file)? {
             Stored::Missing => return Ok(()),
             Stored::Found(Latches { latched }) => {
                 for name in latched {
@@ -45,8 +45,8 @@ pub fn import(
                 file.with_added_extension("migrated")
             }
             Stored::Damaged(problem) => {
-                let aside = state::name_aside(file);
-                let report = state::damage_report(file, &problem, &aside);
+                let aside = files::name_aside(file);
+                let report = files::damage_report(file, &problem, &aside);
                 shut(&transaction, Shut::All(&report))?;
                 tracing::warn!(report, "stored state was set aside");
                 aside

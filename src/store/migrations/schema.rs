@@ -5,8 +5,8 @@ use std::path::Path;
 use anyhow::{bail, ensure};
 use rusqlite::Connection;
 
-use crate::state::LaterVersion;
 use crate::store::error::Damaged;
+use crate::store::files::LaterVersion;
 use crate::store::job::begin;
 
 /// A database's `user_version` is how many of these it has had. Never edit one that was released.

@@ -43,13 +43,13 @@ fn the_tree_names_what_is_guarded_and_the_printed_command_lifts_the_guard() {
    └─ 5 more ConfigMaps
 
 With it go 7 ConfigMaps.
-In lab, guard \"labelled\" holds 1 object. Ask first.
+In lab, guard \"labelled\" protects 1 object. Ask first.
 To go ahead: kubepawl {allow}
 "
     );
     let ran = impact("").ok();
     assert_eq!((ran.stdout, ran.stderr), (expected, String::new()));
-    assert_has(&impact("--cascade orphan").ok().stdout, "Nothing goes with it.\nIn lab, no guard holds");
+    assert_has(&impact("--cascade orphan").ok().stdout, "Nothing goes with it.\nIn lab, no guard stops");
 
     let report = impact("-o json").json();
     let objects = report["objects"].as_array().unwrap();
@@ -99,7 +99,7 @@ fn there_is_no_verdict_without_the_policy_that_is_meant() {
     };
     assert_has(&impact(&format!("--admin unix:{}", home.path("absent.sock"))).fails(), "absent.sock");
     let file = home.write(".config/kubepawl/policy.yaml", policy(LABELLED));
-    assert_has(&impact("").env("KUBEPAWL_POLICY", "").ok().stdout, "guard \"labelled\" holds");
+    assert_has(&impact("").env("KUBEPAWL_POLICY", "").ok().stdout, "guard \"labelled\" protects");
     std::fs::remove_file(&file).unwrap();
     std::os::unix::fs::symlink("gone.yaml", &file).unwrap();
     assert_has(&impact("").fails(), "policy.yaml");
@@ -117,7 +117,7 @@ fn what_the_user_may_not_list_is_told_and_holds_if_a_guard_names_it() {
     let said =
         eventually("the role is in force", || Some(impact()).filter(|said| said.contains("7 ConfigMaps")));
     assert_has(&said, "Could not be seen (not allowed), and may be guarded: secrets.\n");
-    assert_has(&said, "more types.\nIn lab, guard \"keys\" holds what could not be seen.\n");
+    assert_has(&said, "more types.\nIn lab, guard \"keys\" protects what could not be seen.\n");
 }
 
 #[test]

@@ -2,7 +2,7 @@
 #![no_main]
 
 use kubepawl_fuzz::k8s::yaml;
-use kubepawl_fuzz::manifest::{self, Options};
+use kubepawl_fuzz::fleet::manifest::{self, Options};
 use kubepawl_fuzz::policy::read;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {

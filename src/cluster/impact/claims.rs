@@ -1,0 +1,38 @@
+//! What a claim's metadata does not tell: whether it is scratch space, and what becomes of its volume.
+
+use serde_json::Value;
+
+use super::lister::{Lister, throttled};
+use crate::cluster::client::Failure;
+use crate::k8s::discovery::Kind;
+use crate::k8s::graph::Item;
+use crate::k8s::object::Metadata;
+use crate::k8s::volume::is_erased_with;
+
+async fn read(lister: &Lister<'_>, url: &str) -> Result<Value, Failure> {
+    throttled(|| lister.client.get(url)).await
+}
+
+/// Whether the claim was made for one of its owner's `ephemeral` volumes. Not if the pod cannot be read.
+pub async fn is_ephemeral(lister: &Lister<'_>, claim: &Item, owner: &Item) -> bool {
+    let name = claim.metadata.name.strip_prefix(&format!("{}-", owner.metadata.name));
+    let Some(name) = name.filter(|_| owner.kind.name == "pods") else { return false };
+    let pod = read(lister, &owner.url()).await.unwrap_or_default();
+    let mut volumes = pod["spec"]["volumes"].as_array().into_iter().flatten();
+    volumes.any(|volume| volume["name"] == name && volume["ephemeral"].is_object())
+}
+
+/// The claim's volume, if its data is erased once the claim has gone.
+pub async fn erased_volume(
+    lister: &Lister<'_>,
+    volumes: &Kind,
+    claim: &Item,
+) -> Result<Option<Metadata>, Failure> {
+    let whole = read(lister, &claim.url()).await?;
+    let Some(name) = whole["spec"]["volumeName"].as_str().filter(|name| !name.is_empty()) else {
+        return Ok(None);
+    };
+    let volume = read(lister, &volumes.url("", name)).await?;
+    let is_erased = is_erased_with(&volume, &claim.metadata.uid);
+    Ok(is_erased.then(|| Metadata::of(&volume)))
+}

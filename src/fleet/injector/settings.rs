@@ -1,0 +1,20 @@
+//! What the injector was started with.
+
+use crate::fleet::manifest::Options;
+
+/// The injector's flags.
+pub struct Settings {
+    /// Of its Secret and of both webhook configurations. It marks the pods that it injects with this too.
+    pub name: String,
+    /// Holds its Secret and the fleet's policy.
+    pub namespace: String,
+    /// The name in its certificate.
+    pub host: String,
+    /// Whether something else fills the Secret and the CA bundles.
+    pub has_external_certificate: bool,
+    pub metrics_port: Option<u16>,
+    /// The flags of `inject` for every pod.
+    pub inject_flags: Vec<String>,
+    /// `inject`'s own parser.
+    pub parse_flags: fn(&[String]) -> anyhow::Result<Options>,
+}

@@ -1,0 +1,122 @@
+//! What the guards hold of one request, less what has been allowed.
+
+use super::guard::Guard;
+use crate::k8s::impact::{Impact, Link, Unknown};
+use crate::k8s::object::Metadata;
+use crate::k8s::request::Resource;
+use crate::policy::rules::against::Against;
+use crate::policy::rules::grant::Grant;
+use crate::policy::rules::scope::Subject;
+
+/// The guards that object to a request, and what they object to.
+#[derive(Default)]
+pub struct Objections<'a> {
+    pub guards: Vec<&'a Guard>,
+    /// The places in the impact of the guarded objects.
+    pub objects: Vec<usize>,
+    /// What could not be seen, and may be guarded.
+    pub unknown: Vec<&'a Unknown>,
+    /// What could not be seen either, where that only merits a warning.
+    pub unchecked: Vec<&'a Unknown>,
+    /// The grants by which something passes.
+    pub lifted_by: Vec<&'a Grant>,
+}
+
+/// Who is asking, and what they have been allowed.
+#[derive(Clone, Copy)]
+pub struct Asking<'a> {
+    pub subject: Subject<'a>,
+    pub grants: &'a [Grant],
+    /// What the request counts as. Only a grant for this lifts anything.
+    pub action: Against,
+}
+
+impl<'a> Objections<'a> {
+    /// Of all that the cluster would remove.
+    pub fn on_impact(guards: &'a [Guard], asking: Asking<'a>, impact: &'a Impact) -> Self {
+        let mut objections = Self::default();
+        let caller = Subject { types: Some(&impact.types), ..asking.subject };
+        // A grant for the object that is written covers what goes because of that.
+        let written = impact.trigger.as_ref().map(|trigger| trigger.uid.as_str());
+        for guard in guards.iter().filter(|guard| guard.is_against(Against::Delete)) {
+            for (index, gone) in impact.gone.iter().enumerate() {
+                let subject = caller.about(gone.item.resource(), Some(&gone.item.metadata.labels));
+                let uids = impact.chain(index).map(|gone| gone.item.metadata.uid.as_str()).chain(written);
+                let alias = impact.alias.as_ref().filter(|_| gone.link == Link::Named);
+                let alias =
+                    alias.map(|kind| Subject { target: kind.resource("", subject.target.name), ..subject });
+                // Scratch space is made to go with its pod, and holding it would stop every drain.
+                let is_guarded = [subject].into_iter().chain(alias).any(|it| guard.scope.contains(it))
+                    && (!impact.is_scratch(index) || guard.scope.singles_out(subject));
+                if is_guarded && objections.add_unless_lifted(guard, asking, uids) {
+                    objections.objects.push(index);
+                }
+            }
+            for unknown in &impact.unknown {
+                let subject = caller.about_any(unknown.resource());
+                if !guard.scope.contains(subject)
+                    || unknown.link == Link::Volume && impact.has_only_scratch_claims()
+                {
+                    continue;
+                }
+                // Few callers may list every type, and a guard on a label must not stop all of their deletes.
+                if unknown.is_a_lasting_gap() && !guard.scope.names_type_of(subject) {
+                    objections.unchecked.push(unknown);
+                    continue;
+                }
+                let mut uids = impact.roots().map(|root| root.item.metadata.uid.as_str());
+                if uids
+                    .any(|uid| objections.add_unless_lifted(guard, asking, [uid].into_iter().chain(written)))
+                {
+                    objections.unknown.push(unknown);
+                }
+            }
+        }
+        objections.objects.sort_unstable();
+        objections.objects.dedup();
+        objections
+    }
+
+    /// Of any other action. Without `object`, the target stands for all that it could be.
+    pub fn add_on(
+        &mut self,
+        guard: &'a Guard,
+        asking: Asking<'a>,
+        target: Resource<'_>,
+        object: Option<&Metadata>,
+    ) -> bool {
+        let subject = match object {
+            Some(object) => asking.subject.about(target, Some(&object.labels)),
+            None => asking.subject.about_any(target),
+        };
+        guard.scope.contains(subject)
+            && self.add_unless_lifted(guard, asking, object.map(|it| it.uid.as_str()))
+    }
+
+    /// Says whether the guard holds.
+    pub fn add_unless_lifted<'u>(
+        &mut self,
+        guard: &'a Guard,
+        asking: Asking<'a>,
+        uids: impl IntoIterator<Item = &'u str>,
+    ) -> bool {
+        // One that costs nothing comes before one that would be used up.
+        let find = |fits: &dyn Fn(&Grant) -> bool| {
+            let grants = asking.grants.iter().filter(|grant| grant.is_for(asking.action) && fits(grant));
+            grants.min_by_key(|grant| grant.single_use && !grant.used)
+        };
+        let of_object = |uid: &str| find(&|grant| !uid.is_empty() && grant.uid == uid);
+        let grant = uids.into_iter().find_map(of_object).or_else(|| find(&|grant| grant.guard == guard.name));
+        match grant {
+            Some(grant) => push_new(&mut self.lifted_by, grant),
+            None => push_new(&mut self.guards, guard),
+        }
+        grant.is_none()
+    }
+}
+
+fn push_new<'a, T>(list: &mut Vec<&'a T>, item: &'a T) {
+    if !list.iter().any(|known| std::ptr::eq(*known, item)) {
+        list.push(item);
+    }
+}

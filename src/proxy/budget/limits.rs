@@ -1,0 +1,171 @@
+//! All of a policy's limits as one budget: most in the store, and each `shared` one in its Lease.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Instant;
+
+use futures_util::future::join_all;
+use tokio::sync::Mutex;
+
+use super::lease::Leases;
+use super::stored::{self, Budget};
+use super::tally::Tally;
+use crate::policy::rules::limit::{Claim, Limit, Standing, Unchecked};
+use crate::proxy::home::Home;
+use crate::store;
+
+/// One cluster's limits. An error is a phrase that says why one cannot be checked.
+pub struct Limits {
+    pub stored: Budget,
+    pub home: Arc<Home>,
+    /// A proxy's own changes take turns, so that only other replicas' conflict with them.
+    /// It holds the last failure and when it came, for those who waited on it.
+    turn: Mutex<Option<Failed>>,
+}
+
+/// A change of a Lease that did not succeed.
+struct Failed {
+    at: Instant,
+    limit: String,
+    error: String,
+}
+
+/// The objects that one request may delete. Dropped unsettled, they count as deleted.
+pub struct Reservation {
+    stored: stored::Reservation,
+    number: u32,
+    shared: Vec<Limit>,
+}
+
+fn is_in_lease(limit: &Limit) -> bool {
+    limit.shared && limit.max > 0
+}
+
+impl Limits {
+    pub fn new(stored: Budget, home: Arc<Home>) -> Self {
+        Self { stored, home, turn: Mutex::default() }
+    }
+
+    fn leases(&self) -> Result<Leases<'_>, String> {
+        Ok(Leases::new(self.home.upstream()?, &self.home.namespace))
+    }
+
+    async fn change<T>(&self, limit: &Limit, edit: impl Fn(&mut Tally, i64) -> T) -> Result<T, String> {
+        let asked = Instant::now();
+        let mut last = self.turn.lock().await;
+        if let Some(failed) = last.as_ref().filter(|failed| failed.at > asked && failed.limit == limit.name) {
+            return Err(failed.error.clone());
+        }
+        self.leases()?.change(&limit.name, Some(limit), edit).await.inspect_err(|error| {
+            *last = Some(Failed { at: Instant::now(), limit: limit.name.clone(), error: error.clone() });
+        })
+    }
+
+    /// Each Lease is read beside the others, and fails alone.
+    async fn each_standing(&self, claims: &[Claim]) -> Vec<Result<Standing, String>> {
+        let stored = &self.stored.standings(claims).await.map_err(|error| error.to_string());
+        let of_one = |(index, claim): (usize, &Claim)| {
+            let claim = claim.clone();
+            async move {
+                if !is_in_lease(&claim.limit) {
+                    return stored.as_ref().map(|all| all[index]).map_err(String::clone);
+                }
+                let look = |tally: &mut Tally, now| tally.standing(&claim, now);
+                self.leases()?.change(&claim.limit.name, Some(&claim.limit), look).await
+            }
+        };
+        join_all(claims.iter().enumerate().map(of_one).collect::<Vec<_>>()).await
+    }
+
+    pub async fn standings(&self, claims: &[Claim]) -> Result<Vec<Standing>, Unchecked> {
+        let standings = claims.iter().zip(self.each_standing(claims).await);
+        standings.map(|(claim, standing)| standing.map_err(|why| Unchecked::of(claim, why))).collect()
+    }
+
+    /// Where each limit stands with no claim on it, and why the others cannot be read.
+    pub async fn states<'a>(&self, limits: &'a [Limit]) -> (Vec<(&'a Limit, Standing)>, BTreeSet<String>) {
+        let plain = |limit: &Limit| Claim { limit: limit.clone(), uids: Vec::new() };
+        let standings = self.each_standing(&limits.iter().map(plain).collect::<Vec<_>>()).await;
+        let (mut known, mut failures) = (Vec::new(), BTreeSet::new());
+        for (limit, standing) in limits.iter().zip(standings) {
+            match standing {
+                Ok(standing) => known.push((limit, standing)),
+                Err(why) => _ = failures.insert(why),
+            }
+        }
+        failures.extend(self.stored.failure().map(|error| error.to_string()));
+        (known, failures)
+    }
+
+    /// Marks the objects as in flight if every limit admits them, or `regardless`. The standings are those from before.
+    pub async fn reserve(
+        &self,
+        claims: &[Claim],
+        regardless: bool,
+    ) -> Result<(Vec<Standing>, Option<Reservation>), Unchecked> {
+        let own: Vec<_> = claims.iter().filter(|claim| !is_in_lease(&claim.limit)).cloned().collect();
+        let unchecked =
+            |error: store::Error| Unchecked::of(own.first().unwrap_or(&claims[0]), error.to_string());
+        let (own, stored) = self.stored.reserve(&own, regardless).await.map_err(unchecked)?;
+        let mut reservation =
+            stored.map(|stored| Reservation { stored, number: fastrand::u32(..), shared: Vec::new() });
+        let (mut own, mut standings) = (own.into_iter(), Vec::new());
+        for claim in claims {
+            if !is_in_lease(&claim.limit) {
+                standings.extend(own.next());
+                continue;
+            }
+            let number = reservation.as_ref().map(|reservation| reservation.number);
+            let reserve = |tally: &mut Tally, now| {
+                let standing = tally.standing(claim, now);
+                if let Some(number) = number.filter(|_| regardless || standing.admits(&claim.limit)) {
+                    tally.reserve(claim, number, now);
+                }
+                standing
+            };
+            let standing = self.change(&claim.limit, reserve).await;
+            let has_its_place =
+                standing.as_ref().is_ok_and(|standing| regardless || standing.admits(&claim.limit));
+            match &mut reservation {
+                Some(reservation) if has_its_place => reservation.shared.push(claim.limit.clone()),
+                other => {
+                    if let Some(partial) = other.take() {
+                        self.settle(partial, &[]).await;
+                    }
+                }
+            }
+            standings.push(standing.map_err(|why| Unchecked::of(claim, why))?);
+        }
+        Ok((standings, reservation))
+    }
+
+    /// Ends the marks and charges `deleted`. After a failure, which is logged, all that was reserved counts.
+    pub async fn settle(&self, Reservation { stored, number, shared }: Reservation, deleted: &[Claim]) {
+        _ = self.stored.settle(stored, deleted).await;
+        for limit in shared {
+            let claim = deleted.iter().find(|claim| claim.limit.name == limit.name);
+            if let Err(error) = self.change(&limit, |tally, now| tally.settle(number, claim, now)).await {
+                tracing::error!(error, "a delete was not settled, and counts as done");
+            }
+        }
+    }
+
+    /// False if another request has shut it first. A failure is logged: a Lease's window is full in any case, and
+    /// the next delete tries again.
+    pub async fn latch(&self, limit: &Limit) -> bool {
+        if !is_in_lease(limit) {
+            _ = self.stored.latch(limit).await;
+            return true;
+        }
+        let was_open = self.change(limit, |tally, _| !std::mem::replace(&mut tally.latched, true)).await;
+        was_open.inspect_err(|error| tracing::error!(error, "a latch was not stored")).unwrap_or(false)
+    }
+
+    /// Says whether it was latched.
+    pub async fn reset(&self, limit: &Limit) -> Result<bool, String> {
+        if is_in_lease(limit) {
+            return Ok(self.leases()?.reset(&limit.name).await? == Some(true));
+        }
+        self.stored.reset(&limit.name).await.map_err(|error| error.to_string())
+    }
+}

@@ -1,0 +1,6 @@
+//! Delete budgets. `stored` limits are in SQLite, shared ones are in Leases, and `limits` joins the two.
+
+pub mod lease;
+pub mod limits;
+pub mod stored;
+pub mod tally;

@@ -1,0 +1,6 @@
+//! Looks up what the rules ask for, with the rights of the caller.
+
+pub mod facts;
+pub mod gatherer;
+pub mod impact;
+pub mod write;

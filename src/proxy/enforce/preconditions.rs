@@ -1,0 +1,236 @@
+//! What was judged is what is sent. Preconditions tie a request to the version that the rules saw, or to its absence.
+
+use std::collections::HashMap;
+
+use futures_util::future::join_all;
+use http::header::{ACCEPT, ACCEPT_ENCODING, CONTENT_LENGTH};
+use http::{HeaderValue, Response};
+use serde_json::value::RawValue;
+use serde_json::{Map, Value};
+
+use super::gather::gatherer::Gatherer;
+use crate::cluster::body::Body;
+use crate::cluster::discovery::dry_run::honours_dry_run;
+use crate::k8s::encoding::{Patch, is_apply};
+use crate::k8s::object::{ACCEPT_JSON, List, Metadata};
+use crate::k8s::query::{self, escape};
+use crate::k8s::request::Removal;
+use crate::policy::rules::decision::{Edit, Mode};
+use crate::policy::rules::engine::Plan;
+use crate::policy::rules::facts::{Facts, Found, Needs};
+use crate::policy::rules::request::Request;
+use crate::proxy::exchange::{Exchange, Handler, Reply, buffer_answer};
+
+/// No object has this UID. With it, a delete gets the apiserver's own 404, or a 409 if the object has appeared.
+const NOBODY: &str = "00000000-0000-0000-0000-000000000000";
+/// How many of a collection's members are deleted at once.
+const AT_ONCE: usize = 16;
+
+/// What the verdict on a request rests on.
+#[derive(Clone, Debug, Default)]
+pub enum Judged {
+    /// Nothing that a precondition could hold.
+    #[default]
+    Anything,
+    Absence,
+    Object(Box<Metadata>),
+    Members(Vec<Metadata>),
+}
+
+impl Judged {
+    /// Only a rule that enforces may change the request.
+    pub async fn of(gatherer: &Gatherer<'_>, needs: Needs, facts: &Facts, plan: &Plan) -> Self {
+        let (request, rules) = (&plan.request, &gatherer.policy.rules);
+        let is_guarded = rules.protect.mode == Mode::Enforce && needs.grants && (needs.impact || needs.trial);
+        let is_saved = plan.save == Some(Mode::Enforce);
+        let is_counted = plan.charge.as_ref().is_some_and(|charge| charge.enforced);
+        let only = facts.subjects.known().and_then(|objects| objects.first()).cloned().map(Box::new);
+        if request.is_dry_run() {
+            return Self::Anything;
+        }
+        let Some(delete) = request.delete().filter(|delete| !delete.ignores_read_errors()) else {
+            // A version could make a valid update of one that lacks it. So that needs a dry run that has passed.
+            let is_patch = Patch::of(&request.parts.headers).is_some() && !is_apply(&request.parts.headers);
+            let was_examined = facts.trial.known().is_some()
+                || is_patch && request.info.is_update() && request.change().labels;
+            return only
+                .filter(|_| (is_guarded || is_saved) && was_examined)
+                .map_or(Self::Anything, Self::Object);
+        };
+        let has_own = delete.uid().is_some() || delete.resource_version().is_some();
+        match (delete.removal, &facts.subjects) {
+            (Removal::Collection, Found::Yes(members)) if is_guarded && !has_own => {
+                let is_trusted = honours_dry_run(&gatherer.client(), request.subject().target).await;
+                if is_trusted { Self::Members(members.clone()) } else { Self::Anything }
+            }
+            (Removal::Collection, _) => Self::Anything,
+            (_, Found::No) if (is_guarded || is_saved || is_counted) && !has_own => Self::Absence,
+            // A conflict costs an eviction its place in the disruption budget, which a save is not worth.
+            (removal, _) if is_guarded || is_saved && removal == Removal::Object => {
+                // With other preconditions than the object's own, it fails whatever is added.
+                let can_pass = |object: &Metadata| {
+                    delete.uid().is_none_or(|uid| uid == object.uid) && delete.resource_version().is_none()
+                };
+                only.filter(|it| can_pass(it)).map_or(Self::Anything, Self::Object)
+            }
+            _ => Self::Anything,
+        }
+    }
+
+    /// The same objects, in whatever version.
+    pub fn without_versions(self) -> Self {
+        let any_version = |object| Metadata { resource_version: String::new(), ..object };
+        match self {
+            Self::Object(object) => Self::Object(any_version(*object).into()),
+            Self::Members(members) => Self::Members(members.into_iter().map(any_version).collect()),
+            other => other,
+        }
+    }
+
+    /// Whether guards would say the same of the two, since they go by labels and owners.
+    pub fn is_like(&self, other: &Self) -> bool {
+        let is_like = |a: &Metadata, b: &Metadata| {
+            (&a.uid, &a.labels, &a.owner_references) == (&b.uid, &b.labels, &b.owner_references)
+        };
+        match (self, other) {
+            (Self::Object(own), Self::Object(other)) => is_like(own, other),
+            (Self::Members(own), Self::Members(others)) => {
+                let others: HashMap<_, _> = others.iter().map(|it| (&it.uid, it)).collect();
+                own.iter().all(|own| others.get(&own.uid).is_none_or(|other| is_like(own, other)))
+            }
+            _ => false,
+        }
+    }
+
+    /// Whether a conflict may be our own precondition's doing, and not what the caller would have met anyway.
+    pub async fn may_explain_conflict(&self, gatherer: &Gatherer<'_>) -> bool {
+        let object = match self {
+            Self::Anything => return false,
+            Self::Absence | Self::Members(_) => return true,
+            Self::Object(object) => object,
+        };
+        let is_pinned = gatherer.request.delete().is_some_and(|delete| delete.uid().is_some());
+        match gatherer.still_there().await.known().and_then(|now| now.first()) {
+            Some(now) if now.uid != object.uid => !is_pinned,
+            _ => !object.resource_version.is_empty(),
+        }
+    }
+
+    /// `unread` is a body that the rules have not held. `items` gathers a collection's members, over all attempts.
+    pub async fn send(
+        &self,
+        inner: &impl Handler,
+        cx: &Exchange,
+        request: &Request,
+        unread: Option<Body>,
+        items: &mut Vec<Box<RawValue>>,
+    ) -> Reply {
+        let request = match self {
+            Self::Anything => request.clone(),
+            Self::Absence => tied(request, &nobody()),
+            Self::Object(object) => tied(request, object),
+            Self::Members(members) => match &members[..] {
+                [] if items.is_empty() => of_member(request, &nobody()),
+                [only] if items.is_empty() => of_member(request, only),
+                _ => return one_by_one(inner, cx, request, members, items).await,
+            },
+        };
+        let body = unread.unwrap_or_else(|| request.body.into());
+        inner.handle(cx, http::Request::from_parts(request.parts, body)).await
+    }
+}
+
+/// With a version too, since an eviction that has none retries a conflict for ten seconds.
+fn nobody() -> Metadata {
+    Metadata { name: NOBODY.into(), uid: NOBODY.into(), resource_version: "1".into(), ..Metadata::default() }
+}
+
+/// A body that cannot be edited safely goes as it came.
+fn tied(request: &Request, object: &Metadata) -> Request {
+    let mut tied = request.clone();
+    if request.delete().is_some() && !object.uid.is_empty() {
+        _ = tied.apply(Edit::Uid(object.uid.clone()));
+    }
+    if !object.resource_version.is_empty() {
+        _ = tied.apply(Edit::Version(object.resource_version.clone()));
+    }
+    tied
+}
+
+/// A collection delete has one set of preconditions for all of its members. So each member gets a collection
+/// delete of its own, which takes the same rights, and which keeps the caller's selectors.
+fn of_member(request: &Request, member: &Metadata) -> Request {
+    let mut own = tied(request, member);
+    let replaced = ["fieldSelector", "limit", "continue", "resourceVersion", "resourceVersionMatch"];
+    let kept = query::only(own.query(), |pair| !replaced.contains(&&*pair.key));
+    let name = member.name.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=");
+    let fields =
+        format!("metadata.name={name},{}", query::first(own.query(), "fieldSelector").unwrap_or_default());
+    let url =
+        format!("{}?fieldSelector={}&{kept}", own.parts.uri.path(), escape(fields.trim_end_matches(',')));
+    if let Ok(uri) = url.trim_end_matches('&').parse() {
+        own.parts.uri = uri;
+    }
+    own
+}
+
+/// Answers with one list, as the apiserver would have, or with the first failure.
+async fn one_by_one(
+    inner: &impl Handler,
+    cx: &Exchange,
+    request: &Request,
+    members: &[Metadata],
+    items: &mut Vec<Box<RawValue>>,
+) -> Reply {
+    let (nobody, mut last) = ([nobody()], Response::new(Body::empty()));
+    for members in (if members.is_empty() { &nobody } else { members }).chunks(AT_ONCE) {
+        let mut failure = None;
+        for reply in join_all(
+            members.iter().map(|member| delete_member(inner, cx, request, member)).collect::<Vec<_>>(),
+        )
+        .await
+        {
+            match reply {
+                Ok(response) if response.status().is_success() => {
+                    let list = response
+                        .body()
+                        .as_full()
+                        .and_then(|body| serde_json::from_slice::<List<_>>(body).ok());
+                    items.extend(list.and_then(|list| list.items).unwrap_or_default());
+                    last = response;
+                }
+                other => _ = failure.get_or_insert(other),
+            }
+        }
+        if let Some(failure) = failure {
+            return failure;
+        }
+    }
+    Ok(with_items(last, items))
+}
+
+/// Its answer is plain JSON, so that the lists can be joined.
+async fn delete_member(inner: &impl Handler, cx: &Exchange, request: &Request, member: &Metadata) -> Reply {
+    let Request { mut parts, body, .. } = of_member(request, member);
+    parts.headers.insert(ACCEPT, HeaderValue::from_static(ACCEPT_JSON));
+    parts.headers.remove(ACCEPT_ENCODING);
+    buffer_answer(inner.handle(cx, http::Request::from_parts(parts, body.into())).await?).await
+}
+
+fn with_items(mut list: Response<Body>, items: &[Box<RawValue>]) -> Response<Body> {
+    #[derive(serde::Deserialize, serde::Serialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Listed<'a> {
+        kind: String,
+        api_version: String,
+        metadata: Map<String, Value>,
+        #[serde(skip_deserializing)]
+        items: &'a [Box<RawValue>],
+    }
+    let head = list.body().as_full().and_then(|body| serde_json::from_slice::<Listed<'_>>(body).ok());
+    if let Some(body) = head.and_then(|head| serde_json::to_vec(&Listed { items, ..head }).ok()) {
+        list.headers_mut().insert(CONTENT_LENGTH, body.len().into());
+        *list.body_mut() = bytes::Bytes::from(body).into();
+    }
+    list
+}

@@ -1,0 +1,70 @@
+//! A grant is used once: it is spent before its request is sent, and given back if that did nothing.
+
+use http::StatusCode;
+
+use crate::k8s::caller::{Caller, KUBECTL_SESSION, digest};
+use crate::k8s::helm;
+use crate::k8s::status::Status;
+use crate::policy::rules::against::Against;
+use crate::policy::rules::decision::Mode;
+use crate::policy::rules::facts::Facts;
+use crate::policy::rules::request::Request;
+use crate::proxy::exchange::Exchange;
+
+/// The grants that one request has spent.
+pub struct Spending {
+    /// What the request is part of. A grant serves all of the command that first uses it.
+    pub command: u128,
+    spent: Vec<i64>,
+}
+
+impl Spending {
+    /// kubectl names its commands, and helm makes one connection for each. Any other request stands alone.
+    pub fn new(cx: &Exchange, request: &Request) -> Self {
+        let caller = Caller::of(&request.parts.headers).0;
+        let command = if request.parts.headers.contains_key(KUBECTL_SESSION) {
+            caller
+        } else if request.user_agent.starts_with(helm::AGENT) {
+            digest([&caller.to_le_bytes(), cx.connection.address.to_string().as_bytes()])
+        } else {
+            fastrand::u128(..)
+        };
+        Self { command, spent: Vec::new() }
+    }
+
+    /// Says whether the request has all the grants that it passed by. Another may have been quicker.
+    pub async fn spend(&mut self, cx: &Exchange, request: &Request, facts: &Facts) -> Result<bool, Status> {
+        let protect = &cx.policy().rules.protect;
+        if protect.mode != Mode::Enforce || !facts.grants.iter().any(|grant| grant.single_use && !grant.used)
+        {
+            return Ok(true);
+        }
+        let (action, grants) = protect.settings.grants_needed(request, facts);
+        let ids: Vec<_> = grants.iter().filter(|it| it.single_use && !it.used).map(|it| it.id).collect();
+        if ids.is_empty() {
+            return Ok(true);
+        }
+        let is_spent = cx.cluster.grants.spend(ids.clone(), action, self.command).await.map_err(|error| {
+            Status::new(
+                StatusCode::SERVICE_UNAVAILABLE,
+                format!("the use of its grant cannot be recorded: {error}"),
+            )
+        })?;
+        self.spent.extend(ids.into_iter().filter(|_| is_spent));
+        Ok(is_spent)
+    }
+
+    /// A command that was let read, and is then refused its write, will need to read again.
+    pub fn add_reads(&mut self, facts: &Facts) {
+        let reads = facts.grants.iter().filter(|grant| grant.used && grant.action == Some(Against::Read));
+        self.spent.extend(reads.map(|grant| grant.id));
+    }
+
+    pub async fn give_back(self, cx: &Exchange) {
+        if !self.spent.is_empty()
+            && let Err(error) = cx.cluster.grants.give_back(self.spent).await
+        {
+            tracing::error!(error = error.to_string(), "a grant stays used, though its request did nothing");
+        }
+    }
+}

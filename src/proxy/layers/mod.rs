@@ -1,0 +1,14 @@
+//! The layers of the stack, one in each file. `proxy::stack` has their order.
+
+pub mod cache;
+pub mod classify;
+pub mod forward;
+pub mod learn;
+pub mod malformed;
+pub mod observe;
+pub mod read_only;
+pub mod rescue;
+pub mod route;
+pub mod rules;
+pub mod token_review;
+pub mod upgrade;

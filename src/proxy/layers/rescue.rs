@@ -1,0 +1,42 @@
+//! Turns every failure into a Status, and the decisions' warnings into headers.
+
+use http::Request;
+use http::header::WARNING;
+
+use crate::cluster::body::Body;
+use crate::k8s::status::{warning, would_refuse};
+use crate::policy::rules::decision::{Decision, Mode, Outcome, drop_changes};
+use crate::policy::rules::grace_period::GracePeriod;
+use crate::policy::rules::rule::Rule;
+use crate::proxy::exchange::{Exchange, Failure, Handler, Reply};
+
+/// The layer above which there are only responses.
+pub struct Rescue<H>(pub H);
+
+impl<H: Handler> Handler for Rescue<H> {
+    async fn handle(&self, cx: &Exchange, request: Request<Body>) -> Reply {
+        let reply = self.0.handle(cx, request).await;
+        // The rules have dropped them for their own refusals. This is for a later one, such as a save that failed.
+        if matches!(reply, Err(Failure::Refused(_))) {
+            drop_changes(&mut cx.record.notes.lock().decisions);
+        }
+        let mut response =
+            reply.unwrap_or_else(|failure| cx.status_of(failure).to_response().map(Body::Full));
+        let notes = cx.record.notes.lock();
+        // A rule that enforces only says what it would do if the request is a dry run.
+        let is_spared = |it: &&Decision| it.mode == Mode::Enforce && it.outcome == Outcome::WouldRefuse;
+        if let Some(spared) = notes.decisions.iter().find(is_spared) {
+            would_refuse::write(response.headers_mut(), &spared.reason);
+        }
+        if cx.policy().warnings {
+            // A clamp is no news to a caller whose delete failed anyway.
+            let failed = !response.status().is_success();
+            let told =
+                notes.decisions.iter().filter(|decision| !(failed && decision.rule == GracePeriod::NAME));
+            for text in told.filter_map(|decision| decision.warning.as_ref()) {
+                response.headers_mut().append(WARNING, warning(text));
+            }
+        }
+        Ok(response)
+    }
+}

@@ -1,0 +1,10 @@
+//! What outlives a request: the policy in force, and each context with its cluster.
+
+pub mod cluster;
+pub mod contexts;
+pub mod events;
+pub mod pending;
+pub mod policies;
+pub mod shared;
+pub mod types;
+pub mod waiting;

@@ -1,0 +1,33 @@
+//! What outlives a request.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use super::contexts::Contexts;
+use super::policies::PolicyStore;
+use super::waiting::WaitingList;
+use crate::telemetry::Telemetry;
+
+/// What belongs to the process, and is shared by all requests and the admin API.
+pub struct ProxyState {
+    pub contexts: Contexts,
+    /// The contexts of the generated kubeconfig that clients have pointed at another server.
+    pub around: Mutex<Vec<String>>,
+    pub policies: Arc<PolicyStore>,
+    pub telemetry: Telemetry,
+    /// Under `run` and in a sidecar, a kubectl command was started by the program that the proxy serves.
+    pub serves_one_program: bool,
+    pub is_read_only: bool,
+    /// Whether callers can lift nothing.
+    pub is_locked: bool,
+    /// `--state-dir`, unless this is a sidecar, whose commands know it.
+    pub state_dir: Option<String>,
+    pub held: WaitingList,
+    /// Cancelled when the proxy begins to shut down.
+    pub draining: CancellationToken,
+    /// The connections, tunnels and unsettled deletes that shutdown waits for.
+    pub tasks: TaskTracker,
+}
