@@ -5,7 +5,7 @@
 use bytes::Bytes;
 use http::HeaderMap;
 use serde::Deserialize;
-use serde_json::{Map, Value};
+use serde_json::Value;
 
 use super::body::{Document, Kind, Schema, Unreadable, field};
 use super::encoding::{Encoding, Patch};
@@ -19,8 +19,11 @@ const OWNER: Schema = &[
     field(4, "uid", Kind::Text),
     field(5, "apiVersion", Kind::Text),
 ];
-const METADATA: Schema =
-    &[field(11, "labels", Kind::TextMap), field(13, "ownerReferences", Kind::Messages(OWNER))];
+const METADATA: Schema = &[
+    field(6, "resourceVersion", Kind::Text),
+    field(11, "labels", Kind::TextMap),
+    field(13, "ownerReferences", Kind::Messages(OWNER)),
+];
 const OBJECT: Schema = &[field(1, "metadata", Kind::Message(METADATA))];
 const REPLICAS: Schema = &[field(2, "spec", Kind::Message(&[field(1, "replicas", Kind::Int)]))];
 const VERSION: Schema = &[field(1, "metadata", Kind::Message(&[field(6, "resourceVersion", Kind::Text)]))];
@@ -29,10 +32,12 @@ const VERSION: Schema = &[field(1, "metadata", Kind::Message(&[field(6, "resourc
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Change {
     pub labels: bool,
+    /// Of a patch that names each label that it changes, their keys.
+    pub label_keys: Option<Vec<String>>,
     pub owners: bool,
-    /// The spec, or the annotations, which some controllers read as one.
     pub spec: bool,
-    /// The labels and owners in a body that is a manifest. Other patches state none.
+    pub annotations: bool,
+    /// The labels, owners and version in a body that is a manifest. Other patches state none.
     pub stated: Option<Metadata>,
     pub states_no_replicas: bool,
 }
@@ -47,9 +52,17 @@ impl Change {
             Some(Patch::Merge) => Self::of_merge_patch(body),
             Some(Patch::Apply) | None => Self::of_manifest(verb, Encoding::of(headers), body),
         };
-        let change = read.unwrap_or(Self { labels: true, owners: true, spec: true, ..Self::default() });
+        let change = read.unwrap_or_else(Self::anything);
         // Other subresources keep the spec, but many take the metadata that comes with them.
         Self { spec: change.spec && subresource.is_empty(), ..change }
+    }
+
+    fn anything() -> Self {
+        Self { labels: true, owners: true, spec: true, annotations: true, ..Self::default() }
+    }
+
+    fn nothing() -> Self {
+        Self { label_keys: Some(Vec::new()), ..Self::default() }
     }
 
     fn of_manifest(verb: Verb, encoding: Option<Encoding>, body: &Bytes) -> Option<Self> {
@@ -59,18 +72,22 @@ impl Change {
         let owners = verb == Verb::Patch || !stated.owner_references.is_empty();
         let states_no_replicas =
             verb != Verb::Update && read(REPLICAS).is_some_and(|it| it.fields()["spec"]["replicas"] == 0);
-        Some(Self { labels: true, owners, spec: true, stated: Some(stated), states_no_replicas })
+        Some(Self { owners, stated: Some(stated), states_no_replicas, ..Self::anything() })
     }
 
     fn of_merge_patch(body: &[u8]) -> Option<Self> {
-        let mut change = Self::default();
-        for (key, value) in json::from_slice::<Map<String, Value>>(body).ok()? {
-            match value.as_object().filter(|_| key == "metadata") {
-                Some(metadata) => metadata.keys().for_each(|inner| change.add(Some(&key), Some(inner))),
-                None => change.add(Some(&key), None),
-            }
-        }
+        let mut change = Self::nothing();
+        change.add_merged(&[], &json::from_slice::<Value>(body).ok()?);
         Some(change)
+    }
+
+    fn add_merged(&mut self, path: &[&str], patch: &Value) {
+        match patch.as_object().filter(|_| ["metadata", "labels"].starts_with(path)) {
+            Some(fields) => {
+                fields.iter().for_each(|(key, inner)| self.add_merged(&[path, &[key]].concat(), inner))
+            }
+            None => self.add(path),
+        }
     }
 
     fn of_json_patch(body: &[u8]) -> Option<Self> {
@@ -80,24 +97,37 @@ impl Change {
             path: String,
             from: Option<String>,
         }
-        let mut change = Self::default();
+        let mut change = Self::nothing();
         for Operation { op, path, from } in json::from_slice::<Vec<Operation>>(body).ok()? {
             for pointer in from.iter().filter(|_| op == "move").chain((op != "test").then_some(&path)) {
                 // The apiserver disregards whatever stands before the first slash.
-                let mut keys = pointer.split('/').skip(1);
-                change.add(keys.next(), keys.next());
+                let keys =
+                    pointer.split('/').skip(1).take(3).map(|key| key.replace("~1", "/").replace("~0", "~"));
+                change.add(&keys.collect::<Vec<_>>().iter().map(String::as_str).collect::<Vec<_>>());
             }
         }
         Some(change)
     }
 
-    /// Takes the first two keys of a changed path. A strategic patch's `$` keys act on all that is beside them.
-    fn add(&mut self, first: Option<&str>, second: Option<&str>) {
-        let covers = |key: Option<&str>, name| key.is_none_or(|key| key == name || key.starts_with('$'));
-        let in_metadata = |name| covers(first, "metadata") && covers(second, name);
-        self.labels |= in_metadata("labels");
-        self.owners |= in_metadata("ownerReferences");
-        self.spec |= covers(first, "spec") || in_metadata("annotations");
+    /// Takes a changed path. A strategic patch's `$` keys act on all that is beside them.
+    fn add(&mut self, path: &[&str]) {
+        let path = &path[..path.iter().position(|key| key.starts_with('$')).unwrap_or(path.len())];
+        let reaches = |field: &[&str]| path.iter().zip(field).all(|(own, wanted)| own == wanted);
+        self.owners |= reaches(&["metadata", "ownerReferences"]);
+        self.annotations |= reaches(&["metadata", "annotations"]);
+        self.spec |= reaches(&["spec"]);
+        if reaches(&["metadata", "labels"]) {
+            self.labels = true;
+            self.label_keys = self.label_keys.take().zip(path.get(2)).map(|(mut keys, key)| {
+                keys.push((*key).into());
+                keys
+            });
+        }
+    }
+
+    /// Whether it may change one of the labels that count.
+    pub fn may_change_label(&self, counts: impl Fn(&str) -> bool) -> bool {
+        self.labels && self.label_keys.as_ref().is_none_or(|keys| keys.iter().any(|key| counts(key)))
     }
 
     /// Whether an object that is so now may have other owners afterwards.
@@ -109,8 +139,10 @@ impl Change {
         self.owners && self.stated.as_ref().is_none_or(|stated| keys(stated) != keys(live))
     }
 
-    pub fn may_change_labels_of(&self, live: &Metadata) -> bool {
-        self.labels && self.stated.as_ref().is_none_or(|stated| stated.labels != live.labels)
+    /// The same, of an object that is so now.
+    pub fn may_change_label_of(&self, live: &Metadata, counts: impl Fn(&str) -> bool) -> bool {
+        self.may_change_label(&counts)
+            && self.stated.as_ref().is_none_or(|stated| !stated.has_labels_of(live, &counts))
     }
 }
 
@@ -178,6 +210,22 @@ mod tests {
             let parts = [(labels, "labels"), (owners, "owners"), (spec, "spec")];
             let parts: Vec<_> = parts.into_iter().filter(|(is, _)| *is).map(|(_, name)| name).collect();
             assert_eq!(parts.join(" "), expected, "{media_type} {subresource} {body}");
+        }
+    }
+
+    #[test]
+    fn a_patch_that_names_its_labels_changes_no_other() {
+        for (media_type, body, may_change_it) in [
+            ("merge-patch+json", r#"{"metadata": {"labels": {"team": "a"}}}"#, false),
+            ("merge-patch+json", r#"{"metadata": {"labels": {"a/keep": null}}}"#, true),
+            ("merge-patch+json", r#"{"metadata": {"labels": null}}"#, true),
+            ("strategic-merge-patch+json", r#"{"metadata": {"labels": {"$patch": "replace"}}}"#, true),
+            ("json-patch+json", r#"[{"op": "remove", "path": "/metadata/labels/team"}]"#, false),
+            ("json-patch+json", r#"[{"op": "remove", "path": "/metadata/labels/a~1keep"}]"#, true),
+            ("json-patch+json", r#"[{"op": "add", "path": "/metadata/labels", "value": {}}]"#, true),
+        ] {
+            let change = Change::read(Verb::Patch, "", &headers(media_type), &body.into());
+            assert_eq!(change.may_change_label(|key| key == "a/keep"), may_change_it, "{body}");
         }
     }
 

@@ -59,6 +59,10 @@ pub enum Reason {
     Tainted,
     /// An EvictionRequest names the pod.
     Evicted,
+    /// An autoscaler may scale down a StatefulSet that then deletes claims.
+    Autoscaled,
+    /// The written pod gets labels for which a workload adopts it.
+    Adopted,
 }
 
 /// The write that an impact follows from.

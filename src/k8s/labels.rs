@@ -2,6 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use serde_json::Value;
+
+use super::fields::{items, text};
+
 pub type Labels = BTreeMap<String, String>;
 
 /// One of a selector's parts, all of which must hold.
@@ -37,6 +41,30 @@ pub fn contradicted_key(selector: &str) -> Option<&str> {
         }
     };
     by_key.into_iter().find(|(_, tests)| !can_hold(tests)).map(|(key, _)| key)
+}
+
+pub fn asks_about(selector: &str, key: &str) -> bool {
+    parse(selector).is_ok_and(|requirements| requirements.iter().any(|it| it.key == key))
+}
+
+/// For the `selector` of a workload's spec. A ReplicationController's is only a map.
+pub fn workload_selects(selector: &Value, labels: &Labels) -> bool {
+    let is_structured = selector["matchLabels"].is_object() || selector["matchExpressions"].is_array();
+    let exact =
+        (if is_structured { &selector["matchLabels"] } else { selector }).as_object().into_iter().flatten();
+    let exact = exact.map(|(key, value)| Requirement { key, test: Test::In(vec![text(value)]) });
+    let expressions = items(&selector["matchExpressions"]).iter().map(|expression| {
+        let values = items(&expression["values"]).iter().map(text).collect();
+        let test = match text(&expression["operator"]) {
+            "In" => Test::In(values),
+            "NotIn" => Test::NotIn(values),
+            "Exists" => Test::Exists,
+            _ => Test::Absent,
+        };
+        Requirement { key: text(&expression["key"]), test }
+    });
+    selector.is_object()
+        && exact.chain(expressions).all(|it| it.test.holds(labels.get(it.key).map(String::as_str)))
 }
 
 /// A selector that is not valid selects nothing.

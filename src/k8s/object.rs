@@ -43,6 +43,12 @@ pub struct Metadata {
 }
 
 impl Metadata {
+    /// Whether the two agree on the labels that count.
+    pub fn has_labels_of(&self, other: &Self, counts: impl Fn(&str) -> bool) -> bool {
+        let mut keys = self.labels.keys().chain(other.labels.keys());
+        keys.all(|key| !counts(key) || self.labels.get(key) == other.labels.get(key))
+    }
+
     /// Empty if the object has none that can be read.
     pub fn of(object: &Value) -> Self {
         Self::deserialize(&object["metadata"]).unwrap_or_default()

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::discovery::VOLUMES;
 use super::fields::items;
-use super::labels::Labels;
+use super::labels::{Labels, workload_selects};
 use super::object::Metadata;
 
 pub const PODS: &str = "pods";
@@ -15,13 +15,35 @@ pub const SECRETS: &str = "secrets";
 pub const JOBS: &str = "jobs.batch";
 pub const STATEFUL_SETS: &str = "statefulsets.apps";
 pub const REPLICA_SETS: &str = "replicasets.apps";
+pub const AUTOSCALERS: &str = "horizontalpodautoscalers.autoscaling";
 const DEPLOYMENTS: &str = "deployments.apps";
 const CRON_JOBS: &str = "cronjobs.batch";
 const DAEMON_SETS: &str = "daemonsets.apps";
 const REPLICATION_CONTROLLERS: &str = "replicationcontrollers";
 
 /// The types whose spec can have the cluster remove something that no controller makes again.
-pub const REMOVING_SPECS: [&str; 6] = [VOLUMES, STATEFUL_SETS, JOBS, NODES, EVICTING[0], EVICTING[1]];
+pub const REMOVING_SPECS: [&str; 7] =
+    [VOLUMES, STATEFUL_SETS, JOBS, NODES, AUTOSCALERS, EVICTING[0], EVICTING[1]];
+
+/// The workloads that adopt a pod for its labels alone, and then delete it if they have too many.
+pub const ADOPTING: [&str; 3] = [REPLICA_SETS, REPLICATION_CONTROLLERS, DAEMON_SETS];
+
+/// Whether even a new object of this type can have the cluster remove another.
+pub fn acts_on_others(kind: &str) -> bool {
+    kind == AUTOSCALERS || EVICTING.contains(&kind) || ADOPTING.contains(&kind)
+}
+
+/// The StatefulSet that an autoscaler is for, and the fewest replicas that it may leave.
+pub fn autoscaled_set(autoscaler: &Value) -> Option<(&str, i64)> {
+    let (spec, target) = (&autoscaler["spec"], &autoscaler["spec"]["scaleTargetRef"]);
+    (target["kind"] == "StatefulSet")
+        .then_some((target["name"].as_str()?, spec["minReplicas"].as_i64().unwrap_or(1)))
+}
+
+pub fn would_adopt(workload: &Value, pod: &Metadata) -> bool {
+    !pod.owner_references.iter().any(|owner| owner.controller)
+        && workload_selects(&workload["spec"]["selector"], &pod.labels)
+}
 
 /// The types by which, from Kubernetes 1.37, a controller is asked to evict a pod.
 pub const EVICTING: [&str; 2] = ["evictionrequests.lifecycle.k8s.io", "evictions.lifecycle.k8s.io"];

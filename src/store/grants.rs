@@ -89,10 +89,14 @@ impl Grants {
         self.store.run(move |db: &mut rusqlite::Connection| durably(db, &spend)).await
     }
 
-    pub async fn give_back(&self, ids: Vec<i64>) -> Result<(), Error> {
+    /// Takes them as they were before they were spent.
+    pub async fn give_back(&self, grants: Vec<Grant>) -> Result<(), Error> {
         let give_back = move |db: &mut rusqlite::Connection| {
-            let update = |id| db.execute("UPDATE grants SET used_by = NULL WHERE id = ?", [id]).map(drop);
-            Ok(ids.iter().try_for_each(update)?)
+            for Grant { id, action, .. } in &grants {
+                let action = action.map_or("", Against::as_str);
+                db.execute("UPDATE grants SET used_by = NULL, action = ? WHERE id = ?", params![action, id])?;
+            }
+            Ok(())
         };
         self.store.run(give_back).await
     }

@@ -289,3 +289,70 @@ fn a_custom_type_that_answers_429_for_ever_is_asked_twice_and_stops_no_other_del
     assert_has(&reply.header("warning"), &format!("among stucks.{group}"));
     assert_eq!(relay.seen("/stucks").len(), 2);
 }
+
+#[test]
+fn an_update_does_not_reach_an_object_that_came_or_was_labelled_after_its_lookup() {
+    let namespace = cluster().namespace();
+    let owners = json!([{"apiVersion": "v1", "kind": "ConfigMap", "name": "gone", "uid": "gone"}]);
+    for (name, method, form, metadata) in [
+        ("a", "PATCH", "merge-patch+json", json!({"ownerReferences": owners})),
+        ("b", "PATCH", "merge-patch+json", json!({"labels": null})),
+        ("c", "PATCH", "apply-patch+yaml", json!({"name": "c", "ownerReferences": owners})),
+        ("d", "PUT", "json", json!({"name": "d"})),
+        ("there", "PUT", "json", json!({"name": "there"})),
+    ] {
+        let url = namespace.path(&format!("configmaps/{name}"));
+        let late = json!({"metadata": {"name": name, "labels": {"keep": "true"}}});
+        let (proxy, _relay) = if name == "there" {
+            namespace.config_map(name);
+            overtaken(cluster(), &policy(LABELLED), change(&url, keep()))
+        } else {
+            overtaken(cluster(), &policy(LABELLED), make(&namespace.path("configmaps"), late))
+        };
+        let send = |url: &str, metadata: Value| {
+            let body = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata}).to_string();
+            let call = proxy.client.call(method, &format!("{url}?fieldManager=test"));
+            call.header("content-type", &format!("application/{form}")).body(body).send()
+        };
+        assert_has(&send(&url, metadata).status(403), "guard \"labelled\"");
+        // Where nothing comes, an apply still makes its object, and the others still find none.
+        let free = send(&format!("{url}2"), json!({"name": format!("{name}2"), "ownerReferences": owners}));
+        free.expect(if name == "c" { 201 } else { 404 });
+    }
+}
+
+#[test]
+fn labels_that_no_guard_goes_by_cost_no_lookup_and_no_conflict() {
+    let namespace = cluster().namespace();
+    let (url, beats) = (namespace.path("configmaps/m"), AtomicUsize::new(0));
+    namespace.config_map("m");
+    let busy = url.clone();
+    let relay = relay(cluster(), move |seen| {
+        if seen.method() != "GET" {
+            cluster().direct.merge(
+                &busy,
+                &json!({"metadata": {"labels": {"beat": beats.fetch_add(1, Relaxed).to_string()}}}),
+            );
+        }
+        None
+    });
+    let proxy = relay.proxy(&policy(LABELLED));
+    proxy.client.merge(&url, &json!({"metadata": {"labels": {"team": "a"}}}));
+    assert_eq!(relay.seen("").len(), 1);
+    proxy.client.merge(&url, &json!({"metadata": {"labels": {"keep": "false"}}}));
+    proxy.client.delete(&url).expect(200);
+}
+
+#[test]
+fn a_collection_delete_with_a_limit_says_how_to_go_on() {
+    let (namespace, proxy) = (cluster().namespace(), cluster().proxy(&policy(LABELLED)));
+    ["a", "b", "c"].iter().for_each(|name| _ = namespace.config_map(name));
+    let first = proxy.client.delete(&namespace.path("configmaps?limit=2")).expect(200).json();
+    let next = first["metadata"]["continue"].as_str().unwrap();
+    let second = proxy
+        .client
+        .delete(&namespace.path(&format!("configmaps?limit=2&continue={next}")))
+        .expect(200)
+        .json();
+    assert_eq!([&first, &second].map(|page| page["items"].as_array().unwrap().len()), [2, 1]);
+}

@@ -402,3 +402,54 @@ fn an_eviction_request_is_held_and_saved_as_the_eviction_of_its_pod() {
     ask("now", "Eviction", &uid).expect(201);
     lab.has_saved("p");
 }
+
+#[test]
+fn an_autoscaler_that_may_scale_down_is_held_for_the_claims_that_would_go() {
+    let lab = Lab::guarding("{name: data, match: [{resources: [pvc]}]}");
+    let claim = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
+    let spec = json!({
+        "podManagementPolicy": "Parallel", "volumeClaimTemplates": [{"metadata": {"name": "data"}, "spec": claim}],
+        "persistentVolumeClaimRetentionPolicy": {"whenScaled": "Delete"},
+    });
+    lab.workload("statefulsets", spec);
+    until("it has its pods", || lab.direct.exists(&lab.namespace.path("pods/db-1")));
+    lab.kubectl("autoscale sts db --name safe --min 2 --max 3").ok();
+    lab.kubectl("delete hpa safe").ok();
+    let url = lab.namespace.path("persistentvolumeclaims/data-db-1");
+    lab.holds(|| lab.kubectl("autoscale sts db --min 1 --max 1"), "would delete pvc/data-db-1", &url);
+}
+
+#[test]
+fn a_pod_is_held_against_adoption_by_a_workload_that_has_no_use_for_it() {
+    let lab = Lab::new();
+    let urls = ["a", "b"].map(|name| {
+        lab.namespace.pod(name);
+        lab.keep(&lab.namespace.path(&format!("pods/{name}")));
+        lab.namespace.path(&format!("pods/{name}"))
+    });
+    lab.kubectl("label pod a app=db").ok();
+    let template = json!({"metadata": {"labels": {"app": "db"}}, "spec": pod("p")["spec"]});
+    let selector = json!({"matchExpressions": [{"key": "app", "operator": "In", "values": ["db"]}]});
+    let set = json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "metadata": {"name": "db"}, "spec": {"replicas": 0, "selector": selector, "template": template}});
+    lab.holds(|| lab.kubectl("create -f -").stdin(&set), "may delete pod/a", &urls[0]);
+    lab.kubectl("label pod b team=x").ok();
+    lab.holds(|| lab.kubectl("label pod b app=db"), "would adopt it", &urls[1]);
+}
+
+#[test]
+fn one_grant_serves_a_run_inside_another_and_a_conflict_does_not_choose_its_action() {
+    let (namespace, home) = (cluster().namespace(), Scratch::new());
+    home.write(
+        ".config/kubepawl/policy.yaml",
+        policy("{name: g, against: [write], match: [{resources: [cm]}]}"),
+    );
+    namespace.config_map("m");
+    let user = |words: &str| {
+        cluster().tool(&format!("kubepawl {words} -n {}", namespace.name)).env("HOME", home.path(""))
+    };
+    user("allow cm/m").ok();
+    let stale = format!("run -- kubectl delete --raw {}?uid=other", namespace.path("configmaps/m"));
+    assert_has(&user(&stale).fails(), "Conflict");
+    user("run -- kubepawl run -- kubectl label cm m a=b").ok();
+    user("run -- kubepawl run -- kubectl label cm m c=d").fails();
+}

@@ -17,38 +17,55 @@ use tokio::sync::{Mutex, MutexGuard};
 /// Namespaces share so many locks, so that the files stay few.
 const SHARDS: u64 = 16;
 /// The longest wait for a lock. Its holder may be suspended.
-const PATIENCE: Duration = Duration::from_secs(10);
+const PATIENCE: Duration = Duration::from_secs(5);
+/// For so long after a wait in vain, a proxy hardly waits, so that a command does not pay for each of its requests.
+const REMEMBER_STUCK: Duration = Duration::from_secs(30);
 
-/// What a request does to the question of who goes with whom.
+/// A side of a lock. Any number of requests can be on one side, as long as none is on the other.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Access {
-    /// It deletes, beside any number of other deletes.
-    Remove,
-    /// It makes an object, or changes its owners or labels, beside any number of its like.
-    Attach,
-    /// It counts on another owner to stay, or it both attaches and removes. Nothing runs beside it.
-    Exclusive,
+pub enum Side {
+    Removing,
+    Adding,
+    /// Nothing runs beside it.
+    Both,
+}
+
+/// The sides that a request takes of a namespace's two locks.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Access {
+    /// Between the delete of a namespace or a CRD, and the making of objects in it.
+    pub contents: Option<Side>,
+    /// Between any delete, and a write that gives an object an owner or a guard's label.
+    pub owners: Option<Side>,
+}
+
+impl Access {
+    /// What covers both.
+    pub fn and(self, other: Self) -> Self {
+        let and = |a: Option<Side>, b| {
+            if a.zip(b).is_some_and(|(a, b)| a != b) { Some(Side::Both) } else { a.or(b) }
+        };
+        Self { contents: and(self.contents, other.contents), owners: and(self.owners, other.owners) }
+    }
+
+    pub fn is_exclusive(self) -> bool {
+        self.owners == Some(Side::Both)
+    }
 }
 
 /// One cluster's locks.
 pub struct Locks {
     /// `None` for a user with no state directory.
     dir: Option<PathBuf>,
+    last_timeout: parking_lot::Mutex<Option<tokio::time::Instant>>,
 }
 
 /// Released when it is dropped.
 pub struct Lock {
-    access: Access,
     files: Vec<File>,
     _in_process: Option<MutexGuard<'static, ()>>,
     /// Why other proxies are not kept out, if they are not.
     pub failure: Option<io::Error>,
-}
-
-impl Lock {
-    pub fn covers(&self, wanted: Access) -> bool {
-        [wanted, Access::Exclusive].contains(&self.access)
-    }
 }
 
 /// The same in every process.
@@ -61,43 +78,67 @@ fn hash(text: &str) -> u64 {
 impl Locks {
     /// Touches nothing.
     pub fn new(state_dir: Option<PathBuf>, cluster: &str) -> Self {
-        Self { dir: state_dir.map(|dir| dir.join(format!("locks/{:016x}", hash(cluster)))) }
+        Self {
+            dir: state_dir.map(|dir| dir.join(format!("locks/{:016x}", hash(cluster)))),
+            last_timeout: None.into(),
+        }
     }
 
-    /// What is in no namespace can own anything, so an empty `namespace` takes every shard.
+    /// An empty `namespace` is for what is in none.
     pub async fn take(&self, access: Access, namespace: &str) -> Lock {
         // Without files, this still keeps one proxy from deleting both of an object's owners at once.
         static EXCLUSIVE: Mutex<()> = Mutex::const_new(());
-        let mut lock = Lock { access, files: Vec::new(), _in_process: None, failure: None };
-        let own = hash(namespace) % SHARDS;
-        let take_all = async {
-            // Always in this order, so that no two requests wait for each other.
-            for shard in (0..SHARDS).filter(|shard| namespace.is_empty() || *shard == own) {
-                lock.files.extend(self.take_shard(access, shard).await?);
-            }
-            Ok(())
-        };
-        let taken = tokio::time::timeout(PATIENCE, take_all).await;
-        lock.failure = taken.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into())).err();
-        if lock.failure.is_some() && access == Access::Exclusive {
+        let mut lock = Lock { files: Vec::new(), _in_process: None, failure: None };
+        let is_stuck = self.last_timeout.lock().is_some_and(|time| time.elapsed() < REMEMBER_STUCK);
+        let patience = if is_stuck && !access.is_exclusive() { PATIENCE / 20 } else { PATIENCE };
+        lock.failure =
+            match tokio::time::timeout(patience, self.take_all(access, namespace, &mut lock.files)).await {
+                Ok(taken) => taken.err(),
+                Err(_) => {
+                    let mut last = self.last_timeout.lock();
+                    *last = last.filter(|_| is_stuck).or(Some(tokio::time::Instant::now()));
+                    return Lock { failure: Some(io::ErrorKind::TimedOut.into()), ..lock };
+                }
+            };
+        if lock.failure.is_some() && access.is_exclusive() {
             lock._in_process = tokio::time::timeout(PATIENCE, EXCLUSIVE.lock()).await.ok();
         }
         lock
     }
 
-    async fn take_shard(&self, access: Access, shard: u64) -> io::Result<Vec<File>> {
-        let open = |name| self.open(&format!("{shard}.{name}"));
-        let (gate, removing, attaching) = (open("gate")?, open("removing")?, open("attaching")?);
-        // Whoever waits holds the gate, so that a stream of the other kind cannot keep it out for ever.
+    async fn take_all(&self, access: Access, namespace: &str, files: &mut Vec<File>) -> io::Result<()> {
+        // Always in this order, so that no two requests wait for each other.
+        let mut wanted = Vec::new();
+        for (name, side) in [("contents", access.contents), ("owners", access.owners)] {
+            // The delete of what is in no namespace can reach into any.
+            let is_everywhere = namespace.is_empty() && side != Some(Side::Adding);
+            let shards = (0..SHARDS).filter(|shard| is_everywhere || *shard == hash(namespace) % SHARDS);
+            wanted.extend(shards.filter_map(|shard| Some((format!("{shard}.{name}"), side?))));
+        }
+        if wanted.len() > 2 {
+            // A slow request in one namespace is waited out first, with the others left open.
+            for (name, side) in &wanted {
+                self.take_one(name, *side).await?;
+            }
+        }
+        for (name, side) in &wanted {
+            files.extend(self.take_one(name, *side).await?);
+        }
+        Ok(())
+    }
+
+    async fn take_one(&self, name: &str, side: Side) -> io::Result<Vec<File>> {
+        let open = |part| self.open(&format!("{name}.{part}"));
+        let (gate, removing, adding) = (open("gate")?, open("removing")?, open("adding")?);
+        // Whoever waits holds the gate, so that a stream of requests on the other side cannot keep it out for ever.
         wait_for(&gate).await?;
-        let (own, other) =
-            if access == Access::Attach { (attaching, removing) } else { (removing, attaching) };
+        let (own, other) = if side == Side::Adding { (adding, removing) } else { (removing, adding) };
         wait_for(&other).await?;
-        if access == Access::Exclusive {
+        if side == Side::Both {
             wait_for(&own).await?;
             return Ok(vec![own, other]);
         }
-        // Only an exclusive holder could refuse this, and that one would have held `other` too.
+        // Only one who is on both sides could refuse this, and that one would have held `other` too.
         own.try_lock_shared()?;
         Ok(vec![own])
     }
@@ -142,29 +183,45 @@ async fn wait_for(file: &File) -> io::Result<()> {
 
 #[cfg(test)]
 mod tests {
-    use super::Access::*;
+    use super::Side::*;
     use super::*;
 
+    fn owners(side: Side) -> Access {
+        Access { owners: Some(side), contents: None }
+    }
+
     #[tokio::test(start_paused = true)]
-    async fn only_requests_of_one_kind_run_side_by_side_in_a_namespace() {
+    async fn only_requests_on_one_side_of_a_lock_run_together_in_a_namespace() {
         let dir = tempfile::tempdir().unwrap();
         let [mine, theirs] = [(); 2].map(|()| Locks::new(Some(dir.path().into()), "cluster"));
         for (first, second, namespace, is_free) in [
-            (Remove, Remove, "a", true),
-            (Attach, Attach, "a", true),
-            (Remove, Attach, "a", false),
-            (Attach, Remove, "a", false),
-            (Remove, Exclusive, "a", false),
-            (Exclusive, Remove, "a", false),
-            (Exclusive, Attach, "a", false),
-            (Exclusive, Exclusive, "b", true),
-            (Remove, Attach, "", false),
+            (owners(Removing), owners(Removing), "a", true),
+            (owners(Adding), owners(Adding), "a", true),
+            (owners(Removing), owners(Adding), "a", false),
+            (owners(Adding), owners(Removing), "a", false),
+            (owners(Removing), owners(Both), "a", false),
+            (owners(Both), owners(Removing), "a", false),
+            (owners(Both), owners(Adding), "a", false),
+            (owners(Both), owners(Both), "b", true),
+            (owners(Adding), owners(Removing), "", false),
+            (owners(Both), Access { contents: Some(Adding), owners: None }, "a", true),
         ] {
             let held = mine.take(first, "a").await;
             assert!(held.failure.is_none());
             let lock = theirs.take(second, namespace).await;
             assert_eq!(lock.failure.is_none(), is_free, "{first:?} then {second:?} in {namespace:?}");
         }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_suspended_holder_is_waited_for_once() {
+        let dir = tempfile::tempdir().unwrap();
+        let [mine, theirs] = [(); 2].map(|()| Locks::new(Some(dir.path().into()), "cluster"));
+        let (_held, start) = (theirs.take(owners(Removing), "").await, tokio::time::Instant::now());
+        for _ in 0..10 {
+            assert!(mine.take(owners(Adding), "a").await.failure.is_some());
+        }
+        assert!(start.elapsed() < 2 * PATIENCE);
     }
 
     #[test]

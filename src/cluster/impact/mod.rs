@@ -15,8 +15,9 @@ mod write;
 
 pub use self::find::{cluster_uid, find};
 pub use self::lister::{Lister, throttled};
-pub use self::locks::{Access, Lock, Locks};
+pub use self::locks::{Access, Lock, Locks, Side};
 pub use self::memory::{Memory, Requester};
 pub use self::place::Place;
 pub use self::survey::survey;
-pub use self::write::{Removed, Write, spec_can_remove};
+pub use self::unowned::TOKEN_TYPE;
+pub use self::write::{Removed, Write};

@@ -13,10 +13,10 @@ use crate::cluster::client::Failure;
 use crate::k8s::discovery::{CLAIMS, VOLUMES};
 use crate::k8s::graph::Item;
 use crate::k8s::impact::Reason;
-use crate::k8s::object::Metadata;
+use crate::k8s::object::{ACCEPT_JSON, Metadata};
 use crate::k8s::request::Resource;
 use crate::k8s::volume::{claim_of, is_erased_with};
-use crate::k8s::workload::{self, JOBS, NODES, PODS, REPLICA_SETS, SECRETS, STATEFUL_SETS};
+use crate::k8s::workload::{self, AUTOSCALERS, JOBS, NODES, PODS, REPLICA_SETS, SECRETS, STATEFUL_SETS};
 
 /// A write, as its dry run has shown it.
 pub struct Write<'a> {
@@ -41,11 +41,6 @@ pub enum Removed {
     Others(Reason, Vec<Arc<Item>>),
 }
 
-/// Whether a change of this object's spec can make the cluster remove something that is not made again.
-pub fn spec_can_remove(kind: &str, object: &Value) -> bool {
-    workload::REMOVING_SPECS.contains(&kind) || kind == SECRETS && object["type"] == TOKEN_TYPE
-}
-
 impl Write<'_> {
     /// What would go without the write does not count.
     pub async fn removes(&self) -> Result<Option<Removed>, Failure> {
@@ -54,12 +49,19 @@ impl Write<'_> {
         }
         let (reason, others) = if workload::EVICTING.contains(&self.kind) {
             (Reason::Evicted, self.requested_pod().await?)
-        } else if self.before.is_null() {
-            return Ok(None);
+        } else if self.kind == AUTOSCALERS {
+            (Reason::Autoscaled, self.autoscaled_claims().await?)
         } else if self.kind == NODES {
             (Reason::Tainted, self.evicted_pods().await?)
         } else {
-            let (claims, made) = tokio::try_join!(self.scaled_claims(), self.irreplaceable())?;
+            let scaled = async {
+                if self.kind == STATEFUL_SETS {
+                    self.scaled_claims(self.before, self.after).await
+                } else {
+                    Ok(Vec::new())
+                }
+            };
+            let (claims, made) = tokio::try_join!(scaled, self.irreplaceable())?;
             (if claims.is_empty() { Reason::Replaced } else { Reason::ScaledDown }, [claims, made].concat())
         };
         Ok((!others.is_empty()).then_some(Removed::Others(reason, others)))
@@ -88,6 +90,12 @@ impl Write<'_> {
                     .then_some(Reason::ClaimGone)
             }
             JOBS => (!is_new && workload::expires_sooner(self.before, self.after)).then_some(Reason::Expires),
+            PODS if !is_new
+                && before.labels != after.labels
+                && !after.owner_references.iter().any(|it| it.controller) =>
+            {
+                self.is_adopted(&before, &after).await?.then_some(Reason::Adopted)
+            }
             SECRETS if self.after["type"] == TOKEN_TYPE => {
                 let is_moved = unowned::account_of(self.before) != unowned::account_of(self.after);
                 (is_moved && !self.has_account(&after.namespace).await?).then_some(Reason::AccountGone)
@@ -135,7 +143,7 @@ impl Write<'_> {
 
     async fn evicted_pods(&self) -> Result<Vec<Arc<Item>>, Failure> {
         let taints = workload::evicting_taints(self.before, self.after);
-        if taints.is_empty() {
+        if taints.is_empty() || self.before.is_null() {
             return Ok(Vec::new());
         }
         let kinds = self.lister.kinds().await?;
@@ -152,15 +160,47 @@ impl Write<'_> {
         Ok(lists.into_iter().collect::<Result<Vec<_>, _>>()?.concat())
     }
 
-    async fn scaled_claims(&self) -> Result<Vec<Arc<Item>>, Failure> {
-        if self.kind != STATEFUL_SETS || !workload::may_delete_claims(self.before, self.after) {
+    async fn autoscaled_claims(&self) -> Result<Vec<Arc<Item>>, Failure> {
+        let had = workload::autoscaled_set(self.before);
+        let is_news = |(name, fewest): &(&str, i64)| had.is_none_or(|had| had.0 != *name || had.1 > *fewest);
+        let Some((name, fewest)) = workload::autoscaled_set(self.after).filter(is_news) else {
+            return Ok(Vec::new());
+        };
+        let url = Resource::of(STATEFUL_SETS, &Metadata::of(self.after).namespace, name).url();
+        let set = match self.lister.client.get(&url).await {
+            Err(Failure::NOT_FOUND) => return Ok(Vec::new()),
+            found => found?,
+        };
+        let mut smallest = set.clone();
+        smallest["spec"]["replicas"] = fewest.into();
+        self.scaled_claims(&set, &smallest).await
+    }
+
+    async fn is_adopted(&self, before: &Metadata, after: &Metadata) -> Result<bool, Failure> {
+        let mut is_adopted = false;
+        for kind in workload::ADOPTING {
+            let adopts = |it: &Value| workload::would_adopt(it, after) && !workload::would_adopt(it, before);
+            let page = |page: Vec<Value>| {
+                is_adopted |= page.iter().any(adopts);
+                !is_adopted
+            };
+            self.lister
+                .client
+                .list(&Resource::of(kind, &after.namespace, "").url(), "", ACCEPT_JSON, page)
+                .await?;
+        }
+        Ok(is_adopted)
+    }
+
+    async fn scaled_claims(&self, before: &Value, after: &Value) -> Result<Vec<Arc<Item>>, Failure> {
+        if before.is_null() || !workload::may_delete_claims(before, after) {
             return Ok(Vec::new());
         }
         let (pods, mut claims): (Vec<_>, Vec<_>) =
             self.list(&[PODS, CLAIMS]).await?.into_iter().partition(|item| item.kind.name == PODS);
         let pods: HashSet<_> = pods.iter().map(|pod| pod.metadata.name.as_str()).collect();
         claims.retain(|claim| {
-            workload::deletes_claim(self.before, self.after, &claim.metadata.name, |pod| pods.contains(pod))
+            workload::deletes_claim(before, after, &claim.metadata.name, |pod| pods.contains(pod))
         });
         Ok(claims)
     }
@@ -168,7 +208,10 @@ impl Write<'_> {
     /// A workload replaces its pods all day, so only one that someone has set apart from the rest is a loss.
     async fn irreplaceable(&self) -> Result<Vec<Arc<Item>>, Failure> {
         let Some(is_irreplaceable) = self.is_irreplaceable else { return Ok(Vec::new()) };
-        let (own, replacement) = (Metadata::of(self.before), workload::replacement(self.before));
+        let (own, replacement) = (
+            Metadata::of(self.before),
+            workload::replacement(if self.before.is_null() { self.after } else { self.before }),
+        );
         let all = match self.list(workload::made_by(self.kind)).await {
             // Many who may change a workload may not list its pods, and could not have set one apart.
             Err(Failure::FORBIDDEN) => return Ok(Vec::new()),
@@ -180,16 +223,22 @@ impl Write<'_> {
         let mut owners = HashSet::from([&own.uid]);
         let sets = all.iter().filter(|item| item.kind.name == REPLICA_SETS && is_under(item, &owners));
         owners.extend(sets.map(|set| &set.metadata.uid).collect::<Vec<_>>());
+        let adopts = |pod: &Metadata| {
+            workload::ADOPTING.contains(&self.kind)
+                && workload::would_adopt(self.after, pod)
+                && !workload::would_adopt(self.before, pod)
+        };
         let is_lost = |item: &&Arc<Item>| {
-            is_under(item, &owners)
-                && workload::may_remove(
-                    self.kind,
-                    self.before,
-                    self.after,
-                    &item.kind.name,
-                    &item.metadata.name,
-                )
-                && is_irreplaceable(item, &replacement)
+            let may_go = adopts(&item.metadata)
+                || is_under(item, &owners)
+                    && workload::may_remove(
+                        self.kind,
+                        self.before,
+                        self.after,
+                        &item.kind.name,
+                        &item.metadata.name,
+                    );
+            may_go && is_irreplaceable(item, &replacement)
         };
         Ok(all.iter().filter(is_lost).cloned().collect())
     }

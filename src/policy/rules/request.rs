@@ -19,7 +19,7 @@ use crate::k8s::object::{Metadata, created_name};
 use crate::k8s::query;
 use crate::k8s::request::{Action, RequestInfo, Verb};
 use crate::k8s::status::Status;
-use crate::k8s::workload::EVICTING;
+use crate::k8s::workload;
 use crate::text::escape::{shell_command, shell_word};
 
 /// What is known of a request before its body is read. Every request has one, so it only borrows.
@@ -45,8 +45,8 @@ impl<'a> Head<'a> {
 
     /// As for [`Request`].
     pub fn may_remove_others_by_write(self) -> bool {
-        let is_evicting = || EVICTING.contains(&self.subject().target.type_name().as_str());
-        self.info.is_update() || self.info.verb == Verb::Create && is_evicting()
+        let acts_on_others = || workload::acts_on_others(&self.subject().target.type_name());
+        self.info.is_update() || self.info.verb == Verb::Create && acts_on_others()
     }
 
     /// The largest body that the rules read. `None` if the body is a stream that is not theirs to hold.

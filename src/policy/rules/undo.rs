@@ -82,7 +82,10 @@ impl Rule for Undo {
 
     fn check(&self, Case { request, facts, .. }: Case<'_>) -> Vec<Finding> {
         // What a create makes for the cluster to remove was never there to be lost.
-        let is_a_loss = |trigger: &Trigger| !trigger.uid.is_empty() || trigger.reason == Reason::Evicted;
+        let is_a_loss = |trigger: &Trigger| {
+            !trigger.uid.is_empty()
+                || !matches!(trigger.reason, Reason::OwnersGone | Reason::ClaimGone | Reason::AccountGone)
+        };
         let trigger = facts.impact.known().and_then(|impact| impact.trigger.as_ref());
         let removes = trigger.is_some_and(is_a_loss) && !request.is_dry_run();
         if removes || self.saves_its_object(request) {

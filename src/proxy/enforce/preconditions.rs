@@ -11,13 +11,14 @@ use serde_json::{Map, Value};
 use super::gather::gatherer::Gatherer;
 use crate::cluster::body::Body;
 use crate::cluster::discovery::dry_run::honours_dry_run;
-use crate::k8s::encoding::{Patch, is_apply};
-use crate::k8s::object::{ACCEPT_JSON, List, Metadata};
+use crate::k8s::encoding::is_apply;
+use crate::k8s::object::{ACCEPT_JSON, ACCEPT_METADATA_LIST, List, Metadata, Object};
 use crate::k8s::query::{self, escape};
 use crate::k8s::request::Removal;
 use crate::policy::rules::decision::{Edit, Mode};
 use crate::policy::rules::engine::Plan;
 use crate::policy::rules::facts::{Facts, Found, Needs};
+use crate::policy::rules::protect::Protect;
 use crate::policy::rules::request::Request;
 use crate::proxy::exchange::{Exchange, Handler, Reply, buffer_answer};
 
@@ -34,7 +35,8 @@ pub enum Judged {
     Anything,
     Absence,
     Object(Box<Metadata>),
-    Members(Vec<Metadata>),
+    /// With the token by which a caller that has set a `limit` goes on.
+    Members(Vec<Metadata>, String),
 }
 
 impl Judged {
@@ -49,19 +51,21 @@ impl Judged {
             return Self::Anything;
         }
         let Some(delete) = request.delete().filter(|delete| !delete.ignores_read_errors()) else {
-            // A version could make a valid update of one that lacks it. So that needs a dry run that has passed.
-            let is_patch = Patch::of(&request.parts.headers).is_some() && !is_apply(&request.parts.headers);
-            let was_examined = facts.trial.known().is_some()
-                || is_patch && request.info.is_update() && request.change().labels;
-            return only
-                .filter(|_| (is_guarded || is_saved) && was_examined)
-                .map_or(Self::Anything, Self::Object);
+            return if (is_guarded || is_saved) && request.info.is_update() {
+                Self::of_update(gatherer, facts, only)
+            } else {
+                Self::Anything
+            };
         };
         let has_own = delete.uid().is_some() || delete.resource_version().is_some();
         match (delete.removal, &facts.subjects) {
             (Removal::Collection, Found::Yes(members)) if is_guarded && !has_own => {
                 let is_trusted = honours_dry_run(&gatherer.client(), request.subject().target).await;
-                if is_trusted { Self::Members(members.clone()) } else { Self::Anything }
+                if is_trusted {
+                    Self::Members(members.clone(), next_page(gatherer).await)
+                } else {
+                    Self::Anything
+                }
             }
             (Removal::Collection, _) => Self::Anything,
             (_, Found::No) if (is_guarded || is_saved || is_counted) && !has_own => Self::Absence,
@@ -77,24 +81,41 @@ impl Judged {
         }
     }
 
+    /// A version is a cost to whoever writes a busy object, so it is added only where the verdict rests on it.
+    fn of_update(gatherer: &Gatherer<'_>, facts: &Facts, object: Option<Box<Metadata>>) -> Self {
+        let (request, change) = (gatherer.request, gatherer.request.change());
+        let is_apply = is_apply(&request.parts.headers);
+        if facts.subjects == Found::No {
+            // An apply takes nothing from an object that others have made, but it could give it an owner.
+            let has_owners = change.stated.as_ref().is_some_and(|stated| !stated.owner_references.is_empty());
+            return if !is_apply || has_owners { Self::Absence } else { Self::Anything };
+        }
+        let may_relabel =
+            change.stated.is_none() && gatherer.policy.rules.protect.settings.may_relabel(request);
+        object.filter(|_| facts.trial.known().is_some() || may_relabel).map_or(Self::Anything, Self::Object)
+    }
+
     /// The same objects, in whatever version.
     pub fn without_versions(self) -> Self {
         let any_version = |object| Metadata { resource_version: String::new(), ..object };
         match self {
             Self::Object(object) => Self::Object(any_version(*object).into()),
-            Self::Members(members) => Self::Members(members.into_iter().map(any_version).collect()),
+            Self::Members(members, next) => {
+                Self::Members(members.into_iter().map(any_version).collect(), next)
+            }
             other => other,
         }
     }
 
     /// Whether guards would say the same of the two, since they go by labels and owners.
-    pub fn is_like(&self, other: &Self) -> bool {
+    pub fn is_like(&self, other: &Self, protect: &Protect) -> bool {
         let is_like = |a: &Metadata, b: &Metadata| {
-            (&a.uid, &a.labels, &a.owner_references) == (&b.uid, &b.labels, &b.owner_references)
+            (&a.uid, &a.owner_references) == (&b.uid, &b.owner_references)
+                && a.has_labels_of(b, |key| protect.heeds(key))
         };
         match (self, other) {
             (Self::Object(own), Self::Object(other)) => is_like(own, other),
-            (Self::Members(own), Self::Members(others)) => {
+            (Self::Members(own, _), Self::Members(others, _)) => {
                 let others: HashMap<_, _> = others.iter().map(|it| (&it.uid, it)).collect();
                 own.iter().all(|own| others.get(&own.uid).is_none_or(|other| is_like(own, other)))
             }
@@ -106,7 +127,7 @@ impl Judged {
     pub async fn may_explain_conflict(&self, gatherer: &Gatherer<'_>) -> bool {
         let object = match self {
             Self::Anything => return false,
-            Self::Absence | Self::Members(_) => return true,
+            Self::Absence | Self::Members(..) => return true,
             Self::Object(object) => object,
         };
         let is_pinned = gatherer.request.delete().is_some_and(|delete| delete.uid().is_some());
@@ -129,10 +150,14 @@ impl Judged {
             Self::Anything => request.clone(),
             Self::Absence => tied(request, &nobody()),
             Self::Object(object) => tied(request, object),
-            Self::Members(members) => match &members[..] {
+            Self::Members(members, next) => match &members[..] {
                 [] if items.is_empty() => of_member(request, &nobody()),
-                [only] if items.is_empty() => of_member(request, only),
-                _ => return one_by_one(inner, cx, request, members, items).await,
+                [only] if items.is_empty() && next.is_empty() => of_member(request, only),
+                _ => {
+                    return one_by_one(inner, cx, request, members, items)
+                        .await
+                        .map(|last| joined(last, items, next));
+                }
             },
         };
         let body = unread.unwrap_or_else(|| request.body.into());
@@ -174,7 +199,7 @@ fn of_member(request: &Request, member: &Metadata) -> Request {
     own
 }
 
-/// Answers with one list, as the apiserver would have, or with the first failure.
+/// Returns the first failure, or else the last answer.
 async fn one_by_one(
     inner: &impl Handler,
     cx: &Exchange,
@@ -206,7 +231,7 @@ async fn one_by_one(
             return failure;
         }
     }
-    Ok(with_items(last, items))
+    Ok(last)
 }
 
 /// Its answer is plain JSON, so that the lists can be joined.
@@ -217,7 +242,17 @@ async fn delete_member(inner: &impl Handler, cx: &Exchange, request: &Request, m
     buffer_answer(inner.handle(cx, http::Request::from_parts(parts, body.into())).await?).await
 }
 
-fn with_items(mut list: Response<Body>, items: &[Box<RawValue>]) -> Response<Body> {
+async fn next_page(gatherer: &Gatherer<'_>) -> String {
+    let (path, options) = (gatherer.request.parts.uri.path(), query::list_options(gatherer.request.query()));
+    if query::first(&options, "limit").is_none() {
+        return String::new();
+    }
+    let page = gatherer.client().json::<Object>(&format!("{path}?{options}"), ACCEPT_METADATA_LIST).await;
+    page.map(|(page, _)| page.metadata.r#continue).unwrap_or_default()
+}
+
+/// One list of all that was deleted, as the apiserver would have answered. A failure stays as it is.
+fn joined(mut list: Response<Body>, items: &[Box<RawValue>], next: &str) -> Response<Body> {
     #[derive(serde::Deserialize, serde::Serialize)]
     #[serde(rename_all = "camelCase")]
     struct Listed<'a> {
@@ -228,6 +263,10 @@ fn with_items(mut list: Response<Body>, items: &[Box<RawValue>]) -> Response<Bod
         items: &'a [Box<RawValue>],
     }
     let head = list.body().as_full().and_then(|body| serde_json::from_slice::<Listed<'_>>(body).ok());
+    let head = head.filter(|_| list.status().is_success()).map(|mut head| {
+        head.metadata.extend((!next.is_empty()).then(|| ("continue".into(), next.into())));
+        head
+    });
     if let Some(body) = head.and_then(|head| serde_json::to_vec(&Listed { items, ..head }).ok()) {
         list.headers_mut().insert(CONTENT_LENGTH, body.len().into());
         *list.body_mut() = bytes::Bytes::from(body).into();

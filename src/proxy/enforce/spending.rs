@@ -1,6 +1,6 @@
 //! A grant is used once: it is spent before its request is sent, and given back if that did nothing.
 
-use http::StatusCode;
+use http::{HeaderName, StatusCode};
 
 use crate::k8s::caller::{Caller, KUBECTL_SESSION, digest};
 use crate::k8s::helm;
@@ -8,21 +8,29 @@ use crate::k8s::status::Status;
 use crate::policy::rules::against::Against;
 use crate::policy::rules::decision::Mode;
 use crate::policy::rules::facts::Facts;
+use crate::policy::rules::grant::Grant;
 use crate::policy::rules::request::Request;
 use crate::proxy::exchange::Exchange;
+
+/// By this a proxy tells the one that it is behind which command has spent a grant. Nobody else can guess it.
+const COMMAND: HeaderName = HeaderName::from_static("kubepawl-command");
 
 /// The grants that one request has spent.
 pub struct Spending {
     /// What the request is part of. A grant serves all of the command that first uses it.
     pub command: u128,
-    spent: Vec<i64>,
+    /// Each as it is to be again, if it is given back.
+    spent: Vec<Grant>,
 }
 
 impl Spending {
     /// kubectl names its commands, and helm makes one connection for each. Any other request stands alone.
-    pub fn new(cx: &Exchange, request: &Request) -> Self {
+    pub fn new(cx: &Exchange, request: &mut Request) -> Self {
         let caller = Caller::of(&request.parts.headers).0;
-        let command = if request.parts.headers.contains_key(KUBECTL_SESSION) {
+        let told = request.parts.headers.remove(COMMAND).and_then(|id| id.to_str().ok()?.parse().ok());
+        let command = if let Some(command) = told {
+            command
+        } else if request.parts.headers.contains_key(KUBECTL_SESSION) {
             caller
         } else if request.user_agent.starts_with(helm::AGENT) {
             digest([&caller.to_le_bytes(), cx.connection.address.to_string().as_bytes()])
@@ -40,24 +48,32 @@ impl Spending {
             return Ok(true);
         }
         let (action, grants) = protect.settings.grants_needed(request, facts);
-        let ids: Vec<_> = grants.iter().filter(|it| it.single_use && !it.used).map(|it| it.id).collect();
+        let unused: Vec<_> = grants.into_iter().filter(|it| it.single_use && !it.used).collect();
+        let ids: Vec<_> = unused.iter().map(|it| it.id).collect();
         if ids.is_empty() {
             return Ok(true);
         }
-        let is_spent = cx.cluster.grants.spend(ids.clone(), action, self.command).await.map_err(|error| {
+        let is_spent = cx.cluster.grants.spend(ids, action, self.command).await.map_err(|error| {
             Status::new(
                 StatusCode::SERVICE_UNAVAILABLE,
                 format!("the use of its grant cannot be recorded: {error}"),
             )
         })?;
-        self.spent.extend(ids.into_iter().filter(|_| is_spent));
+        self.spent.extend(unused.into_iter().filter(|_| is_spent).cloned());
         Ok(is_spent)
+    }
+
+    /// In a `run` inside another, both proxies judge the request, and one grant must serve for both.
+    pub fn tell_outer_proxy(&self, cx: &Exchange, facts: &Facts, request: &mut Request) {
+        if !facts.grants.is_empty() && cx.cluster.upstream.target.server_behind_proxy().is_some() {
+            request.parts.headers.extend(self.command.to_string().parse().map(|id| (COMMAND, id)));
+        }
     }
 
     /// A command that was let read, and is then refused its write, will need to read again.
     pub fn add_reads(&mut self, facts: &Facts) {
         let reads = facts.grants.iter().filter(|grant| grant.used && grant.action == Some(Against::Read));
-        self.spent.extend(reads.map(|grant| grant.id));
+        self.spent.extend(reads.cloned());
     }
 
     pub async fn give_back(self, cx: &Exchange) {

@@ -53,7 +53,7 @@ struct Attempts {
     pin: Option<Pin>,
     /// The object that an earlier one was for. A wait must not make its replacement into what is deleted.
     meant: Option<(String, Source)>,
-    access: Option<Access>,
+    access: Access,
     spending: Spending,
     conflicts: u32,
     last_judged: Judged,
@@ -114,8 +114,8 @@ impl<H: Handler> ApplyRules<H> {
         let mut attempts = Attempts {
             cx: cx.clone(),
             pin: needs.uid.then(|| pins::remembered(cx, &asked)).flatten(),
-            access: locking::access(&asked, needs, &Facts::default()),
-            spending: Spending::new(cx, &asked),
+            access: locking::access(cx.policy(), &asked, needs, &Facts::default()),
+            spending: Spending::new(cx, &mut asked),
             asked,
             unread: unread.into(),
             needs,
@@ -167,14 +167,11 @@ impl Attempts {
 
     async fn judge(&mut self) -> Result<Verdict, Status> {
         loop {
-            let lock = match self.access {
-                Some(access) => Some(locking::take(&self.cx, &self.asked, access).await?),
-                None => None,
-            };
+            let lock = locking::take(&self.cx, &self.asked, self.access).await?;
             let mut facts = self.gatherer(&self.asked).gather(self.needs, self.pin.as_ref()).await;
-            let wanted = locking::access(&self.asked, self.needs, &facts);
-            if wanted.is_some_and(|wanted| lock.as_ref().is_none_or(|lock| !lock.covers(wanted))) {
-                self.access = lock.map(|_| Access::Exclusive).or(wanted);
+            let wider = self.access.and(locking::access(self.cx.policy(), &self.asked, self.needs, &facts));
+            if wider != self.access {
+                self.access = wider;
                 continue;
             }
             if let Some(meant) = &self.meant {
@@ -235,6 +232,7 @@ impl Attempts {
                 return Ok(unsent.map(|_| None)?);
             }
         };
+        self.spending.tell_outer_proxy(&cx, &facts, &mut plan.request);
         let judged = self.judged(&plan, &facts).await;
         let is_pinned = plan.request.delete().is_some_and(|delete| delete.uid().is_some());
         self.meant = facts.uid.known().cloned().filter(|_| is_pinned);
@@ -279,7 +277,9 @@ impl Attempts {
         if matches!((&judged, &last), (Judged::Object(own), Judged::Object(last)) if own == last) {
             return judged.without_versions();
         }
-        if self.conflicts < CONFLICTS_OVER_VERSIONS || !judged.is_like(&last) {
+        if self.conflicts < CONFLICTS_OVER_VERSIONS
+            || !judged.is_like(&last, &self.cx.policy().rules.protect.settings)
+        {
             return judged;
         }
         if let Some(mode) = plan.save {

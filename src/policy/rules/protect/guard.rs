@@ -56,9 +56,9 @@ impl Guard {
         guard
     }
 
-    /// Whether a change of labels can take an object out of it.
-    pub fn goes_by_labels(&self) -> bool {
-        self.scope.r#match.iter().chain(&self.scope.except).any(|selector| !selector.labels.is_empty())
+    /// Its label selectors. With any, a change of labels can take an object out of it.
+    pub fn label_selectors(&self) -> impl Iterator<Item = &String> {
+        self.scope.r#match.iter().chain(&self.scope.except).flat_map(|selector| &selector.labels)
     }
 
     pub fn is_against(&self, action: Against) -> bool {

@@ -99,6 +99,10 @@ pub fn of_write(objections: &Objections<'_>, impact: &Impact) -> String {
         Reason::Expires => "it would be deleted when its ttlSecondsAfterFinished is up".into(),
         Reason::ScaledDown => format!("its whenScaled policy would delete {roots}"),
         Reason::Replaced => format!("its controller may delete {roots}"),
+        Reason::Autoscaled => {
+            format!("it may scale down a StatefulSet whose whenScaled policy would delete {roots}")
+        }
+        Reason::Adopted => "a workload would adopt it, and may delete it".into(),
         Reason::Evicted => format!("{roots} would be evicted"),
         Reason::Tainted => format!("its taint would evict {roots}"),
     };

@@ -5,10 +5,10 @@ use crate::k8s::caller::{KUBECTL_COMMAND, header_text};
 use crate::k8s::discovery::{CLAIMS, VOLUMES};
 use crate::k8s::graph::Item;
 use crate::k8s::impact::Cascade;
-use crate::k8s::labels::Labels;
+use crate::k8s::labels::{self, Labels};
 use crate::k8s::object::Metadata;
 use crate::k8s::request::{Action, Resource, Verb};
-use crate::k8s::workload::{self, SECRETS, STATEFUL_SETS};
+use crate::k8s::workload::{self, PODS, SECRETS, STATEFUL_SETS};
 use crate::policy::rules::against::Against;
 use crate::policy::rules::facts::Needs;
 use crate::policy::rules::request::{Head, Request};
@@ -38,7 +38,7 @@ impl Protect {
         let subject = head.subject();
         self.guards.iter().filter(move |guard| {
             head.info.is_update()
-                && guard.goes_by_labels()
+                && guard.label_selectors().next().is_some()
                 && guard.scope.contains(subject.about_any(subject.target))
         })
     }
@@ -47,7 +47,7 @@ impl Protect {
         needs.grants = true;
         needs.impact |= request.info.removal().is_some() && self.may_hold_delete(request);
         needs.lock |= self.concerned(request.head()).any(|(_, action)| action == Against::Delete);
-        if self.by_labels(request.head()).next().is_some() && request.change().labels {
+        if self.may_relabel(request) {
             (needs.trial, needs.subjects) = (true, true);
         }
         let (aim, subject) = (request.aim(), request.subject());
@@ -123,8 +123,15 @@ impl Protect {
         self.by_labels(request.head()).any(|guard| has(guard, request, labels))
     }
 
-    pub fn is_watching_labels(&self, request: &Request) -> bool {
+    /// Whether any guard goes by this label.
+    pub fn heeds(&self, key: &str) -> bool {
+        self.guards.iter().flat_map(Guard::label_selectors).any(|selector| labels::asks_about(selector, key))
+    }
+
+    /// Whether the request is an update that could take its object into a guard, or out of one.
+    pub fn may_relabel(&self, request: &Request) -> bool {
         self.by_labels(request.head()).next().is_some()
+            && request.change().may_change_label(|key| self.heeds(key))
     }
 }
 
@@ -139,14 +146,15 @@ pub(super) fn may_remove_by_write(request: &Request) -> bool {
         return false;
     }
     let (change, kind) = (request.change(), request.subject().target.type_name());
-    let has_acting_spec = if request.may_remove_others_by_write() {
-        workload::REMOVING_SPECS.contains(&kind.as_str())
-            || !workload::made_by(&kind).is_empty()
-            || kind == SECRETS
+    let (is_update, kind) = (request.info.is_update(), kind.as_str());
+    let has_acting_spec = if is_update {
+        workload::REMOVING_SPECS.contains(&kind) || !workload::made_by(kind).is_empty()
     } else {
-        kind == VOLUMES
+        kind == VOLUMES || workload::acts_on_others(kind)
     };
-    change.owners || change.spec && has_acting_spec
+    change.owners
+        || change.spec && has_acting_spec
+        || is_update && (kind == SECRETS && change.annotations || kind == PODS && change.labels)
 }
 
 /// What a namespaced object owns is in its namespace. But a claim among that has a volume outside it, and what the

@@ -234,13 +234,13 @@ impl<'a> Judge<'a> {
         let Found::Unknown { why, .. } = &self.facts.impact else { return None };
         let is_watched =
             self.protect.is_watching(self.request, Against::Delete) && may_remove_by_write(self.request);
-        let may_unguard = self.protect.is_watching_labels(self.request) && self.request.change().labels;
+        let may_unguard = self.protect.may_relabel(self.request);
         (is_watched || may_unguard).then_some(why)
     }
 
     /// The words for an update that takes its object out of a guard.
     fn unguarding(self, guard: &Guard) -> Option<String> {
-        let change = Some(self.request.change()).filter(|change| change.labels)?;
+        let change = Some(self.request.change()).filter(|_| self.protect.may_relabel(self.request))?;
         let Some(live) = self.facts.subjects.known().and_then(|objects| objects.first()) else {
             return self.facts.subjects.failure_to_pass_on().map(|_| "a change of labels".into());
         };

@@ -65,7 +65,7 @@ impl Gatherer<'_> {
         }
         let targets =
             async { if must_read { found(self.targets(&client, whole).await) } else { Found::default() } };
-        let may_replace_guarded = async { tries_update && Box::pin(self.may_replace_guarded()).await };
+        let may_replace_guarded = async { needs.trial && Box::pin(self.may_replace_guarded()).await };
         let stale_groups = async {
             if needs.stale_groups { self.cached_kinds(&[Endpoint::Groups]).await.stale } else { Vec::new() }
         };

@@ -10,8 +10,8 @@ use super::gatherer::{Gatherer, found};
 use super::impact::Roots;
 use crate::cluster::client::{Client, Failure};
 use crate::cluster::discovery::dry_run::honours_dry_run;
-use crate::cluster::impact::{Lister, Place, Removed, Write, spec_can_remove};
-use crate::k8s::discovery::Kind;
+use crate::cluster::impact::{Lister, Place, Removed, TOKEN_TYPE, Write};
+use crate::k8s::discovery::{Kind, VOLUMES};
 use crate::k8s::graph::Item;
 use crate::k8s::impact::{Impact, Trigger};
 use crate::k8s::object::{ACCEPT_JSON, Metadata};
@@ -35,7 +35,7 @@ impl Gatherer<'_> {
         let namespace = subject.target.namespace;
         let kinds: Vec<_> =
             made.filter(|kind| self.protect().picks_among(subject, kind.resource(namespace, ""))).collect();
-        if kinds.is_empty() || !change.spec || !self.request.info.is_update() {
+        if kinds.is_empty() || !change.spec || !self.request.may_remove_others_by_write() {
             return false;
         }
         let is_guarded = |item: &Arc<Item>| self.protect().sets_apart(subject, item, &Metadata::default());
@@ -60,7 +60,11 @@ impl Gatherer<'_> {
         };
         let (may_lose, may_remove) =
             (self.may_lose(before), may_replace_guarded || self.may_remove(needs, before));
-        let after = if may_lose || may_remove { self.after(before).await } else { Found::No };
+        let after = if may_lose || may_remove || self.is_unconditional(before) {
+            self.after(before).await
+        } else {
+            Found::No
+        };
         // A failure counts only against the question for which the dry run was made.
         facts.trial = if may_lose || after.known().is_some() {
             after.then(|after| Found::Yes(trial(before, after)))
@@ -90,24 +94,43 @@ impl Gatherer<'_> {
         !finalizers(before).is_empty() && is_guarded(Against::RemoveFinalizers)
             || (self.is_scale() || replicas(before).is_some_and(|count| count > 0))
                 && is_guarded(Against::ScaleToZero)
-            || change.labels && self.protect().has_by_labels(self.request, &labels)
+            || self.protect().may_relabel(self.request) && self.protect().has_by_labels(self.request, &labels)
     }
 
     fn may_remove(&self, needs: Needs, before: &Value) -> bool {
-        let (change, live) = (self.request.change(), self.metadata(before));
-        let has_acting_spec =
-            change.spec && spec_can_remove(&self.request.subject().target.type_name(), before);
-        if before.is_null()
-            && !workload::EVICTING.contains(&self.request.subject().target.type_name().as_str())
-        {
-            let is_guarded = self.protect().has_object(self.request, &live.labels, Against::Delete);
-            return is_guarded && (has_acting_spec || !live.owner_references.is_empty());
+        let (change, live, protect) = (self.request.change(), self.metadata(before), self.protect());
+        let kind = self.request.subject().target.type_name();
+        let is_guarded = protect.has_object(self.request, &live.labels, Against::Delete);
+        let has_acting_spec = match kind.as_str() {
+            workload::SECRETS => change.annotations && before["type"] == TOKEN_TYPE,
+            workload::STATEFUL_SETS if self.is_scale() => workload::deletes_claims_when_scaled(before),
+            kind => change.spec && workload::REMOVING_SPECS.contains(&kind),
+        };
+        if before.is_null() && !workload::acts_on_others(&kind) {
+            return is_guarded && (kind == VOLUMES || !live.owner_references.is_empty());
         }
-        let may_gain_a_guard = self.protect().is_watching_labels(self.request)
-            && change.may_change_labels_of(&live)
-            && !live.owner_references.is_empty();
-        (needs.save || self.protect().is_watching(self.request, Against::Delete))
-            && (has_acting_spec || change.may_change_owners_of(&live) || may_gain_a_guard)
+        let (has_owners, has_controller) =
+            (!live.owner_references.is_empty(), live.owner_references.iter().any(|it| it.controller));
+        let may_gain_a_guard = has_owners && change.may_change_label_of(&live, |key| protect.heeds(key));
+        let may_be_adopted = kind == workload::PODS
+            && is_guarded
+            && !has_controller
+            && change.may_change_label_of(&live, |_| true);
+        let may_lose_owners =
+            if before.is_null() { is_guarded && has_owners } else { change.may_change_owners_of(&live) };
+        (needs.save || protect.is_watching(self.request, Against::Delete))
+            && (has_acting_spec || may_lose_owners || may_gain_a_guard || may_be_adopted)
+    }
+
+    /// Whether it is an update with no version, which would overwrite a guard's label that came meanwhile. It gets
+    /// one only after a dry run, since for many types the lack of it is an error that must not be mended.
+    fn is_unconditional(&self, before: &Value) -> bool {
+        let has_no_version =
+            self.request.change().stated.as_ref().is_some_and(|it| it.resource_version.is_empty());
+        self.request.info.verb == Verb::Update
+            && has_no_version
+            && !before.is_null()
+            && self.protect().may_relabel(self.request)
     }
 
     async fn impact_of(
