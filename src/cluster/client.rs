@@ -18,9 +18,9 @@ use crate::k8s::json;
 use crate::k8s::object::{ACCEPT_JSON, ACCEPT_METADATA, Metadata, Object};
 use crate::k8s::status::would_refuse;
 
-/// What a delete may be delayed by.
+/// The time limit of a lookup, which is the most that it can delay a delete.
 pub const TIMEOUT: Duration = Duration::from_secs(3);
-/// The same for one page of a list that a delete must wait for.
+/// The time limit for one page of a list that a delete must wait for.
 const PATIENT_TIMEOUT: Duration = Duration::from_secs(20);
 const PATIENT_RETRIES: u32 = 5;
 const MAX_RETRY_AFTER: u64 = 5;
@@ -57,7 +57,7 @@ impl Failure {
         !status.is_client_error() || matches!(*status, StatusCode::CONFLICT | StatusCode::TOO_MANY_REQUESTS)
     }
 
-    /// For a list of what could not be seen.
+    /// A short form, for reports of what could not be read.
     pub fn briefly(&self) -> String {
         if *self == Self::FORBIDDEN { "not allowed".into() } else { self.to_string() }
     }
@@ -97,7 +97,7 @@ pub struct Answer {
     pub audit_id: Option<HeaderValue>,
     /// The apiserver's time.
     pub now: Timestamp,
-    /// The refusal that a proxy on the way has spared this dry run.
+    /// For a dry run through a proxy: why the proxy would have refused the real request.
     pub spared_refusal: Option<String>,
     /// In seconds.
     retry_after: Option<u64>,
@@ -207,12 +207,13 @@ impl<'a> Client<'a> {
             .ok_or_else(Failure::too_large)
     }
 
-    /// The answer comes with its body apart.
+    /// Sends the request, and again after a 429 if there are retries. The body is returned beside the [`Answer`].
     async fn begin(&self, request: &Parts, body: Bytes, buffered: usize) -> Result<(Answer, Body), Failure> {
         for retry in 0..self.retries {
             let (answer, rest) = self.attempt(request, body.clone(), buffered).await?;
             let wait = answer.retry_after.unwrap_or(1);
-            // Throttling answers in plain text. A Status is from a type's cache, which fills at once or never.
+            // A throttled request gets plain text. A 429 with a Status says that the apiserver's cache of the type is
+            // not ready, which passes at once or not at all.
             let is_stuck = retry > 0 && rest.as_full().is_some_and(|body| body.starts_with(b"{"));
             if answer.status != StatusCode::TOO_MANY_REQUESTS || wait > MAX_RETRY_AFTER || is_stuck {
                 return Ok((answer, rest));

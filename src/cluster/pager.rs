@@ -17,7 +17,7 @@ use crate::k8s::scan::ItemSplitter;
 
 /// The most objects in a page, as with kubectl.
 pub const MAX_LIMIT: usize = 500;
-/// What the size of pages is steered to. Even the metadata of an object can have 256 KiB.
+/// The size that a page should have. Even the metadata of one object can have 256 KiB.
 const PAGE_BYTES: usize = 8 << 20;
 
 impl Client<'_> {
@@ -78,7 +78,7 @@ impl Pager<'_> {
 
     /// Of the next page, if there is one.
     pub fn url(&self) -> Option<String> {
-        // Of two limits, the first counts.
+        // The apiserver takes the first `limit`, so one in the caller's options wins.
         let query = format!("{}&limit={}", self.options.as_ref()?, self.limit);
         Some(format!("{}?{}", self.path, query.trim_start_matches('&')))
     }
@@ -89,8 +89,9 @@ impl Pager<'_> {
             json::from_slice(page.splitter.envelope()).map_err(|_| Failure::unexpected())?;
         let goes_on = !self.has_own_limit() && !list.metadata.r#continue.is_empty();
         self.options = self.options.take().filter(|_| goes_on).map(|options| {
-            let starts = ["continue", "resourceVersion", "resourceVersionMatch"];
-            let kept = query::only(&options, |pair| !starts.contains(&&*pair.key));
+            // The token has the list's resourceVersion in it, and the apiserver refuses another beside it.
+            let start_keys = ["continue", "resourceVersion", "resourceVersionMatch"];
+            let kept = query::only(&options, |pair| !start_keys.contains(&&*pair.key));
             format!("{kept}&continue={}", escape(&list.metadata.r#continue))
         });
         if let Some(bytes_each) = page.bytes.checked_div(page.count) {

@@ -103,7 +103,7 @@ impl Catalog {
         &BUILT_IN
     }
 
-    /// Those of them that every cluster serves. The name of another may be a CRD's, as `workloads` is Kueue's.
+    /// The built-in types that every cluster serves. An optional type's name may be a CRD's, as `workloads` is Kueue's.
     pub fn in_every_cluster() -> &'static Self {
         static EVERYWHERE: LazyLock<Catalog> =
             LazyLock::new(|| Catalog::from_table(include_str!("built_in_types.txt")));
@@ -171,7 +171,7 @@ impl Catalog {
                 && known.group.starts_with(known.without_version(qualifier))
         };
         let mut types: Vec<_> = self.types.iter().filter(is_named).collect();
-        // A whole group goes before a prefix, and a type's own name before another's short name.
+        // As in kubectl, an exact group wins over a prefix of one, and a type's own name over another's short name.
         let is_exact = |known: &&ResourceType| known.group == known.without_version(qualifier);
         if types.iter().any(is_exact) {
             types.retain(is_exact);

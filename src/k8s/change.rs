@@ -32,7 +32,7 @@ const VERSION: Schema = &[field(1, "metadata", Kind::Message(&[field(6, "resourc
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Change {
     pub labels: bool,
-    /// Of a patch that names each label that it changes, their keys.
+    /// The keys of the labels that a patch changes. `None` if it may change any.
     pub label_keys: Option<Vec<String>>,
     pub owners: bool,
     pub spec: bool,
@@ -99,6 +99,7 @@ impl Change {
         }
         let mut change = Self::nothing();
         for Operation { op, path, from } in json::from_slice::<Vec<Operation>>(body).ok()? {
+            // A `move` changes its source too, and a `test` changes nothing.
             for pointer in from.iter().filter(|_| op == "move").chain((op != "test").then_some(&path)) {
                 // The apiserver disregards whatever stands before the first slash.
                 let keys =
@@ -109,7 +110,7 @@ impl Change {
         Some(change)
     }
 
-    /// Takes a changed path. A strategic patch's `$` keys act on all that is beside them.
+    /// Notes a changed path. A strategic patch's `$` keys, such as `$patch`, act on the whole map that they are in.
     fn add(&mut self, path: &[&str]) {
         let path = &path[..path.iter().position(|key| key.starts_with('$')).unwrap_or(path.len())];
         let reaches = |field: &[&str]| path.iter().zip(field).all(|(own, wanted)| own == wanted);
@@ -130,7 +131,7 @@ impl Change {
         self.labels && self.label_keys.as_ref().is_none_or(|keys| keys.iter().any(|key| counts(key)))
     }
 
-    /// Whether an object that is so now may have other owners afterwards.
+    /// Whether the write may give the `live` object other owners.
     pub fn may_change_owners_of(&self, live: &Metadata) -> bool {
         let keys = |of: &Metadata| -> Vec<_> {
             let owners = of.owner_references.iter();
@@ -139,14 +140,15 @@ impl Change {
         self.owners && self.stated.as_ref().is_none_or(|stated| keys(stated) != keys(live))
     }
 
-    /// The same, of an object that is so now.
+    /// Whether the write may change one of the `live` object's labels that count.
     pub fn may_change_label_of(&self, live: &Metadata, counts: impl Fn(&str) -> bool) -> bool {
         self.may_change_label(&counts)
             && self.stated.as_ref().is_none_or(|stated| !stated.has_labels_of(live, &counts))
     }
 }
 
-/// The body of an update or a patch that applies to one version alone. A version of the caller's own wins.
+/// The body of an update or a patch, made to fail unless the object has this resourceVersion. If the caller has set a
+/// version itself, that wins.
 pub fn for_version(headers: &HeaderMap, body: &Bytes, version: &str) -> Result<Bytes, Unreadable> {
     let encoding = match Patch::of(headers) {
         Some(Patch::Json) => {

@@ -44,6 +44,7 @@ impl Delete {
         body: Bytes,
     ) -> Result<Self, Unreadable> {
         let came_with_body = !body.is_empty();
+        // The apiserver reads a DELETE's query only if its body is empty. An eviction's options are in its body.
         let document = match (removal, came_with_body) {
             (Removal::Eviction, _) => Document::read(encoding, body, EVICTION),
             (_, true) => Document::read(encoding, body, OPTIONS),

@@ -183,7 +183,8 @@ pub struct Kind {
     pub name: String,
     pub group: String,
     pub namespaced: bool,
-    /// It can be listed and deleted, and is not events, which go by themselves.
+    /// Whether its objects count in what a delete removes: it can be listed and deleted, and is not events, which
+    /// expire.
     pub holds_things: bool,
     pub version: String,
     pub plural: String,
@@ -212,7 +213,7 @@ impl Kind {
 
     /// For a type that is served, and that discovery does not list.
     pub fn assumed(target: request::Resource<'_>) -> Self {
-        let name = request::Resource { name: "", ..target }.to_string();
+        let name = target.type_name();
         let [group, version, plural] = [target.group, target.version, target.resource].map(String::from);
         Self {
             kind: name.clone(),

@@ -78,7 +78,7 @@ pub struct Trigger {
 pub struct Gone {
     pub item: Arc<Item>,
     pub link: Link,
-    /// The earlier one that takes it along.
+    /// The index in [`Impact::gone`] of the object whose removal causes this one's.
     pub cause: Option<usize>,
 }
 
@@ -109,7 +109,7 @@ pub struct Impact {
     pub counts_on_other_owners: bool,
     pub gone: Vec<Gone>,
     pub unknown: Vec<Unknown>,
-    /// The places of the claims that were made for an `ephemeral` volume of the pod that they go with.
+    /// The indexes in `gone` of the claims that were made for an `ephemeral` volume of the pod that they go with.
     pub ephemeral_claims: HashSet<usize>,
     /// The cluster's resource types.
     pub types: Arc<Catalog>,
@@ -188,7 +188,7 @@ impl Impact {
         }
     }
 
-    /// Whether all the claims that go are such.
+    /// Whether every claim that goes is a pod's generic ephemeral one.
     pub fn has_only_scratch_claims(&self) -> bool {
         (0..self.gone.len()).all(|index| self.gone[index].item.kind.name != CLAIMS || self.is_scratch(index))
     }
@@ -202,7 +202,8 @@ impl Impact {
         let by_uid = places(|item| Some(&item.metadata.uid));
         let namespaces = places(|item| (item.kind.name == NAMESPACES).then_some(&item.metadata.name));
         let definitions = places(|item| (item.kind.name == DEFINITIONS).then_some(&item.metadata.name));
-        // For each object that is known to go, the narrowest way in which it may be deleted.
+        // For each object that is known to go, the weakest cascade that it may get. Owners can come after their
+        // dependents in the list, so this is repeated until nothing changes.
         let mut least: Vec<Option<Cascade>> = vec![None; self.gone.len()];
         loop {
             let before = least.clone();

@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use super::body::{Document, Kind, Schema, Unreadable, field};
 use super::encoding::{Encoding, is_apply};
+use super::fields::items;
 use super::request::{RequestInfo, Verb};
 
 const DEADLINE: &str = "activeDeadlineSeconds";
@@ -76,7 +77,7 @@ impl JobKind {
                 .fold(&entry["fieldsV1"], |set, step| &set[format!("f:{step}")])
                 .is_object()
         };
-        let mut entries = object["metadata"]["managedFields"].as_array().into_iter().flatten();
+        let mut entries = items(&object["metadata"]["managedFields"]).iter();
         entries.any(|entry| entry["manager"] == manager && entry["operation"] == "Apply" && owns(entry))
     }
 }

@@ -1,4 +1,4 @@
-//! The Kubernetes API's wire formats. Nothing here does I/O.
+//! What is known of Kubernetes: its requests, objects and wire formats, and what its controllers remove. No I/O.
 
 #[cfg(test)]
 pub mod arbitrary;

@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::body::{Document, Kind, Schema, field};
 use super::encoding::Encoding;
+use super::fields::{items, text};
 use super::labels::Labels;
 
 /// An Accept header that asks for metadata only, from servers that can.
@@ -95,8 +96,7 @@ pub fn deleted_uid(encoding: Option<Encoding>, body: Bytes) -> Option<String> {
 
 /// The type and message of each condition that has this status.
 pub fn conditions<'a>(object: &'a Value, status: &'a str) -> impl Iterator<Item = (&'a str, &'a str)> {
-    let all = object["status"]["conditions"].as_array().into_iter().flatten();
-    all.filter(move |condition| condition["status"] == status).filter_map(|condition| {
-        Some((condition["type"].as_str()?, condition["message"].as_str().unwrap_or("")))
-    })
+    let all = items(&object["status"]["conditions"]).iter();
+    all.filter(move |condition| condition["status"] == status)
+        .filter_map(|condition| Some((condition["type"].as_str()?, text(&condition["message"]))))
 }

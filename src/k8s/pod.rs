@@ -3,6 +3,8 @@
 use jiff::Timestamp;
 use serde_json::Value;
 
+use super::fields::items;
+
 /// The default is a pod that runs on a node.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Pod {
@@ -20,8 +22,7 @@ pub struct Pod {
 impl Pod {
     pub fn from_json(pod: &Value) -> Option<Self> {
         let (metadata, status) = (&pod["metadata"], &pod["status"]);
-        let states =
-            |list: &str| status[list].as_array().into_iter().flatten().map(|container| &container["state"]);
+        let states = |list: &str| items(&status[list]).iter().map(|container| &container["state"]);
         let all_terminated = states("containerStatuses").next().is_some()
             && states("containerStatuses").all(|state| state["terminated"].is_object())
             && states("initContainerStatuses")

@@ -15,7 +15,7 @@ use super::jwt;
 /// How a client that cannot set headers on a WebSocket sends its token.
 const BEARER_PROTOCOL: &str = "base64url.bearer.authorization.k8s.io.";
 
-/// A keyed digest of whose knowledge a request adds to, and is pinned by.
+/// Who a request's pins belong to, as a keyed digest. UIDs that one program was shown pin only its own deletes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Program {
     pub id: u128,

@@ -46,6 +46,7 @@ pub fn selectors(query: &str) -> String {
 
 /// The query that lists what a collection delete would remove. It keeps options that we do not know, too.
 pub fn list_options(query: &str) -> String {
+    // A `limit` of 0 or less means none. It is dropped, so that the list can be paged.
     let is_unlimited =
         first(query, "limit").is_some_and(|limit| limit.parse::<i64>().is_ok_and(|limit| limit <= 0));
     only(query, |pair| pair.key != "watch" && !(is_unlimited && pair.key == "limit"))

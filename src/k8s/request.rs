@@ -163,7 +163,8 @@ pub struct RequestInfo {
 }
 
 impl RequestInfo {
-    /// The apiserver's reading, unless only a gateway that tidied the path would make a delete of it.
+    /// Reads the path as the apiserver does. But if a gateway that resolved `//`, `.` and `..` would turn the request
+    /// into a delete, it counts as that delete.
     pub fn new(method: &Method, uri: &Uri) -> Self {
         let path = percent_decode_str(uri.path()).decode_utf8_lossy().into_owned();
         let query = uri.query().unwrap_or("");
@@ -176,8 +177,8 @@ impl RequestInfo {
         if literal.removal().is_some() && (is_custom || literal.is_ambiguous()) {
             return literal;
         }
-        let tidied = tidy(&literal.path).map(|path| Self::read(method, path, query));
-        tidied.filter(|tidied| tidied.removal().is_some()).unwrap_or(literal)
+        let cleaned = clean_path(&literal.path).map(|path| Self::read(method, path, query));
+        cleaned.filter(|cleaned| cleaned.removal().is_some()).unwrap_or(literal)
     }
 
     fn read(method: &Method, path: String, query: &str) -> Self {
@@ -274,6 +275,7 @@ fn split(path: &str) -> Option<(Resource<'_>, Option<Verb>)> {
         resource = segments.next()?;
     }
     let (mut namespace, mut name, mut subresource) = (None, segments.next(), segments.next());
+    // `namespaces/x/pods` is the pods in `x`, but `status` and `finalize` are subresources of the Namespace.
     if resource == "namespaces"
         && let Some(inner) = subresource.filter(|inner| !matches!(*inner, "status" | "finalize"))
     {
@@ -285,7 +287,7 @@ fn split(path: &str) -> Option<(Resource<'_>, Option<Verb>)> {
 }
 
 /// The path with `//`, `.` and `..` resolved, as many gateways do, if that changes it.
-fn tidy(path: &str) -> Option<String> {
+fn clean_path(path: &str) -> Option<String> {
     let mut kept = Vec::new();
     for segment in path.split('/') {
         match segment {
@@ -295,7 +297,7 @@ fn tidy(path: &str) -> Option<String> {
         }
     }
     let end = if path.ends_with('/') { "/" } else { "" };
-    Some(format!("/{}{end}", kept.join("/"))).filter(|tidied| tidied != path)
+    Some(format!("/{}{end}", kept.join("/"))).filter(|cleaned| cleaned != path)
 }
 
 #[cfg(test)]

@@ -58,7 +58,7 @@ pub fn explained(encoding: Option<Encoding>, status: Bytes, explanation: &str) -
     Some(status.bytes().clone())
 }
 
-/// Our words to a client. They quote names, and most clients print them as they come.
+/// A message for a client, with our prefix. It is escaped, since it quotes names and most clients print it as it is.
 pub fn told(text: &str) -> String {
     format!("kubepawl: {}", escape(text, Syntax::Line))
 }

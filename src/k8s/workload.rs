@@ -5,7 +5,7 @@ use std::ops::Range;
 use serde_json::Value;
 
 use super::discovery::VOLUMES;
-use super::fields::items;
+use super::fields::{items, text};
 use super::labels::{Labels, workload_selects};
 use super::object::Metadata;
 
@@ -48,7 +48,8 @@ pub fn would_adopt(workload: &Value, pod: &Metadata) -> bool {
 /// The types by which, from Kubernetes 1.37, a controller is asked to evict a pod.
 pub const EVICTING: [&str; 2] = ["evictionrequests.lifecycle.k8s.io", "evictions.lifecycle.k8s.io"];
 
-/// The name and UID of the pod that one of those asks to have evicted. An Eviction states no intent.
+/// The name and UID of the pod that an object of an [`EVICTING`] type asks to have evicted. An Eviction has no
+/// `intent`.
 pub fn pod_to_evict(request: &Value) -> Option<[&str; 2]> {
     let pod = &request["spec"]["target"]["pod"];
     (request["spec"]["intent"] != "Withdrawn").then_some([pod["name"].as_str()?, pod["uid"].as_str()?])
@@ -117,14 +118,15 @@ pub fn deletes_claims_when_scaled(set: &Value) -> bool {
     set["spec"]["persistentVolumeClaimRetentionPolicy"]["whenScaled"] == "Delete"
 }
 
-/// Whether a StatefulSet's change can cost it any claim.
+/// Whether a StatefulSet's change can delete any of its claims.
 pub fn may_delete_claims(before: &Value, after: &Value) -> bool {
     let (old, new) = (ordinals(before), ordinals(after));
     let shrinks = old.start < new.start || old.end > new.end;
     deletes_claims_when_scaled(after) && (shrinks || !deletes_claims_when_scaled(before))
 }
 
-/// Whether it costs this one. A claim goes with its pod, so those that an earlier scale-down has left stay.
+/// Whether a StatefulSet's change deletes this claim. A claim goes with its pod, so one that an earlier scale-down has
+/// left stays.
 pub fn deletes_claim(before: &Value, after: &Value, claim: &str, has_pod: impl Fn(&str) -> bool) -> bool {
     let Some(own) = ordinal(claim).filter(|own| !ordinals(after).contains(own)) else { return false };
     let pod = format!("{}-{own}", Metadata::of(after).name);
@@ -146,11 +148,11 @@ pub fn evicting_taints<'a>(before: &Value, after: &'a Value) -> Vec<&'a Value> {
 
 /// A toleration with `tolerationSeconds` only puts the eviction off.
 pub fn stays_despite(pod: &Value, taint: &Value) -> bool {
-    let text = |of: &'_ Value, key: &str| of[key].as_str().unwrap_or("").to_owned();
     let tolerates = |toleration: &&Value| {
-        let fits = |key| text(toleration, key).is_empty() || text(toleration, key) == text(taint, key);
+        let fits =
+            |key: &str| text(&toleration[key]).is_empty() || text(&toleration[key]) == text(&taint[key]);
         let has_value =
-            toleration["operator"] == "Exists" || text(toleration, "value") == text(taint, "value");
+            toleration["operator"] == "Exists" || text(&toleration["value"]) == text(&taint["value"]);
         fits("key") && fits("effect") && has_value
     };
     items(&pod["spec"]["tolerations"])

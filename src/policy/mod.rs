@@ -1,4 +1,4 @@
-//! The policy document, its validation and the live store.
+//! The policy document, its validation, and the rules with their engine. Nothing here does I/O.
 
 pub mod diff;
 mod document;

@@ -46,7 +46,8 @@ pub fn from_bytes(bytes: &[u8]) -> Result<Policy, Invalid> {
     from_tree(Some(&root), |_| true)
 }
 
-/// A policy that was taken once and is in force. To refuse it for a dead entry would drop its other guards too.
+/// For a policy that is already in force. Entries that can never match are let through, since to refuse it would drop
+/// its other guards too.
 pub fn from_stored(bytes: &[u8]) -> Result<Policy, Invalid> {
     from_tree(parse(bytes)?.as_ref(), |violation| !violation.is_dead_entry)
 }
@@ -70,7 +71,7 @@ pub fn partial(bytes: &[u8]) -> Result<(Policy, Vec<String>), Invalid> {
     if let Some(root) = &root {
         given_keys(root, "", &mut keys);
     }
-    // A key that is missed here may be in the other policy. The proxy validates the two together.
+    // A required key that is missing here may be in the other policy. The proxy validates the two together.
     let counts = |Violation { path, .. }: &Violation| {
         !Policy::has_key(path) || keys.iter().any(|key| key.starts_with(path))
     };
@@ -99,7 +100,7 @@ fn parse(bytes: &[u8]) -> Result<Option<Node>, Invalid> {
     }
     let invalid = |error: yaml::Error| Invalid::at("", Some(error.line), error.message);
     let text = yaml::decode(bytes).map_err(invalid)?;
-    // A YAML parser may take the first for the end of the file.
+    // A YAML parser may take a NUL byte for the end of the file.
     if let Some((before, _)) = text.split_once('\0') {
         return Err(Invalid::at("", Some(before.matches('\n').count() + 1), ZEROED));
     }

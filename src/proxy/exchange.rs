@@ -56,7 +56,7 @@ pub trait Handler: Send + Sync + 'static {
 /// A client's connection. Each open request and tunnel holds it, which is how the server tells that it is idle.
 pub struct Connection {
     pub address: SocketAddr,
-    /// Its place among the connections that the proxy allows.
+    /// Counts against the proxy's limit on connections.
     _permit: OwnedSemaphorePermit,
     pub programs: Programs,
     /// The last few programs that have opened watches on it.
@@ -135,6 +135,7 @@ impl Exchange {
         }
     }
 
+    /// `None` if the request is not traced.
     pub fn observer(&self) -> Option<&dyn Observer> {
         self.record.trace.as_ref().map(|_| &*self.record as &dyn Observer)
     }

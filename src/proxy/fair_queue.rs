@@ -1,19 +1,19 @@
-//! Long work on the proxy's one thread takes turns, so that a small request waits for one piece of it at most.
+//! Long work on the proxy's one thread runs one piece at a time, so a small request waits for one piece at most.
 
 use tokio::sync::{Semaphore, oneshot};
 
-static TURN: Semaphore = Semaphore::const_new(1);
+static RUNNING: Semaphore = Semaphore::const_new(1);
 
 /// Ends when the caller may do its next piece. Before the piece after that, the runtime looks for new input.
 pub fn next() -> oneshot::Receiver<()> {
-    let (go, turn) = oneshot::channel();
-    // A task of its own holds the turn, because a caller whose client has stalled would never give it back.
+    let (go, ready) = oneshot::channel();
+    // A task of its own holds the permit, because a caller whose client has stalled would never give it back.
     tokio::spawn(async move {
-        let _turn = TURN.acquire().await;
+        let _permit = RUNNING.acquire().await;
         _ = go.send(());
         tokio::task::yield_now().await;
     });
-    turn
+    ready
 }
 
 #[cfg(test)]

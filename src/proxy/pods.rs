@@ -1,4 +1,4 @@
-//! Requests for one pod, in the way that a caller has shown it may make them.
+//! Reads and removes one pod with only the RBAC rights that the caller has already used.
 
 use http::{Method, StatusCode};
 use serde_json::{Value, json};
@@ -24,7 +24,7 @@ pub struct PodRemoval {
 }
 
 /// A request of the proxy's own making.
-pub struct Removing {
+pub struct RemovalRequest {
     pub method: Method,
     pub url: String,
     pub body: Value,
@@ -40,12 +40,12 @@ impl PodRemoval {
     }
 
     /// The request that removes this pod alone, with these DeleteOptions.
-    pub fn remove(&self, options: Value) -> Removing {
+    pub fn remove(&self, options: Value) -> RemovalRequest {
         if self.removal == Removal::Eviction {
             let body = json!({
                 "apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": self.name}, "deleteOptions": options,
             });
-            return Removing { method: Method::POST, url: self.url() + "/eviction", body };
+            return RemovalRequest { method: Method::POST, url: self.url() + "/eviction", body };
         }
         let url = match self.removal {
             Removal::Collection => {
@@ -72,7 +72,7 @@ impl PodRemoval {
     pub async fn uid_by_dry_eviction(&self, client: &Client<'_>) -> Option<String> {
         // Without a resourceVersion of its own, an eviction retries a conflict for ten seconds.
         let preconditions = json!({"uid": "-", "resourceVersion": "1"});
-        let Removing { method, url, body } =
+        let RemovalRequest { method, url, body } =
             self.remove(json!({"dryRun": ["All"], "preconditions": preconditions}));
         let answer = client.send(method, &url, &body).await.ok()?;
         let status: Value = serde_json::from_slice(&answer.body).ok()?;
@@ -81,27 +81,34 @@ impl PodRemoval {
     }
 }
 
-/// With the options in the query too: some gateways drop a DELETE's body, and a dry run must stay one.
-fn delete(url: &str, mut options: Value) -> Removing {
+/// A DELETE with its options in the query too: some gateways drop the body, and a dry run must stay one.
+fn delete(url: &str, mut options: Value) -> RemovalRequest {
     let (path, own) = url.split_once('?').unwrap_or((url, ""));
     let query = [&as_query(&options), own].join("&");
     options["apiVersion"] = "v1".into();
     options["kind"] = "DeleteOptions".into();
-    Removing { method: Method::DELETE, url: format!("{path}?{}", query.trim_matches('&')), body: options }
+    RemovalRequest {
+        method: Method::DELETE,
+        url: format!("{path}?{}", query.trim_matches('&')),
+        body: options,
+    }
 }
 
 /// For a caller that may delete but not read: a dry run of its delete shows the pods, and changes nothing.
 pub async fn look_by_dry_run(client: &Client<'_>, url: &str) -> Result<Pods, Failure> {
-    let Removing { method, url, body } =
+    let RemovalRequest { method, url, body } =
         delete(url, json!({"dryRun": ["All"], "gracePeriodSeconds": PROBING_GRACE}));
     let (shown, now) = client.send(method, &url, &body).await?.json::<Value>()?;
     let pods = match shown["kind"].as_str() {
         Some("PodList") => serde_json::from_value::<List<Value>>(shown).ok().and_then(|list| list.items),
         _ => Some(vec![shown]),
     };
-    let as_it_is = |pod: Pod| match pod.deletion_grace_seconds {
+    let without_dry_run_mark = |pod: Pod| match pod.deletion_grace_seconds {
         Some(PROBING_GRACE) => Pod { deletion_timestamp: None, deletion_grace_seconds: None, ..pod },
         _ => pod,
     };
-    Ok(Pods { items: pods.iter().flatten().filter_map(Pod::from_json).map(as_it_is).collect(), now })
+    Ok(Pods {
+        items: pods.iter().flatten().filter_map(Pod::from_json).map(without_dry_run_mark).collect(),
+        now,
+    })
 }

@@ -24,15 +24,15 @@ use crate::k8s::body::MAX_BYTES;
 use crate::k8s::caller::header_text;
 use crate::k8s::status::Status;
 
-/// Bodies up to each size are held while all held bodies together take no more than its bound.
+/// Pairs of a size and a bound. A body of up to that size is held only if all held bodies then stay within the bound.
 const BOUNDS: [(usize, usize); 3] = [(128 << 10, 24 << 20), (MEDIUM, 20 << 20), (usize::MAX, 12 << 20)];
 /// As large as a ConfigMap or a Secret gets.
 const MEDIUM: usize = 3 << 19;
-/// For a held body to arrive, for a streamed one to move, and for its turn to come.
-const PATIENCE: Duration = Duration::from_secs(30);
+/// The longest wait for a held body to arrive, for a streamed one's next chunk, or for a permit to stream.
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 static HELD: AtomicUsize = AtomicUsize::new(0);
-/// Turns at streaming, each of which holds its connections' buffers.
+/// Limits on how many bodies are streamed at once, since each fills its connections' buffers.
 static LARGE_STREAMS: Semaphore = Semaphore::const_new(64);
 static MEDIUM_STREAMS: Semaphore = Semaphore::const_new(32);
 
@@ -51,7 +51,7 @@ struct Held {
 }
 
 impl Held {
-    /// Grows with what has come, not with what is announced, which costs a client nothing.
+    /// Grows with the bytes that have arrived. A client can announce any Content-Length at no cost.
     fn make_room(&mut self, needed: usize, announced: Option<usize>) -> bool {
         if needed <= self.charged {
             return true;
@@ -88,7 +88,7 @@ pub async fn try_buffer(request: &mut Request<Body>, limit: usize) -> Result<Buf
     if let Some(bytes) = request.body().as_full() {
         return Ok(Buffered::Whole(bytes.clone()));
     }
-    Box::pin(timeout(PATIENCE, read(request.body_mut(), limit))).await.map_err(|_| too_slow())?.map_err(
+    Box::pin(timeout(TIMEOUT, read(request.body_mut(), limit))).await.map_err(|_| too_slow())?.map_err(
         |error| Status::new(StatusCode::BAD_REQUEST, format!("the request's body broke off: {error}")),
     )
 }
@@ -114,6 +114,7 @@ async fn read(body: &mut Body, limit: usize) -> Result<Buffered, BoxError> {
         let Ok(data) = frame?.into_data() else { continue };
         let needed = held.bytes.len() + data.len();
         if needed > limit || !held.make_room(needed, announced) {
+            // Put back what was read, so that the request can still be streamed whole.
             let read = stream::iter([Bytes::from_owner(held), data].map(|data| Ok(Frame::data(data))));
             let rest = BodyStream::new(std::mem::replace(body, Body::empty()));
             *body = Body::boxed(StreamBody::new(read.chain(rest)));
@@ -137,13 +138,13 @@ impl Stall {
     }
 }
 
-/// Waits for a streamed body's turn, and from then on cuts it if it stalls.
+/// Waits for a permit to stream the body, and from then on cuts the body if it stalls.
 pub async fn stream(request: &mut Request<Body>) -> Result<Stall, Status> {
     let announced = header_text(request.headers(), CONTENT_LENGTH).parse::<usize>();
-    let turns = if announced.is_ok_and(|size| size <= MEDIUM) { &MEDIUM_STREAMS } else { &LARGE_STREAMS };
-    let turn = timeout(PATIENCE, turns.acquire()).await.ok().and_then(Result::ok).ok_or_else(busy)?;
+    let permits = if announced.is_ok_and(|size| size <= MEDIUM) { &MEDIUM_STREAMS } else { &LARGE_STREAMS };
+    let permit = timeout(TIMEOUT, permits.acquire()).await.ok().and_then(Result::ok).ok_or_else(busy)?;
     let stall = Stall::default();
-    let watchdog = Watchdog { deadline: None, stall: stall.clone(), _turn: turn };
+    let watchdog = Watchdog { deadline: None, stall: stall.clone(), _permit: permit };
     *request.body_mut() = std::mem::replace(request.body_mut(), Body::empty()).tapped(watchdog);
     Ok(stall)
 }
@@ -153,7 +154,7 @@ struct Watchdog {
     /// Runs only while we wait for the client, and not while the apiserver keeps us waiting.
     deadline: Option<Pin<Box<Sleep>>>,
     stall: Stall,
-    _turn: SemaphorePermit<'static>,
+    _permit: SemaphorePermit<'static>,
 }
 
 impl Tap for Watchdog {
@@ -162,7 +163,7 @@ impl Tap for Watchdog {
     }
 
     fn poll_cut(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
-        self.deadline.get_or_insert_with(|| Box::pin(sleep(PATIENCE))).as_mut().poll(cx).map(|()| {
+        self.deadline.get_or_insert_with(|| Box::pin(sleep(TIMEOUT))).as_mut().poll(cx).map(|()| {
             self.stall.0.store(true, Relaxed);
             Err("the request's body stalled".into())
         })
@@ -170,7 +171,7 @@ impl Tap for Watchdog {
 }
 
 fn too_slow() -> Status {
-    Status::new(StatusCode::REQUEST_TIMEOUT, format!("the request's body took over {PATIENCE:?} to arrive"))
+    Status::new(StatusCode::REQUEST_TIMEOUT, format!("the request's body took over {TIMEOUT:?} to arrive"))
 }
 
 fn busy() -> Status {

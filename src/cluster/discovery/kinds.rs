@@ -9,6 +9,7 @@ use serde_json::Value;
 use crate::cluster::client::{Client, Failure};
 use crate::k8s::catalog::{Catalog, Meaning};
 use crate::k8s::discovery::{ACCEPT_AGGREGATED, Aggregated, Group, GroupVersion, Kind, Version};
+use crate::k8s::fields;
 use crate::k8s::object::{ACCEPT_JSON, Metadata, Owner};
 use crate::k8s::request::Resource;
 
@@ -71,13 +72,14 @@ async fn read(client: &Client<'_>, root: &str) -> Result<Aggregated, Failure> {
         return Ok(aggregated);
     }
     let index: Value = serde_json::from_slice(&body).map_err(unexpected)?;
-    let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+    let text = |value: &Value| fields::text(value).to_owned();
+    // `/api` lists the core group's versions, and `/apis` the other groups.
     let mut groups: Vec<(String, Vec<String>)> = Vec::new();
     groups.extend(
         index["versions"].as_array().map(|versions| (String::new(), versions.iter().map(text).collect())),
     );
-    for group in index["groups"].as_array().into_iter().flatten() {
-        let versions = group["versions"].as_array().into_iter().flatten();
+    for group in fields::items(&index["groups"]) {
+        let versions = fields::items(&group["versions"]).iter();
         groups.push((text(&group["name"]), versions.map(|version| text(&version["version"])).collect()));
     }
     let reads: Vec<_> =
@@ -96,7 +98,7 @@ async fn read_group(client: &Client<'_>, name: String, names: Vec<String>) -> Gr
     Group { metadata: Metadata { name, ..Metadata::default() }, versions }
 }
 
-/// The document of a group's version. It alone has storage version hashes, and has a new CRD first.
+/// The document of a group's version. Only it has storage version hashes, and a new CRD shows here first.
 pub async fn group_version(client: &Client<'_>, group: &str, version: &str) -> Result<GroupVersion, Failure> {
     Ok(client.json(&Resource { group, version, ..Resource::default() }.url(), ACCEPT_JSON).await?.0)
 }

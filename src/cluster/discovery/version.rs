@@ -10,8 +10,8 @@ use crate::cluster::client::{Client, Failure};
 use crate::k8s::catalog::Catalog;
 use crate::k8s::discovery::Kind;
 
-/// A built-in type's preferred version has every field. A custom object is pruned to the schema of the version
-/// that is asked for, so only the one that it is stored in is sure to. If that is not served, `kind` stays.
+/// A built-in type's preferred version has every field. A custom object is pruned to the schema of the version that is
+/// asked for, so only its storage version is safe. If that is not served, `kind` is returned as it is.
 pub async fn lossless(client: &Client<'_>, kind: &Arc<Kind>) -> Result<Arc<Kind>, Failure> {
     if kind.other_versions.is_empty() || Catalog::built_in().has(kind.resource("", "")) {
         return Ok(kind.clone());

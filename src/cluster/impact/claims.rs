@@ -5,6 +5,7 @@ use serde_json::Value;
 use super::lister::{Lister, throttled};
 use crate::cluster::client::Failure;
 use crate::k8s::discovery::Kind;
+use crate::k8s::fields::items;
 use crate::k8s::graph::Item;
 use crate::k8s::object::Metadata;
 use crate::k8s::volume::is_erased_with;
@@ -13,12 +14,13 @@ async fn read(lister: &Lister<'_>, url: &str) -> Result<Value, Failure> {
     throttled(|| lister.client.get(url)).await
 }
 
-/// Whether the claim was made for one of its owner's `ephemeral` volumes. Not if the pod cannot be read.
+/// Whether the claim was made for one of its owner's `ephemeral` volumes. False if the pod cannot be read.
 pub async fn is_ephemeral(lister: &Lister<'_>, claim: &Item, owner: &Item) -> bool {
+    // Kubernetes names such a claim `POD-VOLUME`.
     let name = claim.metadata.name.strip_prefix(&format!("{}-", owner.metadata.name));
     let Some(name) = name.filter(|_| owner.kind.name == "pods") else { return false };
     let pod = read(lister, &owner.url()).await.unwrap_or_default();
-    let mut volumes = pod["spec"]["volumes"].as_array().into_iter().flatten();
+    let mut volumes = items(&pod["spec"]["volumes"]).iter();
     volumes.any(|volume| volume["name"] == name && volume["ephemeral"].is_object())
 }
 

@@ -1,14 +1,14 @@
-//! Whether an owner that a delete does not reach will go on keeping its dependents.
+//! Whether an owner outside a delete will stay, and so keep the garbage collector from removing its dependents.
 
 use super::lister::{Lister, throttled};
 use crate::cluster::client::Failure;
 use crate::cluster::discovery::kinds::Kinds;
 use crate::k8s::object::{Metadata, Owner};
 
-/// How many owners up the answer is looked for. Beyond that, as in a cycle, they stay.
+/// How many levels of owners are read. Beyond that, as in a cycle, an object is taken to stay.
 const MAX_DEPTH: usize = 6;
 
-/// Not if it is terminating, or if it only waits for the garbage collector.
+/// False if the object is terminating, or if it has owners and none of them stays.
 pub async fn stays(lister: &Lister<'_>, kinds: &Kinds, object: &Metadata, depth: usize) -> bool {
     if object.deletion_timestamp.is_some() {
         return false;
@@ -22,6 +22,8 @@ pub async fn stays(lister: &Lister<'_>, kinds: &Kinds, object: &Metadata, depth:
 }
 
 async fn keeps(lister: &Lister<'_>, kinds: &Kinds, owner: &Owner, namespace: &str, depth: usize) -> bool {
+    // The garbage collector leaves an object whose owner it cannot resolve: one of an unknown type, or a namespaced
+    // owner of a cluster-scoped object.
     let Some(kind) = kinds.of_owner(owner).filter(|kind| !kind.namespaced || !namespace.is_empty()) else {
         return true;
     };

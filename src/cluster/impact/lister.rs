@@ -21,11 +21,11 @@ use crate::k8s::query::escape;
 /// Reads the cluster as one caller.
 pub struct Lister<'a> {
     pub client: Client<'a>,
-    /// With it, a list that is recent enough is not made again.
+    /// If set, a recent list is reused.
     pub memory: Option<(&'a Memory, Requester)>,
-    /// With it, what a namespace or a CRD holds is listed whole, and sent there.
+    /// If set, the objects in a namespace or of a CRD are read whole, and sent there to be saved.
     pub sink: Option<Sink>,
-    /// Is told how many lists are done, and of how many.
+    /// Called with the number of lists that are done, and the total.
     pub progress: Option<&'a (dyn Fn(usize, usize) + Sync)>,
 }
 
@@ -60,7 +60,7 @@ impl<'a> Lister<'a> {
         join_all(kinds.iter().map(list).collect::<Vec<_>>()).await
     }
 
-    /// The same for what a namespace or a CRD holds.
+    /// As [`Self::lists`], for the objects in a namespace or of a CRD. With a sink, they are sent there too.
     pub async fn contents(&self, kinds: &[Arc<Kind>], place: &Place) -> Vec<Items> {
         let Some(sink) = &self.sink else { return self.lists(kinds, place).await };
         let list = |kind| async move {
@@ -91,7 +91,7 @@ impl<'a> Lister<'a> {
             }
             _ => String::new(),
         };
-        // Boxed, so that the many lists that wait for a turn take little room.
+        // Boxed, so that the many lists that wait in `throttled` take little memory.
         match throttled(|| Box::pin(self.client.list(&url, &options, ACCEPT_METADATA_LIST, page))).await {
             Ok(server_time) => Listed { items: Ok(items.into()), server_time },
             // Its CRD has gone since discovery.
@@ -103,7 +103,7 @@ impl<'a> Lister<'a> {
 
 /// The whole process makes only so many of these reads at once.
 pub async fn throttled<F: Future>(read: impl FnOnce() -> F) -> F::Output {
-    static TURNS: Semaphore = Semaphore::const_new(32);
-    let _turn = TURNS.acquire().await;
+    static PERMITS: Semaphore = Semaphore::const_new(32);
+    let _permit = PERMITS.acquire().await;
     read().await
 }

@@ -24,7 +24,7 @@ use crate::k8s::request::Resource;
 const MAX_AGE: Duration = Duration::from_secs(10);
 /// A type that has objects is listed anew for each command, unless it has so many that this would be a burden.
 const AGE_PER_OBJECT: Duration = Duration::from_millis(5);
-/// What a controller gets to make a new object's first dependents, with a second for the clocks' rounding.
+/// The time that a controller is given to create a new object's first dependents, plus a second for rounded clocks.
 const SETTLING: SignedDuration = SignedDuration::from_secs(2);
 
 /// Whose request the lists are for.
@@ -35,7 +35,7 @@ pub struct Requester {
     /// One kubectl command, whose deletes are all judged by the same lists.
     pub command: Option<u128>,
     pub arrived: std::time::Instant,
-    /// When the newest object that it deletes was made. `None` trusts no list of another command's.
+    /// When the newest object that it deletes was created. With `None`, no other command's list is reused.
     pub newest: Option<Timestamp>,
 }
 
@@ -45,14 +45,14 @@ pub struct Listed {
     pub server_time: Timestamp,
 }
 
-struct Kept<T> {
+struct Cached<T> {
     value: T,
     started: Instant,
     command: Option<u128>,
 }
 
 /// Locked while it is filled, so that requests which come together share one list.
-type Slot<T> = Arc<tokio::sync::Mutex<Option<Kept<T>>>>;
+type Slot<T> = Arc<tokio::sync::Mutex<Option<Cached<T>>>>;
 
 /// One cluster's recent lists.
 pub struct Memory {
@@ -84,9 +84,10 @@ impl Memory {
     /// Forgets what is too old to be used.
     pub fn sweep(&self) {
         fn is_live<T>(slot: &Slot<T>) -> bool {
-            let is_recent =
-                |kept: &Option<Kept<T>>| kept.as_ref().is_some_and(|kept| kept.started.elapsed() < MAX_AGE);
-            Arc::strong_count(slot) > 1 || slot.try_lock().is_ok_and(|kept| is_recent(&kept))
+            let is_recent = |cached: &Option<Cached<T>>| {
+                cached.as_ref().is_some_and(|cached| cached.started.elapsed() < MAX_AGE)
+            };
+            Arc::strong_count(slot) > 1 || slot.try_lock().is_ok_and(|cached| is_recent(&cached))
         }
         let mut slots = self.slots.lock();
         if slots.swept.is_some_and(|swept| swept.elapsed() < MAX_AGE / 10) {
@@ -99,7 +100,7 @@ impl Memory {
         slots.written.retain(|_, written| written.elapsed() < MAX_AGE);
     }
 
-    /// The list of the target's type that the asker's own command has made, if it is still of use.
+    /// The list of the target's type that the requester's own command has made, if it is still of use.
     pub fn listed_for(
         &self,
         requester: &Requester,
@@ -109,7 +110,12 @@ impl Memory {
         let kind = target.type_name();
         let slot = self.slots.lock().lists.get(&(requester.identity, kind.clone(), place))?.clone();
         let slot = slot.try_lock().ok()?;
-        slot.as_ref().filter(|kept| self.serves(kept, &kind, requester, false))?.value.items.clone().ok()
+        slot.as_ref()
+            .filter(|cached| self.is_reusable(cached, &kind, requester, false))?
+            .value
+            .items
+            .clone()
+            .ok()
     }
 
     pub(super) async fn kinds(
@@ -121,13 +127,13 @@ impl Memory {
         let slot = self.slots.lock().kinds.entry(requester.identity).or_default().clone();
         let mut slot = slot.lock().await;
         let may_serve_others = requester.newest.is_some();
-        if let Some(kept) =
-            slot.as_ref().filter(|kept| self.serves(kept, DEFINITIONS, requester, may_serve_others))
+        if let Some(cached) =
+            slot.as_ref().filter(|cached| self.is_reusable(cached, DEFINITIONS, requester, may_serve_others))
         {
-            return Ok(kept.value.clone());
+            return Ok(cached.value.clone());
         }
         let (started, value) = (Instant::now(), discover.await?);
-        Ok(slot.insert(Kept { value, started, command: requester.command }).value.clone())
+        Ok(slot.insert(Cached { value, started, command: requester.command }).value.clone())
     }
 
     pub(super) async fn list(
@@ -145,36 +151,42 @@ impl Memory {
             .or_default()
             .clone();
         let mut slot = slot.lock().await;
-        if let Some(kept) = slot
-            .as_ref()
-            .filter(|kept| self.serves(kept, &kind.name, requester, kept.may_serve_others(requester)))
-        {
-            return kept.value.items.clone();
+        if let Some(cached) = slot.as_ref().filter(|cached| {
+            self.is_reusable(cached, &kind.name, requester, cached.may_serve_others(requester))
+        }) {
+            return cached.value.items.clone();
         }
         let (started, value) = (Instant::now(), fetch.await);
         let items = value.items.clone();
-        let may_pass = items.as_ref().is_err_and(|failure| !lasts(kind, failure));
-        *slot = (!may_pass).then_some(Kept { value, started, command: requester.command });
+        let is_transient = items.as_ref().is_err_and(|failure| !lasts(kind, failure));
+        *slot = (!is_transient).then_some(Cached { value, started, command: requester.command });
         items
     }
 
-    fn serves<T>(&self, kept: &Kept<T>, kind: &str, requester: &Requester, may_serve_others: bool) -> bool {
+    fn is_reusable<T>(
+        &self,
+        cached: &Cached<T>,
+        kind: &str,
+        requester: &Requester,
+        may_serve_others: bool,
+    ) -> bool {
         let is_written = || {
-            self.slots.lock().written.get(kind).is_some_and(|written| *written >= kept.started)
-                || self.locks.was_attached_since(kind, kept.started.into_std())
+            self.slots.lock().written.get(kind).is_some_and(|written| *written >= cached.started)
+                || self.locks.was_attached_since(kind, cached.started.into_std())
         };
-        let is_own = requester.command.is_some() && kept.command == requester.command;
-        kept.started.into_std() >= requester.arrived
-            || kept.started.elapsed() < MAX_AGE && (is_own || may_serve_others) && !is_written()
+        let is_own = requester.command.is_some() && cached.command == requester.command;
+        // A list that began after the request arrived is as fresh as one made for it.
+        cached.started.into_std() >= requester.arrived
+            || cached.started.elapsed() < MAX_AGE && (is_own || may_serve_others) && !is_written()
     }
 }
 
-impl Kept<Listed> {
+impl Cached<Listed> {
     fn may_serve_others(&self, requester: &Requester) -> bool {
         let count = self.value.items.as_ref().map_or(0, |items| items.len() as u32);
-        let knew_them =
+        let includes_new_dependents =
             requester.newest.is_some_and(|newest| self.value.server_time.duration_since(newest) >= SETTLING);
-        knew_them && (count == 0 || self.started.elapsed() < AGE_PER_OBJECT * count)
+        includes_new_dependents && (count == 0 || self.started.elapsed() < AGE_PER_OBJECT * count)
     }
 }
 

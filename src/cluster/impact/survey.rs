@@ -53,6 +53,7 @@ pub async fn survey(
         survey.add(root, Link::Named, None, cascade);
     }
     let mut done = 0;
+    // Breadth first: each wave follows the objects that the one before has added.
     while done < survey.impact.gone.len() || !survey.widened.is_empty() {
         let wave = done..survey.impact.gone.len();
         done = wave.end;
@@ -73,11 +74,12 @@ struct Survey<'a> {
     kinds: &'a Kinds,
     wanted: Wanted<'a>,
     impact: Impact,
-    /// By UID, the widest way in which each object that goes may be deleted, and its place in the impact.
+    /// For each object that goes, by UID: the furthest-reaching cascade that it may get, and its index in
+    /// `impact.gone`.
     going: HashMap<String, (Cascade, usize)>,
-    /// The objects for which a wider way has turned up, so that their dependents need another look.
+    /// Objects whose cascade has turned out to reach further, so that their dependents must be checked again.
     widened: Vec<usize>,
-    /// The namespaces that go whole.
+    /// The namespaces that are deleted with all their contents.
     emptied: HashSet<String>,
     graph: Graph,
     /// The places whose owned objects are in the graph.
@@ -172,7 +174,7 @@ impl Survey<'_> {
                 (self.kinds_to_list(&place), place, Link::Contained)
             }
             DEFINITIONS => {
-                let Some(kind) = self.kinds.named(name) else { return self.could_not_serve(name) };
+                let Some(kind) = self.kinds.named(name) else { return self.could_not_list_definition(name) };
                 (vec![kind.clone()], Place::Everywhere, Link::Defined)
             }
             _ => return,
@@ -210,7 +212,7 @@ impl Survey<'_> {
     }
 
     /// A CRD that serves no version may still have stored objects.
-    fn could_not_serve(&mut self, definition: &str) {
+    fn could_not_list_definition(&mut self, definition: &str) {
         let (what, why) = (definition.into(), "the cluster does not serve it".into());
         self.impact.unknown.push(Unknown {
             kind: None,
@@ -260,7 +262,8 @@ impl Survey<'_> {
         if self.emptied.contains(namespace) {
             return;
         }
-        // An owner that orphans takes nothing along, but it may be the last that kept something from another.
+        // An owner that orphans takes nothing along, so it needs no lists. The loop below still runs: it may have been
+        // all that kept a dependent of another deleted owner.
         if self.going[uid].0 != Cascade::Orphan {
             let emptied = self.emptied.iter().min().cloned().unwrap_or_default();
             self.map(if namespace.is_empty() {
@@ -282,8 +285,9 @@ impl Survey<'_> {
                 cascade == Cascade::Foreground && self.graph.dependents(&dependent.metadata).next().is_some();
             let own =
                 if passes_on { cascade } else { Cascade::preset(&dependent).unwrap_or(Cascade::Background) };
-            let is_news = self.going.get(&dependent.metadata.uid).is_none_or(|(known, _)| own > *known);
-            if is_news && !self.is_kept(&dependent).await {
+            let reaches_further =
+                self.going.get(&dependent.metadata.uid).is_none_or(|(known, _)| own > *known);
+            if reaches_further && !self.is_kept(&dependent).await {
                 self.add(dependent, Link::Owned, Some(cause), Some(own));
             }
         }
@@ -321,7 +325,7 @@ impl Survey<'_> {
                 {
                     true
                 }
-                // That one's reference is taken out, so the others decide.
+                // This owner goes too, so the other owners decide.
                 (Some(_), _) => false,
                 (None, Some(keeps)) => *keeps,
                 (None, None) => self.look_up_owner(owner, dependent).await,

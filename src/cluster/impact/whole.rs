@@ -17,7 +17,7 @@ use crate::k8s::object::{ACCEPT_JSON, Object};
 
 /// An object can have megabytes, so the first page is short, and tells how long the others may be.
 const FIRST_LIMIT: usize = 50;
-/// An answer over this size is read only in turn, since dozens of types are read at once.
+/// An answer over this size needs a permit, since dozens of types are read at once.
 const SMALL_BYTES: usize = 128 << 10;
 static LARGE_ANSWERS: Semaphore = Semaphore::const_new(3);
 /// Objects are sent on once they come to so much.
@@ -29,11 +29,11 @@ pub type Whole = (Arc<Item>, Box<str>);
 /// Where objects go. It holds a list back while it is full. An object may come twice.
 pub type Sink = Sender<Vec<Whole>>;
 
-/// The right to read large answers, once it has been needed.
+/// Makes GETs. It takes a permit at its first large answer, and keeps it until it is dropped.
 #[derive(Default)]
-struct Turn(Option<SemaphorePermit<'static>>);
+struct ThrottledReader(Option<SemaphorePermit<'static>>);
 
-impl Turn {
+impl ThrottledReader {
     async fn get(&mut self, client: &Client<'_>, url: &str) -> Result<Body, Failure> {
         loop {
             let (body, _) = client.stream(url, ACCEPT_JSON, SMALL_BYTES).await?;
@@ -44,17 +44,18 @@ impl Turn {
             if self.0.is_some() {
                 return Ok(body);
             }
-            // An answer that waited would fill its window, and the apiserver would give up on it after a minute.
+            // Ask again once there is a permit. An unread answer would fill its HTTP/2 window, and the apiserver would
+            // give up on it after a minute.
             drop(body);
             self.0 = LARGE_ANSWERS.acquire().await.ok();
         }
     }
 }
 
-/// Sends the object to the sink. One that has only its name counts as not found.
+/// Sends the object to the sink. Another object with the same name counts as not found.
 pub async fn one(client: &Client<'_>, item: &Item, sink: &Sink) -> Result<(), Failure> {
-    let mut turn = Turn::default();
-    let body = client.rest_of(turn.get(client, &item.url()).await?).await?;
+    let mut reader = ThrottledReader::default();
+    let body = client.rest_of(reader.get(client, &item.url()).await?).await?;
     let (found, json) = read(&item.kind, body.into())?;
     if found.metadata.uid != item.metadata.uid {
         return Err(Failure::NOT_FOUND);
@@ -71,11 +72,11 @@ pub async fn list(
     wanted: impl Fn(&Item) -> bool,
 ) -> Result<Vec<Arc<Item>>, Failure> {
     let kind = &lossless(client, kind).await?;
-    let (mut pager, mut turn) = (client.pager(&kind.url(namespace, ""), ""), Turn::default());
+    let (mut pager, mut reader) = (client.pager(&kind.url(namespace, ""), ""), ThrottledReader::default());
     let mut items = Vec::new();
     pager.limit = FIRST_LIMIT;
     while let Some(url) = pager.url() {
-        let mut page = match turn.get(client, &url).await {
+        let mut page = match reader.get(client, &url).await {
             Ok(body) => Page::new(body, client),
             // The first page is not asked for again: a type whose server is broken fails in the same way.
             Err(failure)

@@ -60,7 +60,8 @@ impl Upstream {
     pub async fn dial_ahead(&self) {
         let dialer = self.sessions.dialer();
         let open = async |lane| match self.pool.open(lane, &dialer).await {
-            // That ends the other dial. Such a server may take one connection at a time, and any lane can use this one.
+            // An HTTP/1.1 server may take one connection at a time, and any lane can use this one. The error cancels
+            // the other dial.
             Ok(lease) if !lease.is_http2() => Err(()),
             _ => Ok(()),
         };
@@ -89,19 +90,19 @@ impl Upstream {
         request: &Parts,
         mut body: Body,
     ) -> Result<Response<Body>, Error> {
-        let spare = body.as_full().cloned();
+        let replayable = body.as_full().cloned();
         let mut session = self.session().await?;
         let mut may_renew = self.credentials == Credentials::Proxy;
-        // For a read that meets a connection which has just died.
+        // A GET changes nothing, so it is sent once more if its connection turns out to be dead.
         let mut may_repeat = request.method == Method::GET && route.call.lane != Lane::Upgrade;
         let mut resends = 0;
         loop {
             let result = self.attempt(&session, route, request, body, resends).await;
-            let again = spare.is_some()
+            let again = replayable.is_some()
                 && resends + 1 < MAX_ATTEMPTS
                 && match result.as_ref().map(Response::status) {
                     Ok(StatusCode::UNAUTHORIZED) => {
-                        take(&mut may_renew) && self.replace(&mut session).await?
+                        take(&mut may_renew) && self.renew_after_401(&mut session).await?
                     }
                     Err(Error::Unprocessed(_)) => true,
                     Err(Error::Broken(_)) => take(&mut may_repeat),
@@ -111,13 +112,13 @@ impl Upstream {
                 self.log_change(result.as_ref().err());
                 return result;
             }
-            body = Body::Full(spare.clone().unwrap_or_default());
+            body = Body::Full(replayable.clone().unwrap_or_default());
             resends += 1;
         }
     }
 
     /// Renews a session that got a 401, and says whether that gave other credentials.
-    async fn replace(&self, session: &mut Arc<Session>) -> Result<bool, Error> {
+    async fn renew_after_401(&self, session: &mut Arc<Session>) -> Result<bool, Error> {
         let rejected = session.clone();
         *session = self.sessions.renew(Some(rejected.clone())).await.map_err(Error::Credentials)?;
         Ok(!session.proves_the_same_as(&rejected))
@@ -157,6 +158,7 @@ impl Upstream {
                 .and_then(|path| session.dialer.address(&mut request, path, lease.is_http2()))
                 .map_err(|error| Error::Unreachable(error.to_string()))?;
             let response = lease.send(request).await?;
+            // The body holds the lease, so the stream counts as in use until the body is dropped.
             Ok(response.map(|body| body.tapped(lease)))
         }
         .await;

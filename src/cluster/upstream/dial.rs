@@ -95,6 +95,7 @@ impl Dialer {
         let server = &self.target.server;
         let relay = self.proxy.as_ref().filter(|proxy| !server.is_tls() && !is_socks(proxy));
         let mut uri = Uri::builder().path_and_query(path);
+        // HTTP/2 has no Host header, and an HTTP proxy needs the whole URL to relay a request.
         if is_http2 || relay.is_some() {
             uri = uri.scheme(server.scheme.clone()).authority(server.authority.clone());
         }
@@ -169,7 +170,7 @@ impl Dialer {
         Ok(Box::new(TokioIo::new(stream.with_context(via)?)))
     }
 
-    /// Go meets an `https://` proxy with the cluster's own TLS settings, `tls-server-name` included.
+    /// Go connects to an `https://` proxy with the cluster's own TLS settings, `tls-server-name` included.
     fn connector_for(
         &self,
         proxy: &Intercept,

@@ -23,7 +23,7 @@ use crate::k8s::{time, yaml};
 
 /// Long enough for a login in a browser.
 const TIME_LIMIT: Duration = Duration::from_secs(60);
-/// When the log says what requests are waiting for.
+/// After this long, the log says that requests are waiting for the plugin.
 const SLOW: Duration = Duration::from_secs(5);
 const MAX_OUTPUT: usize = 1 << 20;
 const API_VERSIONS: [&str; 2] = ["client.authentication.k8s.io/v1", "client.authentication.k8s.io/v1beta1"];

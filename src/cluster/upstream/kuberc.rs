@@ -38,7 +38,7 @@ pub fn set_flag(file: &Path) {
     FLAG.get_or_init(|| file.into());
 }
 
-/// The `--kuberc` of a kubectl command. Behind the proxy it runs no plugin itself, so its choice falls to us.
+/// The `--kuberc` of a kubectl command. The proxy runs the plugin in kubectl's place, so it must obey that file.
 pub fn flag_in(command: &[OsString]) -> Option<PathBuf> {
     let mut words = command.iter().take_while(|word| *word != "--");
     while let Some(word) = words.next() {

@@ -41,7 +41,8 @@ pub struct Multiplexed {
     connection: http2::Connection,
     dialer: Arc<Dialer>,
     streams: AtomicUsize,
-    /// A watch that is queued behind others would wait for ever, so until then only the first is sure of room.
+    /// Until the server's stream limit is known, or this time has come, the connection takes only one watch. One over
+    /// the limit would be queued for ever.
     awaits_settings_until: Option<Instant>,
     retired: AtomicBool,
 }
@@ -53,7 +54,7 @@ type Idle = Arc<Mutex<Vec<(http1::SendRequest<Body>, Arc<Dialer>)>>>;
 #[derive(Default)]
 struct LaneConnections {
     connections: Mutex<Vec<Arc<Multiplexed>>>,
-    /// Held while dialling, with the last failure and when it came, for those who waited on it.
+    /// Locked while dialling. It holds the last failure and its time, for the requests that were queued behind it.
     dialling: tokio::sync::Mutex<Option<(Instant, Error)>>,
 }
 
@@ -90,6 +91,7 @@ impl Pool {
             return None;
         }
         let mut connections = self.connections_of(lane).connections.lock();
+        // Another dialer means that the TLS settings or the client certificate have changed since.
         connections.retain(|c| {
             !c.retired.load(Relaxed) && !c.connection.is_closed() && Arc::ptr_eq(&c.dialer, dialer)
         });
@@ -109,6 +111,7 @@ impl Pool {
         }
         let asked = Instant::now();
         let mut failure = self.connections_of(lane).dialling.lock().await;
+        // A dial failed while this one was queued. Share that failure, or each would wait out a timeout of its own.
         if let Some((_, error)) = failure.as_ref().filter(|(at, _)| *at > asked) {
             return Err(error.clone());
         }
@@ -119,7 +122,7 @@ impl Pool {
             if !self.connections_of(lane).connections.lock().iter().any(|c| c.awaits_settings()) {
                 break;
             }
-            // h2 has no event for them.
+            // Poll, since h2 has no event for the arrival of the server's settings.
             tokio::time::sleep(Duration::from_millis(1)).await;
         }
         self.connect(lane, dialer).await.inspect_err(|error| *failure = Some((Instant::now(), error.clone())))
@@ -196,6 +199,7 @@ impl Lease {
             Self::Whole(Some((sender, _)), _) => match sender.try_send_request(request).await {
                 Ok(response) => Ok(response.map(Body::Incoming)),
                 Err(error) => {
+                    // hyper gives the request back only if none of it was written.
                     let kind = if error.message().is_some() { Error::Unprocessed } else { Error::Broken };
                     Err(kind(format!("{:#}", anyhow::Error::from(error.into_error()))))
                 }

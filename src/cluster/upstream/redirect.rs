@@ -25,10 +25,10 @@ const CANNOT_BE_REPEATED: &str = "the request cannot be sent there again; correc
 impl Upstream {
     /// Sends a request, and again only if it provably had no effect. A streamed body is sent once.
     pub async fn send(&self, request: &Parts, body: Body, call: Call<'_>) -> Result<Response<Body>, Error> {
-        let spare = body.as_full().cloned();
+        let replayable = body.as_full().cloned();
         let response = self.send_by(self.route(call), request, body).await?;
         if response.headers().contains_key(LOCATION) {
-            return Box::pin(self.redirect(request, spare, call, response)).await;
+            return Box::pin(self.redirect(request, replayable, call, response)).await;
         }
         Ok(response)
     }

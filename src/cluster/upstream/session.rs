@@ -34,19 +34,19 @@ pub struct Session {
     /// `None` until the user's login, if there is one, has run.
     issued: Option<Arc<Credential>>,
     checked: Instant,
-    stamps: Stamps,
+    stamps: FileStamps,
 }
 
 /// The change time, inode and size of each file that a target was read from.
 #[derive(PartialEq)]
-struct Stamps(Vec<Option<[i64; 4]>>);
+struct FileStamps(Vec<Option<[i64; 4]>>);
 
 /// The current session, and the way to the next.
 pub struct Sessions {
     source: Source,
     credentials: Credentials,
     current: ArcSwap<Session>,
-    /// Held while renewing, with the last failure and when it came, for those who waited on it.
+    /// Locked while renewing. It holds the last failure and its time, for the requests that were queued behind it.
     renewal: Mutex<Option<(Instant, String)>>,
 }
 
@@ -87,9 +87,10 @@ impl Sessions {
 
     async fn next(&self, rejected: Option<Arc<Session>>) -> anyhow::Result<Session> {
         let old = self.current.load_full();
+        // If another request has renewed the credentials since the 401, they need no second login.
         let was_rejected = rejected.as_ref().is_some_and(|rejected| rejected.proves_the_same_as(&old));
-        // From before the read, so that a write during it is noticed next time.
-        let stamps = Stamps::of(&old.target);
+        // Taken before the files are read, so that a write during the read is noticed next time.
+        let stamps = FileStamps::of(&old.target);
         let mut target = old.target.clone();
         if stamps != old.stamps || rejected.is_some() {
             match self.reload(&old) {
@@ -116,7 +117,7 @@ impl Sessions {
                 Some(Login::Oidc(provider)) => return provider.credential().await.map(Some),
                 Some(Login::Plugin(plugin)) => tokio::select! {
                     credential = plugin.run(target) => return credential.map(Some),
-                    mended = self.other_login(target, old) => mended,
+                    changed = self.other_login(target, old) => changed,
                 },
             };
         }
@@ -153,7 +154,7 @@ fn only_for(credentials: Credentials, target: Target) -> Target {
     }
 }
 
-impl Stamps {
+impl FileStamps {
     fn of(target: &Target) -> Self {
         let stamp = |file| {
             std::fs::metadata(file).ok().map(|m| [m.ctime(), m.ctime_nsec(), m.ino() as i64, m.len() as i64])
@@ -182,7 +183,7 @@ impl Session {
         Ok(Self {
             authorization,
             dialer,
-            stamps: Stamps::of(&target),
+            stamps: FileStamps::of(&target),
             target,
             issued,
             checked: Instant::now(),

@@ -19,7 +19,7 @@ fn encode(value: &Cbor) -> Option<Vec<u8>> {
 }
 
 pub fn read(bytes: &[u8]) -> Result<Value, Unreadable> {
-    // Each byte can become a value of over a hundred.
+    // Once parsed, each byte of the body can take over a hundred bytes of memory.
     if bytes.len() > 256 << 10 {
         return Err(Unreadable::new("the body is CBOR of over 256 KiB"));
     }
@@ -38,7 +38,7 @@ fn to_json(value: &Cbor) -> Value {
         Cbor::Tag(SELF_DESCRIBED, inner) => to_json(inner),
         Cbor::Array(items) => items.iter().map(to_json).collect(),
         Cbor::Map(entries) => entries.iter().filter_map(|(k, v)| Some((text(k)?, to_json(v)))).collect(),
-        // No schema has a float, so one stands for whatever else is not text.
+        // Whatever else is not text becomes a float. No schema has one, so it is reported as of the wrong type.
         other => text(other).map_or(0.5.into(), Value::from),
     }
 }

@@ -24,6 +24,7 @@ fn walk(mut message: &[u8]) -> Option<Vec<(u32, Wire<'_>, &[u8])>> {
         let before = message;
         let key = decode_varint(&mut message).ok()?;
         let number = u32::try_from(key >> 3).ok().filter(|number| (1..1 << 29).contains(number))?;
+        // The wire types: a varint, 64 bits, a length and bytes, 32 bits.
         let wire = match key & 7 {
             0 => Wire::Varint(decode_varint(&mut message).ok()?),
             1 => message.split_off(..8).map(|_| Wire::Fixed)?,
@@ -42,6 +43,7 @@ fn walk(mut message: &[u8]) -> Option<Vec<(u32, Wire<'_>, &[u8])>> {
 /// The object inside the envelope, and the bytes of the field that holds it.
 fn open_envelope(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
     let envelope = bytes.strip_prefix(PROTOBUF_MAGIC).filter(|envelope| !envelope.is_empty())?;
+    // Of a repeated field, Go keeps the last.
     match walk(envelope)?.into_iter().rfind(|(number, ..)| *number == RAW) {
         Some((_, Wire::Bytes(raw), whole)) => Some((raw, whole)),
         Some(_) => None,

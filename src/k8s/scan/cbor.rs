@@ -47,6 +47,8 @@ impl Scanner {
             bytes = rest;
             self.head.push(*first);
             let initial = self.head[0];
+            // The low five bits are the number itself, or say that 1, 2, 4 or 8 bytes of it follow, or that it has
+            // none.
             let argument = match initial & 31 {
                 small @ 0..24 => Some(u64::from(small)),
                 size @ 24..28 if self.head.len() <= 1 << (size - 24) => continue,
@@ -90,6 +92,7 @@ impl Scanner {
         if self.open.is_empty() && major != 5 {
             return Err(Lost);
         }
+        // The major types: 0 and 1 are integers, 2 and 3 strings, 4 an array, 5 a map, and 7 floats and constants.
         match (major, argument) {
             BREAK => {
                 let open = self.open.pop().filter(|open| open.length.is_none()).ok_or(Lost)?;
@@ -104,6 +107,7 @@ impl Scanner {
             (4 | 5, Some(1..) | None) if self.open.len() < MAX_DEPTH => {
                 let place =
                     self.place(found).filter(|p| !p.is_text() && p.element().is_some() == (major == 4));
+                // An array has `n` items, and a map `n` keys and `n` values.
                 let length = argument.map(|n| n.saturating_mul(u64::from(major) - 3));
                 self.open.push(Open { place, read: 0, length });
                 Ok(())

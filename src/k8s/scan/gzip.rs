@@ -24,6 +24,7 @@ impl Inflater {
                 ((member.total_in() - before.0) as usize, (member.total_out() - before.1) as usize);
             plain(&output[..written])?;
             input = &input[read..];
+            // With a full buffer, the inflater may still hold output, even if no input is left.
             more_output = written == output.len();
             if status == Status::StreamEnd {
                 (self.0, more_output) = (None, false);

@@ -87,6 +87,7 @@ impl Scanner {
         self.state = match self.state {
             // No field has the number 0.
             State::Key if number < 8 => return Err(Lost),
+            // The wire types: a varint, 64 bits, a length and bytes, 32 bits.
             State::Key => match number & 7 {
                 0 => State::Varint,
                 1 => State::Bytes { until: after(8)?, keep: None },
@@ -114,6 +115,7 @@ impl Scanner {
         Ok(())
     }
 
+    /// What a field of the innermost message holds, by the numbers in Kubernetes' `generated.proto` files.
     fn child(&self, field: u64, shape: Shape) -> Option<Message> {
         use Message::{At, Envelope, Extension};
         Some(match (self.open.last()?.0, field) {

@@ -42,6 +42,7 @@ impl Skip {
         let mut escaped = u64::from(self.escaped);
         let mut backslashes = mask(0, b'\\') & !escaped;
         self.escaped = false;
+        // From the lowest bit up, each backslash escapes the next byte, which may be a backslash or in the next block.
         while backslashes != 0 {
             let first = backslashes & backslashes.wrapping_neg();
             self.escaped = first == 1 << (length - 1);

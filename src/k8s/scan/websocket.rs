@@ -59,6 +59,7 @@ impl WebSocketScanner {
         if flags & RESERVED != 0 || length & MASKED != 0 {
             return Err(Lost);
         }
+        // 126 and 127 say that the length is in the next 2 or 8 bytes (RFC 6455).
         let left = match (length, longer.len()) {
             (..126, _) => u64::from(*length),
             (126, 2) | (127, 8) => longer.iter().fold(0, |length, byte| length << 8 | u64::from(*byte)),

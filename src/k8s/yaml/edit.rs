@@ -3,7 +3,7 @@
 use super::{Content, Node};
 use crate::k8s::splice::splice;
 
-/// Sets the key at `path` under `node` to `value`, which is spelled already. `None` if that is not safe.
+/// Sets the key at `path` under `node` to `value`, which is YAML text already. `None` if that is not safe.
 pub fn set(bytes: &[u8], node: &Node, path: &[&str], value: &str) -> Option<Vec<u8>> {
     if node.entangled {
         return None;
@@ -15,6 +15,7 @@ pub fn set(bytes: &[u8], node: &Node, path: &[&str], value: &str) -> Option<Vec<
     match (&node.content, path) {
         (Content::Mapping { entries, indent }, [name, rest @ ..]) => {
             match (entries.iter().rfind(|(key, _)| key.text() == Some(name)), indent) {
+                // `key:` with nothing after it has no bytes to replace, so the value goes in after the colon.
                 (Some((key, child)), _) if child.span.is_empty() && child.is_null() => {
                     let colon =
                         key.span.end + bytes.get(key.span.end..)?.iter().position(|&byte| byte == b':')?;

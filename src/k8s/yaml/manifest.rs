@@ -1,4 +1,4 @@
-//! A document as kubectl reads it. Its parser predates YAML 1.2, so what only that one takes is respelled first.
+//! A document as kubectl reads it. Its parser predates YAML 1.2, so syntax that only it accepts is rewritten first.
 
 use std::ops::Range;
 
@@ -8,10 +8,10 @@ use serde_json::Value;
 use super::{Error, MAX_DEPTH, Tags, only, parse_as};
 
 /// Each costs a scan of the document.
-const MAX_RESPELLINGS: usize = 2000;
+const MAX_REWRITES: usize = 2000;
 
 /// Some bytes of a text, and what takes their place.
-type Respelling = (Range<usize>, String);
+type Rewrite = (Range<usize>, String);
 
 /// Null if the document is empty.
 pub fn read(document: &str) -> Result<Value, Error> {
@@ -27,14 +27,14 @@ pub fn read(document: &str) -> Result<Value, Error> {
             text = format!("{marker}\n{}", rest.trim_start_matches('\u{feff}'));
         }
     }
-    for _ in 0..MAX_RESPELLINGS {
-        let Some((range, new)) = next_respelling(&text) else { break };
+    for _ in 0..MAX_REWRITES {
+        let Some((range, new)) = next_rewrite(&text) else { break };
         text.replace_range(range, &new);
     }
     Ok(only(parse_as(&text, usize::MAX, MAX_DEPTH, Tags::All)?)?.map_or(Value::Null, |node| node.to_json()))
 }
 
-fn next_respelling(text: &str) -> Option<Respelling> {
+fn next_rewrite(text: &str) -> Option<Rewrite> {
     let mut is_flow = Vec::new();
     for event in Parser::new_from_str(text) {
         let in_flow = is_flow.last() == Some(&true);
@@ -57,7 +57,7 @@ fn next_respelling(text: &str) -> Option<Respelling> {
     None
 }
 
-fn of_error(text: &str, error: &ScanError, in_flow: bool) -> Option<Respelling> {
+fn of_error(text: &str, error: &ScanError, in_flow: bool) -> Option<Rewrite> {
     let at = error.marker().byte_offset()?;
     let rest = text.get(at..)?;
     let space_at = |offset: usize| (at + offset..at + offset, " ".to_owned());

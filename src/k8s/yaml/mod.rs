@@ -17,8 +17,8 @@ use serde_json::{Map, Value};
 use self::scalar::resolve;
 pub use self::write::to_string;
 
-const MARK: char = '\u{feff}';
-/// Of the files that people write. A body may hold any object, and has the limit of objects.
+const BYTE_ORDER_MARK: char = '\u{feff}';
+/// The deepest nesting in a file that a person writes. A request's body has the larger limit of `k8s::json`.
 const MAX_DEPTH: usize = 100;
 /// What aliases may add to a text, in bytes of memory. It is what stops an alias bomb.
 const MAX_COPIED: usize = 16 << 20;
@@ -66,12 +66,12 @@ pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, Error> {
             .collect::<Result<String, _>>()
             .ok()
             .filter(|_| odd.is_empty())
-            .map(|text| Cow::Owned(text.trim_start_matches(MARK).into()))
+            .map(|text| Cow::Owned(text.trim_start_matches(BYTE_ORDER_MARK).into()))
     };
     let text = match bytes {
         [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
         [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        _ => str::from_utf8(bytes).ok().map(|text| Cow::Borrowed(text.trim_start_matches(MARK))),
+        _ => str::from_utf8(bytes).ok().map(|text| Cow::Borrowed(text.trim_start_matches(BYTE_ORDER_MARK))),
     };
     text.ok_or_else(|| {
         let valid = bytes.utf8_chunks().next().map_or("", |chunk| chunk.valid());
@@ -110,7 +110,7 @@ fn parse_as(text: &str, max_memory: usize, max_depth: usize, tags: Tags) -> Resu
     let mut open: Vec<(Node, usize, Option<Node>)> = Vec::new();
     let mut anchors = HashMap::<usize, Node>::new();
     let (mut copied, mut own) = (0, 0);
-    // The check below comes first, and has our own words.
+    // Twice our limit, so that our own check below fails first, with a clearer message.
     let options =
         granit_parser::options! { flow_nesting_limit: 2 * max_depth, block_nesting_limit: 2 * max_depth };
     for event in Parser::new_from_str_with_options(text, options) {
@@ -244,6 +244,7 @@ impl Node {
         for (key, value) in entries {
             match (&key.content, &value.content) {
                 (Content::Scalar { text, plain: true }, Content::Sequence(sources)) if text == "<<" => {
+                    // In `<<: [a, b]` the earlier source wins, so it must come later here.
                     all.extend(sources.iter().rev().filter_map(Node::entries).flatten());
                 }
                 (Content::Scalar { text, plain: true }, Content::Mapping { .. }) if text == "<<" => {

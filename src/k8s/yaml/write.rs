@@ -25,7 +25,7 @@ fn is_block(value: &Value) -> bool {
 fn write_key(out: &mut String, key: &str, indent: usize) {
     let start = out.len();
     write_string(out, key);
-    // A key this long must be announced, or a parser gives up looking for its colon.
+    // YAML looks only 1024 characters ahead for a key's colon, so a longer key needs `? ` before it.
     if out.len() - start > 1000 {
         out.insert_str(start, "? ");
         out.push('\n');
@@ -81,7 +81,7 @@ fn write_flow(out: &mut String, value: &Value) {
             out.push('{');
             for (position, (key, value)) in entries.iter().enumerate() {
                 out.push_str(if position == 0 { "" } else { ", " });
-                // Escapes can make it too long to go unannounced.
+                // As in `write_key`, with a margin because escapes lengthen the key.
                 out.push_str(if key.len() > 100 { "? " } else { "" });
                 write_string(out, key);
                 out.push_str(": ");

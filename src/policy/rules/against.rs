@@ -44,7 +44,8 @@ impl Against {
             }
             (Action::Write, true, _) => &[Self::Write, Self::Delete, Self::RemoveFinalizers, Self::Read],
             (Action::Exec, ..) => &[Self::Exec],
-            // The copy that `--copy-to` makes has no labels, so the read of the original is what is held.
+            // The copy that `--copy-to` makes has no labels for a guard to match, so the read of the original is
+            // guarded.
             (Action::Read, ..) if info.verb == Verb::Get && kubectl_command == "kubectl debug" => {
                 &[Self::Exec, Self::Read]
             }

@@ -30,7 +30,7 @@ pub fn resource(entry: &str, has_namespaces: bool) -> Option<String> {
     if let Some(c) = entry.chars().find(|c| !is_lower_or(c.to_ascii_lowercase(), "-.*?")) {
         return Some(format!("{entry:?} fits no resource type; {}", fix_for(c, entry)));
     }
-    // `namespaces` is held against a Namespace's own name.
+    // For a Namespace, `namespaces` matches its own name.
     let is_namespace = built_in(entry).is_some_and(|known| known.plural == "namespaces");
     (has_namespaces && !may_be_namespaced(entry) && !is_namespace).then(|| {
         format!(

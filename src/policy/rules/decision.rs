@@ -73,9 +73,9 @@ pub enum Finding {
     Pass(String),
     /// The refusal that follows is put off for so long, in case someone allows the request.
     Hold(Duration),
-    /// A refusal that holds for a dry run too, whose answer would show too much.
+    /// A refusal that applies to a dry run too, because its answer would show a guarded object.
     Withhold(Status),
-    /// What it takes is saved before it is sent.
+    /// What the request removes is saved before it is sent.
     Save,
     /// The request counts against these limits.
     Count(Vec<Claim>),

@@ -78,7 +78,7 @@ impl Rule for DeleteBudget {
 }
 
 impl DeleteBudget {
-    /// A URL that names no resource could be a way to any.
+    /// Every limit applies to a URL that names no resource, since a gateway could lead it to any.
     fn limits_for(&self, head: Head<'_>) -> impl Iterator<Item = &Limit> {
         self.limits
             .iter()
@@ -138,11 +138,11 @@ fn claim(case: Case<'_>, limit: &Limit, members: &[Member<'_>]) -> Option<Claim>
 fn judge(case: Case<'_>, claims: &[Claim], standings: &[Standing]) -> Vec<Finding> {
     let limits = claims.iter().map(|claim| &claim.limit).zip(standings);
     let over: Vec<_> = limits.filter(|(limit, standing)| !standing.admits(limit)).collect();
-    // A limit that stays shut says more than one that frees up, and a long wait more than a short one.
+    // Report a 403 before a 429, and a wait too long for Retry-After before a short one.
     let refusals = over.iter().map(|(limit, standing)| refusal(case, limit, standing));
-    let gravest = refusals.min_by_key(|status| (status.code, status.retry_after.is_some()));
+    let most_serious = refusals.min_by_key(|status| (status.code, status.retry_after.is_some()));
     let latches = over.iter().filter(|(limit, standing)| !standing.latched && shuts(case, limit, standing));
-    gravest
+    most_serious
         .map(Finding::Refuse)
         .into_iter()
         .chain(latches.map(|(limit, _)| Finding::Latch((*limit).clone())))

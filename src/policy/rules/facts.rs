@@ -24,15 +24,15 @@ pub struct Needs {
     pub stale_groups: bool,
     /// [`Facts::held_by`], if the namespace is terminating.
     pub held_by: bool,
-    /// The same, even if it is not.
+    /// [`Facts::held_by`], even if the namespace is not terminating.
     pub contents: bool,
     pub impact: bool,
     pub subjects: bool,
     pub trial: bool,
     pub grants: bool,
-    /// Other requests are to keep off what the facts are about, until the answer has come.
+    /// Other requests must not change what the facts are about until this one is answered.
     pub lock: bool,
-    /// The subjects, and as much of their whole impact as is not better read while it is saved.
+    /// What `undo` needs: the subjects and their impact, except the part that is read while it is saved.
     pub save: bool,
 }
 
@@ -51,7 +51,8 @@ pub struct Facts {
     pub stale_groups: Vec<String>,
     /// What holds the namespace up. `None` if it is not terminating and its contents were not looked at.
     pub held_by: Option<Vec<String>>,
-    /// One for each claim of a plan made without them, or why the ledger cannot say.
+    /// Where each of the request's claims stands in the budget, or why that cannot be read. `None` in the first pass of
+    /// the rules, which finds the claims.
     pub standings: Option<Result<Vec<Standing>, Unchecked>>,
     /// Where the Leases of shared limits are.
     pub lease_namespace: String,
@@ -69,7 +70,7 @@ pub struct Facts {
 }
 
 impl Facts {
-    /// The objects that go first, if the request is no delete and yet has the cluster remove some.
+    /// For a write that makes the cluster remove objects, those that go first. `None` for a delete.
     pub fn removed_by_write(&self) -> Option<Vec<Metadata>> {
         let impact = self.impact.known().filter(|impact| impact.trigger.is_some())?;
         Some(impact.roots().map(|root| root.item.metadata.clone()).collect())
@@ -115,16 +116,16 @@ impl<T> Found<T> {
         }
     }
 
-    /// The status for a request that is refused for want of this, if no change of policy or grant is the cure.
+    /// The status to refuse with, if the lookup failed for a reason that no policy or grant would cure.
     pub fn failure_to_pass_on(&self) -> Option<StatusCode> {
         let Self::Unknown { status: Some(status), .. } = *self else { return None };
-        let may_pass = status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS;
-        may_pass
+        let is_transient = status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS;
+        is_transient
             .then_some(StatusCode::SERVICE_UNAVAILABLE)
             .or((status == StatusCode::UNAUTHORIZED).then_some(status))
     }
 
-    /// What follows from it if it is known, and otherwise the same lack.
+    /// As `Option::and_then`: `No` and `Unknown` carry over.
     pub fn then<U>(&self, next: impl FnOnce(&T) -> Found<U>) -> Found<U> {
         match self {
             Self::Yes(found) => next(found),

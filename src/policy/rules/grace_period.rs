@@ -89,13 +89,13 @@ fn forces(request: &Request) -> bool {
     request.delete().is_some_and(|delete| delete.grace_period() == Some(0))
 }
 
-/// `when` a pod may be forced is `None` if the clamp will hold up none.
+/// Raises the grace period. `when` says when a pod may be forced, and is `None` if no running pod is delayed.
 fn clamp(seconds: u32, when: Option<String>) -> Finding {
     let reason = match &when {
         Some(when) => format!(
             "0 removes a Pod while its containers still run. If it is still terminating {when}, it can be forced"
         ),
-        None => "no pod here is running, so this counts only for one that is scheduled meanwhile".into(),
+        None => "none of the pods is running, so this matters only if one is scheduled meanwhile".into(),
     };
     Finding::Change(Change {
         edit: Edit::GracePeriod(seconds),

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::against::Against;
 
-/// A person's leave: for one object past every guard, or for every object past one guard.
+/// A person's permission: for one object past every guard, or for every object past one guard.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Grant {
@@ -31,7 +31,7 @@ pub struct Grant {
 }
 
 impl Grant {
-    /// A command is only ever shown a used grant if it has used it itself. It may then read the object too, as
+    /// A used grant is in the facts only for the command that used it. That command may then read the object too, as
     /// `kubectl delete` does while it waits.
     pub fn is_for(&self, action: Against) -> bool {
         self.action.is_none_or(|own| own == action) || self.used && action == Against::Read

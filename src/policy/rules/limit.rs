@@ -108,7 +108,7 @@ pub struct Standing {
     /// The claim's objects that are not among the used.
     pub wanted: usize,
     pub latched: bool,
-    /// Until enough have left the window for the wanted to fit.
+    /// The time until enough deletes have left the window for `wanted` to fit.
     pub frees_in: Duration,
 }
 

@@ -63,7 +63,7 @@ impl Rule for NamespaceDeletion {
     }
 }
 
-/// Another controller that takes its own finalizer off leaves the one that stands for the contents.
+/// The finalizer `kubernetes` stands for the contents. Another controller that removes only its own leaves it.
 fn keeps_the_contents_finalizer(request: &Request) -> bool {
     const NAMESPACE: Schema = &[field(2, "spec", Kind::Message(&[field(1, "finalizers", Kind::Texts)]))];
     Document::read(request.encoding(), request.body.clone(), NAMESPACE).is_ok_and(|namespace| {

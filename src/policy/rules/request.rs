@@ -43,13 +43,13 @@ impl<'a> Head<'a> {
         }
     }
 
-    /// As for [`Request`].
+    /// See [`Request::may_remove_others_by_write`].
     pub fn may_remove_others_by_write(self) -> bool {
         let acts_on_others = || workload::acts_on_others(&self.subject().target.type_name());
         self.info.is_update() || self.info.verb == Verb::Create && acts_on_others()
     }
 
-    /// The largest body that the rules read. `None` if the body is a stream that is not theirs to hold.
+    /// The largest body that the rules read. `None` if they do not read it, as with an exec.
     pub fn body_limit(self) -> Option<usize> {
         if self.info.removal().is_some() {
             return Some(cheap_size(Encoding::of(self.headers)));
@@ -172,7 +172,7 @@ impl Request {
 
     /// Other subresources, and other URLs, act whatever the query says.
     pub fn can_be_dry_run(&self) -> bool {
-        let heeding = [
+        let with_dry_run = [
             "",
             "status",
             "scale",
@@ -183,7 +183,7 @@ impl Request {
             "resize",
             "ephemeralcontainers",
         ];
-        self.info.resource().is_some_and(|target| heeding.contains(&target.subresource))
+        self.info.resource().is_some_and(|target| with_dry_run.contains(&target.subresource))
     }
 
     /// Whether it is an update, or the create of an object that has the cluster remove another.
@@ -200,6 +200,7 @@ impl Request {
     /// The target's namespace and name, which are not always in the path. What the request does not say is empty.
     pub fn aim(&self) -> Metadata {
         let target = self.subject().target;
+        // A backslash escapes a comma or an `=`, which the plain split below would misread.
         let selector =
             query::first(self.query(), "fieldSelector").filter(|it| !it.contains('\\')).unwrap_or_default();
         let selected = |key: &str| {

@@ -64,7 +64,7 @@ pub fn fit(entry: &str, target: Resource<'_>, discovered: Option<&Catalog>) -> F
 
 fn fit_as_served(entry: &str, target: Resource<'_>, discovered: Option<&Catalog>) -> Fit {
     let yes_if = |fits| if fits { Fit::Yes } else { Fit::No };
-    let full_name = Resource { name: "", ..target }.to_string();
+    let full_name = target.type_name();
     if is_pattern(entry) {
         return yes_if(WildMatch::new(entry).matches(&full_name));
     }

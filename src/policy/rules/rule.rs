@@ -47,6 +47,6 @@ pub struct Case<'a> {
     /// With the edits of the rules before it.
     pub request: &'a Request,
     pub facts: &'a Facts,
-    /// The rule's own. It has the request in it, but perhaps not each object of a collection.
+    /// The rule's scope. The request is in it, but some objects of a collection may not be.
     pub scope: &'a Scope,
 }

@@ -14,7 +14,7 @@ use crate::k8s::request::Resource;
 /// Says what is wrong with an entry of a list.
 type Check = fn(&str) -> Result<(), String>;
 
-/// What selectors are held against.
+/// What selectors are matched against.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Subject<'a> {
     pub target: Resource<'a>,
@@ -85,7 +85,8 @@ pub struct Scope {
     pub except: Vec<Selector>,
 }
 
-/// Which way a selector leans where a request does not settle it. Both ways keep the request in the scope.
+/// What a selector answers when the request does not tell. A `match` selects and an `except` does not, so in doubt the
+/// rule applies.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Doubt {
     Selects,
@@ -110,8 +111,8 @@ impl Scope {
         scope
     }
 
-    /// A request with no name may touch any name, so `names` can take it in but cannot let it off. The same goes
-    /// for `resources`, and a type whose names are unknown.
+    /// A request with no name may touch any name, so `names` selects it in a `match` but never in an `except`. The same
+    /// goes for `resources`, if the names of the request's type are unknown.
     pub fn contains(&self, subject: Subject<'_>) -> bool {
         let is_matched = |selector: &Selector| selector.selects(subject, Doubt::Selects);
         (self.r#match.is_empty() || self.r#match.iter().any(is_matched)) && !self.excepts(subject)
@@ -165,7 +166,7 @@ impl Scope {
             || self.except.iter().filter(selecting).any(Selector::tells_objects_apart)
     }
 
-    /// The entries of `resources` by which discovery might yet put the request outside.
+    /// The entries of `resources` that need discovery to tell whether the request is really in the scope.
     pub fn undecided(&self, subject: Subject<'_>) -> Vec<&str> {
         if !self.contains(subject) {
             return Vec::new();

@@ -72,6 +72,7 @@ impl<'a> Section<'a> {
             return section.fail("", node.line, "expected keys and values".into());
         };
         read(&mut section);
+        // Only after `read` is it known which keys are valid: those that it has asked for.
         let mut seen = std::collections::HashSet::new();
         for (key, name) in own.iter().filter_map(|(key, _)| Some((key, key.text()?))) {
             if !seen.insert(name) {
@@ -95,7 +96,7 @@ impl<'a> Section<'a> {
         self.report(key, line, message, false);
     }
 
-    /// The two sorts are bounded apart, so that dead entries cannot hide a mistake from a reader that bears them.
+    /// Dead entries have a limit of their own. A stored policy may have them, and they must not crowd out a real error.
     fn report(&mut self, key: &str, line: usize, message: String, is_dead_entry: bool) {
         if self.has_room(is_dead_entry) {
             self.violations.push(Violation {

@@ -1,4 +1,4 @@
-//! `undo`: what a delete takes is saved first, so that it can be brought back.
+//! `undo`: what a delete removes is saved first, so that it can be brought back.
 
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -81,7 +81,7 @@ impl Rule for Undo {
     }
 
     fn check(&self, Case { request, facts, .. }: Case<'_>) -> Vec<Finding> {
-        // What a create makes for the cluster to remove was never there to be lost.
+        // If the cluster removes only the object that this request creates, nothing is lost.
         let is_a_loss = |trigger: &Trigger| {
             !trigger.uid.is_empty()
                 || !matches!(trigger.reason, Reason::OwnersGone | Reason::ClaimGone | Reason::AccountGone)

@@ -13,8 +13,8 @@ use crate::k8s::request::Resource;
 use crate::policy::rules::limit::Limit;
 
 const ANNOTATION: &str = "kubepawl/budget";
-/// How long a change goes on losing to other replicas' changes.
-const PATIENCE: Duration = Duration::from_secs(10);
+/// How long a change is retried while it conflicts with other replicas' changes.
+const CONFLICT_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The Leases of one namespace.
 pub struct Leases<'a> {
@@ -66,7 +66,8 @@ impl<'a> Leases<'a> {
             }
             match self.write(name, object, &tally).await {
                 Ok(()) => return Ok(result),
-                Err(Failure::Status(StatusCode::CONFLICT)) if start.elapsed() < PATIENCE => {
+                Err(Failure::Status(StatusCode::CONFLICT)) if start.elapsed() < CONFLICT_TIMEOUT => {
+                    // A random pause, so that the replicas do not collide again.
                     tokio::time::sleep(Duration::from_millis(fastrand::u64(1..30))).await;
                 }
                 Err(failure) => return Err(self.unusable(name, &failure)),
@@ -85,7 +86,7 @@ impl<'a> Leases<'a> {
         let (object, now) = read.await.map_err(|failure| self.unusable(name, &failure))?;
         let mut tally = match object["metadata"]["annotations"][ANNOTATION].as_str() {
             None => Tally::default(),
-            // What it held is unknown, so a limit with a latch is shut until it is reset.
+            // The damaged tally may have been latched, so a limit with a latch stays shut until it is reset.
             Some(text) => serde_json::from_str(text).unwrap_or_else(|_| Tally::damaged()),
         };
         if tally.version > VERSION {
@@ -95,6 +96,7 @@ impl<'a> Leases<'a> {
         Ok(Read { object, tally, now: now.as_second() })
     }
 
+    /// `object` has the resourceVersion that was read, so the apiserver answers 409 if another replica wrote since.
     async fn write(&self, name: &str, mut object: Value, tally: &Tally) -> Result<(), Failure> {
         let (mut method, mut url) = (Method::PUT, self.url(&lease_name(name)));
         if object.is_null() {
@@ -117,7 +119,7 @@ impl<'a> Leases<'a> {
 
     fn unusable(&self, name: &str, failure: &Failure) -> String {
         format!(
-            "{} cannot be used ({failure}). It must be in reach, and the account that asks, for a sidecar its pod's, \
+            "{} cannot be used ({failure}). It must be reachable, and the account (in a sidecar, the pod's) \
              needs a Role there with apiGroups [coordination.k8s.io], resources [leases] and verbs [get, create, update]",
             self.label(name)
         )

@@ -18,9 +18,9 @@ use crate::store;
 pub struct Limits {
     pub stored: Budget,
     pub home: Arc<Home>,
-    /// A proxy's own changes take turns, so that only other replicas' conflict with them.
-    /// It holds the last failure and when it came, for those who waited on it.
-    turn: Mutex<Option<Failed>>,
+    /// Locked while a Lease is changed, so that only other replicas can cause a conflict.
+    /// It holds the last failure and its time, for the changes that were queued behind it.
+    changing: Mutex<Option<Failed>>,
 }
 
 /// A change of a Lease that did not succeed.
@@ -30,7 +30,7 @@ struct Failed {
     error: String,
 }
 
-/// The objects that one request may delete. Dropped unsettled, they count as deleted.
+/// The objects that one request may delete. If this is dropped before it is settled, they count as deleted.
 pub struct Reservation {
     stored: stored::Reservation,
     number: u32,
@@ -43,7 +43,7 @@ fn is_in_lease(limit: &Limit) -> bool {
 
 impl Limits {
     pub fn new(stored: Budget, home: Arc<Home>) -> Self {
-        Self { stored, home, turn: Mutex::default() }
+        Self { stored, home, changing: Mutex::default() }
     }
 
     fn leases(&self) -> Result<Leases<'_>, String> {
@@ -52,7 +52,8 @@ impl Limits {
 
     async fn change<T>(&self, limit: &Limit, edit: impl Fn(&mut Tally, i64) -> T) -> Result<T, String> {
         let asked = Instant::now();
-        let mut last = self.turn.lock().await;
+        let mut last = self.changing.lock().await;
+        // It failed while this one was queued. Share that failure, or each would wait out a timeout of its own.
         if let Some(failed) = last.as_ref().filter(|failed| failed.at > asked && failed.limit == limit.name) {
             return Err(failed.error.clone());
         }
@@ -61,7 +62,7 @@ impl Limits {
         })
     }
 
-    /// Each Lease is read beside the others, and fails alone.
+    /// The Leases are read concurrently, and one that fails does not fail the others.
     async fn each_standing(&self, claims: &[Claim]) -> Vec<Result<Standing, String>> {
         let stored = &self.stored.standings(claims).await.map_err(|error| error.to_string());
         let of_one = |(index, claim): (usize, &Claim)| {
@@ -82,7 +83,7 @@ impl Limits {
         standings.map(|(claim, standing)| standing.map_err(|why| Unchecked::of(claim, why))).collect()
     }
 
-    /// Where each limit stands with no claim on it, and why the others cannot be read.
+    /// The state of each limit that can be read, and the errors of those that cannot.
     pub async fn states<'a>(&self, limits: &'a [Limit]) -> (Vec<(&'a Limit, Standing)>, BTreeSet<String>) {
         let plain = |limit: &Limit| Claim { limit: limit.clone(), uids: Vec::new() };
         let standings = self.each_standing(&limits.iter().map(plain).collect::<Vec<_>>()).await;
@@ -129,6 +130,7 @@ impl Limits {
             match &mut reservation {
                 Some(reservation) if has_its_place => reservation.shared.push(claim.limit.clone()),
                 other => {
+                    // All or nothing: give back what the earlier limits have reserved.
                     if let Some(partial) = other.take() {
                         self.settle(partial, &[]).await;
                     }
@@ -139,13 +141,16 @@ impl Limits {
         Ok((standings, reservation))
     }
 
-    /// Ends the marks and charges `deleted`. After a failure, which is logged, all that was reserved counts.
+    /// Releases the reservation and charges `deleted`. A failure is logged, and then all that was reserved counts.
     pub async fn settle(&self, Reservation { stored, number, shared }: Reservation, deleted: &[Claim]) {
         _ = self.stored.settle(stored, deleted).await;
         for limit in shared {
             let claim = deleted.iter().find(|claim| claim.limit.name == limit.name);
             if let Err(error) = self.change(&limit, |tally, now| tally.settle(number, claim, now)).await {
-                tracing::error!(error, "a delete was not settled, and counts as done");
+                tracing::error!(
+                    error,
+                    "a delete's outcome was not written to its Lease, so it counts as deleted"
+                );
             }
         }
     }
@@ -158,7 +163,11 @@ impl Limits {
             return true;
         }
         let was_open = self.change(limit, |tally, _| !std::mem::replace(&mut tally.latched, true)).await;
-        was_open.inspect_err(|error| tracing::error!(error, "a latch was not stored")).unwrap_or(false)
+        was_open
+            .inspect_err(|error| {
+                tracing::error!(error, "a delete budget's latch was not written to its Lease")
+            })
+            .unwrap_or(false)
     }
 
     /// Says whether it was latched.

@@ -22,7 +22,7 @@ pub struct Tally {
     keep: i64,
     /// Objects that were deleted, or may have been. Each is a digest of the UID, and the time.
     spent: Vec<(String, i64)>,
-    /// The same for those that requests in flight may delete, with the request's number.
+    /// Objects that requests in flight may delete: the digest, the time and the request's number.
     flying: Vec<(String, i64, u32)>,
 }
 
@@ -93,7 +93,8 @@ impl Tally {
         }
     }
 
-    /// A limit that is only observed goes on counting past its `max`, and the Lease must still hold it.
+    /// How many more objects may be added. A limit that is not enforced counts past its `max`, and must still fit its
+    /// Lease.
     fn room(&self) -> usize {
         (3 * Limit::MAX_SHARED as usize).saturating_sub(self.spent.len() + self.flying.len())
     }
@@ -104,7 +105,7 @@ fn window(limit: &Limit) -> i64 {
     limit.per.0.as_secs_f64().ceil() as i64
 }
 
-/// One whose UID is unknown is never a repeat.
+/// A short digest for each object. An unknown UID gets a random one, so it never counts as a repeat.
 fn objects(claim: &Claim) -> impl Iterator<Item = String> {
     let digest = |uid: &Option<String>| uid.as_ref().map(|uid| sha256(uid.as_bytes())[..12].to_owned());
     claim

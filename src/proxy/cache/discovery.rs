@@ -9,7 +9,7 @@ use http::{HeaderMap, Response, StatusCode};
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-use super::query::{Query, has};
+use super::query::{Query, has_directive};
 use super::store::{Answer, Class, Flight};
 use super::{Cache, State, reply};
 use crate::cluster::body::Body;
@@ -19,7 +19,7 @@ use crate::k8s::discovery::{ACCEPT_AGGREGATED, Aggregated, Endpoint};
 use crate::policy::DiscoverySettings;
 use crate::telemetry::cache_outcome::CacheOutcome;
 
-/// No client can cancel a fetch, so it needs an end of its own. The apiserver gives up after 60 s.
+/// No client can cancel a fetch, so it needs a timeout of its own. The apiserver gives up after 60 s.
 const FILL_TIMEOUT: Duration = Duration::from_secs(70);
 
 /// An answer, held whole if it fits.
@@ -44,7 +44,7 @@ struct Fill {
 }
 
 /// Room in the store for an answer that is still arriving.
-struct Room<'a> {
+struct ReservedBytes<'a> {
     cache: &'a Cache,
     size: usize,
 }
@@ -55,13 +55,15 @@ impl Cache {
         Ok(match self.find(&query).await? {
             (Fetched::Stream(response), outcome) => (response, outcome),
             (Fetched::Whole(answer), outcome) => match self.last_good(&query, &answer) {
-                Some(mended) => (reply::to(&query.request.headers, mended), CacheOutcome::LastKnownGood),
+                Some(last_good) => {
+                    (reply::to(&query.request.headers, last_good), CacheOutcome::LastKnownGood)
+                }
                 None => (reply::to(&query.request.headers, answer), outcome),
             },
         })
     }
 
-    /// Aggregated discovery as the apiserver says it to this caller, whatever `lastKnownGood` serves.
+    /// Aggregated discovery as the apiserver gives it to this caller. `lastKnownGood` is not applied.
     pub async fn aggregated(
         self: &Arc<Self>,
         upstream: &Arc<Upstream>,
@@ -85,6 +87,7 @@ impl Cache {
                 let shared = flight.wait_for(Option::is_some).await.ok().and_then(|result| result.clone());
                 match shared {
                     Some(result) => Ok((Fetched::Whole(result?), CacheOutcome::Shared)),
+                    // The shared answer was too large to hold, so this request needs its own.
                     None => Ok((
                         Fetched::Stream(self.send(query, query.request.clone()).await?),
                         CacheOutcome::Miss,
@@ -115,6 +118,7 @@ impl Cache {
             tokio::time::timeout(FILL_TIMEOUT, self.fetch(&query, stale)).await.unwrap_or(Err(Error::Silent));
         let mut state = self.state.lock();
         let key = query.key();
+        // A newer fetch may have taken over the key, after a flush or a request to revalidate.
         if state.flights.get(&key).is_some_and(|flight| flight.same_channel(&fill.waiters.subscribe())) {
             state.flights.remove(&key);
         }
@@ -141,9 +145,9 @@ impl Cache {
         if let Some(stale) = stale.filter(|_| head.status == StatusCode::NOT_MODIFIED) {
             return Ok((Fetched::Whole(stale), CacheOutcome::Revalidated));
         }
-        let mut room = Room { cache: self, size: 0 };
+        let mut reserved = ReservedBytes { cache: self, size: 0 };
         let body = body
-            .buffer(|size| room.grow_to(size, query.max_bytes()))
+            .buffer(|size| reserved.grow_to(size, query.max_bytes()))
             .await
             .map_err(|error| Error::Broken(error.to_string()))?;
         let fetched = match body {
@@ -163,6 +167,7 @@ impl State {
         let accepted = self.store.get(query.accepted_key()).is_some_and(|entry| is_fresh(entry.stored));
         let entry = self.store.get(key);
         if let Some(entry) = entry.as_ref().filter(|_| !revalidate) {
+            // The URL has the content's hash, so only the caller's credentials can have become invalid.
             let never_changes = entry.class == Class::Immutable && accepted;
             if never_changes || !bypass && is_fresh(entry.stored) {
                 return Plan::Serve(entry.answer.clone());
@@ -197,8 +202,9 @@ impl State {
         if query.endpoint != Endpoint::Version {
             self.store.insert(query.accepted_key(), Class::Accepted, Answer::default(), query.max_bytes());
         }
-        let immutable =
-            query.endpoint == Endpoint::OpenApiV3Document && has(&answer.headers, CACHE_CONTROL, "immutable");
+        let immutable = query.endpoint == Endpoint::OpenApiV3Document
+            && has_directive(&answer.headers, CACHE_CONTROL, "immutable");
+        // If the cache was emptied during the fetch, the answer may be from before the change.
         if immutable || generation == Some(self.generation) {
             let class = if immutable { Class::Immutable } else { Class::Document };
             self.store.insert(query.key(), class, answer.clone(), query.max_bytes());
@@ -206,7 +212,7 @@ impl State {
     }
 }
 
-impl Room<'_> {
+impl ReservedBytes<'_> {
     fn grow_to(&mut self, size: usize, max_bytes: usize) -> bool {
         let store = &mut self.cache.state.lock().store;
         let reserved = store.reserved - self.size + size;
@@ -219,7 +225,7 @@ impl Room<'_> {
     }
 }
 
-impl Drop for Room<'_> {
+impl Drop for ReservedBytes<'_> {
     fn drop(&mut self) {
         self.cache.state.lock().store.reserved -= self.size;
     }

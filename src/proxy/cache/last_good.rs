@@ -16,38 +16,38 @@ use crate::k8s::caller::digest;
 use crate::k8s::discovery::Endpoint;
 
 impl Cache {
-    /// Learns from a good answer, and returns a better one for a failing answer if it has one.
+    /// Stores a good answer. For a failing one, returns the last good answer if there is one.
     pub(super) fn last_good(&self, query: &Query, answer: &Answer) -> Option<Answer> {
         if query.settings.last_known_good.0.is_zero() {
             return None;
         }
         let key = || digest([b"last good".as_slice(), &query.key().to_le_bytes()]);
         match query.endpoint {
-            Endpoint::Groups if answer.status == StatusCode::OK => self.mend_aggregated(query, answer),
+            Endpoint::Groups if answer.status == StatusCode::OK => self.replace_stale_versions(query, answer),
             Endpoint::GroupVersion if answer.status == StatusCode::OK => {
-                self.keep(key(), answer.clone(), query);
+                self.store_good(key(), answer.clone(), query);
                 None
             }
-            Endpoint::GroupVersion if answer.status.is_server_error() => self.recall(key(), query),
+            Endpoint::GroupVersion if answer.status.is_server_error() => self.stored_good(key(), query),
             _ => None,
         }
     }
 
-    fn keep(&self, key: u128, answer: Answer, query: &Query) {
+    fn store_good(&self, key: u128, answer: Answer, query: &Query) {
         self.state.lock().store.insert(key, Class::LastGood, answer, query.max_bytes());
     }
 
-    fn recall(&self, key: u128, query: &Query) -> Option<Answer> {
+    fn stored_good(&self, key: u128, query: &Query) -> Option<Answer> {
         let mut state = self.state.lock();
         let entry = state.store.get(key)?;
         let failing_for = entry.failing_since.get_or_insert_with(Instant::now).elapsed();
         (failing_for < query.settings.last_known_good.0).then(|| entry.answer.clone())
     }
 
-    fn mend_aggregated(&self, query: &Query, answer: &Answer) -> Option<Answer> {
+    fn replace_stale_versions(&self, query: &Query, answer: &Answer) -> Option<Answer> {
         let mut document: Value =
             serde_json::from_slice(&inflate(&answer.headers, &answer.body, query.max_bytes())?).ok()?;
-        let (identity, mut mended) = (query.identity(), false);
+        let (identity, mut replaced) = (query.identity(), false);
         for group in document.get_mut("items")?.as_array_mut()? {
             let name = group["metadata"]["name"].to_string();
             for version in group.get_mut("versions").and_then(Value::as_array_mut).into_iter().flatten() {
@@ -58,13 +58,17 @@ impl Cache {
                     version["version"].to_string().as_bytes(),
                 ]);
                 if version["freshness"] != "Stale" {
-                    self.keep(key, Answer { body: version.to_string().into(), ..Answer::default() }, query);
-                } else if let Some(good) = self.recall(key, query) {
-                    (*version, mended) = (serde_json::from_slice(&good.body).ok()?, true);
+                    self.store_good(
+                        key,
+                        Answer { body: version.to_string().into(), ..Answer::default() },
+                        query,
+                    );
+                } else if let Some(good) = self.stored_good(key, query) {
+                    (*version, replaced) = (serde_json::from_slice(&good.body).ok()?, true);
                 }
             }
         }
-        let body = Bytes::from(mended.then(|| format!("{document}\n"))?);
+        let body = Bytes::from(replaced.then(|| format!("{document}\n"))?);
         let mut headers = answer.headers.clone();
         headers.remove(CONTENT_ENCODING);
         headers.remove(CONTENT_LENGTH);

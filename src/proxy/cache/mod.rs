@@ -97,6 +97,7 @@ impl State {
         let now = Instant::now();
         let held = self.bypass_holders.len();
         self.bypass_holders.retain(|holder| holder.strong_count() > 0);
+        // A holder has just ended, and the apiserver's documents may lag behind the last write that it saw.
         if self.bypass_holders.len() < held {
             self.bypass_until = Some(now + BYPASS);
         }

@@ -1,6 +1,6 @@
 //! After each object's 404, `kubectl apply` GETs the namespace and disregards the answer.
 //!
-//! Only a GET that directly follows such a 404 is a probe. Applying a Namespace also GETs it, and means it.
+//! Only a GET that directly follows such a 404 is a probe. Applying a Namespace also GETs it, and uses the answer.
 
 use http::{HeaderMap, Response, StatusCode};
 
@@ -36,7 +36,7 @@ impl Cache {
         self.state.lock().store.insert(command.key(None), Class::Probe, marker, max_bytes);
     }
 
-    /// The namespace of the 404 that the command's last request got. It is told once.
+    /// If the command's last request got a 404, that request's namespace. Taking it clears it.
     pub fn take_expected_probe(&self, command: Command) -> Option<bytes::Bytes> {
         self.state.lock().store.remove(command.key(None)).map(|marker| marker.body)
     }

@@ -30,10 +30,12 @@ impl Query {
     /// Everything that the apiserver's answer depends on, whatever its Vary says.
     pub(super) fn key(&self) -> u128 {
         let Parts { uri, headers, .. } = &self.request;
+        // Go clients add `?timeout=32s`, which does not change the answer.
         let query = uri.query().unwrap_or("").split('&');
         let query =
             query.filter(|raw| !raw.is_empty() && Pair::parse(raw).is_none_or(|pair| pair.key != "timeout"));
         let agent = headers.get(USER_AGENT).map_or(&[][..], |agent| agent.as_bytes());
+        // The apiserver indents its JSON for these User-Agents.
         let pretty = ["curl", "Wget", "Mozilla"].iter().any(|name| agent.starts_with(name.as_bytes()));
         let values = |name| digest(headers.get_all(name).iter().map(|value| value.as_bytes())).to_le_bytes();
         let fixed = [self.identity(), values(ACCEPT), values(ACCEPT_ENCODING), [u8::from(pretty); 16]];
@@ -45,19 +47,20 @@ impl Query {
         digest([&caller, self.upstream.target.context.as_bytes()]).to_le_bytes()
     }
 
+    /// The key of the entry that says when the apiserver last accepted this caller.
     pub(super) fn accepted_key(&self) -> u128 {
         digest([b"accepted".as_slice(), &self.identity()])
     }
 
     pub(super) fn asks_to_revalidate(&self) -> bool {
         let headers = &self.request.headers;
-        ["no-cache", "no-store", "max-age=0"].iter().any(|word| has(headers, CACHE_CONTROL, word))
-            || has(headers, PRAGMA, "no-cache")
+        ["no-cache", "no-store", "max-age=0"].iter().any(|word| has_directive(headers, CACHE_CONTROL, word))
+            || has_directive(headers, PRAGMA, "no-cache")
     }
 }
 
 /// Whether a header has this directive.
-pub fn has(headers: &HeaderMap, name: HeaderName, directive: &str) -> bool {
+pub fn has_directive(headers: &HeaderMap, name: HeaderName, directive: &str) -> bool {
     let mut all =
         headers.get_all(name).into_iter().flat_map(|value| value.to_str()).flat_map(|value| value.split(','));
     all.any(|word| word.trim().eq_ignore_ascii_case(directive))

@@ -1,4 +1,4 @@
-//! Turns a held answer into the one that the apiserver would give this request.
+//! Turns a cached answer into the one that the apiserver would give this request.
 
 use http::header::{
     CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, DATE, ETAG, IF_MODIFIED_SINCE, IF_NONE_MATCH,

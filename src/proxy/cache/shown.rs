@@ -1,4 +1,4 @@
-//! Empties the cache when a caller is shown a CRD or an APIService that is news to it.
+//! Empties the cache when a caller is shown a version of a CRD or an APIService that the cache has not seen.
 //!
 //! A script that has waited for `Established` expects the next discovery to have the kind. Statuses are not read:
 //! each change of one makes a new version, and a version that was shown before has already emptied the cache.
@@ -14,13 +14,13 @@ use crate::k8s::caller::digest;
 use crate::k8s::encoding::Encoding;
 use crate::k8s::scan::{Scanner, Shape, Sighting};
 
-/// Forgetting them all costs one more refill.
+/// Beyond this many, all are forgotten, which only empties the cache once more.
 const MAX_VERSIONS: usize = 20_000;
 
 /// Reads an answer about CRDs or APIServices. It sees each chunk before the caller does.
 pub struct ChangeDetector {
     cache: Arc<Cache>,
-    /// `None` if the answer cannot be followed. Any bytes of it may then be news.
+    /// `None` if the answer cannot be scanned. Any chunk of it then counts as a change.
     scanner: Option<Scanner>,
 }
 
@@ -31,20 +31,21 @@ impl ChangeDetector {
         Self { cache, scanner }
     }
 
-    fn has_news(&mut self, chunk: &[u8]) -> bool {
+    fn shows_change(&mut self, chunk: &[u8]) -> bool {
         let Some(scanner) = &mut self.scanner else { return !chunk.is_empty() };
-        let mut has_news = false;
-        if scanner.feed(chunk, &mut |sighting| has_news |= self.cache.remember_version(sighting)).is_err() {
+        let mut shows_change = false;
+        if scanner.feed(chunk, &mut |sighting| shows_change |= self.cache.remember_version(sighting)).is_err()
+        {
             self.scanner = None;
             return true;
         }
-        has_news
+        shows_change
     }
 }
 
 impl Tap for ChangeDetector {
     fn data(&mut self, chunk: &Bytes) {
-        if self.has_news(chunk) {
+        if self.shows_change(chunk) {
             self.cache.discovery_changed();
         }
     }

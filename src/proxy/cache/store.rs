@@ -43,7 +43,9 @@ pub struct Entry {
     pub stored: Instant,
     /// For [`Class::LastGood`].
     pub failing_since: Option<Instant>,
+    /// The digest of its body.
     body: u128,
+    /// Its key in `by_use`.
     used: u64,
 }
 
@@ -52,7 +54,7 @@ pub struct Entry {
 pub struct Store {
     entries: HashMap<u128, Entry>,
     by_use: BTreeMap<u64, u128>,
-    /// With the number of entries that share each.
+    /// Bodies by digest, each with the number of entries that share it.
     bodies: HashMap<u128, (Bytes, usize)>,
     clock: u64,
     pub bytes: usize,
@@ -60,7 +62,7 @@ pub struct Store {
     pub reserved: usize,
 }
 
-fn weight(headers: &HeaderMap) -> usize {
+fn size_without_body(headers: &HeaderMap) -> usize {
     OVERHEAD + headers.iter().map(|(name, value)| name.as_str().len() + value.len() + 128).sum::<usize>()
 }
 
@@ -75,7 +77,7 @@ impl Store {
 
     pub fn insert(&mut self, key: u128, class: Class, mut answer: Answer, max_bytes: usize) {
         self.remove(key);
-        if weight(&answer.headers) + answer.body.len() > max_bytes {
+        if size_without_body(&answer.headers) + answer.body.len() > max_bytes {
             return;
         }
         // A header's value is a view of its connection's read buffer, and would keep all of that alive.
@@ -84,7 +86,7 @@ impl Store {
         }
         let body = digest([&answer.body[..]]);
         let (shared, sharers) = self.bodies.entry(body).or_insert_with(|| (answer.body.clone(), 0));
-        self.bytes += weight(&answer.headers) + if *sharers == 0 { shared.len() } else { 0 };
+        self.bytes += size_without_body(&answer.headers) + if *sharers == 0 { shared.len() } else { 0 };
         *sharers += 1;
         answer.body = shared.clone();
         self.clock += 1;
@@ -99,7 +101,7 @@ impl Store {
     pub fn remove(&mut self, key: u128) -> Option<Answer> {
         let entry = self.entries.remove(&key)?;
         self.by_use.remove(&entry.used);
-        self.bytes -= weight(&entry.answer.headers);
+        self.bytes -= size_without_body(&entry.answer.headers);
         match self.bodies.get_mut(&entry.body) {
             Some((_, sharers @ 2..)) => *sharers -= 1,
             _ => self.bytes -= self.bodies.remove(&entry.body).map_or(0, |(body, _)| body.len()),

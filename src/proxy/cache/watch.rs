@@ -40,13 +40,14 @@ impl Cache {
 
     async fn watch(&self, upstream: &Upstream, path: &str, missed_some: bool) -> Result<(), Failure> {
         let client = Client::own(upstream);
+        // Only for its resourceVersion. A watch without one would start with an event for every object.
         let (list, _) = client.json::<Object>(&format!("{path}?limit=1"), ACCEPT_METADATA_LIST).await?;
         let url = format!("{path}?watch=true&resourceVersion={}", escape(&list.metadata.resource_version));
         let mut events = client.watch(&url).await?;
         if missed_some {
             self.discovery_changed();
         }
-        // No bookmarks were asked for, so any bytes at all are news.
+        // No bookmarks were asked for, so any bytes at all mean a change.
         while let Some(Ok(frame)) = events.frame().await {
             if frame.data_ref().is_some_and(|data| !data.is_empty()) {
                 self.discovery_changed();
@@ -61,8 +62,8 @@ fn is_refusal(failure: &Failure) -> bool {
     matches!(failure, Failure::Status(status) if status.is_client_error() && *status != StatusCode::TOO_MANY_REQUESTS)
 }
 
-/// An apiserver that is starting refuses everyone until it has loaded its roles, so a refusal is believed only
-/// as far as it has lasted.
+/// An apiserver that is starting refuses everyone until it has loaded its roles. So the first retries are quick, and
+/// the pause grows with the time that refusals have lasted.
 fn pause_after_refusals(lasted: Duration) -> Duration {
     (lasted / 2).clamp(Duration::from_secs(1), Duration::from_secs(300))
 }

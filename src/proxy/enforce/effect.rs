@@ -26,7 +26,7 @@ enum Effect {
     Nothing,
     /// It has ended in an error, perhaps after it deleted something.
     Failed,
-    /// It may even be applied yet.
+    /// It got no clear answer, and the apiserver may still apply it.
     Unknown,
 }
 
@@ -41,7 +41,7 @@ impl Effect {
             101 | 200..300 => Self::Applied,
             // A gateway's error, or a timeout of the apiserver's own.
             502 | 504 => Self::Unknown,
-            // Some of what makes an answer impossible to encode is found only after the delete.
+            // The apiserver may find that it cannot encode its answer only after it has deleted the object.
             400 | 406 | 500.. => Self::Failed,
             // A collection stops at the first member that is refused, and those before it are gone.
             400.. if removal == Some(Removal::Collection) && status != StatusCode::UNAUTHORIZED => {
@@ -57,19 +57,19 @@ pub fn is_nothing(reply: &Reply, removal: Option<Removal>) -> bool {
     Effect::of(reply, removal) == Effect::Nothing
 }
 
-/// The objects, each as it was before. An answer that has to be read is left whole in `reply`.
+/// The objects that count as deleted, as they were before. If the answer is read, it is left whole in `reply`.
 pub async fn deleted(gatherer: &Gatherer<'_>, facts: &Facts, reply: &mut Reply) -> Vec<Metadata> {
-    let aimed_at = aimed_at(gatherer, facts);
+    let targets = targets(gatherer, facts);
     match Effect::of(reply, gatherer.request.info.removal()) {
         Effect::Nothing => Vec::new(),
         // Controllers remove them later, so the answer cannot tell more.
         _ if let Some(removed) = facts.removed_by_write() => removed,
-        Effect::Unknown => aimed_at,
+        Effect::Unknown => targets,
         // Its answer lists the objects of the snapshot, not those that had their names.
-        Effect::Applied if gatherer.lists_a_snapshot() => aimed_at,
+        Effect::Applied if gatherer.lists_a_snapshot() => targets,
         Effect::Applied => {
-            let Some(shown) = read_answer(gatherer, reply).await else { return aimed_at };
-            let before: HashMap<_, _> = aimed_at.iter().map(|object| (&object.uid, object)).collect();
+            let Some(shown) = read_answer(gatherer, reply).await else { return targets };
+            let before: HashMap<_, _> = targets.iter().map(|object| (&object.uid, object)).collect();
             shown
                 .into_iter()
                 .map(|object| before.get(&object.uid).map_or(object, |&known| known.clone()))
@@ -77,15 +77,16 @@ pub async fn deleted(gatherer: &Gatherer<'_>, facts: &Facts, reply: &mut Reply) 
         }
         Effect::Failed if facts.members == Found::No => Vec::new(),
         Effect::Failed => {
-            let Found::Yes(now) = gatherer.still_there().await else { return aimed_at };
+            let Found::Yes(now) = gatherer.still_there().await else { return targets };
+            // A terminating object has been deleted, and only waits for its grace period or its finalizers.
             let alive = now.iter().filter(|object| object.deletion_timestamp.is_none());
             let alive: HashSet<_> = alive.map(|object| &object.uid).collect();
-            aimed_at.into_iter().filter(|object| !alive.contains(&object.uid)).collect()
+            targets.into_iter().filter(|object| !alive.contains(&object.uid)).collect()
         }
     }
 }
 
-fn aimed_at(gatherer: &Gatherer<'_>, facts: &Facts) -> Vec<Metadata> {
+fn targets(gatherer: &Gatherer<'_>, facts: &Facts) -> Vec<Metadata> {
     let members = facts.members.known().map_or(&[][..], Vec::as_slice);
     if gatherer.request.info.removal() == Some(Removal::Collection) {
         return members.to_vec();
@@ -116,7 +117,7 @@ async fn read_answer(gatherer: &Gatherer<'_>, reply: &mut Reply) -> Option<Vec<M
     Some(vec![named(gatherer, deleted_uid(Encoding::of(response.headers()), body)?)])
 }
 
-/// `None` if it lists nothing, since a Status or a Table does not either.
+/// `None` if no object is found in it: it may be a Status or a Table, so that does not prove that none was deleted.
 fn listed_in(response: &Response<Body>) -> Option<Vec<Metadata>> {
     let (shape, headers) = (Shape { list: true, ..Shape::default() }, response.headers());
     let mut scanner = Scanner::new(shape, Encoding::of(headers)?, is_gzipped(headers)).ok()?;

@@ -1,4 +1,5 @@
-//! Carries a clamped force through: once the pod may be forced, the proxy sends the 0 itself, as the caller.
+//! Finishes a force delete whose grace period of 0 was raised ("clamped"). Once the pod may be forced, the proxy sends
+//! the 0 itself, as the caller.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -21,15 +22,15 @@ use crate::policy::rules::grace_period::GracePeriod;
 use crate::policy::rules::request::Request;
 use crate::policy::rules::rule::Rule;
 use crate::proxy::exchange::Exchange;
-use crate::proxy::pods::{PodRemoval, Removing};
+use crate::proxy::pods::{PodRemoval, RemovalRequest};
 use crate::proxy::state::cluster::Cluster;
-use crate::proxy::state::pending::{Added, Force, Forcer, MAX_PENDING};
+use crate::proxy::state::pending::{Added, Force, ForceCaller, MAX_PENDING};
 use crate::proxy::state::shared::ProxyState;
 use crate::telemetry::record::{Notes, Record};
 use crate::text::escape::shell_command;
 
-/// A healthy kubelet has removed the pod by then. Later looks come at twice the interval each.
-const FIRST_LOOK: Duration = Duration::from_secs(5);
+/// A healthy kubelet has removed the pod by then. The pause doubles with each later check.
+const FIRST_CHECK: Duration = Duration::from_secs(5);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 /// With the pauses between them, these outlast an apiserver's restart.
 const MAX_ATTEMPTS: u32 = 15;
@@ -39,13 +40,13 @@ pub fn was_clamped(asked: &Request, sent: &Request) -> bool {
     grace(asked) != grace(sent) && !sent.is_dry_run()
 }
 
-/// After a clamped request has succeeded. What is due already is done before the caller is answered.
+/// Call it after a clamped request has succeeded. Pods that may be forced now are, before the caller is answered.
 pub async fn carry_through(cx: &Exchange, sent: &Request, facts: &Facts, deleted: &[Metadata]) {
     let Some(delete) = sent.delete() else { return };
     let seconds = delete.grace_period().and_then(|seconds| u32::try_from(seconds).ok()).unwrap_or(0);
     let headers =
         sent.parts.headers.iter().filter(|(name, _)| is_identity_header(name) || *name == USER_AGENT);
-    let by = Arc::new(Forcer {
+    let by = Arc::new(ForceCaller {
         headers: headers.map(|(name, value)| (name.clone(), value.clone())).collect(),
         peer: cx.record.peer,
         propagation: delete.propagation(),
@@ -54,31 +55,32 @@ pub async fn carry_through(cx: &Exchange, sent: &Request, facts: &Facts, deleted
     let shown: HashMap<_, _> =
         facts.pods.iter().flat_map(|pods| &pods.items).map(|pod| (&pod.uid, pod)).collect();
     let now = facts.pods.as_ref().map(|pods| pods.now).unwrap_or_default();
-    let (settings, carrier) =
-        (&by.settings, Carrier { shared: cx.shared.clone(), cluster: cx.cluster.clone() });
+    let (settings, sender) =
+        (&by.settings, ForceSender { shared: cx.shared.clone(), cluster: cx.cluster.clone() });
 
     let each = deleted.iter().map(async |Metadata { name, namespace, uid, .. }| {
         let pod = PodRemoval { removal: delete.removal, namespace: namespace.clone(), name: name.clone() };
         let (force, before) = (Force { pod, uid: uid.clone(), by: by.clone() }, shown.get(uid).copied());
         let mut seconds = seconds;
         if let Some(pod) = before {
+            // The apiserver removes a finished or unscheduled pod at once, whatever the grace period.
             if pod.finished && pod.deletion_timestamp.is_none() || pod.unscheduled {
                 return Ok(());
             }
             if let Some(reason) = settings.reason_to_force(pod, now)
-                && carrier.force(&force, &reason).await.is_ok()
+                && sender.force(&force, &reason).await.is_ok()
             {
                 return Ok(());
             }
             // The collection was sent a longer grace period for the sake of another pod.
             let least = settings.least_grace(pod, now);
             if least < seconds
-                && carrier.send(&force, least, "the rest of its collection is overdue").await.is_ok()
+                && sender.send(&force, least, "the rest of its collection is overdue").await.is_ok()
             {
                 seconds = least;
             }
         }
-        carrier.schedule(force, settings.wait(before.unwrap_or(&Default::default()), now, seconds))
+        sender.schedule(force, settings.wait(before.unwrap_or(&Default::default()), now, seconds))
     });
     let promise = match join_all(each).await.into_iter().find_map(Result::err) {
         None => "The proxy then does that itself, unless the proxy has ended".to_owned(),
@@ -93,12 +95,12 @@ pub async fn carry_through(cx: &Exchange, sent: &Request, facts: &Facts, deleted
 
 /// Sends forces, also after the request that asked for them has ended.
 #[derive(Clone)]
-struct Carrier {
+struct ForceSender {
     shared: Arc<ProxyState>,
     cluster: Arc<Cluster>,
 }
 
-/// What a look at a pending pod calls for.
+/// What to do after checking a pending pod.
 enum Next {
     Done,
     Force(String),
@@ -106,7 +108,7 @@ enum Next {
     Wait(Duration),
 }
 
-impl Carrier {
+impl ForceSender {
     fn schedule(&self, force: Force, wait: Duration) -> Result<(), String> {
         let uid = force.uid.clone();
         if uid.is_empty() {
@@ -117,16 +119,16 @@ impl Carrier {
             Added::Renewed => return Ok(()),
             Added::New => {}
         }
-        let carrier = self.clone();
+        let sender = self.clone();
         self.shared.tasks.spawn(async move {
-            carrier.follow(&uid, Instant::now() + wait).await;
-            carrier.cluster.forces.remove(&uid);
+            sender.follow(&uid, Instant::now() + wait).await;
+            sender.cluster.forces.remove(&uid);
         });
         Ok(())
     }
 
     async fn follow(&self, uid: &str, mut due: Instant) {
-        let (mut pause, mut attempts) = (FIRST_LOOK, 0);
+        let (mut pause, mut attempts) = (FIRST_CHECK, 0);
         loop {
             let until_due = due.saturating_duration_since(Instant::now());
             let is_ending =
@@ -152,7 +154,7 @@ impl Carrier {
     }
 
     async fn next(&self, force: &Force, due: Instant) -> Next {
-        let _turn = self.cluster.forces.turns.acquire().await;
+        let _permit = self.cluster.forces.permits.acquire().await;
         let Pods { items, now } = match force.pod.look(&self.client(force)).await {
             Ok(pods) => pods,
             Err(Failure::NOT_FOUND) => return Next::Done,
@@ -160,7 +162,7 @@ impl Carrier {
             Err(Failure::FORBIDDEN) if self.shows_namesake(force).await => return Next::Done,
             // The clamp itself said by when the pod's grace period ends.
             Err(_) if Instant::now() >= due => {
-                return Next::Force("its time is up, and it cannot be read".into());
+                return Next::Force("the pod is overdue, and cannot be read".into());
             }
             Err(_) => return Next::Wait(due.saturating_duration_since(Instant::now())),
         };
@@ -194,8 +196,8 @@ impl Carrier {
         let mut options = force.by.propagation.clone();
         options["gracePeriodSeconds"] = seconds.into();
         options["preconditions"] = json!({"uid": force.uid});
-        let Removing { method, url, body } = force.pod.remove(options);
-        let _turn = self.cluster.forces.turns.acquire().await;
+        let RemovalRequest { method, url, body } = force.pod.remove(options);
+        let _permit = self.cluster.forces.permits.acquire().await;
         let record = Arc::new(Record {
             destination: Some(self.cluster.destination.clone()),
             info: RequestInfo::new(&method, &url.parse().unwrap_or_default()),
@@ -231,6 +233,7 @@ impl Carrier {
         };
         self.shared.telemetry.answered(&record);
         self.shared.telemetry.finished(record.clone());
+        // A 409 that quotes our UID means that the pod has gone, and another has its name.
         let is_namesake = answer.status == StatusCode::CONFLICT
             && memchr::memmem::find(&answer.body, force.uid.as_bytes()).is_some();
         let is_done = answer.status.is_success() || answer.status == StatusCode::NOT_FOUND || is_namesake;

@@ -36,6 +36,7 @@ pub async fn judge(
     facts: &mut Facts,
     purpose: Purpose,
 ) -> (Plan, Option<Reservation>) {
+    // The rules run twice: first to learn what the request claims, then with the budget's answer as a fact.
     let plan = without_stalling(rules, request, facts, Rules::decide).await;
     let Some(charge) = plan.charge.as_ref().filter(|_| plan.refusal.is_none()) else { return (plan, None) };
     let mut reservation = None;
@@ -53,7 +54,7 @@ pub async fn judge(
     (rules.decide(request, facts), reservation)
 }
 
-/// Requests in flight may yet be refused, so one that only they keep out waits for them.
+/// If only requests in flight leave no room, this waits for them: they may fail, and give their room back.
 async fn reserve(
     budget: &Limits,
     Charge { claims, enforced }: &Charge,
@@ -83,14 +84,15 @@ async fn without_stalling<T: Send + 'static>(
     facts: &Facts,
     work: fn(&Rules, &Request, &Facts) -> T,
 ) -> T {
-    static TURN: Semaphore = Semaphore::const_new(1);
+    static LARGE_BODY: Semaphore = Semaphore::const_new(1);
     if request.body.len() <= cheap_size(request.encoding()) {
         return work(rules, request, facts);
     }
-    let turn = TURN.acquire().await;
+    let permit = LARGE_BODY.acquire().await;
     let (rules, request, facts) = (rules.clone(), request.clone(), facts.clone());
     let task = tokio::task::spawn_blocking(move || {
-        let _turn = turn;
+        // Moved into the task, which goes on running if the caller hangs up.
+        let _permit = permit;
         work(&rules, &request, &facts)
     });
     task.await.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))

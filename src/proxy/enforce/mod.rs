@@ -1,4 +1,4 @@
-//! The steps by which the layer of the rules gathers facts, has them judged, and carries the plan out.
+//! The steps of the `rules` layer: gather facts, judge the request, and carry out the plan.
 
 pub mod effect;
 pub mod force;

@@ -1,4 +1,4 @@
-//! The pin that a program's knowledge gives a delete, and what the delete's answer does to it.
+//! Pins a delete to the UID that its program last saw, and updates that memory from the delete's answer.
 
 use std::time::Duration;
 
@@ -37,7 +37,7 @@ pub fn remembered(cx: &Exchange, request: &Request) -> Option<Pin> {
     (!is_outdated).then_some(pin)
 }
 
-/// A delete that went through spends its pin. One that the pin stopped is told why.
+/// Marks the pin as used if the delete succeeded. If the pin caused a 409, adds an explanation to the answer.
 pub async fn note_answer(
     cx: &Exchange,
     asked: &Request,

@@ -35,7 +35,7 @@ fn as_dry_run(request: &Request) -> Option<Request> {
     Some(dry_run)
 }
 
-/// Fails only on a clear no.
+/// Asks a SelfSubjectAccessReview, where a dry run is not safe. It fails only if that clearly denies the delete.
 async fn check_rights(cx: &Exchange, request: &Request) -> Result<(), Status> {
     let (target, verb) = (request.subject().target, request.info.verb.as_str());
     let attributes = json!({

@@ -61,7 +61,7 @@ impl Passed {
         if reservation.is_some() || saved.is_some() || was_clamped {
             let deleted = effect::deleted(&gatherer, &facts, &mut reply).await;
             if let Some(reservation) = reservation {
-                // Its version has met any precondition by now, whatever it was at the lookup.
+                // Without versions, or the rule would take one from an older lookup for a failed precondition.
                 let gone = deleted
                     .iter()
                     .map(|object| Metadata { resource_version: String::new(), ..object.clone() });

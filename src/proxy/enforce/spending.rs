@@ -12,14 +12,14 @@ use crate::policy::rules::grant::Grant;
 use crate::policy::rules::request::Request;
 use crate::proxy::exchange::Exchange;
 
-/// By this a proxy tells the one that it is behind which command has spent a grant. Nobody else can guess it.
+/// In nested `run`s, tells the outer proxy which command has spent a grant. Nobody else can guess its value.
 const COMMAND: HeaderName = HeaderName::from_static("kubepawl-command");
 
 /// The grants that one request has spent.
 pub struct Spending {
     /// What the request is part of. A grant serves all of the command that first uses it.
     pub command: u128,
-    /// Each as it is to be again, if it is given back.
+    /// As they were before they were spent, so that they can be given back.
     spent: Vec<Grant>,
 }
 
@@ -27,8 +27,9 @@ impl Spending {
     /// kubectl names its commands, and helm makes one connection for each. Any other request stands alone.
     pub fn new(cx: &Exchange, request: &mut Request) -> Self {
         let caller = Caller::of(&request.parts.headers).0;
-        let told = request.parts.headers.remove(COMMAND).and_then(|id| id.to_str().ok()?.parse().ok());
-        let command = if let Some(command) = told {
+        let from_inner_proxy =
+            request.parts.headers.remove(COMMAND).and_then(|id| id.to_str().ok()?.parse().ok());
+        let command = if let Some(command) = from_inner_proxy {
             command
         } else if request.parts.headers.contains_key(KUBECTL_SESSION) {
             caller
@@ -40,7 +41,7 @@ impl Spending {
         Self { command, spent: Vec::new() }
     }
 
-    /// Says whether the request has all the grants that it passed by. Another may have been quicker.
+    /// Spends the single-use grants that let the request through. False if another command has spent one first.
     pub async fn spend(&mut self, cx: &Exchange, request: &Request, facts: &Facts) -> Result<bool, Status> {
         let protect = &cx.policy().rules.protect;
         if protect.mode != Mode::Enforce || !facts.grants.iter().any(|grant| grant.single_use && !grant.used)
@@ -70,7 +71,7 @@ impl Spending {
         }
     }
 
-    /// A command that was let read, and is then refused its write, will need to read again.
+    /// Gives back its grants to read too: a command whose write is refused will read again when it is retried.
     pub fn add_reads(&mut self, facts: &Facts) {
         let reads = facts.grants.iter().filter(|grant| grant.used && grant.action == Some(Against::Read));
         self.spent.extend(reads.cloned());

@@ -12,7 +12,7 @@ use crate::proxy::state::waiting::HeldRequest;
 /// How soon a grant is noticed. Another process may have made it.
 const POLL: Duration = Duration::from_millis(100);
 /// Beyond so many, a request is refused at once.
-const MAX_HELD: usize = 1000;
+const MAX_WAITING: usize = 1000;
 
 /// One request's wait. It ends when this is dropped, as it is when the client leaves.
 pub struct Waiting<'a> {
@@ -23,8 +23,8 @@ pub struct Waiting<'a> {
 
 impl<'a> Waiting<'a> {
     pub fn begin(cx: &'a Exchange, wait: Duration, reason: &str) -> Option<Self> {
-        let (target, mut held) = (cx.subject().target, cx.shared.held.0.lock());
-        if held.len() >= MAX_HELD {
+        let (target, mut waiting) = (cx.subject().target, cx.shared.held.0.lock());
+        if waiting.len() >= MAX_WAITING {
             return None;
         }
         let request = HeldRequest {
@@ -37,8 +37,8 @@ impl<'a> Waiting<'a> {
             until: Timestamp::now().checked_add(wait).unwrap_or(Timestamp::MAX),
         };
         tracing::warn!(seconds = wait.as_secs(), reason, "a request is waiting to be allowed");
-        let id = held.last_key_value().map_or(0, |(last, _)| last + 1);
-        held.insert(id, request);
+        let id = waiting.last_key_value().map_or(0, |(last, _)| last + 1);
+        waiting.insert(id, request);
         Some(Self { cx, id, deadline: Instant::now() + wait })
     }
 

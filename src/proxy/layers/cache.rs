@@ -1,4 +1,4 @@
-//! Answers discovery and namespace probes from the cache, and tells it of what outdates them.
+//! Answers discovery and namespace probes from the cache, and invalidates what a write may change.
 
 use std::sync::Arc;
 
@@ -27,14 +27,14 @@ impl<H: Handler> Handler for Cached<H> {
                 None => self.0.handle(cx, request).await,
             };
         };
-        let outdate_lists = || cx.cluster.inventory.note_write(cx.subject().target);
-        let _lists = (cx.info().action == Action::Write).then(|| Writing::new(outdate_lists));
+        let invalidate_lists = || cx.cluster.inventory.note_write(cx.subject().target);
+        let _lists = (cx.info().action == Action::Write).then(|| InvalidateAround::new(invalidate_lists));
         if Cache::is_changed_by(&target) && !cx.info().verb.is_write() {
             return Box::pin(read_definitions(&self.0, cx, request)).await;
         }
-        let outdates =
+        let invalidates =
             cx.info().verb.is_write() && (Cache::is_changed_by(&target) || target.is("", "namespaces"));
-        let _answers = outdates.then(|| Writing::new(|| outdate_answers(cx)));
+        let _answers = invalidates.then(|| InvalidateAround::new(|| invalidate_answers(cx)));
         match Command::of(request.headers()).filter(|_| settings.namespace_probe.enabled) {
             Some(command) => Box::pin(self.apply(cx, command, request)).await,
             None => self.0.handle(cx, request).await,
@@ -105,23 +105,23 @@ async fn read_definitions(next: &impl Handler, cx: &Exchange, request: Request<B
     Ok(response.map(|body| body.tapped(detector)))
 }
 
-/// Outdates what is kept before a write and after it, even if the writer hangs up in between.
-struct Writing<F: Fn()>(F);
+/// Invalidates before a write and again after it, even if the writer hangs up in between.
+struct InvalidateAround<F: Fn()>(F);
 
-impl<F: Fn()> Writing<F> {
-    fn new(outdate: F) -> Self {
-        outdate();
-        Self(outdate)
+impl<F: Fn()> InvalidateAround<F> {
+    fn new(invalidate: F) -> Self {
+        invalidate();
+        Self(invalidate)
     }
 }
 
-impl<F: Fn()> Drop for Writing<F> {
+impl<F: Fn()> Drop for InvalidateAround<F> {
     fn drop(&mut self) {
         self.0();
     }
 }
 
-fn outdate_answers(cx: &Exchange) {
+fn invalidate_answers(cx: &Exchange) {
     if Cache::is_changed_by(&cx.subject().target) {
         cx.cluster.cache.discovery_changed();
     } else {

@@ -1,4 +1,4 @@
-//! The way in: works out what a request asks for and in which context, and fixes the policy that it will see.
+//! The way in: works out what a request asks for and in which context, and takes its snapshot of the policy.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -53,7 +53,7 @@ impl<H: Handler> Proxy<H> {
             Ok((cluster, context)) => (cluster, context.clone()),
             Err(status) => {
                 let status = malformed::check(&record.info, &request).err().unwrap_or(status);
-                return self.turn_away(record, &status);
+                return self.refuse_unrouted(record, &status);
             }
         };
         let snapshot = self.shared.policies.current();
@@ -65,7 +65,7 @@ impl<H: Handler> Proxy<H> {
     }
 
     /// For a request that has no context, and so reaches no layer.
-    fn turn_away(&self, record: Arc<Record>, status: &Status) -> Response<Body> {
+    fn refuse_unrouted(&self, record: Arc<Record>, status: &Status) -> Response<Body> {
         record.notes.lock().status = Some(status.code);
         record.notes.lock().took = record.started.elapsed();
         let mut response = status.to_response().map(Body::Full);

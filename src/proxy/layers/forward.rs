@@ -19,6 +19,7 @@ impl Handler for Forward {
         let usual = if cx.info().long_running { Lane::LongRunning } else { Lane::Short };
         let lane = request.extensions().get().copied().unwrap_or(usual);
         let mut stall = None;
+        // Only a buffered body can be sent again after the apiserver's GOAWAY, which is routine.
         if lane == Lane::Short && !matches!(try_buffer(&mut request, MAX_BYTES).await?, Buffered::Whole(_)) {
             stall = Some(Box::pin(upload::stream(&mut request)).await?);
         }

@@ -29,8 +29,9 @@ use crate::telemetry::record::Record;
 const WHOLE_OBJECT: [&str; 7] =
     ["", "status", "scale", "finalize", "approval", "resize", "ephemeralcontainers"];
 
-/// About a quarter of a millisecond's work. Without gzip, the client's window ends a turn as soon.
-const INFLATED_IN_A_TURN: u64 = 256 << 10;
+/// Gzip inflated before other requests get the thread: about a quarter of a millisecond's work. Without gzip, the
+/// client's window causes a pause just as soon.
+const INFLATED_PER_YIELD: u64 = 256 << 10;
 
 /// The layer that feeds the store of UIDs.
 pub struct Learn<H>(pub H);
@@ -68,6 +69,7 @@ impl<H: Handler> Handler for Learn<H> {
         if !status.is_success() || shown == Shown::Deleted && cx.record.notes.lock().dry_run {
             return Ok(response);
         }
+        // A PUT or an apply that gets 201 has created the object, so it was no blind write.
         if status == StatusCode::CREATED {
             learner.shown = Shown::ByName;
         }
@@ -76,7 +78,7 @@ impl<H: Handler> Handler for Learn<H> {
     }
 }
 
-/// `None` if the answer to this request teaches nothing. What a single delete means is for `pins` to say.
+/// `None` if no UID can be learned from the answer. A delete of one object is handled in `enforce::pins`.
 fn how_it_shows(cx: &Exchange, request: &Request<Body>) -> Option<Shown> {
     let rule = &cx.policy().rules.uid_precondition;
     let target = cx.info().resource().filter(|target| WHOLE_OBJECT.contains(&target.subresource))?;
@@ -154,9 +156,9 @@ struct Learner {
     count: usize,
     /// A list is whole if it has fewer objects than this. 0 for a later page, and for what is no list.
     page_size: usize,
-    /// In inflated bytes.
-    turn_ends: u64,
-    next_turn: Option<oneshot::Receiver<()>>,
+    /// The count of inflated bytes at which to let other requests run.
+    yield_at: u64,
+    resume: Option<oneshot::Receiver<()>>,
 }
 
 impl Learner {
@@ -180,8 +182,8 @@ impl Learner {
                 && query::first(query, "sendInitialEvents").is_some_and(|value| query::is_true(&value)),
             loading: None,
             count: 0,
-            turn_ends: INFLATED_IN_A_TURN,
-            next_turn: None,
+            yield_at: INFLATED_PER_YIELD,
+            resume: None,
             page_size: if matches!(shown, Shown::List(_)) { page_size(query) } else { 0 },
         }
     }
@@ -195,7 +197,7 @@ impl Learner {
             };
             created_name(encoding, body)
         } else {
-            // An apply creates only what is not there, so beside an object that the program knows it is a blind write.
+            // An apply creates only a missing object. If the program knows a live one, treat it as a plain write.
             let pin = self.cluster.seen.pin(self.scope, &target, &self.settings);
             let may_create = is_apply(request.headers()) && pin.is_none_or(|pin| pin.is_gone);
             may_create.then(|| target.name.to_owned())
@@ -277,10 +279,10 @@ impl Tap for Learner {
 
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         if let Some(Reader::Body(scanner)) = &self.reader
-            && scanner.inflated() >= self.turn_ends
+            && scanner.inflated() >= self.yield_at
         {
-            _ = ready!(Pin::new(self.next_turn.get_or_insert_with(fair_queue::next)).poll(cx));
-            (self.next_turn, self.turn_ends) = (None, scanner.inflated() + INFLATED_IN_A_TURN);
+            _ = ready!(Pin::new(self.resume.get_or_insert_with(fair_queue::next)).poll(cx));
+            (self.resume, self.yield_at) = (None, scanner.inflated() + INFLATED_PER_YIELD);
         }
         Poll::Ready(())
     }

@@ -1,5 +1,5 @@
-//! Refuses what hyper takes and Go's server does not. Sent on in a tidy form, such a request could delete what
-//! it would never have reached directly.
+//! Refuses what hyper accepts and Go's server rejects. We would forward such a request in a valid form, so it could
+//! delete something through the proxy that it could not delete directly.
 
 use http::header::{EXPECT, HOST, TRANSFER_ENCODING};
 use http::{Method, Request, StatusCode, Uri, Version};
@@ -86,7 +86,7 @@ fn check_http1(request: &Request<Body>) -> Result<(), Status> {
 
 /// What a request would do must not depend on who reads its URL.
 pub fn check_url(info: &RequestInfo, uri: &Uri) -> Result<(), Status> {
-    // Whatever its verb: it would lose its `dryRun`, or the selector that a guard has judged it by.
+    // For any verb: with its query ignored, it would lose its `dryRun`, or the selector that a guard has checked.
     if uri.query().is_some_and(|query| query.split('&').count() > MAX_QUERY_PAIRS) {
         return Err(bad("the query has over 10,000 parameters, and some apiservers would ignore them all"));
     }

@@ -19,7 +19,7 @@ pub struct Observe<H>(pub H);
 
 impl<H: Handler> Handler for Observe<H> {
     async fn handle(&self, cx: &Exchange, request: Request<Body>) -> Reply {
-        let mut open = Open {
+        let mut open = OpenRequest {
             shared: cx.shared.clone(),
             record: cx.record.clone(),
             _connection: cx.connection.clone(),
@@ -39,6 +39,7 @@ impl<H: Handler> Handler for Observe<H> {
         if response.status() == StatusCode::SWITCHING_PROTOCOLS
             && let Some(tunnel) = response.extensions_mut().remove::<Tunnel>()
         {
+            // `open` moves along, so that the request is reported as finished when the tunnel ends.
             cx.shared.tasks.spawn(async move { (tunnel.splice().await, open) });
             return Ok(response);
         }
@@ -50,7 +51,7 @@ impl<H: Handler> Handler for Observe<H> {
 }
 
 /// Lives as long as the request does.
-struct Open {
+struct OpenRequest {
     shared: Arc<ProxyState>,
     record: Arc<Record>,
     _connection: Arc<Connection>,
@@ -59,7 +60,7 @@ struct Open {
     draining: Option<Pin<Box<WaitForCancellationFutureOwned>>>,
 }
 
-impl Tap for Open {
+impl Tap for OpenRequest {
     fn failed(&mut self, _: &BoxError) {
         self.record.notes.lock().broken = true;
     }
@@ -77,7 +78,7 @@ impl Tap for Open {
     }
 }
 
-impl Drop for Open {
+impl Drop for OpenRequest {
     fn drop(&mut self) {
         if !self.answered {
             self.shared.telemetry.answered(&self.record);

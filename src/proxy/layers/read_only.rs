@@ -35,8 +35,8 @@ impl<H: Handler> Handler for ReadOnly<H> {
     }
 }
 
-/// A gateway that tidied the path could make an exec or a write of it.
-fn is_tidy(head: Head<'_>) -> bool {
+/// No `.`, `..` or `//`. A gateway that resolved those could turn a read into an exec or a write.
+fn has_clean_path(head: Head<'_>) -> bool {
     !head.info.path().trim_matches('/').split('/').any(|part| matches!(part, "." | ".."))
         && !head.info.path().contains("//")
 }
@@ -45,24 +45,26 @@ fn only_reads(head: Head<'_>) -> bool {
     // Other servers have consoles of their own, which begin as a GET.
     let is_stream = head.info.verb == Verb::Watch || head.subject().target.subresource == "log";
     let is_tunnel = head.headers.get(UPGRADE).is_some_and(|protocol| protocol != "h2c") && !is_stream;
-    matches!(head.info.action, Action::Read | Action::Review) && !is_tunnel && is_tidy(head)
+    matches!(head.info.action, Action::Read | Action::Review) && !is_tunnel && has_clean_path(head)
 }
 
 /// What a read-only proxy answers, if it does not pass the request.
 pub async fn refusal(client: &Client<'_>, request: &request::Request) -> Option<Status> {
     let (head, target) = (request.head(), request.subject().target);
-    if only_reads(head) || is_tidy(head) && request.is_dry_run() && honours_dry_run(client, target).await {
+    if only_reads(head)
+        || has_clean_path(head) && request.is_dry_run() && honours_dry_run(client, target).await
+    {
         return None;
     }
-    let deed = match (request.info.action, request.info.verb) {
-        (Action::Exec | Action::Read, _) if is_tidy(head) => "connect to",
+    let verb = match (request.info.action, request.info.verb) {
+        (Action::Exec | Action::Read, _) if has_clean_path(head) => "connect to",
         (_, Verb::Other) => "change",
         (_, verb) => verb.as_str(),
     };
     let what = request.info.resource().map_or(request.info.path().into(), |target| target.to_string());
     let part = if target.subresource.is_empty() { String::new() } else { format!("/{}", target.subresource) };
     let mut message =
-        format!("{}: this proxy is read-only, and will not {deed} {what}{part}", request.context());
+        format!("{}: this proxy is read-only, and will not {verb} {what}{part}", request.context());
     if crate::k8s::query::first(request.query(), "dryRun").is_some() {
         message += "; the apiserver might not treat this request as the dry run that its query asks for";
     }

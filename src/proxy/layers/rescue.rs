@@ -16,24 +16,25 @@ pub struct Rescue<H>(pub H);
 impl<H: Handler> Handler for Rescue<H> {
     async fn handle(&self, cx: &Exchange, request: Request<Body>) -> Reply {
         let reply = self.0.handle(cx, request).await;
-        // The rules have dropped them for their own refusals. This is for a later one, such as a save that failed.
+        // A refused request is not sent, so report no edits. The rules do this for their own refusals, but not for a
+        // later one, such as a save that failed.
         if matches!(reply, Err(Failure::Refused(_))) {
             drop_changes(&mut cx.record.notes.lock().decisions);
         }
         let mut response =
             reply.unwrap_or_else(|failure| cx.status_of(failure).to_response().map(Body::Full));
         let notes = cx.record.notes.lock();
-        // A rule that enforces only says what it would do if the request is a dry run.
+        // An enforcing rule gives `WouldRefuse` only to a dry run.
         let is_spared = |it: &&Decision| it.mode == Mode::Enforce && it.outcome == Outcome::WouldRefuse;
         if let Some(spared) = notes.decisions.iter().find(is_spared) {
             would_refuse::write(response.headers_mut(), &spared.reason);
         }
         if cx.policy().warnings {
-            // A clamp is no news to a caller whose delete failed anyway.
+            // If the delete failed anyway, do not warn that its grace period was raised.
             let failed = !response.status().is_success();
-            let told =
+            let shown =
                 notes.decisions.iter().filter(|decision| !(failed && decision.rule == GracePeriod::NAME));
-            for text in told.filter_map(|decision| decision.warning.as_ref()) {
+            for text in shown.filter_map(|decision| decision.warning.as_ref()) {
                 response.headers_mut().append(WARNING, warning(text));
             }
         }

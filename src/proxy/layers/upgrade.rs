@@ -37,6 +37,7 @@ impl<H: Handler> Handler for Upgrade<H> {
         let wanted = request.headers().get(UPGRADE).is_some_and(|protocol| protocol != "h2c")
             && cx.info().removal().is_none();
         let client = wanted.then(|| request.extensions_mut().remove::<OnUpgrade>()).flatten();
+        // It names the proxy. The dialer adds the apiserver's own.
         request.headers_mut().remove(HOST);
         let Some(client) = client else {
             strip_hop_by_hop(request.headers_mut());
@@ -113,6 +114,6 @@ async fn pump(from: impl AsyncRead + Unpin, mut to: impl AsyncWrite + Unpin) -> 
     clean
 }
 
-async fn finish(other_direction: impl Future, unhurried: bool) {
-    _ = tokio::time::timeout(if unhurried { Duration::MAX } else { LINGER }, other_direction).await;
+async fn finish(other_direction: impl Future, without_timeout: bool) {
+    _ = tokio::time::timeout(if without_timeout { Duration::MAX } else { LINGER }, other_direction).await;
 }

@@ -80,7 +80,7 @@ impl Identity {
         })
     }
 
-    /// Gives each context's token. None tells anything of another.
+    /// A function from a context's name to its token. No token reveals another.
     pub fn tokens(&self) -> impl Fn(&str) -> String {
         let derive = crypto::hmac(self.ca_key.as_bytes());
         move |context| {
@@ -94,10 +94,10 @@ impl Identity {
 
     /// Where running clients expect the cluster that has these contexts.
     pub fn port_of(&self, cluster: &str, contexts: &[String]) -> Option<u16> {
-        let released = self
+        let first_context_port = self
             .port
             .filter(|port| self.is_first_among(contexts) && !self.ports.values().any(|own| own == port));
-        self.ports.get(cluster).copied().or(released)
+        self.ports.get(cluster).copied().or(first_context_port)
     }
 
     pub fn stored_ports(&self) -> impl Iterator<Item = u16> {

@@ -31,11 +31,11 @@ use crate::k8s::status::Status;
 use crate::proxy::{Connection, Handler, Proxy, ProxyState};
 
 /// For the TLS handshake, and again for the first request's headers.
-const GREETING: Duration = Duration::from_secs(10);
-/// With no request open. It bounds the headers of later requests too.
-const IDLE: Duration = Duration::from_secs(90);
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long a connection with no open request is kept. It bounds the headers of later requests too.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(90);
 const MAX_CONNECTIONS: u64 = 32_768;
-/// How many connections over the limit are told so at once. The rest are just closed.
+/// How many connections over the limit get a 503 at once. The rest are just closed.
 const MAX_REFUSALS: usize = 16;
 /// The most that an HTTP/2 connection gathers for one write.
 const PIPE_BYTES: usize = 48 << 10;
@@ -54,16 +54,17 @@ pub fn register(socket: std::net::TcpListener) -> std::io::Result<TcpListener> {
 
 /// The next connection. When descriptors run out it waits for some to be freed.
 pub async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
-    for attempt in 0.. {
+    let mut has_warned = false;
+    loop {
         match listener.accept().await {
             Ok(accepted) => return accepted,
-            Err(error) if attempt == 0 => {
-                tracing::warn!(error = error.to_string(), "cannot accept a connection")
+            Err(error) if !has_warned => {
+                tracing::warn!(error = error.to_string(), "cannot accept a connection");
+                has_warned = true;
             }
             Err(_) => sleep(Duration::from_millis(50)).await,
         }
     }
-    std::future::pending().await
 }
 
 /// Serves all of a proxy's ports, which share one limit on connections, until it drains.
@@ -73,7 +74,7 @@ pub async fn serve<H: Handler>(
     tls: TlsAcceptor,
 ) {
     let limit = connection_limit(ports.len());
-    let (places, refusals) = (Arc::new(Semaphore::new(limit)), Arc::new(Semaphore::new(MAX_REFUSALS)));
+    let (permits, refusals) = (Arc::new(Semaphore::new(limit)), Arc::new(Semaphore::new(MAX_REFUSALS)));
     let mut clients = select_all(ports.into_iter().map(|(listener, proxy)| {
         let next = |listener| async { Some((accept(&listener).await, listener)) };
         Box::pin(unfold(listener, next).map(move |client| (client, proxy.clone())))
@@ -82,7 +83,7 @@ pub async fn serve<H: Handler>(
         shared.draining.run_until_cancelled(clients.next()).await
     {
         let tls = tls.clone();
-        if let Ok(permit) = places.clone().try_acquire_owned() {
+        if let Ok(permit) = permits.clone().try_acquire_owned() {
             shared.tasks.spawn(connection(stream, Connection::new(address, permit).into(), tls, proxy));
         } else if let Ok(permit) = refusals.clone().try_acquire_owned() {
             tokio::spawn(async move {
@@ -118,6 +119,7 @@ async fn handshake(
     );
     let mut first = [0];
     stream.peek(&mut first).await.ok()?;
+    // A TLS handshake starts with the byte 0x16, and plain HTTP with its method.
     if first[0].is_ascii_uppercase() {
         let body = Status::new(StatusCode::BAD_REQUEST, "this port speaks TLS; use https://")
             .to_response()
@@ -141,7 +143,7 @@ async fn connection<H: Handler>(
 ) {
     let draining = &proxy.shared.draining;
     let Some(Ok(Some(stream))) =
-        Box::pin(draining.run_until_cancelled(timeout(GREETING, handshake(stream, tls)))).await
+        Box::pin(draining.run_until_cancelled(timeout(HANDSHAKE_TIMEOUT, handshake(stream, tls)))).await
     else {
         return;
     };
@@ -172,7 +174,7 @@ async fn serve_http<F: Future<Output = Response<Body>> + Send + 'static>(
         io::copy_buf(&mut BufReader::with_capacity(PIPE_BYTES, out_of_pipe), &mut to_client).await?;
         to_client.shutdown().await
     };
-    // HTTP/2's flow control can hold the end of an answer back unseen.
+    // `|| true`, since HTTP/2's flow control can hold back the end of an answer without our seeing it.
     _ = tokio::join!(
         serve_requests(io::join(from_client, into_pipe), || true, client, draining, answer),
         send
@@ -210,17 +212,18 @@ async fn serve_requests<F: Future<Output = Response<Body>> + Send + 'static>(
         .max_concurrent_streams(10_000)
         .max_pending_accept_reset_streams(10_000)
         .max_header_list_size(1 << 20)
-        // What an upload that waits for its turn can hold. Many of those leave the others room to send.
+        // All that a queued upload can buffer, so that many of those still leave the connection's window open.
         .initial_stream_window_size(64 << 10)
         .initial_connection_window_size(32 << 20)
         .max_send_buf_size(32 << 10);
     let mut served = pin!(http.serve_connection_with_upgrades(TokioIo::new(stream), service));
     let idle = async {
-        let mut patience = GREETING;
-        while !patience.is_zero() {
-            sleep(GREETING).await;
+        let mut time_left = HANDSHAKE_TIMEOUT;
+        while !time_left.is_zero() {
+            sleep(HANDSHAKE_TIMEOUT).await;
+            // Each open request holds a clone of `client`.
             let busy = used.swap(false, Relaxed) || Arc::strong_count(client) > 1;
-            patience = if busy { IDLE } else { patience - GREETING };
+            time_left = if busy { IDLE_TIMEOUT } else { time_left - HANDSHAKE_TIMEOUT };
         }
     };
     tokio::select! {
@@ -276,7 +279,7 @@ mod tests {
                 tokio::spawn(work);
                 sender.send_request(request).await
             };
-            sleep(3 * IDLE).await;
+            sleep(3 * IDLE_TIMEOUT).await;
             assert_eq!(answer.unwrap().collect().await.unwrap().to_bytes().len(), ANSWER_BYTES);
         }
     }
@@ -284,15 +287,15 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_client_is_dropped_if_its_headers_never_end_or_it_stays_idle() {
         for (sent, limit) in [
-            ("", GREETING),
-            ("GET / HTTP/1.1\r\nx-never-ends: ", GREETING),
-            ("HEAD / HTTP/1.1\r\n\r\n", IDLE),
+            ("", HANDSHAKE_TIMEOUT),
+            ("GET / HTTP/1.1\r\nx-never-ends: ", HANDSHAKE_TIMEOUT),
+            ("HEAD / HTTP/1.1\r\n\r\n", IDLE_TIMEOUT),
         ] {
             let (mut stream, mut received) = (connect(false), Vec::new());
             stream.write_all(sent.as_bytes()).await.unwrap();
             let mut closed = pin!(stream.read_to_end(&mut received));
             assert!(timeout(limit - Duration::from_secs(1), &mut closed).await.is_err(), "{sent}");
-            assert!(timeout(GREETING + Duration::from_secs(3), closed).await.is_ok(), "{sent}");
+            assert!(timeout(HANDSHAKE_TIMEOUT + Duration::from_secs(3), closed).await.is_ok(), "{sent}");
         }
     }
 }

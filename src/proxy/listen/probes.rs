@@ -18,8 +18,8 @@ use crate::cluster::body::Body;
 use crate::proxy::ProxyState;
 
 pub async fn serve(listener: TcpListener, shared: Arc<ProxyState>) {
-    let places = Arc::new(Semaphore::new(16));
-    while let Ok(permit) = places.clone().acquire_owned().await {
+    let permits = Arc::new(Semaphore::new(16));
+    while let Ok(permit) = permits.clone().acquire_owned().await {
         let ((stream, _), shared) = (accept(&listener).await, shared.clone());
         let service = service_fn(move |request: http::Request<_>| {
             let shared = shared.clone();

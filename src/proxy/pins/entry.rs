@@ -20,7 +20,7 @@ pub enum Shown {
 }
 
 /// One object as an answer showed it.
-pub struct Seeing {
+pub struct Observation {
     pub shown: Shown,
     pub uid: Uid,
     /// Its resourceVersion, or 0 if that is not a number.
@@ -53,10 +53,10 @@ pub struct Entry {
     view: View,
     source: Source,
     stage: Stage,
-    rare: Option<Box<Rare>>,
+    extras: Option<Box<Extras>>,
 }
 
-/// How far the object has got.
+/// Whether the object still exists, as far as the program knows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Stage {
     Alive,
@@ -67,9 +67,9 @@ enum Stage {
     SpentAndGone,
 }
 
-/// What few entries have.
+/// Fields that few entries need. They are boxed to keep the others small.
 #[derive(Clone, Debug, Default)]
-struct Rare {
+struct Extras {
     replaced: Option<Replaced>,
     /// When the pin first caused a 409. From then on no watch keeps it alive, since none has shown the cause.
     conflicted: Option<u64>,
@@ -88,11 +88,11 @@ struct Replaced {
 }
 
 impl Replaced {
-    /// When the hold on it ends.
+    /// Until when deletes stay pinned to it.
     fn until(&self, clock: Clock, watches: &Watches) -> u64 {
         let latest = self.since + clock.remember;
         self.shown_in.map_or(latest, |view| {
-            // A load that never ends must not hold it for ever.
+            // A list that never ends must not keep the old pin for ever.
             (watches.cached_at(view, self.since, clock) + clock.settle)
                 .min(latest.max(self.since + clock.settle))
         })
@@ -102,7 +102,7 @@ impl Replaced {
         clock.now < self.until(clock, watches)
     }
 
-    /// `None` if nothing is left to hold.
+    /// Starts the `settle` period, if it has not begun. `None` if the program has deleted this object itself.
     fn informer_was_told(mut self, view: View, clock: Clock) -> Option<Self> {
         if self.shown_in.is_none() {
             (self.shown_in, self.since) = (Some(view), clock.now);
@@ -133,7 +133,7 @@ impl Stage {
 impl Entry {
     pub(super) fn is_live(&self, clock: Clock, watches: &Watches) -> bool {
         let remembers = |since: u64| clock.now < since + clock.remember;
-        if let Some(since) = self.rare.as_ref().and_then(|rare| rare.conflicted) {
+        if let Some(since) = self.extras.as_ref().and_then(|extras| extras.conflicted) {
             return remembers(since) && (remembers(self.seen) || self.is_watched(clock, watches));
         }
         remembers(self.seen)
@@ -150,11 +150,12 @@ impl Entry {
     }
 
     fn replaced(&self) -> Option<&Replaced> {
-        self.rare.as_ref()?.replaced.as_ref()
+        self.extras.as_ref()?.replaced.as_ref()
     }
 
     fn set_replaced(&mut self, replaced: Option<Replaced>) {
-        self.rare = replaced.map(|replaced| Box::new(Rare { replaced: Some(replaced), conflicted: None }));
+        self.extras =
+            replaced.map(|replaced| Box::new(Extras { replaced: Some(replaced), conflicted: None }));
     }
 
     pub(super) fn pin(&self, clock: Clock, watches: &Watches) -> Option<Pin> {
@@ -183,58 +184,68 @@ impl Entry {
         })
     }
 
-    /// `is_own` says that the program is creating this name just now.
+    /// The entry after the program has been shown an object. `is_own` says that it is creating this name just now.
     pub(super) fn after(
         old: Option<Self>,
-        seeing: Seeing,
+        observed: Observation,
         is_own: bool,
         clock: Clock,
         watches: &Watches,
     ) -> Self {
         match old {
-            Some(old) if old.uid == seeing.uid => old.shown_again(&seeing, clock, watches),
+            Some(old) if old.uid == observed.uid => old.shown_again(&observed, clock, watches),
             Some(mut old)
-                if seeing.shown == Shown::Deleted
-                    && old.replaced().is_some_and(|held| held.uid == seeing.uid) =>
+                if observed.shown == Shown::Deleted
+                    && old.replaced().is_some_and(|held| held.uid == observed.uid) =>
             {
                 // The watch showed the replacement before the delete's answer came.
                 old.set_replaced(None);
                 old
             }
-            Some(old) if old.is_past(&seeing) => old,
+            Some(old) if old.is_late_news(&observed) => old,
             old => {
-                let replaced = old.filter(|_| !is_own).and_then(|old| old.replace(&seeing, clock, watches));
+                let replaced = old.filter(|_| !is_own).and_then(|old| old.replace(&observed, clock, watches));
                 let (view, replaced) = replaced.unzip();
-                let mut new = Self::first(seeing, view.unwrap_or_default(), clock);
+                let mut new = Self::first(observed, view.unwrap_or_default(), clock);
                 new.set_replaced(replaced.flatten());
                 new
             }
         }
     }
 
-    fn first(Seeing { shown, uid, version, is_gone }: Seeing, inherited: View, clock: Clock) -> Self {
+    fn first(
+        Observation { shown, uid, version, is_gone }: Observation,
+        inherited: View,
+        clock: Clock,
+    ) -> Self {
         let (view, source) = match shown {
             Shown::Watch(view) => (view, Source::Watch),
             Shown::List(view) if inherited == View::default() => (view, Source::Answer),
             _ => (inherited, Source::Answer),
         };
         let stage = Stage::Alive.with(shown == Shown::Deleted, is_gone);
-        Self { uid, seen: clock.now, version, view, source, stage, rare: None }
+        Self { uid, seen: clock.now, version, view, source, stage, extras: None }
     }
 
     /// Whether this is late news of an object that came before.
-    fn is_past(&self, seeing: &Seeing) -> bool {
-        match seeing.shown {
-            Shown::Watch(_) if seeing.version == 0 => seeing.is_gone,
+    fn is_late_news(&self, observed: &Observation) -> bool {
+        match observed.shown {
+            Shown::Watch(_) if observed.version == 0 => observed.is_gone,
             Shown::Deleted => false,
-            _ => seeing.version != 0 && seeing.version < self.version,
+            _ => observed.version != 0 && observed.version < self.version,
         }
     }
 
-    /// The view that goes on covering the name, and the hold on this object, if an informer may lag behind the news.
-    fn replace(self, seeing: &Seeing, clock: Clock, watches: &Watches) -> Option<(View, Option<Replaced>)> {
+    /// Another object has this name now. If the program has an informer, which may lag, returns its view and the old
+    /// object if deletes are to stay pinned to that.
+    fn replace(
+        self,
+        observed: &Observation,
+        clock: Clock,
+        watches: &Watches,
+    ) -> Option<(View, Option<Replaced>)> {
         let (was_spent, is_watched) = (self.stage.is_spent(), self.is_watched(clock, watches));
-        let (holds, shown_in) = match seeing.shown {
+        let (holds, shown_in) = match observed.shown {
             Shown::Watch(view) => (!was_spent, Some(view)),
             // A list of what was being watched is a relist, even if the watch never showed this object.
             Shown::List(view) if is_watched || watches.has_had(view, clock) => (!was_spent, Some(view)),
@@ -245,11 +256,11 @@ impl Entry {
         Some((self.view, holds.then_some(replaced)))
     }
 
-    fn shown_again(mut self, seeing: &Seeing, clock: Clock, watches: &Watches) -> Self {
-        self.stage = self.stage.with(seeing.shown == Shown::Deleted, seeing.is_gone);
-        (self.seen, self.version) = (clock.now, self.version.max(seeing.version));
-        let mut replaced = self.rare.take().and_then(|rare| rare.replaced);
-        match seeing.shown {
+    fn shown_again(mut self, observed: &Observation, clock: Clock, watches: &Watches) -> Self {
+        self.stage = self.stage.with(observed.shown == Shown::Deleted, observed.is_gone);
+        (self.seen, self.version) = (clock.now, self.version.max(observed.version));
+        let mut replaced = self.extras.take().and_then(|extras| extras.replaced);
+        match observed.shown {
             Shown::ByName | Shown::Deleted => replaced = None,
             Shown::Written => {}
             Shown::List(view) => {
@@ -260,7 +271,7 @@ impl Entry {
                 }
             }
             Shown::Watch(view) => {
-                // A short wait for this object must not take the place of an informer that is still open.
+                // A watch of one name, as `kubectl wait` makes, must not replace an informer that is still open.
                 if !watches.is_open(self.view) || self.view.is_of_one_name() {
                     self.view = view;
                 }
@@ -289,10 +300,10 @@ impl Entry {
         self
     }
 
-    /// The pin caused a 409. That never makes it last longer.
+    /// The pin caused a 409. Only the first counts, so that retries do not keep the pin alive.
     pub(super) fn conflicted(mut self, uid: &Uid, clock: Clock) -> Self {
         if self.uid == *uid {
-            self.rare.get_or_insert_default().conflicted.get_or_insert(clock.now);
+            self.extras.get_or_insert_default().conflicted.get_or_insert(clock.now);
         }
         self
     }
@@ -324,8 +335,8 @@ mod tests {
             };
             match (shown, verb) {
                 (Some(shown), _) => {
-                    let seeing = Seeing { shown, uid, version, is_gone: verb == "gone" };
-                    entry = Some(Entry::after(entry, seeing, verb == "own", clock, &watches));
+                    let observed = Observation { shown, uid, version, is_gone: verb == "gone" };
+                    entry = Some(Entry::after(entry, observed, verb == "own", clock, &watches));
                 }
                 (_, "watch") => watches.opened(view),
                 (_, "break") => watches.closed(view, clock),

@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 use foldhash::quality::RandomState;
 use parking_lot::Mutex;
 
-use self::entry::{Entry, Seeing};
+use self::entry::{Entry, Observation};
 pub use self::entry::{Pin, Shown};
 pub use self::table::ScopeId;
 use self::table::{Scope, Table};
@@ -111,12 +111,13 @@ impl Seen {
         let key = self.names.hash_one((sighting.namespace, sighting.name));
         let version =
             str::from_utf8(sighting.resource_version).ok().and_then(|text| text.parse().ok()).unwrap_or(0);
-        let seeing = Seeing { shown, uid: Uid::new(sighting.uid), version, is_gone: sighting.deleted };
+        let observed = Observation { shown, uid: Uid::new(sighting.uid), version, is_gone: sighting.deleted };
         self.update(id, key, settings, |old, scope, clock| {
             // A spent pin matters only to a program whose watch may yet show the object.
             let is_of_use =
                 scope.unreadable_watches == 0 && (shown != Shown::Deleted || !scope.watches.is_empty());
-            is_of_use.then(|| Entry::after(old, seeing, scope.creating.contains(&key), clock, &scope.watches))
+            is_of_use
+                .then(|| Entry::after(old, observed, scope.creating.contains(&key), clock, &scope.watches))
         });
     }
 
@@ -143,7 +144,8 @@ impl Seen {
         });
     }
 
-    /// The program has learned in another way that the object is gone. An informer still needs its watch's news.
+    /// The program has learned in another way that the object is gone. A watched entry stays, since an informer's cache
+    /// keeps the object until the watch says so.
     pub fn forget_unless_watched(&self, id: ScopeId, target: &Resource<'_>, settings: &UidPrecondition) {
         self.update(id, self.key(target), settings, |old, scope, clock| {
             old.filter(|entry| entry.is_watched(clock, &scope.watches))
@@ -164,7 +166,7 @@ impl Seen {
         table.entries -= before - entries.len();
     }
 
-    /// The program has read something newer of this object, or with no name of them all, and we do not know what.
+    /// Forgets the object, or with no name all of its type, because what the program knows is newer than our entry.
     pub fn forget(&self, id: ScopeId, target: &Resource<'_>) {
         let mut table = self.table.lock();
         let Some(scope) = table.scopes.get_mut(&id) else { return };

@@ -42,7 +42,7 @@ pub struct Table {
     pub scopes: HashMap<ScopeId, Scope>,
     pub entries: usize,
     pub evicted: u64,
-    /// Scopes that were held when room was last made.
+    /// How many scopes had open requests at the last eviction.
     held: usize,
 }
 
@@ -70,7 +70,7 @@ impl Table {
 
     /// Drops the expired, then a good part of the oldest if that was not enough, so that it is seldom needed.
     pub fn keep_within(&mut self, capacity: usize, clock: Clock) {
-        // Each kubectl command makes scopes of an entry or two, and a scope weighs ten.
+        // Scopes are bounded too: each kubectl command makes some, and one takes the memory of ten entries.
         if self.entries <= capacity && self.scopes.len() <= self.held + capacity / 20 + 1 {
             return;
         }

@@ -9,6 +9,7 @@ pub enum Uid {
 
 impl Uid {
     pub fn new(text: &[u8]) -> Self {
+        // Only the lower-case form with hyphens comes back as the same text.
         let canonical = text.len() == 36 && !text.iter().any(u8::is_ascii_uppercase);
         let packed = canonical.then(|| uuid::Uuid::try_parse_ascii(text).ok()).flatten();
         packed.map_or_else(|| Self::Text(text.into()), |uuid| Self::Packed(uuid.into_bytes()))

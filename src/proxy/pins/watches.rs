@@ -35,7 +35,7 @@ impl View {
         Self(hash << 2 | if is_of_one_name { ONE_NAME } else { MANY })
     }
 
-    /// Such a watch is most often a wait, with no cache behind it.
+    /// Such a watch is most often a wait, as in `kubectl wait` or `kubectl delete`, and feeds no informer's cache.
     pub fn is_of_one_name(self) -> bool {
         self.0 & ONE_NAME != 0
     }
@@ -79,7 +79,7 @@ impl Watches {
     }
 
     pub fn closed(&mut self, view: View, clock: Clock) {
-        // Waits must leave room for informers.
+        // Watches of one name get half of the views at most, so that they cannot crowd out informers.
         let has_many = self.by_view.len() > if view.is_of_one_name() { MAX_VIEWS / 2 } else { MAX_VIEWS };
         let Some(watched) = self.by_view.get_mut(&view) else { return };
         (watched.open, watched.last_closed) = (watched.open.saturating_sub(1), clock.now);
@@ -93,7 +93,7 @@ impl Watches {
         self.by_view.get(&view).is_some_and(|watched| watched.lasts(clock))
     }
 
-    /// The same, but for a wait that has ended.
+    /// As [`Self::has_had`], but a watch of one name counts only while it is open.
     pub fn covers(&self, view: View, clock: Clock) -> bool {
         if view.is_of_one_name() { self.is_open(view) } else { self.has_had(view, clock) }
     }
@@ -109,7 +109,7 @@ impl Watches {
         }
     }
 
-    /// False, and not to be ended, if the view has had no watch.
+    /// False if the view has had no watch. [`Self::load_ended`] must then not be called.
     pub fn load_began(&mut self, view: View, is_later_page: bool, clock: Clock) -> bool {
         let Some(Watched { load, .. }) = self.lasting(view, clock) else { return false };
         if load.open == 0 && !is_later_page {
@@ -125,7 +125,7 @@ impl Watches {
         }
     }
 
-    /// When the program's cache got what the view showed at `shown`. Of a load it gets nothing until it has all.
+    /// When an object that was shown at `shown` reached the program's cache. A list reaches it only once it has ended.
     pub fn cached_at(&self, view: View, shown: u64, clock: Clock) -> u64 {
         match self.by_view.get(&view).map(|watched| &watched.load).filter(|load| load.began <= shown) {
             Some(load) if load.open > 0 => clock.now,

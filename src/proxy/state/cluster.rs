@@ -45,13 +45,13 @@ pub struct Cluster {
     pub events: Events,
     pub grants: Grants,
     pub store: Arc<Store>,
-    /// That of kube-system, and when it was read.
+    /// The UID of kube-system, which identifies the cluster, and when it was read.
     pub uid: Mutex<Option<(Instant, String)>>,
     pub forces: PendingForces,
 }
 
 impl Cluster {
-    /// `others` are those that are open already.
+    /// `others` are the contexts that are open already. One of the same cluster shares its cache and pins with this.
     pub fn new(
         contexts: Arc<[String]>,
         upstream: Upstream,
@@ -69,7 +69,7 @@ impl Cluster {
             .find(|other| other.key == key && other.upstream.target.proxy_url == target.proxy_url);
         let cache = same.map(|same| same.cache.clone()).unwrap_or_default();
         let seen = same.map_or_else(|| Seen::new(*max_remembered).into(), |same| same.seen.clone());
-        // A proxy holds its lock while it calls the one that it is behind, so the two cannot share locks.
+        // In nested `run`s the inner proxy holds its lock while it calls the outer, so shared locks would deadlock.
         let lock_name = format!("{} {}", key.0, target.server_behind_proxy().is_some());
         let locks = Locks::new(store.dir().ok().map(Into::into), &lock_name);
         let inventory = same.map_or_else(|| Memory::new(locks).into(), |same| same.inventory.clone());

@@ -15,7 +15,7 @@ use crate::k8s::request::Resource;
 use crate::proxy::home::Home;
 use crate::text::escape::{Syntax, escape};
 
-/// Of each reason, so many at once, and then one in each interval.
+/// Each reason may have a burst of this many Events, and then one in each interval.
 const BURST: u32 = 5;
 const INTERVAL: Duration = Duration::from_secs(30);
 
@@ -31,7 +31,7 @@ impl Events {
         Self { home, recovered: Mutex::default() }
     }
 
-    /// The work of sending it, unless there have been too many.
+    /// A future that sends a Warning Event, or `None` if the rate limit is reached.
     pub fn warn(&self, reason: &'static str, message: &str) -> Option<impl Future<Output = ()> + use<>> {
         let (mut all, now) = (self.recovered.lock(), Instant::now());
         let recovered = all.entry(reason).or_insert(now);
@@ -51,7 +51,7 @@ impl Events {
     }
 }
 
-/// It is about the proxy's pod, or outside one about its namespace.
+/// The Event is about the proxy's pod. If the proxy is not in a pod, it is about the namespace.
 fn event(namespace: &str, reason: &str, message: &str) -> Value {
     let about = match env::var("POD_NAME") {
         Ok(name) => {

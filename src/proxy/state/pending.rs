@@ -17,7 +17,7 @@ pub const MAX_PENDING: usize = 10_000;
 const MAX_AT_ONCE: usize = 16;
 
 /// Who asked for a grace period of 0, and with what else.
-pub struct Forcer {
+pub struct ForceCaller {
     /// Its credentials, impersonation and User-Agent.
     pub headers: HeaderMap,
     pub peer: SocketAddr,
@@ -31,7 +31,7 @@ pub struct Forcer {
 pub struct Force {
     pub pod: PodRemoval,
     pub uid: String,
-    pub by: Arc<Forcer>,
+    pub by: Arc<ForceCaller>,
 }
 
 /// What came of adding a force.
@@ -46,12 +46,12 @@ pub enum Added {
 /// One cluster's pending forces, by the pod's UID.
 pub struct PendingForces {
     by_uid: Mutex<HashMap<String, Force>>,
-    pub turns: Semaphore,
+    pub permits: Semaphore,
 }
 
 impl Default for PendingForces {
     fn default() -> Self {
-        Self { by_uid: Mutex::default(), turns: Semaphore::new(MAX_AT_ONCE) }
+        Self { by_uid: Mutex::default(), permits: Semaphore::new(MAX_AT_ONCE) }
     }
 }
 
@@ -81,8 +81,12 @@ mod tests {
     #[test]
     fn a_pod_is_pending_once_and_only_so_many_are() {
         let (headers, peer) = (HeaderMap::new(), ([127, 0, 0, 1], 1).into());
-        let by =
-            Arc::new(Forcer { headers, peer, propagation: Value::Null, settings: GracePeriod::default() });
+        let by = Arc::new(ForceCaller {
+            headers,
+            peer,
+            propagation: Value::Null,
+            settings: GracePeriod::default(),
+        });
         let pod = PodRemoval { removal: Removal::Object, namespace: "n".into(), name: "p".into() };
         let pending = PendingForces::default();
         let add = |uid: usize| pending.add(Force { pod: pod.clone(), uid: uid.to_string(), by: by.clone() });

@@ -22,7 +22,7 @@ use crate::policy::rules::decision::Mode;
 use crate::store::files::{self, Stored};
 use crate::text::keyword::{Keyword, keywords};
 
-/// New content must be seen twice running, so that a file is not read in mid-write.
+/// New content is loaded only when two polls in a row see it, so that a half-written file is not.
 const POLL: Duration = Duration::from_millis(250);
 
 keywords!(Origin {
@@ -69,7 +69,7 @@ pub struct Update {
     pub etag: String,
     pub validate_only: bool,
     pub ttl: Option<Duration>,
-    /// It changes some keys only, so a temporary policy's other keys still end when they were to.
+    /// Only some keys change. The other keys of a temporary policy still expire at their own time.
     pub is_partial: bool,
 }
 
@@ -91,7 +91,7 @@ struct Applied<P> {
 struct State {
     base: Policy,
     file_digest: Option<String>,
-    /// The last counts. Those before it come back when it expires.
+    /// A stack of policies from the API. The last is in force, and those before it come back when it expires.
     applied: Vec<Applied<Policy>>,
     health: Health,
 }
@@ -112,7 +112,7 @@ impl PolicyStore {
         Self::open_with(file, mode_override, state_dir, None)
     }
 
-    /// For a proxy that restarts with nobody there: a file that does not load gives way to the last that did.
+    /// For a proxy that restarts unattended. If the file does not load, the last one that did is used.
     pub fn open_or_last_good(
         file: Option<&Path>,
         mode_override: Option<Mode>,
@@ -143,7 +143,7 @@ impl PolicyStore {
                     kept.ok_or(error)?
                 }
             };
-            keep(last_good.as_deref(), &bytes);
+            save_last_good(last_good.as_deref(), &bytes);
             state.file_digest = Some(sha256(&bytes));
         }
         let saved_at = state_dir.join("policy.json");
@@ -213,6 +213,7 @@ impl PolicyStore {
                 applied.clear();
             }
             applied.push(Applied { policy, expires });
+            // These go on top, so they need the edit too, or they would hide it until they expire.
             for older in sooner.iter().filter(|_| update.is_partial) {
                 applied.push(Applied { policy: edit(&older.policy)?, expires: older.expires });
             }
@@ -284,7 +285,7 @@ impl PolicyStore {
         let mut state = self.state.lock();
         if state.applied.last().is_some_and(Applied::has_expired) {
             state.applied.retain(|applied| !applied.has_expired());
-            self.publish(&mut state, "returned after its ttl");
+            self.publish(&mut state, "reverted, because a temporary policy's ttl ended");
         }
         let content = content?;
         let seen = content.as_ref().map_or_else(|error| format!("{error:#}"), |bytes| sha256(bytes));
@@ -314,7 +315,7 @@ impl PolicyStore {
             return Ok(());
         }
         state.base = read::from_bytes(&bytes)?;
-        keep(self.last_good.as_deref(), &bytes);
+        save_last_good(self.last_good.as_deref(), &bytes);
         state.file_digest = Some(digest.into());
         let had_applied = !std::mem::take(&mut state.applied).is_empty();
         self.publish(state, "reloaded from its file");
@@ -347,7 +348,7 @@ fn load(file: &Path, parse: fn(&[u8]) -> Result<Policy, Invalid>) -> anyhow::Res
 }
 
 /// A good policy takes effect even if it cannot be kept.
-fn keep(copy: Option<&Path>, bytes: &[u8]) {
+fn save_last_good(copy: Option<&Path>, bytes: &[u8]) {
     if let Some(Err(error)) = copy.map(|copy| files::write_atomically(copy, bytes, 0o600)) {
         tracing::warn!(error = format!("{error:#}"), "the policy was not kept for the next start");
     }

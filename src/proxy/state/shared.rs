@@ -1,4 +1,4 @@
-//! What outlives a request.
+//! The state of the whole proxy, across its contexts.
 
 use std::sync::Arc;
 
@@ -21,7 +21,7 @@ pub struct ProxyState {
     /// Under `run` and in a sidecar, a kubectl command was started by the program that the proxy serves.
     pub serves_one_program: bool,
     pub is_read_only: bool,
-    /// Whether callers can lift nothing.
+    /// Whether the proxy is locked, so that its callers cannot lift a refusal.
     pub is_locked: bool,
     /// `--state-dir`, unless this is a sidecar, whose commands know it.
     pub state_dir: Option<String>,

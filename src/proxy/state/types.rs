@@ -24,8 +24,8 @@ pub struct Types {
     cache: Arc<Cache>,
     /// What the last lookup found. It serves the admin API and the log, and never a caller's request.
     latest: Mutex<Option<Arc<Catalog>>>,
-    /// Whether a request has come under this policy, whose credentials could check its names.
-    has_borrowed: AtomicBool,
+    /// With no credentials of its own, the proxy checks a policy's names as the first caller. This says that it has.
+    has_checked_as_caller: AtomicBool,
     interest: Interests,
     /// The warnings about policies that are in the log.
     logged: Mutex<HashSet<String>>,
@@ -61,7 +61,7 @@ impl Types {
             upstream,
             cache,
             latest: Mutex::default(),
-            has_borrowed: AtomicBool::new(false),
+            has_checked_as_caller: AtomicBool::new(false),
             interest,
             logged: Mutex::default(),
         }
@@ -76,7 +76,7 @@ impl Types {
         let target = head.subject().target;
         let is_watched = self.interest.any() && !Catalog::built_in().has(target);
         let is_first_chance = !self.has_credentials()
-            && !self.has_borrowed.swap(true, Ordering::Relaxed)
+            && !self.has_checked_as_caller.swap(true, Ordering::Relaxed)
             && lint::has_custom_names(policy);
         // Only discovery tells whether a list of a custom type spans namespaces.
         let may_span =
@@ -99,7 +99,7 @@ impl Types {
         Some(self.look_up(policy, &HeaderMap::new(), Some(head.subject().target)).await)
     }
 
-    /// What cannot be had is missing from it.
+    /// It never fails: types that cannot be read are left out of the catalog.
     async fn look_up(
         &self,
         policy: &Policy,
@@ -135,7 +135,7 @@ impl Types {
         catalog
     }
 
-    /// A line on each entry of `resources` that fits nothing, or cannot be checked.
+    /// A warning for each entry of `resources` that matches no type, or cannot be checked.
     pub async fn unmatched(&self, policy: &Policy) -> Vec<String> {
         let entries = lint::not_built_in(policy);
         if self.has_credentials() && !entries.is_empty() {
@@ -173,7 +173,7 @@ impl Types {
             if changes.changed().await.is_err() {
                 return;
             }
-            self.has_borrowed.store(false, Ordering::Relaxed);
+            self.has_checked_as_caller.store(false, Ordering::Relaxed);
         }
     }
 }

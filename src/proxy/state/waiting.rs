@@ -17,7 +17,7 @@ pub struct HeldRequest {
     pub until: Timestamp,
 }
 
-/// All that are held now, by a number of their own.
+/// All waiting requests, by an ID that gives their order of arrival.
 #[derive(Default)]
 pub struct WaitingList(pub Mutex<BTreeMap<u64, HeldRequest>>);
 

@@ -12,10 +12,10 @@ use http_body::Frame;
 
 use crate::cluster::body::BoxError;
 
-/// It makes room for more as it is read.
+/// Each chunk that is read reopens the stream's flow-control window by as much.
 pub struct Download {
     pub stream: RecvStream,
-    /// Spares the connection a ping.
+    /// Set at each chunk: data shows that the server is alive, so it needs no ping.
     pub has_heard: Arc<AtomicBool>,
 }
 

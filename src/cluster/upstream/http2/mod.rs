@@ -25,12 +25,13 @@ use super::dial::Io;
 use super::error::Error;
 use crate::cluster::body::Body;
 
-/// A frozen server is noticed within the sum of these two, and a `LOOK`.
+/// A frozen server is noticed within the sum of these three.
 const PING_AFTER: Duration = Duration::from_secs(4);
 const PING_TIMEOUT: Duration = Duration::from_secs(10);
-const LOOK: Duration = Duration::from_secs(1);
+const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 const SETTINGS_RETRY: Duration = Duration::from_millis(50);
-/// Assumed until the server's settings arrive. It is odd so that their arrival shows.
+/// Assumed until the server's settings arrive. h2 reports no such event, so this is an unusual number, whose change
+/// shows it.
 pub const PRESUMED_STREAMS: usize = 99;
 const MAX_HEADER_BYTES: u32 = 1 << 20;
 /// The most streams that a connection is given.
@@ -106,7 +107,7 @@ impl Connection {
         let (answer, stream) = sent.map_err(|error| Error::Unprocessed(error.to_string()))?;
         let uploading = upload::start(body, stream);
         let answer = answer.await.map_err(|error| self.failure(&error))?;
-        // The server may answer before it has read all.
+        // The server may answer before it has read the whole body, so let the upload go on.
         _ = uploading.map(AbortOnDropHandle::detach);
         self.health.has_heard.store(true, Relaxed);
         Ok(answer.map(|stream| Body::boxed(Download { stream, has_heard: self.health.has_heard.clone() })))
@@ -154,20 +155,21 @@ async fn widening(
 async fn until_silent(pings: Option<PingPong>, health: Arc<Health>, round_trip: oneshot::Sender<Duration>) {
     let Some(mut pings) = pings else { return std::future::pending().await };
     let started = Instant::now();
-    let mut is_alive = answers(&mut pings, &health).await;
+    let mut is_alive = answers_ping(&mut pings, &health).await;
     _ = round_trip.send(started.elapsed());
     while is_alive {
         let mut quiet = Duration::ZERO;
         while quiet < PING_AFTER {
-            sleep(LOOK).await;
-            quiet = if health.has_heard.swap(false, Relaxed) { Duration::ZERO } else { quiet + LOOK };
+            sleep(CHECK_INTERVAL).await;
+            quiet =
+                if health.has_heard.swap(false, Relaxed) { Duration::ZERO } else { quiet + CHECK_INTERVAL };
         }
-        is_alive = answers(&mut pings, &health).await;
+        is_alive = answers_ping(&mut pings, &health).await;
     }
 }
 
-/// A pong may wait behind data, which is an answer too.
-async fn answers(pings: &mut PingPong, health: &Health) -> bool {
+/// A pong may be queued behind data, so data counts as an answer too.
+async fn answers_ping(pings: &mut PingPong, health: &Health) -> bool {
     let mut pong = std::pin::pin!(pings.ping(Ping::opaque()));
     while timeout(PING_TIMEOUT, &mut pong).await.is_err() {
         if !health.has_heard.swap(false, Relaxed) {

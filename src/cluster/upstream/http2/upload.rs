@@ -37,6 +37,7 @@ async fn pump(mut body: Body, stream: &mut SendStream<Bytes>) -> Result<(), BoxE
             Ok(chunk) => chunk,
             Err(other) => return Ok(stream.send_trailers(other.into_trailers().unwrap_or_default())?),
         };
+        // h2 buffers whatever `send_data` is given, so wait here until the server has room.
         stream.reserve_capacity(1);
         while stream.capacity() == 0 {
             if poll_fn(|cx| stream.poll_capacity(cx)).await.transpose()?.is_none() {

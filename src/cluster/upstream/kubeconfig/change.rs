@@ -15,7 +15,7 @@ use crate::k8s::fields::{items, text};
 use crate::k8s::yaml::{self, Content, Node};
 
 /// kubectl holds its lock for the length of one write.
-const LOCK_PATIENCE: Duration = Duration::from_secs(2);
+const LOCK_TIMEOUT: Duration = Duration::from_secs(2);
 
 impl Kubeconfig {
     /// An empty name unsets it.
@@ -46,7 +46,7 @@ impl Kubeconfig {
 pub fn locked<T>(file: &Path, work: impl FnOnce() -> anyhow::Result<T>) -> anyhow::Result<T> {
     let (lock, start) = (file.with_added_extension("lock"), Instant::now());
     while let Err(error) = File::create_new(&lock) {
-        if error.kind() != ErrorKind::AlreadyExists || start.elapsed() > LOCK_PATIENCE {
+        if error.kind() != ErrorKind::AlreadyExists || start.elapsed() > LOCK_TIMEOUT {
             return Err(error).with_context(|| format!("cannot take kubectl's lock {}", lock.display()));
         }
         std::thread::sleep(Duration::from_millis(10));
@@ -71,7 +71,7 @@ fn change(file: &Path, context: Option<&str>, key: &str, value: &str) -> anyhow:
     locked(file, write).with_context(|| format!("cannot change {}", file.display()))
 }
 
-/// The same bytes but for the value. Only if its form forbids that is the file written anew, as kubectl would.
+/// Changes only the value's bytes. If that is not safe, the whole file is written anew, as kubectl would.
 fn with_value(old: &[u8], context: Option<&str>, key: &str, value: &str) -> anyhow::Result<Vec<u8>> {
     let mut wanted = document::parse(old)?;
     let fields = match context {
@@ -86,13 +86,14 @@ fn with_value(old: &[u8], context: Option<&str>, key: &str, value: &str) -> anyh
     }
     fields[key] = value.into();
     let edited = edit(old, &wanted, context, key, value);
+    // Read it back, to be sure that the splice has changed nothing else.
     let edited = edited.filter(|new| document::parse(new).is_ok_and(|read| read == wanted));
     Ok(edited.unwrap_or_else(|| yaml::to_string(&wanted).into()))
 }
 
 fn edit(old: &[u8], document: &Value, context: Option<&str>, key: &str, value: &str) -> Option<Vec<u8>> {
     let whole = str::from_utf8(old).ok()?;
-    let (mark, rest) = whole.split_at(whole.len() - whole.trim_start_matches('\u{feff}').len());
+    let (byte_order_mark, rest) = whole.split_at(whole.len() - whole.trim_start_matches('\u{feff}').len());
     let root = yaml::parse(rest).ok()?.into_iter().next()?;
     let is_json = matches!(root.content, Content::Mapping { indent: None, .. });
     let value = if is_json { Value::from(value).to_string() } else { yaml::to_string(&value.into()) };
@@ -103,7 +104,7 @@ fn edit(old: &[u8], document: &Value, context: Option<&str>, key: &str, value: &
             yaml::edit::set(rest.as_bytes(), context_at(&root, index)?, &["context", key], value.trim_end())
         }
     };
-    Some([mark.as_bytes(), &edited?].concat())
+    Some([byte_order_mark.as_bytes(), &edited?].concat())
 }
 
 fn context_at(root: &Node, index: usize) -> Option<&Node> {

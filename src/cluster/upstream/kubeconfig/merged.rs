@@ -63,7 +63,7 @@ impl Kubeconfig {
         }
     }
 
-    /// That, or else the current one.
+    /// The context that `--context` names, or else the current one.
     pub fn chosen_context(&self) -> Option<&str> {
         self.named_context().or(self.setting(|file| &file.current_context).map(String::as_str))
     }
@@ -85,7 +85,7 @@ impl Kubeconfig {
         self.entries("user", |file| &file.users, |item| (&item.name, &item.user))
     }
 
-    /// Of entries with one name, the first file's wins whole.
+    /// If several files have an entry of one name, the first is taken whole, as in kubectl.
     fn entries<Named: 'static, T: 'static>(
         &self,
         kind: &'static str,
@@ -138,7 +138,7 @@ impl Kubeconfig {
             // Over TLS, kubectl would stop here to ask for a password.
             Err(missing) => ensure!(context.user.is_empty() || !target.server.is_tls(), missing),
         }
-        // Go's HTTP client sets this before any other credential can be.
+        // A `user:password@` in the server's URL wins, since Go's HTTP client sets it before any other credential.
         if let Some(basic) = Basic::in_url(&cluster.fields.server) {
             let user = &mut target.user;
             let Basic { name: username, password } = basic.clone();

@@ -42,6 +42,7 @@ pub fn read(entry: &Entry<'_, AuthInfo>, target: &mut Target) -> anyhow::Result<
         user.entry.token_file = entry.resolve(file).to_string_lossy().into();
     }
     let has_header = user.token.is_some() || user.basic.is_some();
+    // kubectl runs no plugin for a user that has a token, a password or a certificate.
     if let Some((plugin, exec)) = plugin.zip(user.entry.exec.as_mut()) {
         plugin.check_api_version().with_context(|| format!("exec of {entry}"))?;
         exec.command.clone_from(&plugin.command);
@@ -140,7 +141,7 @@ fn provider(entry: &Entry<'_, AuthInfo>) -> anyhow::Result<Option<Provider>> {
     let Some(AuthProvider { name, config }) = &entry.fields.auth_provider else { return Ok(None) };
     ensure!(
         name == "oidc",
-        "{entry} has the auth-provider {name:?}, but only oidc is left; use an exec plugin"
+        "{entry} has the auth-provider {name:?}, but kubectl now has only oidc; use an exec plugin"
     );
     for key in ["idp-issuer-url", "client-id"] {
         ensure!(

@@ -1,7 +1,7 @@
 //! Checks a server's certificate. Chains, signatures and name constraints are webpki's work.
 //!
-//! Added to it are what clusters present and it refuses (a certificate that is its own authority, a server of
-//! version 1 that is not verified), and a look at the root, of which it reads only the name and the key.
+//! We add two things that clusters present and webpki refuses: a certificate that is its own authority, and under
+//! `insecure-skip-tls-verify` one of X.509 version 1. We also check the root, of which webpki reads only name and key.
 
 use std::cell::Cell;
 
@@ -102,7 +102,7 @@ fn check_usable(certificate: &X509Certificate<'_>, now: UnixTime) -> anyhow::Res
 
 fn check_root(root: &X509Certificate<'_>, intermediates: usize, now: UnixTime) -> anyhow::Result<()> {
     check_usable(root, now)?;
-    // Or a server whose certificate is pinned could vouch for any other. Version 1 had no such mark.
+    // Otherwise a server whose certificate is pinned could vouch for any other. X.509 version 1 has no CA mark.
     ensure!(
         root.is_ca() || root.version() != X509Version::V3,
         "has signed another, but is not marked as a CA"

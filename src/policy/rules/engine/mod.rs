@@ -75,7 +75,7 @@ pub struct Plan {
     pub refusal: Option<Status>,
     /// How long to wait for an `allow` before the refusal is sent.
     pub wait: Duration,
-    /// The mode of `undo`, if that saves what the request takes.
+    /// The mode of `undo`, if that saves what the request removes.
     pub save: Option<Mode>,
     /// Whether the refusal holds even for a dry run.
     is_withheld: bool,
@@ -89,7 +89,7 @@ pub struct Plan {
 #[derive(Debug)]
 pub struct Charge {
     pub claims: Vec<Claim>,
-    /// Otherwise it is counted even if it does not fit.
+    /// If false, the request is let through and counted even if it does not fit.
     pub enforced: bool,
 }
 
@@ -180,7 +180,7 @@ fn decide(rules: &[&dyn AnyRule], asked: &Request, facts: &Facts) -> Plan {
     plan
 }
 
-/// What is said when a rule applies only for want of discovery.
+/// The note for a rule that applies only because discovery could not tell what one of its `resources` means.
 fn doubt(rule: &dyn AnyRule, head: Head<'_>) -> Option<String> {
     let entries = rule.undecided(head);
     (!entries.is_empty()).then(|| {

@@ -29,7 +29,7 @@ pub fn now(db: &Connection) -> rusqlite::Result<Millis> {
     Ok(now.max(latest))
 }
 
-/// Notes that a row now bears this time.
+/// Records that a row was written with this time, so that [`now`] never returns an earlier one.
 pub fn stamp(db: &Connection, now: Millis) -> rusqlite::Result<()> {
     db.prepare_cached("UPDATE clock SET latest = ?1 WHERE latest < ?1")?.execute([now]).map(drop)
 }

@@ -11,7 +11,7 @@ use crate::store::presence;
 /// Five times what the apiserver gives a request. A mark that is older belongs to a suspended process.
 pub const LONGEST_REQUEST: Millis = 5 * 60_000;
 
-/// Names the marks of one request.
+/// One request in flight. It is the key of that request's rows in `flights`.
 #[derive(Clone)]
 pub struct Flight {
     pub owner: String,
@@ -19,7 +19,7 @@ pub struct Flight {
 }
 
 impl Flight {
-    /// Leaves out what the window holds already.
+    /// Marks the objects as in flight, except those that the window has counted already.
     pub fn mark(&self, window: &Window<'_>, objects: &Objects<'_>) -> Result<()> {
         let Window { db, record, now, .. } = *window;
         let mut insert = db.prepare_cached(
@@ -50,7 +50,7 @@ impl Flight {
     }
 }
 
-/// Counts as deleted what nobody is going to settle.
+/// Counts as deleted the objects of requests whose process has ended or is suspended.
 pub fn charge_orphans(db: &Connection, store_dir: &Path, now: Millis) -> Result<()> {
     let mut checked = String::new();
     while let Some((flight, since)) = oldest_of_next_owner(db, &checked)? {
@@ -63,7 +63,7 @@ pub fn charge_orphans(db: &Connection, store_dir: &Path, now: Millis) -> Result<
     Ok(())
 }
 
-/// One step in the index, however many marks there are.
+/// The oldest flight of the next process after `after`. It is one index lookup, however many marks there are.
 fn oldest_of_next_owner(db: &Connection, after: &str) -> Result<Option<(Flight, Millis)>> {
     let sql =
         "SELECT owner, reservation, at FROM flights WHERE owner > ? ORDER BY owner, reservation LIMIT 1";

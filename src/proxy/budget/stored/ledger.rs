@@ -21,7 +21,7 @@ use crate::store;
 use crate::store::migrations::latches::{self, Shut};
 use crate::store::presence::Presence;
 
-/// What the store's thread and the requests' both know. Never locked across I/O.
+/// State that the store's thread shares with requests. Never locked across I/O.
 #[derive(Default)]
 pub struct Notes {
     /// Latches that hold in this process, and are on no disk yet.
@@ -34,7 +34,7 @@ pub struct Notes {
 pub struct Ledger {
     dir: PathBuf,
     cluster: String,
-    /// Until it has been imported.
+    /// The `budget.json` of an earlier release, until it has been imported.
     legacy_file: Option<PathBuf>,
     notes: Arc<Mutex<Notes>>,
     presence: Option<Presence>,
@@ -53,7 +53,7 @@ impl Ledger {
 
     pub fn standings(&mut self, db: &mut Connection, claims: &[Claim]) -> Result<Vec<Standing>> {
         let (db, now) = self.begin(db)?;
-        let standings = self.stand(&db, claims, now)?;
+        let standings = self.each_standing(&db, claims, now)?;
         commit_if_possible(db);
         Ok(standings)
     }
@@ -69,7 +69,7 @@ impl Ledger {
         for claim in claims.iter().filter(|claim| needs_store(&claim.limit)) {
             records.push((self.define(&db, &claim.limit, now)?, claim));
         }
-        let standings = self.stand(&db, claims, now)?;
+        let standings = self.each_standing(&db, claims, now)?;
         if !regardless && !standings.iter().zip(claims).all(|(standing, claim)| standing.admits(&claim.limit))
         {
             commit_if_possible(db);
@@ -145,7 +145,7 @@ impl Ledger {
             let window = Window { db: &db, record: &record, per: record.per.unwrap_or(0), now };
             remembered.push(Remembered {
                 used: window.used()?,
-                // Whatever the last policy said of `latch`: another may still be held by it.
+                // Shown even if the last policy has `latch: false`: another proxy's policy may still have it on.
                 latched: self.is_latched(&record.name, record.latched)?,
                 max: record.max,
                 per: record.per.map(clock::duration).map(Period),
@@ -157,7 +157,7 @@ impl Ledger {
         Ok(Summary { limits: remembered, damage })
     }
 
-    /// Starts a transaction in which the past has been accounted for, and says what time it is.
+    /// Starts a transaction, charges the flights that nobody will settle, and returns the time.
     fn begin<'a>(&mut self, db: &'a mut Connection) -> Result<(Transaction<'a>, Millis)> {
         if let Some(file) = &self.legacy_file {
             latches::import(db, file, |db, shut| match shut {
@@ -172,7 +172,7 @@ impl Ledger {
         Ok((db, now))
     }
 
-    /// Readies a limit to be counted against.
+    /// Stores the limit's definition and prunes its window. Its latch file is made now, while the disk has room.
     fn define(&self, db: &Connection, limit: &Limit, now: Millis) -> Result<Record> {
         let record = limits::define(db, &self.cluster, limit)?;
         window::prune(db, &record, now)?;
@@ -182,7 +182,7 @@ impl Ledger {
         Ok(record)
     }
 
-    fn stand(&self, db: &Connection, claims: &[Claim], now: Millis) -> Result<Vec<Standing>> {
+    fn each_standing(&self, db: &Connection, claims: &[Claim], now: Millis) -> Result<Vec<Standing>> {
         claims.iter().map(|claim| self.standing(db, claim, now)).collect()
     }
 

@@ -12,10 +12,14 @@ pub struct Record {
     pub max: Option<u32>,
     pub per: Option<Millis>,
     pub latch: bool,
+    /// The longest `per` that any policy has given it. Deletes are remembered for that long.
     pub keep: Millis,
     pub latched: bool,
+    /// The report of lost state, if that is why it is latched.
     pub damage: Option<String>,
+    /// Its rows in `spends`, expired ones included.
     pub spent: i64,
+    /// Its rows in `flights`.
     pub flying: i64,
 }
 
@@ -56,6 +60,7 @@ pub fn find_or_add(db: &Connection, cluster: &str, name: &str) -> Result<Record>
     if let Some(record) = find(db, cluster, name)? {
         return Ok(record);
     }
+    // After a loss of state a new row starts latched, since its latch may be what was lost.
     let damage = damage(db, cluster)?;
     db.query_row(
         "INSERT INTO limits (cluster, name, latched, damage) VALUES (?, ?, ?, ?) RETURNING *",

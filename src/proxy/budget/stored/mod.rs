@@ -46,7 +46,7 @@ pub struct Budget {
     failure: Arc<Mutex<Option<Error>>>,
 }
 
-/// The objects that one request may delete. Dropped unsettled, they count as deleted.
+/// The objects that one request may delete. If this is dropped before it is settled, they count as deleted.
 pub struct Reservation {
     budget: Budget,
     flight: Option<Flight>,
@@ -99,8 +99,8 @@ impl Budget {
         Ok((standings, reservation))
     }
 
-    /// Ends the marks and charges `deleted`, whatever was reserved. After an error the marks stay, and
-    /// this is done as soon as it can be.
+    /// Releases the reservation and charges `deleted`, whatever was reserved. After an error the objects stay marked as
+    /// in flight, and the store retries until it succeeds.
     pub async fn settle(&self, mut reservation: Reservation, deleted: &[Claim]) -> Result<(), Error> {
         let counts = |claim: &&Claim| needs_store(&claim.limit) && !claim.uids.is_empty();
         let (flight, deleted): (_, Vec<_>) =
@@ -163,7 +163,7 @@ impl Budget {
         self.store.run(job).await.inspect_err(|error| self.failed(error))
     }
 
-    /// Creates no store.
+    /// What the store holds on this cluster. If there is no store, none is created.
     pub async fn summary(&self) -> Result<Summary, Error> {
         if !self.store.exists() && !self.legacy_file.as_ref().is_some_and(|file| file.exists()) {
             return Ok(Summary::default());
@@ -171,7 +171,7 @@ impl Budget {
         self.store.run(self.job(Ledger::summary)).await
     }
 
-    /// If lost state is why this limit's last standing was latched, the report of that.
+    /// The report of lost state, if that is why this limit was latched when it was last read.
     pub fn damage(&self, name: &str) -> Option<String> {
         self.notes.lock().damage.get(name).cloned()
     }

@@ -10,7 +10,7 @@ pub struct Summary {
     pub damage: Option<String>,
 }
 
-/// A limit as a policy last gave it. Of one that was migrated or reset, only the name may be known.
+/// A limit as a policy last defined it. Only the name is known if a migration or a reset made its row.
 pub struct Remembered {
     pub name: String,
     pub max: Option<u32>,

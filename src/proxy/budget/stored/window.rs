@@ -39,7 +39,7 @@ pub struct Window<'a> {
 }
 
 impl Window<'_> {
-    /// All but the latch.
+    /// Where the claim stands in the window. `latched` is left for the caller to fill in.
     pub fn standing(&self, claim: &Claim) -> Result<Standing> {
         let objects = Objects::of(claim);
         let (used, wanted) = (self.used()?, objects.count() - self.repeats(&objects)?);
@@ -76,7 +76,7 @@ impl Window<'_> {
         clock::stamp(self.db, self.now)
     }
 
-    /// What is no later than this has left.
+    /// Deletes at or before this time have left the window.
     pub fn start(&self) -> Millis {
         self.now - self.per
     }
@@ -96,7 +96,7 @@ impl Window<'_> {
         Ok((self.record.flying as usize).saturating_sub(own))
     }
 
-    /// Until so many have left. If it holds fewer, that is a whole window.
+    /// The time until `count` deletes have left the window. If it holds fewer, that is the window's whole length.
     fn time_until_gone(&self, count: usize) -> Result<Duration> {
         if count == 0 {
             return Ok(Duration::ZERO);

@@ -1,4 +1,4 @@
-//! What starts each of HTTP/2's frames (RFC 9113), for the escaping of URLs, which reads a connection's bytes beside h2.
+//! The header of an HTTP/2 frame (RFC 9113). h2 does not expose its own, and URLs are escaped before it sees them.
 
 pub const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 

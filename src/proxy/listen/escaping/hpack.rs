@@ -21,19 +21,23 @@ impl Decoder {
     /// Takes one instruction off `input`, and gives `field` the name and value if it has them.
     pub fn next(&mut self, input: &mut &[u8], field: impl FnOnce(&[u8], &[u8])) -> Option<()> {
         match *input.first()? {
+            // A field from the table.
             0x80.. => {
                 let (name, value) = self.0.get(read_integer(input, 7)?)?;
                 field(name, value);
             }
+            // A literal field that joins the table.
             0x40.. => {
                 let (name, value) = self.read_literal(input, 6)?;
                 field(&name, &value);
                 self.0.insert(name, value);
             }
+            // A new size for the table.
             0x20.. => {
                 let size = read_integer(input, 5).filter(|size| *size <= TABLE_BYTES)?;
                 self.0.update_max_dynamic_size(size);
             }
+            // A literal field that stays out of the table.
             _ => {
                 let (name, value) = self.read_literal(input, 4)?;
                 field(&name, &value);

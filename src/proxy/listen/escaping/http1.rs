@@ -23,6 +23,7 @@ pub struct Framing {
 impl Reader {
     pub fn step(&mut self, input: &[u8], output: &mut Vec<u8>) -> Option<Step> {
         let Some(end) = memchr::memchr(b'\n', input) else {
+            // hyper will refuse a line this long and close the connection, so all the rest can pass unread.
             return (input.len() > MAX_HELD).then_some(Step { used: 0, then_pass: u64::MAX });
         };
         let line = &input[..=end];

@@ -34,6 +34,7 @@ fn fragment(head: Head, mut payload: &[u8]) -> Option<&[u8]> {
         payload = &payload[..payload.len().checked_sub(padding)?];
     }
     if head.kind == HEADERS && head.flags & PRIORITY != 0 {
+        // Four bytes of stream dependency, and one of weight.
         payload = payload.get(5..)?;
     }
     Some(payload)

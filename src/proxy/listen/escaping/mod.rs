@@ -3,7 +3,7 @@
 //! To the apiserver a raw `#` is text. The `http` crate cuts the URL there and keeps no trace of it, so
 //! `DELETE configmaps/#x` would reach our layers as `DELETE configmaps/`. Only the connection's bytes show it.
 
-pub mod frame;
+mod frame;
 mod hpack;
 mod http1;
 mod http2;
@@ -34,6 +34,7 @@ struct Filter {
     protocol: Protocol,
     /// The start of a line or a frame whose end has not come.
     held: Vec<u8>,
+    /// How many of the next bytes hold no URL, and so pass unread.
     passing: u64,
 }
 
