@@ -49,7 +49,7 @@ impl Applied {
     }
 }
 
-/// What the cache held.
+/// How much was in the cache when it was flushed.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Flushed {
@@ -117,7 +117,7 @@ impl From<pb::ExplainResponse> for Explanation {
     }
 }
 
-/// The proxy's own answer.
+/// The error that the proxy would answer with, in place of sending the request.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Refusal {
@@ -160,7 +160,7 @@ impl From<pb::HttpRequest> for Sent {
 #[serde(untagged)]
 pub enum Tailed {
     Event(Box<Event>),
-    /// The reader was too slow for so many.
+    /// This many decisions were dropped, because the reader was too slow.
     Lost {
         lost: u64,
     },

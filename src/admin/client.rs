@@ -41,7 +41,7 @@ pub struct Client {
     pub context: String,
 }
 
-/// Nothing took the connection.
+/// No proxy listens at the endpoint.
 #[derive(Debug, thiserror::Error)]
 #[error("no proxy answers at {endpoint} ({cause}); start one with `kubepawl serve`, or pass its --state-dir")]
 pub struct NoProxy {
@@ -54,13 +54,13 @@ pub struct NoProxy {
 #[error("{0}")]
 pub struct NeedsUid(String);
 
-/// The proxy lifts nothing.
+/// The proxy runs with `--locked`, so it refuses to change its policy, reset a budget or make a grant.
 #[derive(Debug, thiserror::Error)]
 #[error("this proxy is locked")]
 pub struct Locked;
 
 /// A request to explain, and the facts to assume.
-pub struct Trial {
+pub struct RequestToExplain {
     pub method: String,
     pub url: String,
     pub content_type: String,
@@ -73,6 +73,7 @@ pub struct Trial {
     pub policy: Option<Policy>,
 }
 
+/// A call's message, or its error. The service uses `PermissionDenied` only to say that it is locked.
 fn answer<T>(result: Result<tonic::Response<T>, Status>) -> anyhow::Result<T> {
     result.map(tonic::Response::into_inner).map_err(|status| match status.code() {
         Code::PermissionDenied => Locked.into(),
@@ -87,6 +88,7 @@ impl Client {
         ca_file: Option<PathBuf>,
     ) -> anyhow::Result<Self> {
         let token = Token(token_file.as_deref().map(read_token).transpose()?);
+        // tonic needs a URL even for a Unix socket, where the connector below ignores it.
         let address = if let Endpoint::Tcp(address) = endpoint { address } else { "localhost" };
         let scheme = if ca_file.is_some() { "https" } else { "http" };
         let mut channel = Channel::from_shared(format!("{scheme}://{address}"))?
@@ -200,8 +202,8 @@ impl Client {
         Ok(answer(self.api.get_status(pb::GetStatusRequest { context: self.context.clone() }).await)?.into())
     }
 
-    pub async fn explain(&mut self, trial: Trial) -> anyhow::Result<Explanation> {
-        let Trial {
+    pub async fn explain(&mut self, given: RequestToExplain) -> anyhow::Result<Explanation> {
+        let RequestToExplain {
             method,
             url,
             content_type,
@@ -212,7 +214,7 @@ impl Client {
             pod_overdue,
             pod_stopped,
             policy,
-        } = trial;
+        } = given;
         let overdue = pod_overdue.or(pod_stopped.then(Period::default)).and_then(wire::duration);
         let request = pb::ExplainRequest {
             request: Some(pb::HttpRequest { method, url, content_type, body, user_agent, kubectl_command }),

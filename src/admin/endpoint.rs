@@ -50,7 +50,7 @@ pub fn with_short_path<T>(path: &Path, act: impl FnOnce(&Path) -> io::Result<T>)
     };
     let dir = std::path::absolute(Path::new(".").join(dir))?;
     let open = File::open(&dir)?;
-    // Linux has such a name already, which serves a container with nowhere to write.
+    // On Linux, /proc gives an open directory a short name. That works even in a container with nowhere to write.
     match PathBuf::from(format!("/proc/self/fd/{}", open.as_raw_fd())) {
         short if short.is_dir() => act(&short.join(name)),
         _ => with_link_to(&dir, |short| act(&short.join(name))),
@@ -70,6 +70,7 @@ fn with_link_to<T>(dir: &Path, act: impl FnOnce(&Path) -> io::Result<T>) -> io::
 pub fn read_token(file: &Path) -> anyhow::Result<String> {
     let text = std::fs::read_to_string(file)
         .with_context(|| format!("cannot read the admin token {}", file.display()))?;
+    // Some editors start a file with a byte order mark.
     let token = text.trim_start_matches('\u{feff}').trim();
     ensure!(
         !token.is_empty() && token.bytes().all(|byte| byte.is_ascii_graphic()),

@@ -49,9 +49,9 @@ pub async fn explain(
         let decisions = vec![wire::decision(&decision)];
         return Ok(pb::ExplainResponse { decisions, refusal: Some(refusal(status)), request: None });
     }
-    let Facts { impact, subjects, trial, grants, .. } = for_guards(cluster, &policy, &request).await;
+    let Facts { impact, subjects, trial, grants, .. } = guard_facts(cluster, &policy, &request).await;
     let members = members(cluster, &policy, &request, &facts).await;
-    let mut facts = Facts { members, impact, subjects, trial, grants, ..assumed(facts) };
+    let mut facts = Facts { members, impact, subjects, trial, grants, ..assumed_facts(facts) };
     let (mut plan, _) = judge(&policy.rules, &cluster.budget, &request, &mut facts, Purpose::Explain).await;
     let is_guess = cluster.upstream.credentials != Credentials::Proxy
         && request.info.removal() == Some(Removal::Collection);
@@ -80,7 +80,7 @@ fn request(given: &pb::HttpRequest) -> Result<Request, Invalid> {
     parts.headers.insert(KUBECTL_COMMAND, header("kubectl_command", &given.kubectl_command)?);
     let info = RequestInfo::new(&parts.method, &parts.uri);
     let mut request = Request::new(info, given.user_agent.clone(), parts, Default::default());
-    // A body that is refused for its size is not read either.
+    // `Request::new` parses the body. One that is too large is attached unparsed, only for `check_form` to refuse.
     if request.head().body_limit().is_none_or(|limit| given.body.len() <= limit) {
         return Ok(Request::new(request.info, request.user_agent, request.parts, given.body.clone().into()));
     }
@@ -98,7 +98,7 @@ fn check_form(policy: &Policy, request: &Request) -> Result<(), Status> {
     Ok(())
 }
 
-/// What a budget would count. Nobody could be asked to list that, so it is looked up.
+/// The objects that a budget would count. They are looked up, since a user cannot be expected to supply them.
 async fn members(
     cluster: &Cluster,
     policy: &Policy,
@@ -121,8 +121,8 @@ async fn members(
     Gatherer::unobserved(cluster, policy, request).gather(needs, None).await.members
 }
 
-/// Nobody could be asked for an impact either.
-async fn for_guards(cluster: &Cluster, policy: &Policy, request: &Request) -> Facts {
+/// The facts that guards need, such as what else the delete removes. These are looked up too.
+async fn guard_facts(cluster: &Cluster, policy: &Policy, request: &Request) -> Facts {
     let Needs { impact, subjects, trial, grants, .. } = policy.rules.needs(request);
     if cluster.upstream.credentials != Credentials::Proxy {
         let facts = Gatherer::unobserved(cluster, policy, request)
@@ -136,7 +136,8 @@ async fn for_guards(cluster: &Cluster, policy: &Policy, request: &Request) -> Fa
         .await
 }
 
-fn assumed(given: pb::Facts) -> Facts {
+/// The facts that the caller told us to assume.
+fn assumed_facts(given: pb::Facts) -> Facts {
     let now = Timestamp::now();
     let pod = |pod: pb::PodFacts| {
         let deletion_timestamp =

@@ -18,6 +18,7 @@ use crate::proxy::Cluster;
 use crate::text::keyword::Keyword;
 
 pub async fn allow(cluster: &Cluster, policy: &Policy, asked: pb::AllowRequest) -> Result<pb::Grant, Status> {
+    // A negative ttl does not convert, and is refused below as zero.
     let length = asked.ttl.map(|ttl| Duration::try_from(ttl).unwrap_or_default());
     if length.is_some_and(|length| length.is_zero()) {
         return Err(Status::invalid_argument("the ttl must be above zero"));
@@ -53,7 +54,7 @@ pub async fn allow(cluster: &Cluster, policy: &Policy, asked: pb::AllowRequest) 
     Ok(message(grant))
 }
 
-/// For the object that has this name now. An empty namespace is the context's.
+/// A grant for the UID of the object that has this name now. An empty namespace is the context's.
 pub async fn grant_for(upstream: &Upstream, object: &str, namespace: &str) -> anyhow::Result<Grant> {
     let client = Client::own(upstream).patient();
     let namespace = Some(namespace)

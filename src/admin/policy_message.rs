@@ -26,13 +26,14 @@ pub fn from_policy(policy: &Policy) -> pb::Policy {
     message.and_then(|message| message.transcode_to().ok()).unwrap_or_default()
 }
 
-/// What is not set is left out, which the policy's reader takes for the default. That one reader validates all.
+/// Unset fields are left out, so they get their defaults. Nothing is validated here: `policy::read` does that.
 pub fn to_document(policy: &pb::Policy) -> Value {
     let Some(mut message) = descriptor().map(DynamicMessage::new) else { return Value::Null };
     message.transcode_from(policy).map_or(Value::Null, |()| document(&message))
 }
 
-/// A duration as a policy would write it. One that no policy could stays as it is, for the reader to refuse.
+/// A duration as a policy would write it. One that is negative, or finer than a millisecond, keeps protobuf's form,
+/// which `policy::read` refuses.
 pub fn duration_text(duration: prost_types::Duration) -> String {
     match std::time::Duration::try_from(duration) {
         Ok(length) if length.subsec_nanos() % 1_000_000 == 0 => Period(length).to_string(),

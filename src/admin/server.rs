@@ -38,7 +38,7 @@ pub struct Bound {
     listener: Listener,
     server: Server,
     token: Option<String>,
-    /// With the port that was chosen.
+    /// Where it listens. For port 0, this has the port that the system chose.
     pub endpoint: Endpoint,
 }
 
@@ -76,6 +76,7 @@ fn bind_unix(path: &Path) -> anyhow::Result<UnixListener> {
         Ok(_) if with_short_path(path, |path| UnixStream::connect(path)).is_ok() => {
             bail!("another process listens there")
         }
+        // A proxy that was killed leaves its socket file behind, and `bind` fails while that exists.
         Ok(_) => fs::remove_file(path)?,
         Err(_) => {}
     }
@@ -108,10 +109,10 @@ async fn serve<T: AsyncRead + AsyncWrite + Connected + Unpin + Send + 'static>(
     admin: Admin,
     connections: impl Stream<Item = std::io::Result<T>>,
 ) -> anyhow::Result<()> {
-    // Most proxies are never asked, and need not spend a millisecond and a megabyte on the services.
+    // The services cost a millisecond and a megabyte, and most proxies never get a call. So wait for the first.
     let mut connections = pin!(connections.peekable());
     connections.as_mut().peek().await;
-    let guard = move |request: Request<()>| {
+    let check_token = move |request: Request<()>| {
         let given = request.metadata().get("authorization").map_or(&[][..], |value| value.as_bytes());
         match &token {
             Some(token) if !is_bearer(given, token) => {
@@ -130,9 +131,9 @@ async fn serve<T: AsyncRead + AsyncWrite + Connected + Unpin + Send + 'static>(
     let router = server
         // Probes cannot send a token, and health tells nothing.
         .add_service(health)
-        .add_service(InterceptedService::new(reflection().build_v1()?, guard.clone()))
-        .add_service(InterceptedService::new(reflection().build_v1alpha()?, guard.clone()))
-        .add_service(AdminServiceServer::with_interceptor(admin, guard));
+        .add_service(InterceptedService::new(reflection().build_v1()?, check_token.clone()))
+        .add_service(InterceptedService::new(reflection().build_v1alpha()?, check_token.clone()))
+        .add_service(AdminServiceServer::with_interceptor(admin, check_token));
     Ok(router.serve_with_incoming(connections).await?)
 }
 

@@ -46,7 +46,7 @@ impl Admin {
         if self.shared.is_locked { Err(Status::permission_denied("this proxy is locked")) } else { Ok(()) }
     }
 
-    /// For what waits on the disk, so that requests do not.
+    /// Runs work that waits for the disk on another thread, so that it does not hold up proxied requests.
     async fn blocking<T: Send + 'static>(
         &self,
         work: impl FnOnce(&ProxyState) -> Result<T, UpdateError> + Send + 'static,
@@ -76,10 +76,11 @@ impl From<Invalid> for Status {
     }
 }
 
-fn is_whole(mask: &[String]) -> bool {
+fn is_whole_policy(mask: &[String]) -> bool {
     mask.is_empty() || mask == ["*"]
 }
 
+/// The policy after an update: `given` whole, or `current` with the keys in `mask` taken from `given`.
 fn edited(current: &Policy, given: Option<&pb::Policy>, mask: &[String]) -> Result<Policy, Invalid> {
     if given.is_none() && mask.is_empty() {
         return Err(Invalid::at(
@@ -89,7 +90,7 @@ fn edited(current: &Policy, given: Option<&pb::Policy>, mask: &[String]) -> Resu
         ));
     }
     let given = policy_message::to_document(&given.cloned().unwrap_or_default());
-    if is_whole(mask) {
+    if is_whole_policy(mask) {
         return read::from_json(&given);
     }
     let mut merged = current.to_json();
@@ -100,6 +101,7 @@ fn edited(current: &Policy, given: Option<&pb::Policy>, mask: &[String]) -> Resu
     read::from_json(&merged)
 }
 
+/// A field mask names fields in snake_case, and a policy's keys are in camelCase.
 fn camel_case(path: &str) -> String {
     let capitalized = |word: &str| {
         word.chars().take(1).flat_map(char::to_uppercase).chain(word.chars().skip(1)).collect::<String>()
@@ -110,7 +112,7 @@ fn camel_case(path: &str) -> String {
         .collect()
 }
 
-fn described(Event { time, decision, request }: Event) -> pb::WatchDecisionsResponse {
+fn event_message(Event { time, decision, request }: Event) -> pb::WatchDecisionsResponse {
     let target = request.info.resource().unwrap_or_default();
     pb::WatchDecisionsResponse {
         decision: Some(wire::decision(&decision)),
@@ -156,7 +158,7 @@ impl AdminService for Admin {
         let ttl = wire::duration_text(ttl).map(|text| text.parse().and_then(Period::above_zero)).transpose();
         let ttl = ttl.map_err(|message| Invalid::at("ttl", None, message))?.map(|period| period.0);
         let mask = update_mask.unwrap_or_default().paths;
-        let update = Update { etag, validate_only, ttl, is_partial: !is_whole(&mask) };
+        let update = Update { etag, validate_only, ttl, is_partial: !is_whole_policy(&mask) };
         let (snapshot, changes) = self
             .blocking(move |shared| {
                 shared.policies.update(&update, |current| edited(current, policy.as_ref(), &mask))
@@ -189,9 +191,11 @@ impl AdminService for Admin {
         let pb::WatchDecisionsRequest { rules, outcomes, selector } = request.into_inner();
         let scope = Scope { r#match: selector.into_iter().map(Into::into).collect(), except: Vec::new() };
         let mut entries = scope.r#match.iter().flat_map(|selector| &selector.resources);
+        // Only discovery can tell what some resource names mean. Requests look the types up while this value lives.
         let interest =
             entries.any(|entry| needs_discovery(entry)).then(|| self.shared.contexts.interests.add());
         let wanted = move |Event { decision, request, .. }: &Event| {
+            // Naming it moves it into the closure, so that it lives as long as the stream.
             let _held_by_the_stream = &interest;
             (rules.is_empty() || rules.contains(&wire::rule_number(decision.rule)))
                 && (outcomes.is_empty() || outcomes.contains(&wire::number(decision.outcome)))
@@ -206,7 +210,7 @@ impl AdminService for Admin {
         let events =
             BroadcastStream::new(self.shared.telemetry.activity.subscribe()).filter_map(move |event| {
                 match event {
-                    Ok(event) => wanted(&event).then(|| Ok(described(event))),
+                    Ok(event) => wanted(&event).then(|| Ok(event_message(event))),
                     Err(BroadcastStreamRecvError::Lagged(lost)) => {
                         Some(Ok(pb::WatchDecisionsResponse { lost, ..Default::default() }))
                     }

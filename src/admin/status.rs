@@ -11,7 +11,7 @@ use crate::policy::{Policy, lint};
 use crate::proxy::{Cluster, Context, HeldRequest, ProxyState};
 use crate::telemetry::cache_outcome::CacheOutcome;
 
-/// What belongs to a cluster is reported for that of `context`.
+/// The proxy's status. The parts that differ by cluster, such as budgets and the cache, are those of `context`.
 pub async fn of(shared: &ProxyState, context: &Context) -> pb::GetStatusResponse {
     let snapshot = shared.policies.current();
     let mut status = match shared.contexts.open(context) {
@@ -59,9 +59,9 @@ pub async fn of(shared: &ProxyState, context: &Context) -> pb::GetStatusResponse
         policy_file_error: shared.policies.health().file_error.unwrap_or_default(),
         rules: rules.collect(),
         spans_dropped: shared.telemetry.tracer.as_ref().map_or(0, |tracer| tracer.queue().counts().1),
-        contexts: shared.contexts.served.iter().flat_map(|context| listed(context)).collect(),
+        contexts: shared.contexts.served.iter().flat_map(|context| context_messages(context)).collect(),
         contexts_around_proxy: shared.around.lock().clone(),
-        held: shared.held.all().into_iter().map(held).collect(),
+        held: shared.held.all().into_iter().map(held_message).collect(),
         read_only: shared.is_read_only,
         locked: shared.is_locked,
         ..status
@@ -72,14 +72,14 @@ fn unfit_contexts(shared: &ProxyState) -> Vec<String> {
     lint::unfit_contexts(&shared.policies.current().policy, &shared.contexts.listed)
 }
 
-fn held(
+fn held_message(
     HeldRequest { context, verb, object, namespace, user_agent, reason, until }: HeldRequest,
 ) -> pb::HeldRequest {
     let expire_time = Some(wire::timestamp(until));
     pb::HeldRequest { context, verb: verb.into(), object, namespace, user_agent, reason, expire_time }
 }
 
-fn listed(context: &Context) -> impl Iterator<Item = pb::ContextStatus> {
+fn context_messages(context: &Context) -> impl Iterator<Item = pb::ContextStatus> {
     context.names.iter().map(|name| pb::ContextStatus {
         name: name.clone(),
         cluster: context.cluster_name.clone(),

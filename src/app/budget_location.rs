@@ -17,7 +17,7 @@ const FILE: &str = "proxy.json";
 pub struct BudgetLocation {
     pub cluster: ClusterKey,
     store_dir: Option<PathBuf>,
-    /// Where release 0.1 kept the latches of the same proxy.
+    /// Where release 0.1 kept this proxy's latches, which are migrated into the store.
     pub legacy_dir: Option<PathBuf>,
 }
 

@@ -57,7 +57,7 @@ pub enum Lifetime {
 /// What the command line has chosen for a proxy.
 pub struct Settings {
     pub lifetime: Lifetime,
-    /// Without it, loopback, on the last port or else any.
+    /// `--listen`. Without it, loopback: on the port of the last start, or else on a free one.
     pub listen: Option<String>,
     /// `--state-dir`, even if another proxy holds it. Without it, the store is the user's own.
     pub store_dir: Option<PathBuf>,
@@ -73,7 +73,7 @@ pub struct Settings {
 /// A running proxy.
 pub struct App {
     pub shared: Arc<ProxyState>,
-    /// Before `state_dir`, so that it goes while no other proxy can have the directory.
+    /// Fields drop in order. The socket must be removed while `state_dir` is locked, or it could be the next proxy's.
     _admin_socket: AdminSocket,
     pub state_dir: StateDir,
     /// The address by which clients reach it.
@@ -93,10 +93,10 @@ impl App {
         mut served: ServedContexts,
         state_dir: StateDir,
     ) -> anyhow::Result<Self> {
-        // Its grants would reach the locked proxy's store.
+        // A proxy started behind a locked one is locked too, or its grants would reach the store that they share.
         settings.is_locked |= served.kubeconfig.is_of_locked_proxy();
         settings.is_read_only |= served.kubeconfig.is_of_read_only_proxy();
-        let (dir, lasts) = (state_dir.path(), settings.lifetime != Lifetime::Command);
+        let (dir, is_long_lived) = (state_dir.path(), settings.lifetime != Lifetime::Command);
         let open = if settings.lifetime == Lifetime::Pod {
             PolicyStore::open_or_last_good
         } else {
@@ -104,11 +104,15 @@ impl App {
         };
         let policies = Arc::new(open(settings.policy.as_deref(), settings.mode, dir)?);
         let (mut identity, damaged) =
-            if lasts { stored_identity(&served, dir)? } else { (Identity::generate()?, None) };
-        let sockets =
-            Sockets::bind(ports::served_clusters(&served), settings.listen.as_deref(), &identity, lasts)?;
+            if is_long_lived { stored_identity(&served, dir)? } else { (Identity::generate()?, None) };
+        let sockets = Sockets::bind(
+            ports::served_clusters(&served),
+            settings.listen.as_deref(),
+            &identity,
+            is_long_lived,
+        )?;
         let damaged = [damaged, policies.health().damaged].into_iter().flatten().collect();
-        // A pod's containers get it in another way.
+        // A sidecar publishes its CA in the app's service account volume instead.
         if settings.lifetime != Lifetime::Pod {
             state_dir.write("ca.crt", identity.ca_certificate.as_bytes(), 0o644)?;
         }
@@ -117,11 +121,11 @@ impl App {
         let servers = servers.map(|entry| (entry.name.into(), entry.fields.server.clone())).collect();
         let admin = admin::bind(&settings.admin).await?;
         let admin_socket = AdminSocket(admin.endpoint.clone());
-        if lasts {
-            sockets.note_in(&mut identity);
+        if is_long_lived {
+            sockets.save_ports_in(&mut identity);
         }
         let ports = Ports::new(&served, sockets, &tokens)?;
-        let contexts = open_first(&settings, &served, first, &ports, &state_dir, &policies).await?;
+        let contexts = open_contexts(&settings, &served, first, &ports, &state_dir, &policies).await?;
         let metrics = match &settings.metrics_listen {
             Some(at) => Some(
                 bind(at)
@@ -130,14 +134,16 @@ impl App {
             ),
             None => None,
         };
-        if lasts {
+        if is_long_lived {
             identity.store(dir)?;
         }
-        // A pod's containers get none.
+        // A pod's containers use their in-cluster configuration, so a sidecar writes no kubeconfig.
         let generated = (settings.lifetime != Lifetime::Pod)
             .then(|| write_kubeconfig(&settings, &served, &ports, &tokens, &identity, &state_dir))
             .transpose()?;
-        generated.as_ref().inspect(|generated| contexts.set_current(&generated.current_context));
+        if let Some(generated) = &generated {
+            contexts.set_current(&generated.current_context);
+        }
         let kubeconfig = generated.map(|generated| Arc::new(Mutex::new(generated)));
 
         let store_flag = settings.store_dir.as_ref().filter(|_| settings.lifetime != Lifetime::Pod);
@@ -148,7 +154,7 @@ impl App {
             telemetry: Telemetry {
                 activity: Activity::default(),
                 metrics: metrics.as_ref().map(|_| Metrics::new(served.serves_several())),
-                tracer: Tracer::from_env(!lasts),
+                tracer: Tracer::from_env(!is_long_lived),
             },
             serves_one_program: settings.lifetime != Lifetime::Service,
             is_read_only: settings.is_read_only,
@@ -165,18 +171,20 @@ impl App {
             |(socket, port)| Ok((listener::register(socket)?, proxy::stack(shared.clone(), port).into()));
         let stacks = ports.listeners.into_iter().map(serve_port).collect::<std::io::Result<_>>()?;
         shared.tasks.spawn(listener::serve(shared.clone(), stacks, identity.acceptor(ports.host)?));
-        // The command may be able to write the policy's file.
-        if lasts || !settings.is_locked {
+        // `run --locked` does not reload its policy, since the command may be able to write that file.
+        if is_long_lived || !settings.is_locked {
             background.spawn(shared.policies.clone().run());
         }
-        background.spawn(upkeep::of_contexts(shared.clone(), lasts));
+        background.spawn(upkeep::of_contexts(shared.clone(), is_long_lived));
         background.spawn(upkeep::check_contexts(shared.clone()));
         background.spawn(upkeep::expire_history(shared.clone()));
         background.spawn(upkeep::release_memory(shared.clone()));
-        kubeconfig
-            .iter()
-            .for_each(|file| _ = background.spawn(upkeep::follow_edits(shared.clone(), file.clone())));
-        metrics.into_iter().for_each(|socket| _ = background.spawn(probes::serve(socket, shared.clone())));
+        if let Some(file) = &kubeconfig {
+            background.spawn(upkeep::follow_edits(shared.clone(), file.clone()));
+        }
+        if let Some(socket) = metrics {
+            background.spawn(probes::serve(socket, shared.clone()));
+        }
         let service = Admin { shared: shared.clone(), started: jiff::Timestamp::now(), damaged };
         background.spawn(async {
             if let Err(error) = admin.serve(service).await {
@@ -209,13 +217,13 @@ impl App {
         self.kubeconfig.as_ref().map(|generated| generated.lock().path.clone()).unwrap_or_default()
     }
 
-    /// Deals with the last edits of the generated kubeconfig. False if a choice could not be made to last, or with
-    /// `every_edit` any other.
+    /// Handles the last edits of the generated kubeconfig. False if a switch of context or namespace is lost, or with
+    /// `every_edit` if any other edit is.
     pub fn finish_kubeconfig(&self, every_edit: bool) -> bool {
         self.kubeconfig.as_ref().is_none_or(|generated| {
             let mut generated = generated.lock();
             generated.finish();
-            !(generated.has_lost_a_choice || every_edit && generated.has_other_edits())
+            !(generated.has_unsaved_switch || every_edit && generated.has_other_edits())
         })
     }
 
@@ -247,7 +255,7 @@ impl Drop for AdminSocket {
     }
 }
 
-/// With the report on a damaged one that was set aside.
+/// The stored identity, and a report if its file was damaged and set aside.
 fn stored_identity(served: &ServedContexts, dir: &Path) -> anyhow::Result<(Identity, Option<String>)> {
     let (mut identity, damaged) = Identity::load(dir)?;
     if identity.context.is_none() {
@@ -258,7 +266,7 @@ fn stored_identity(served: &ServedContexts, dir: &Path) -> anyhow::Result<(Ident
 }
 
 /// Opens the chosen context, so that what is wrong with it or with the store stops the start.
-async fn open_first(
+async fn open_contexts(
     settings: &Settings,
     served: &ServedContexts,
     first: Option<Upstream>,
@@ -272,6 +280,7 @@ async fn open_first(
     let for_budgets = store.clone();
     let budget = move |target: &Target| {
         let mut location = BudgetLocation::new(flag.as_deref(), target);
+        // Release 0.1 served one context, so the latches that it left in `--state-dir` are not another's.
         if flag.is_some() && first_name.as_ref() != Some(&target.context) {
             location.legacy_dir = None;
         }
@@ -296,7 +305,7 @@ async fn open_first(
     match cluster.budget.stored.remember(&policies.current().policy.rules.delete_budget.settings.limits).await
     {
         Err(error) if error.needs_upgrade => Err(error.into()),
-        // Any other failure has been logged, may pass, and until then stops only the deletes that count.
+        // Any other failure has been logged and may be brief. Meanwhile it stops only deletes that a budget counts.
         _ => Ok(contexts),
     }
 }

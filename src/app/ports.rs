@@ -15,7 +15,7 @@ use crate::cluster::upstream::Credentials;
 use crate::proxy::listen::identity::Identity;
 use crate::proxy::{Context, Port, placeholder_token};
 
-/// By the name of each context that is served with the proxy's credentials.
+/// The token that callers must present, by context name. Only contexts served with the proxy's credentials have one.
 pub type Tokens = HashMap<String, String>;
 
 /// Every port of a proxy, bound and not yet served.
@@ -23,7 +23,7 @@ pub struct Ports {
     pub listeners: Vec<(TcpListener, Port)>,
     /// The chosen context first.
     pub contexts: Vec<Arc<Context>>,
-    /// Of the port that refuses every request, if a cluster has no context that is served.
+    /// The URL of a port that refuses every request. It exists if some cluster has no context that is served.
     pub refusing_url: Option<String>,
     /// The address by which clients reach the clusters.
     pub host: IpAddr,
@@ -41,12 +41,13 @@ impl Ports {
         });
         let refusals = Arc::new(refusals.collect::<std::collections::HashMap<_, _>>());
         let with_port: foldhash::HashSet<_> = bound.iter().map(|(own, _)| own.cluster.as_str()).collect();
-        let has_others = served.kubeconfig.clusters().any(|entry| !with_port.contains(entry.name));
-        let (mut listeners, mut contexts) = (Vec::with_capacity(bound.len() + 1), Vec::new());
+        let has_unserved_cluster = served.kubeconfig.clusters().any(|entry| !with_port.contains(entry.name));
+        let (mut listeners, mut contexts) = (Vec::new(), Vec::new());
         for (ServedCluster { cluster, contexts: names, .. }, Socket { listener, address }) in bound {
             let context =
                 |names, token| Arc::new(Context::new(names, cluster.clone(), token, address, url(address)));
             let behind: Vec<_> = match served.credentials {
+                // With no token of ours to tell them apart, a cluster's contexts are served as one.
                 Credentials::Client => vec![context(names, None)],
                 Credentials::Proxy => {
                     // A context without a token would let everyone in.
@@ -62,7 +63,7 @@ impl Ports {
             listeners.push((listener, Port { contexts: behind, refusals: refusals.clone() }));
         }
         let mut refusing_url = None;
-        if has_others {
+        if has_unserved_cluster {
             let socket = Socket::bind(interface, 0).context("cannot listen for other clusters")?;
             refusing_url = Some(url(socket.address));
             listeners.push((socket.listener, Port { contexts: Vec::new(), refusals }));
@@ -74,9 +75,7 @@ impl Ports {
 pub fn tokens(served: &ServedContexts, identity: &Identity) -> Tokens {
     let token_for = identity.tokens();
     let contexts = served.contexts.iter().filter(|context| matches!(context.access, Access::Token));
-    let mut tokens = Tokens::with_capacity(served.contexts.len());
-    tokens.extend(contexts.map(|context| (context.name.clone(), token_for(&context.name))));
-    tokens
+    contexts.map(|context| (context.name.clone(), token_for(&context.name))).collect()
 }
 
 /// The chosen context's cluster comes first.
@@ -90,11 +89,7 @@ pub fn served_clusters(served: &ServedContexts) -> Vec<ServedCluster> {
     for context in contexts {
         let place = *places.entry(&context.cluster).or_insert_with(|| {
             let server = servers.get(context.cluster.as_str()).copied().unwrap_or_default().into();
-            clusters.push(ServedCluster {
-                cluster: context.cluster.clone(),
-                server,
-                contexts: Vec::with_capacity(1),
-            });
+            clusters.push(ServedCluster { cluster: context.cluster.clone(), server, contexts: Vec::new() });
             clusters.len() - 1
         });
         clusters[place].contexts.push(context.name.clone());

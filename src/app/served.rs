@@ -32,9 +32,9 @@ pub struct ServedContext {
 /// How a context's callers get in.
 pub enum Access {
     Token,
-    /// With the credentials of this target.
+    /// With their own credentials, as this context of the real kubeconfig gives them.
     OwnCredentials(Box<Target>),
-    /// They do not, and are told this.
+    /// They are refused, with this reason.
     Refused(String),
 }
 
@@ -49,7 +49,8 @@ impl ServedContexts {
             }
             Upstream::of(target, source, credentials)
         });
-        // With others to turn to, `kubectl config use-context` must work even when the current one does not.
+        // If there are other contexts, a broken current one must not stop the start: `kubectl config use-context` is
+        // how users get out of it.
         let has_others = reach == Reach::All
             && kubeconfig.named_context().is_none()
             && kubeconfig.contexts().any(|entry| Some(entry.name) != chosen);
@@ -78,6 +79,7 @@ impl ServedContexts {
             access: access(entry.name),
         });
         let contexts: Vec<_> = contexts.collect();
+        // If no context is served, fail with the reason for the chosen one, or else for the first.
         let meant = contexts.iter().find(|context| Some(&*context.name) == chosen).or(contexts.first());
         if let Some(ServedContext { access: Access::Refused(why), .. }) = meant {
             ensure!(contexts.iter().any(ServedContext::is_served), "{why}");
@@ -85,7 +87,7 @@ impl ServedContexts {
         Ok(Self { kubeconfig, credentials, contexts, first })
     }
 
-    /// For a proxy that writes no kubeconfig, so that its callers' credentials need not be known.
+    /// For a sidecar. It writes no kubeconfig, so it need not know its callers' credentials.
     pub fn of_pod(source: &Source) -> anyhow::Result<Self> {
         let (kubeconfig, first) =
             (Kubeconfig::read(source)?, Upstream::new(source.clone(), Credentials::Client)?);

@@ -18,7 +18,7 @@ const SPARE_FILES: u64 = 56;
 /// A cluster that needs a port.
 pub struct ServedCluster {
     pub cluster: String,
-    /// The real one.
+    /// The URL of its apiserver.
     pub server: String,
     pub contexts: Vec<String>,
 }
@@ -42,9 +42,7 @@ pub fn bind(at: &str) -> io::Result<TcpListener> {
 
 impl Socket {
     pub fn bind(interface: IpAddr, port: u16) -> io::Result<Self> {
-        let address = SocketAddr::new(interface, port);
-        let listener = TcpListener::bind(address)?;
-        if port == 0 { Self::of(listener) } else { Ok(Self { listener, address }) }
+        TcpListener::bind((interface, port)).and_then(Self::of)
     }
 
     fn of(listener: TcpListener) -> io::Result<Self> {
@@ -54,14 +52,14 @@ impl Socket {
 
 impl Sockets {
     /// `flag` is `--listen`: it places the cluster that had its port, or else the first. The others go on the same
-    /// host. `lasts` if the ports will be stored.
+    /// host. A long-lived proxy stores its ports for the next start.
     pub fn bind(
         clusters: Vec<ServedCluster>,
         flag: Option<&str>,
         identity: &Identity,
-        lasts: bool,
+        is_long_lived: bool,
     ) -> anyhow::Result<Self> {
-        check_room(clusters.len())?;
+        check_file_limit(clusters.len())?;
         let place = |at| bind(at).and_then(Socket::of).with_context(|| format!("cannot listen on {at}"));
         let placed = flag.map(place).transpose()?;
         let interface = placed.as_ref().map_or(LOOPBACK, |socket| socket.address.ip());
@@ -86,7 +84,7 @@ impl Sockets {
                         served.cluster
                     )
                 })?,
-                (None, None) => near(usual_port(&served.server, lasts)?)
+                (None, None) => ports_from(preferred_port(&served.server, is_long_lived)?)
                     .filter(|port| taken.insert(*port))
                     .find_map(|port| Socket::bind(interface, port).ok())
                     .map_or_else(|| Socket::bind(interface, 0), Ok)
@@ -97,16 +95,16 @@ impl Sockets {
         Ok(Self { bound, interface })
     }
 
-    /// So that the next start finds them.
-    pub fn note_in(&self, identity: &mut Identity) {
+    /// Records the ports, so that the next start uses the same.
+    pub fn save_ports_in(&self, identity: &mut Identity) {
         for (ServedCluster { cluster, contexts, .. }, socket) in &self.bound {
             identity.set_port(cluster, contexts, socket.address.port());
         }
     }
 }
 
-/// Ports that took the last descriptors would leave none to serve with, or to clean up.
-fn check_room(clusters: usize) -> anyhow::Result<()> {
+/// Each port takes a file descriptor, and some must be left to serve with and to clean up.
+fn check_file_limit(clusters: usize) -> anyhow::Result<()> {
     let (needed, limit) =
         (clusters as u64 + SPARE_FILES, getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX));
     ensure!(
@@ -120,13 +118,14 @@ fn advice(is_first: bool) -> &'static str {
     if is_first { "pass --listen to move it" } else { "free the port, or take it out of identity.json" }
 }
 
-/// Clients key their caches by port, so each run gives a cluster the same one if it can, below the ephemeral ones.
-fn usual_port(server: &str, lasts: bool) -> anyhow::Result<u16> {
+/// The first port to try, below the ephemeral range. Clients key their caches by port, so `run` derives it from the
+/// server's URL. A long-lived proxy stores its port, so a random one will do.
+fn preferred_port(server: &str, is_long_lived: bool) -> anyhow::Result<u16> {
     let hash = u16::from_str_radix(&sha256(server.as_bytes())[..4], 16)?;
-    Ok(if lasts { 20_000 + fastrand::u16(..12_000) } else { 10_000 + hash % 6000 })
+    Ok(if is_long_lived { 20_000 + fastrand::u16(..12_000) } else { 10_000 + hash % 6000 })
 }
 
-fn near(port: u16) -> Range<u16> {
+fn ports_from(port: u16) -> Range<u16> {
     port..port + 64
 }
 
@@ -150,12 +149,12 @@ mod tests {
 
     #[test]
     fn clusters_whose_ports_are_busy_take_the_next_free_ones_in_order() {
-        let usual = usual_port("https://b", false).unwrap();
+        let usual = preferred_port("https://b", false).unwrap();
         // If this fails, they are busy all the same.
         let _busy = [usual, usual + 1].map(|port| Socket::bind(LOOPBACK, port));
         let ports = ports("https://b", 3);
         assert!(
-            ports.is_sorted() && ports[0] > usual + 1 && near(usual).contains(&ports[2]),
+            ports.is_sorted() && ports[0] > usual + 1 && ports_from(usual).contains(&ports[2]),
             "{usual}: {ports:?}"
         );
     }

@@ -26,7 +26,7 @@ pub struct StateDir {
     temporary: bool,
 }
 
-/// Holds the store, and the state directories that are not named by a flag.
+/// `~/.local/state/kubepawl`. It holds the store, and the state directories that no flag names.
 pub fn users_own() -> Option<PathBuf> {
     let xdg = env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|dir| dir.is_absolute());
     Some(xdg.or_else(|| Some(env::home_dir()?.join(".local/state")))?.join("kubepawl"))
@@ -64,6 +64,7 @@ impl StateDir {
             create_private_dir(path)?;
             let found = fs::metadata(path)?;
             ensure!(
+                // The sticky bit marks a shared directory, such as /tmp, which must not be made private.
                 found.mode() & 0o1000 == 0 && is_ours(&found),
                 "it is shared, or another user's; name a directory inside it"
             );
@@ -81,10 +82,10 @@ impl StateDir {
     /// A directory that goes when this is dropped. It first removes any that a killed `run` has left.
     pub fn temporary(parent: &Path) -> anyhow::Result<Self> {
         for entry in fs::read_dir(parent).into_iter().flatten().flatten() {
-            let is_a_runs = entry.file_name().to_string_lossy().starts_with(RUN_PREFIX)
+            let is_run_dir = entry.file_name().to_string_lossy().starts_with(RUN_PREFIX)
                 && entry.metadata().is_ok_and(|found| found.is_dir() && is_ours(&found));
             // The kubeconfig is written under the lock, so a run that is just starting is not taken for a dead one.
-            if is_a_runs
+            if is_run_dir
                 && entry.path().join("kubeconfig").exists()
                 && File::open(entry.path().join("lock")).is_ok_and(|lock| lock.try_lock().is_ok())
             {
@@ -97,6 +98,7 @@ impl StateDir {
             .tempdir_in(parent);
         let mut made = made.with_context(|| format!("cannot make a directory in {}", parent.display()))?;
         let mut dir = Self::lock(made.path())?.context("another process took the new state directory")?;
+        // From here on, our own `Drop` removes it.
         made.disable_cleanup(true);
         dir.temporary = true;
         Ok(dir)
@@ -106,7 +108,8 @@ impl StateDir {
         self.temporary
     }
 
-    /// A file in a temporary directory is new and is of no use after a crash, so no start waits for the disk.
+    /// Writes a file in the directory. A temporary one is of no use after a crash, so there it skips the wait for the
+    /// disk.
     pub fn write(&self, name: &str, content: &[u8], mode: u32) -> anyhow::Result<()> {
         let path = self.path.join(name);
         if !self.temporary {

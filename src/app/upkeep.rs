@@ -14,19 +14,19 @@ use crate::proxy::{Cluster, ProxyState};
 use crate::undo::history;
 
 /// mimalloc returns freed memory only while it is being used, which an idle proxy does not do.
-const RETURN_MEMORY: Duration = Duration::from_secs(3);
-const SWEEP: Duration = Duration::from_secs(30);
-const LOOK_AT_KUBECONFIG: Duration = Duration::from_millis(500);
+const RETURN_MEMORY_INTERVAL: Duration = Duration::from_secs(3);
+const SWEEP_INTERVAL: Duration = Duration::from_secs(30);
+const KUBECONFIG_POLL_INTERVAL: Duration = Duration::from_millis(500);
 
 /// Starts each context's own upkeep when it is opened.
-pub async fn of_contexts(shared: Arc<ProxyState>, lasts: bool) {
+pub async fn of_contexts(shared: Arc<ProxyState>, is_long_lived: bool) {
     let (mut opened, mut tasks, mut started) = (shared.contexts.subscribe(), JoinSet::new(), 0);
     loop {
         let clusters = opened.borrow_and_update().clone();
         for cluster in &clusters[started..] {
             tasks.spawn(cluster.types.clone().check_policies(shared.policies.clone()));
             tasks.spawn(remember_limits(shared.clone(), cluster.clone()));
-            if lasts && cluster.upstream.credentials == Credentials::Proxy {
+            if is_long_lived && cluster.upstream.credentials == Credentials::Proxy {
                 tasks.spawn(cluster.cache.clone().follow_changes(cluster.upstream.clone()));
             }
         }
@@ -37,7 +37,7 @@ pub async fn of_contexts(shared: Arc<ProxyState>, lasts: bool) {
     }
 }
 
-/// Tells the store of each policy's limits. The budget logs a failure.
+/// Stores each policy's limits, so that other proxies keep the rows that these need. The budget logs a failure.
 async fn remember_limits(shared: Arc<ProxyState>, cluster: Arc<Cluster>) {
     let mut policies = shared.policies.subscribe();
     loop {
@@ -52,7 +52,7 @@ async fn remember_limits(shared: Arc<ProxyState>, cluster: Arc<Cluster>) {
     }
 }
 
-/// Logs each policy's selectors that fit no context.
+/// At each change of policy, warns of selectors that match no context.
 pub async fn check_contexts(shared: Arc<ProxyState>) {
     let mut policies = shared.policies.subscribe();
     loop {
@@ -65,21 +65,22 @@ pub async fn check_contexts(shared: Arc<ProxyState>) {
     }
 }
 
-/// Erases what has outlived `undo.keep`. Saves and the commands do so too, for when no proxy runs this long.
+/// Erases history entries older than `undo.keep`. Saves and the commands do so too, since many proxies end sooner.
 pub async fn expire_history(shared: Arc<ProxyState>) {
     loop {
-        tokio::time::sleep(SWEEP).await;
+        tokio::time::sleep(SWEEP_INTERVAL).await;
         if let Err(error) = history::expire(shared.contexts.store()).await {
             tracing::debug!(error = error.to_string(), "expired entries are still in the history");
         }
     }
 }
 
-/// Gives back the memory that time, or a new policy, has made spare.
+/// Drops what has expired or what a new policy no longer keeps, and returns freed memory to the system.
 pub async fn release_memory(shared: Arc<ProxyState>) {
     let mut policies = shared.policies.subscribe();
-    let mut sweeps = tokio::time::interval_at(Instant::now() + SWEEP, SWEEP);
-    let mut returns = tokio::time::interval_at(Instant::now() + RETURN_MEMORY, RETURN_MEMORY);
+    let mut sweeps = tokio::time::interval_at(Instant::now() + SWEEP_INTERVAL, SWEEP_INTERVAL);
+    let mut returns =
+        tokio::time::interval_at(Instant::now() + RETURN_MEMORY_INTERVAL, RETURN_MEMORY_INTERVAL);
     loop {
         tokio::select! {
             _ = returns.tick() => {
@@ -97,17 +98,17 @@ pub async fn release_memory(shared: Arc<ProxyState>) {
     }
 }
 
-/// On another thread, since a look may wait for kubectl's lock.
+/// Polls the generated kubeconfig for edits, on another thread, since saving one may wait for kubectl's lock.
 pub async fn follow_edits(shared: Arc<ProxyState>, generated: Arc<Mutex<Generated>>) {
     loop {
-        tokio::time::sleep(LOOK_AT_KUBECONFIG).await;
+        tokio::time::sleep(KUBECONFIG_POLL_INTERVAL).await;
         let (shared, generated) = (shared.clone(), generated.clone());
-        let look = move || {
+        let poll = move || {
             let mut generated = generated.lock();
-            generated.look();
+            generated.poll();
             shared.contexts.set_current(&generated.current_context);
             shared.around.lock().clone_from(&generated.around);
         };
-        _ = tokio::task::spawn_blocking(look).await;
+        _ = tokio::task::spawn_blocking(poll).await;
     }
 }

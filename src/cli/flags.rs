@@ -42,7 +42,7 @@ pub fn users_policy() -> Option<PathBuf> {
     Some(xdg.or_else(|| Some(std::env::home_dir()?.join(".config")))?.join("kubepawl/policy.yaml"))
 }
 
-/// A link that leads nowhere counts, so that a policy that has gone missing is an error.
+/// The user's policy file, if it exists. A dangling link counts, so that a policy that has gone missing is an error.
 pub fn users_policy_if_any() -> Option<PathBuf> {
     users_policy().filter(|file| file.symlink_metadata().is_ok())
 }
@@ -56,7 +56,7 @@ pub struct Cluster {
     /// The context to use [default: the current one]
     #[arg(long, global = true, env = "KUBEPAWL_CONTEXT", value_name = "NAME")]
     pub context: Option<String>,
-    /// Says which credential plugins may run [default: $KUBERC, else ~/.kube/kuberc]
+    /// The kuberc file that says which credential plugins may run [default: $KUBERC, else ~/.kube/kuberc]
     #[arg(long, global = true, env = "KUBEPAWL_KUBERC", value_name = "FILE")]
     kuberc: Option<PathBuf>,
 }
@@ -103,7 +103,7 @@ pub struct Serving {
     /// Where to listen, always with TLS [default: a port on 127.0.0.1]
     #[arg(long, env = "KUBEPAWL_LISTEN", value_name = "HOST:PORT")]
     pub listen: Option<String>,
-    /// Holds ca.crt, kubeconfig, admin.sock and what survives a restart
+    /// The directory for ca.crt, kubeconfig, admin.sock and what survives a restart
     #[arg(long, env = "KUBEPAWL_STATE_DIR", value_name = "DIR")]
     pub state_dir: Option<PathBuf>,
     /// A policy in YAML or JSON, reloaded when it changes [default: the one that `init` writes, else the built-in one]
@@ -139,13 +139,13 @@ pub struct Serving {
     /// The form of the log on stderr
     #[arg(long, env = "KUBEPAWL_LOG_FORMAT", default_value = "text", ignore_case = true, value_parser = choice::<Format>())]
     log_format: Format,
-    /// Decisions are logged at info [default: info, and warn for run]
+    /// How much to log; decisions are at info [default: info, and warn for run]
     #[arg(long, env = "KUBEPAWL_LOG_LEVEL", ignore_case = true, value_parser = choice::<Level>())]
     log_level: Option<Level>,
 }
 
 impl Serving {
-    /// Starts the log too.
+    /// The proxy's settings. This starts the log too.
     pub fn into_settings(self, lifetime: Lifetime, state_dir: &Path) -> Settings {
         logs::start(
             self.log_format,

@@ -1,6 +1,6 @@
 //! mimalloc turns Linux's transparent huge pages off before `main`, and every descendant would inherit that.
 
-/// A child that `start` starts has them as the system sets them.
+/// Runs `start` with huge pages allowed, so that a child that it spawns gets the system's setting.
 #[cfg(target_os = "linux")]
 pub fn allowed_in<T>(start: impl FnOnce() -> T) -> T {
     use rustix::thread::{disable_transparent_huge_pages, transparent_huge_pages_are_disabled};

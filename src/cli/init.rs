@@ -64,7 +64,7 @@ fn write_new(path: &Path) -> anyhow::Result<()> {
         }
         created => created.with_context(cannot)?,
     };
-    // Half a policy might be valid, and guard nothing.
+    // If the write fails, remove the file: half a policy might be valid, and guard nothing.
     let written = file.write_all(STARTER.as_bytes()).and_then(|()| file.sync_all());
     written.inspect_err(|_| _ = fs::remove_file(path)).with_context(cannot)
 }

@@ -52,7 +52,7 @@ fn variable(text: &str) -> Result<(String, String), String> {
     check_value(name, value).map(|()| (name.into(), value.into()))
 }
 
-/// As the sidecar will read it. One that cannot start keeps its app from starting too.
+/// Parses a variable's value as the sidecar will, since a sidecar that cannot start keeps its app from starting too.
 fn check_value(name: &str, value: &str) -> Result<(), String> {
     let sidecar = <sidecar::Args as clap::Args>::augment_args(clap::Command::new("sidecar"));
     let Some(flag) = sidecar.get_arguments().find(|flag| flag.get_env() == Some(name.as_ref())) else {

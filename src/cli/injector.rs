@@ -63,6 +63,7 @@ struct InjectFlags {
 }
 
 fn parse_flags(flags: &[String]) -> anyhow::Result<Options> {
+    // `inject` requires a file, which the injector never reads.
     let words = ["--filename=-"].into_iter().chain(flags.iter().map(String::as_str));
     let parsed = InjectFlags::try_parse_from(words).map_err(|error| {
         anyhow!("{}", error.to_string().lines().next().unwrap_or("").trim_start_matches("error: "))
@@ -114,7 +115,7 @@ async fn bind(at: Option<&str>) -> anyhow::Result<TcpListener> {
     if let Some(at) = at {
         return TcpListener::bind(at).await.with_context(|| format!("cannot listen on {at}"));
     }
-    // The first takes both families, where the node has IPv6.
+    // The IPv6 address takes IPv4 connections too. The second is for nodes with no IPv6.
     let addresses: [std::net::SocketAddr; 2] =
         [(Ipv6Addr::UNSPECIFIED, PORT).into(), (Ipv4Addr::UNSPECIFIED, PORT).into()];
     TcpListener::bind(&addresses[..]).await.with_context(|| format!("cannot listen on port {PORT}"))

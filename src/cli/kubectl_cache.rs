@@ -45,7 +45,7 @@ impl Dirs {
         symlink(real, self.own.join("discovery").join(name(url)))
     }
 
-    /// Its entries are named by URL and revalidated, so the other clusters can share it.
+    /// Links kubectl's HTTP cache. Its entries are named by URL and revalidated, so the other clusters can share it.
     fn link_http(&self, server: &str) -> io::Result<()> {
         let real =
             self.real.join("http").join(format!("kubepawl-{}", name_of_real(server).replace('/', "_")));

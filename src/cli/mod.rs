@@ -52,7 +52,7 @@ enum Command {
     Run(run::Args),
     /// Start a long-lived proxy, and print the line that points KUBECONFIG at it
     Serve(serve::Args),
-    /// Serve the other containers of a pod
+    /// Run as a pod's sidecar, and proxy for its other containers
     Sidecar(sidecar::Args),
     /// Add the sidecar to manifests
     Inject(inject::Args),
@@ -66,7 +66,7 @@ enum Command {
     Tail(admin::tail::Args),
     /// Show what would become of a request, without sending it
     Explain(admin::explain::Args),
-    /// Show what would go with an object, and which guards hold it
+    /// Show what deleting an object would remove, and which guards protect it
     Impact(impact::Args),
     /// Lift the guards for one object, or one guard for all, for a few minutes
     Allow(admin::allow::Args),
@@ -113,6 +113,7 @@ fn run_command() -> ExitCode {
         .build();
     let result = runtime.map_err(Into::into).and_then(|runtime| {
         let result = runtime.block_on(dispatch(command));
+        // Dropping the runtime would wait for any blocking task that still runs.
         runtime.shutdown_background();
         result
     });

@@ -10,8 +10,8 @@ pub fn raise() -> Rlimit {
     inherited
 }
 
-/// A child that `start` starts gets `inherited`.
-pub fn under<T>(inherited: Rlimit, start: impl FnOnce() -> T) -> T {
+/// Runs `start` under the `inherited` limit, so that a child that it spawns does not get our raised one.
+pub fn with_limit<T>(inherited: Rlimit, start: impl FnOnce() -> T) -> T {
     _ = setrlimit(Resource::Nofile, inherited);
     let started = start();
     raise();

@@ -4,7 +4,6 @@ use std::io::{self, IsTerminal, Write};
 use std::time::{Duration, Instant};
 
 use serde::Serialize;
-use serde_json::Value;
 
 use crate::policy::read::Invalid;
 use crate::text::escape::{Syntax, escape};
@@ -44,7 +43,8 @@ pub fn note(text: &str) {
     note_lines([text]);
 }
 
-/// Only a policy's mistakes have a line each. Any other line break is from a name or a server, and is shown as text.
+/// Prints an error. An invalid policy gets a line for each mistake. Any other line break came from a name or a server,
+/// and is escaped.
 pub fn error(error: &anyhow::Error) {
     let text = format!("{error:#}");
     if error.chain().any(|cause| cause.is::<Invalid>()) { note_lines(text.lines()) } else { note(&text) }
@@ -87,13 +87,4 @@ impl Drop for Progress {
 /// Whether the error is only that our reader, such as `head`, has had enough.
 pub fn is_closed(error: &anyhow::Error) -> bool {
     error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
-}
-
-/// A value without JSON's quotes.
-pub fn text(value: &Value) -> String {
-    match value {
-        Value::Null => String::new(),
-        Value::String(text) => text.clone(),
-        other => other.to_string(),
-    }
 }

@@ -38,11 +38,12 @@ pub async fn run(Args { mut proxy, mut command }: Args) -> anyhow::Result<Ending
     if command.is_empty() {
         command.push(env::var_os("SHELL").unwrap_or("/bin/sh".into()));
     }
-    // Before the signals are ours, so that Ctrl-C still ends a login.
+    // Before signals are caught, so that Ctrl-C still ends a login.
     log_in(&served, &command).await?;
     let inherited_limit = open_files::raise();
     let mut signals = Signals::catch()?;
     let state_dir = match &proxy.serving.state_dir {
+        // Runs may share a --state-dir. One that finds it taken makes a temporary one inside it.
         Some(dir) => StateDir::lock(dir)?.map_or_else(|| StateDir::temporary(dir), Ok)?,
         None => StateDir::temporary(
             &env::var_os("XDG_RUNTIME_DIR")
@@ -51,10 +52,11 @@ pub async fn run(Args { mut proxy, mut command }: Args) -> anyhow::Result<Ending
                 .unwrap_or_else(env::temp_dir),
         )?,
     };
-    // Inside another run, the variable names that proxy's endpoint, which is taken.
+    // Inside another `run`, KUBEPAWL_ADMIN names the outer proxy's endpoint, which is taken.
     let outer_admin = env::var(ADMIN).ok().filter(|_| env::var_os("KUBEPAWL_RUN").is_some());
     let outer_admin = outer_admin.and_then(|text| text.parse::<Endpoint>().ok());
-    let has_own_admin = proxy.serving.admin.take_if(|admin| Some(&*admin) == outer_admin.as_ref()).is_some();
+    let drops_outer_admin =
+        proxy.serving.admin.take_if(|admin| Some(&*admin) == outer_admin.as_ref()).is_some();
     let settings = proxy.serving.into_settings(Lifetime::Command, state_dir.path());
     let observing = settings.mode == Some(Mode::Observe);
     let app = App::start(settings, served, state_dir).await?;
@@ -65,16 +67,17 @@ pub async fn run(Args { mut proxy, mut command }: Args) -> anyhow::Result<Ending
         Some(signal) => Ending::Signal(signal),
         None => {
             let mut child = child::command(&command, &session(&app, &kubeconfig, cache))?;
-            if has_own_admin {
+            if drops_outer_admin {
                 child.env_remove(ADMIN);
             }
+            // Connect to the apiserver while the child starts, so that its first request need not wait for that.
             if let Some(cluster) = app.shared.contexts.opened().pop() {
                 tokio::spawn(async move { cluster.upstream.dial_ahead().await });
             }
             run_to_end(child, inherited_limit, &mut signals).await
         }
     };
-    // A command whose job was an edit must not seem to have made it, or the next one goes to the old cluster.
+    // If a `kubectl config` edit is lost, the command must fail, or the user's next one goes to the old cluster.
     let is_kubectl = program.file_name().is_some_and(|name| name == "kubectl");
     let is_edit = is_kubectl && command.iter().any(|word| word == "config");
     if !app.finish_kubeconfig(is_edit) && ending == Ending::Code(0) {
@@ -126,7 +129,7 @@ fn takes_the_terminal(command: &[OsString]) -> bool {
 
 /// A command that cannot be started ends with the code that a shell would give.
 async fn run_to_end(mut command: Command, limit: Rlimit, signals: &mut Signals) -> Ending {
-    match open_files::under(limit, || huge_pages::allowed_in(|| command.spawn())) {
+    match open_files::with_limit(limit, || huge_pages::allowed_in(|| command.spawn())) {
         Ok(child) => signals.relay_to(child).await.unwrap_or(Ending::Code(1)),
         Err(error) => {
             output::note(&format!("cannot run {}: {error}", command.as_std().get_program().display()));
@@ -162,7 +165,7 @@ fn summary(counts: &Counts) -> String {
             Outcome::Noted => "would have warned of",
             _ => return None,
         };
-        Some(format!("\n{} {verb} {count}", rule))
+        Some(format!("\n{rule} {verb} {count}"))
     });
     let observed =
         format!("observed {} request{}", counts.requests, if counts.requests == 1 { "" } else { "s" });

@@ -55,6 +55,7 @@ impl Service {
         served: ServedContexts,
         dir: &Path,
     ) -> anyhow::Result<Self> {
+        // Caught first, so that a signal during start-up still ends in a clean shutdown.
         let signals = [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?];
         open_files::raise();
         let state_dir = StateDir::lock(dir)?.with_context(|| {
@@ -67,9 +68,10 @@ impl Service {
     /// A second signal cuts the drain short.
     pub async fn until_stopped(self) {
         let Self { app, signals: [mut terminate, mut interrupt] } = self;
-        let mut told = async || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} };
-        told().await;
+        let mut signalled =
+            async || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} };
+        signalled().await;
         tracing::info!("shutting down");
-        tokio::select! { () = app.drain() => {}, () = told() => {} }
+        tokio::select! { () = app.drain() => {}, () = signalled() => {} }
     }
 }

@@ -49,7 +49,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let served = ServedContexts::of_pod(&Source::InCluster { service_account: service_account_dir.clone() })?;
     let dir = serving.state_dir.get_or_insert(STATE_DIR.into()).clone();
     let service = Service::start(serving, Lifetime::Pod, served, &dir).await?;
-    // With no await since the start, the startup probe cannot have been answered before this is done.
+    // There is one thread, and no await since the start. So ca.crt is published before the startup probe is answered.
     let own_ca = service.app.identity.ca_certificate.clone();
     let publish = move || publish(&publish_dir, &own_ca, &service_account_dir, &app_accounts_dir);
     publish()?;
@@ -65,7 +65,8 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// The thread that serves the app turns plain HTTP away itself: with no handshake, apiserver or store, and uncounted.
+/// The liveness probe. It sends plain HTTP to the TLS port, which the serving thread refuses by itself. So it needs no
+/// handshake, apiserver or store, and is not counted as a request.
 async fn probe(address: &str) -> anyhow::Result<()> {
     let ask = async {
         let mut stream = tokio::net::TcpStream::connect(address).await?;
@@ -84,7 +85,8 @@ fn entries(dir: &Path) -> impl Iterator<Item = fs::DirEntry> + use<> {
     fs::read_dir(dir).into_iter().flatten().flatten()
 }
 
-/// The cluster's CA stays in the bundle, for apps that verify kubelets or webhooks with it.
+/// Fills the app's service account volume: a ca.crt with our CA, and links to the other files. The cluster's CA stays
+/// in the bundle, for apps that verify kubelets or webhooks with it.
 fn publish(dir: &Path, own_ca: &str, service_account: &Path, app_accounts: &Path) -> anyhow::Result<()> {
     let cluster_ca = service_account.join("ca.crt");
     let bundle = [
@@ -95,7 +97,7 @@ fn publish(dir: &Path, own_ca: &str, service_account: &Path, app_accounts: &Path
     if fs::read(dir.join("ca.crt")).ok().as_ref() != Some(&bundle) {
         write_atomically(&dir.join("ca.crt"), &bundle, 0o644)?;
     }
-    // They resolve in the app's container, so it follows the kubelet's rotation of its own token.
+    // Links, not copies: they resolve in the app's container, so the app follows the kubelet's rotation of its token.
     let accounts = entries(app_accounts).map(|entry| entry.path()).chain([service_account.into()]);
     let files = accounts.flat_map(|account| entries(&account)).map(|entry| entry.file_name());
     // `..data` and its like are the kubelet's own.

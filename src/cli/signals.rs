@@ -20,7 +20,7 @@ use super::ignored_signals;
 /// The signals that ask a program to end.
 const INTERRUPTS: [i32; 4] = [SIGINT, SIGTERM, SIGHUP, SIGQUIT];
 /// These mean whatever the child takes them to mean.
-const MESSAGES: [i32; 3] = [SIGUSR1, SIGUSR2, SIGALRM];
+const OTHER_RELAYED: [i32; 3] = [SIGUSR1, SIGUSR2, SIGALRM];
 
 /// How a process ends. A shell tells the two apart: it leaves a loop only if Ctrl-C killed the command.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,14 +55,14 @@ impl Ending {
         {
             forbid_core_file();
             _ = emulate_default_handler(signal);
-            // That knows only the portable signals. The others have no handler to remove.
+            // `emulate_default_handler` knows only the portable signals. The others have no handler to remove.
             _ = raise(signal);
         }
         self.code().into()
     }
 }
 
-/// Ours would hold credentials, and could overwrite the child's.
+/// Our core file would hold credentials, and could overwrite the child's.
 fn forbid_core_file() {
     _ = process::setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) });
     // The limit does not apply when cores are piped to a program.
@@ -76,7 +76,7 @@ pub struct Signals(SignalDelivery<UnixStream, WithOrigin>);
 impl Signals {
     /// Leaves alone those that are ignored, as under `nohup`, so that the child inherits that.
     pub fn catch() -> io::Result<Self> {
-        let caught = ignored_signals::without(&[&INTERRUPTS[..], &MESSAGES].concat()).into_iter();
+        let caught = ignored_signals::without(&[&INTERRUPTS[..], &OTHER_RELAYED].concat()).into_iter();
         let (read, write) = UnixStream::pair()?;
         // SIGCHLD in any case: while it is ignored, the kernel throws the child's status away.
         SignalDelivery::with_pipe(read, write.into_std()?, WithOrigin::default(), caught.chain([SIGCHLD]))
@@ -107,7 +107,7 @@ impl Signals {
                 origin = self.next() => relay(&origin, pid),
             }
         };
-        // A Ctrl-C that is still unread was the child's too, and its status is the answer.
+        // Discard an unread Ctrl-C: the child got it too, and its exit status says what came of it.
         self.take_interrupt();
         Ok(status.into())
     }

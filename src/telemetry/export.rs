@@ -25,9 +25,9 @@ const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 #[derive(Default)]
 pub struct Queue {
     waiting: Mutex<Waiting>,
-    /// In spans.
+    /// The most spans that may wait.
     capacity: usize,
-    /// So many spans are sent without waiting for the delay.
+    /// Once this many spans wait, they are sent without waiting for the delay.
     wake_at: usize,
     wake: Notify,
     closing: AtomicBool,
@@ -116,7 +116,7 @@ struct Worker {
     spans: Spans,
     exporter: Option<opentelemetry_otlp::SpanExporter>,
     listener: Listener,
-    /// So that an outage is logged once.
+    /// What became of the last batch, so that an outage is logged only once.
     last: Delivery,
 }
 
@@ -184,7 +184,7 @@ impl Worker {
         let Some(exporter) = &self.exporter else {
             return if self.settings.console { Delivery::Whole } else { Delivery::Failed };
         };
-        // The exporter returns success for a partial one, and tells of the rest only in its log.
+        // The SDK returns `Ok` when the collector rejects some of the spans, and says so only in its log.
         let export = exporter.export(batch).with_subscriber(self.listener.dispatch.clone());
         let is_answered = matches!(timeout(self.settings.timeout, export).await, Ok(Ok(())));
         let partial = self.listener.take().into_iter().find_map(|warning| {

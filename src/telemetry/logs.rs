@@ -53,7 +53,7 @@ pub fn start(format: Format, level: Level) {
         Format::Text => lines.boxed(),
         Format::Json => lines.json().flatten_event(true).boxed(),
     };
-    // Only our own: at debug level the HTTP libraries print headers.
+    // Only our own events are logged: at debug level the HTTP libraries print headers.
     _ = tracing_subscriber::registry()
         .with(lines)
         .with(Targets::new().with_target("kubepawl", level))

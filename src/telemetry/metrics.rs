@@ -67,6 +67,8 @@ impl Metrics {
                 let mut known = self.resources.lock();
                 let plain = name.len() < 200
                     && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"./-".contains(&byte));
+                // A client can put any word in a path, so a resource gets a label only once the apiserver has served
+                // it.
                 match known.get(&name) {
                     Some(label) => label.clone(),
                     None if confirmed && plain && known.len() < MAX_RESOURCES => {

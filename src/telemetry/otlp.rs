@@ -1,6 +1,7 @@
 //! The OTLP exporter, from the `OTEL_EXPORTER_OTLP_*` variables.
 //!
-//! The SDK reads the endpoint, the headers and the compression. It reads no certificate, and takes a timeout of 0 for no time.
+//! The SDK reads the endpoint, the headers and the compression. We read the certificates, which it ignores, and the
+//! timeout, where it takes 0 for no time at all and not for no limit.
 
 use std::time::Duration;
 
@@ -59,7 +60,7 @@ impl Collector {
     fn grpc_exporter(self) -> anyhow::Result<SpanExporter> {
         let mut builder = SpanExporter::builder().with_tonic();
         if self.is_secure {
-            // tonic takes no provider but the process's.
+            // tonic can only use the process's default crypto provider.
             _ = rustls::crypto::CryptoProvider::clone(&crypto::provider()).install_default();
             let mut tls = match self.authority {
                 Some(pem) => ClientTlsConfig::new().ca_certificate(Certificate::from_pem(pem)),
@@ -127,7 +128,7 @@ fn identity(env: &mut Variables<'_>) -> Option<(Vec<u8>, Vec<u8>)> {
     chain.zip(key)
 }
 
-/// The reason leaves the path out, since people paste the key itself in its place.
+/// Reads a file that a variable names. Errors leave the path out, since people paste the key itself in its place.
 fn file(path: &str) -> Result<Vec<u8>, String> {
     let unreadable = |error: std::io::Error| format!("its file cannot be read: {}", error.kind());
     // A device has no end, and a pipe may have no writer.

@@ -20,8 +20,10 @@ use crate::k8s::request::RequestInfo;
 use crate::policy::rules::decision::Decision;
 use crate::policy::rules::facts::Source;
 
-/// A paged lookup could otherwise make any number.
+/// The most calls to the apiserver that get a span, for one request. A paged lookup could make any number.
 const MAX_ATTEMPTS: usize = 128;
+/// The index of an attempt that gets no span. `ended` finds nothing under it.
+const NOT_RECORDED: usize = usize::MAX;
 
 /// One request, from its arrival until its answer ends.
 pub struct Record {
@@ -66,7 +68,7 @@ pub struct Notes {
     pub decisions: Vec<Decision>,
     /// Known only for a request that the rules judged.
     pub dry_run: bool,
-    /// Likewise. Empty if the caller acts as itself.
+    /// Also known only then. Empty if the caller acts as itself.
     pub impersonated_user: String,
     /// The cluster's resource types, if they were looked up for it.
     pub types: Option<Arc<Catalog>>,
@@ -102,20 +104,21 @@ impl Record {
     }
 }
 
-/// A copy that does not keep the connection's read buffer alive for as long as a watch lasts.
+/// A copy of the `Audit-Id`. A clone would keep the connection's read buffer alive for as long as a watch lasts.
 pub fn audit_id(headers: &HeaderMap) -> Option<HeaderValue> {
     HeaderValue::from_bytes(headers.get(AUDIT_ID)?.as_bytes()).ok()
 }
 
 impl Observer for Record {
     fn started(&self, request: &Parts, resends: u32, is_lookup: bool, headers: &mut HeaderMap) -> usize {
-        let Some(trace) = &self.trace else { return usize::MAX };
+        let Some(trace) = &self.trace else { return NOT_RECORDED };
         let span_id = new_span_id();
         trace.propagate(span_id, headers);
         let attempts = &mut self.notes.lock().attempts;
         if !trace.sampled || attempts.len() == MAX_ATTEMPTS {
-            return usize::MAX;
+            return NOT_RECORDED;
         }
+        // Most requests have one attempt, and `push` would allocate for four.
         attempts.reserve_exact(1);
         attempts.push(Attempt {
             span_id,

@@ -1,6 +1,7 @@
 //! What the `OTEL_*` variables ask for, where the SDK does not read them for us.
 //!
-//! Its queue and its span limits belong to a tracer that is not used here, and its resource is not percent-decoded.
+//! The SDK's queue and span limits belong to its tracer, which we do not use, and it does not percent-decode the
+//! resource.
 
 use std::time::Duration;
 

@@ -213,6 +213,7 @@ fn audit_id(id: &Option<HeaderValue>) -> Option<KeyValue> {
     Some(KeyValue::new("kubepawl.audit_id", id.as_ref()?.to_str().ok()?.to_owned()))
 }
 
+/// OpenTelemetry's conventions name any unknown method `_OTHER`, so that clients cannot invent span names.
 fn method(method: &Method) -> &'static str {
     let known = ["GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS", "CONNECT", "TRACE"];
     known.into_iter().find(|name| method == name).unwrap_or("_OTHER")

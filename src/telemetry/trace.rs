@@ -21,6 +21,7 @@ pub struct Trace {
 }
 
 pub fn new_span_id() -> SpanId {
+    // W3C Trace Context forbids an id of zero.
     fastrand::u64(1..).into()
 }
 
@@ -48,7 +49,7 @@ impl Trace {
         if self.propagated
             && let Ok(mut value) = HeaderValue::try_from(self.traceparent(span_id))
         {
-            // It is never the same twice, so it would only churn HPACK's table.
+            // This keeps it out of HTTP/2's header table, where a value that never repeats would only push others out.
             value.set_sensitive(true);
             headers.insert(TRACEPARENT, value);
         }

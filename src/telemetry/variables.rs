@@ -9,7 +9,7 @@ pub const FOREVER: Duration = Duration::from_millis(i32::MAX as u64);
 /// An environment, and what has been found wrong with it.
 pub struct Variables<'a> {
     lookup: &'a dyn Fn(&str) -> Option<OsString>,
-    /// They quote no value that could hold a credential.
+    /// What was ignored, and why. No warning quotes a value that could hold a credential.
     pub warnings: Vec<String>,
 }
 

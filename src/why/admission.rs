@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 
 use super::apis::name_service;
-use super::cluster::{Cluster, Whole};
+use super::cluster::{Cluster, FullObject};
 use super::fix::Kubectl;
 use super::refuser::Refuser;
 use super::report::{Cause, CauseKind};
@@ -17,7 +17,7 @@ const CONFIGURATIONS: [&str; 2] = [
 ];
 const BINDINGS: &str = "validatingadmissionpolicybindings.admissionregistration.k8s.io";
 const POLICIES: &str = "validatingadmissionpolicies.admissionregistration.k8s.io";
-const MEET_IT: &str = "It is best to meet its condition, or to exempt the object";
+const DENIAL_ADVICE: &str = "It is best to meet its condition, or to exempt the object";
 
 /// A cause for each refuser that the messages name, or that a failed list points to.
 pub async fn causes(cluster: &Cluster<'_>, kubectl: &Kubectl, messages: &[String]) -> Vec<Cause> {
@@ -68,13 +68,14 @@ async fn webhook(
     for configurations in CONFIGURATIONS {
         let listed = cluster.list(configurations, "").await;
         saw_all &= listed.is_some();
-        for Whole { item, body } in listed.iter().flat_map(|all| all.values()) {
+        for FullObject { item, body } in listed.iter().flat_map(|all| all.values()) {
             let hooks = body["webhooks"].as_array().into_iter().flatten();
             let Some((index, hook)) = hooks.enumerate().find(|(_, hook)| hook["name"] == name) else {
                 continue;
             };
             let mut cause = Cause::of(item, kind, &format!("its webhook {name} {does} ({said})"));
             let path = format!("/webhooks/{index}");
+            // A JSON patch names a webhook by its index, so a `test` first checks that it has not moved.
             let after_check = |change: Value| json!([{"op": "test", "path": format!("{path}/name"), "value": name}, change]);
             if kind == CauseKind::FailingWebhook {
                 name_service(cluster, kubectl, &hook["clientConfig"]["service"], &mut cause).await;
@@ -84,7 +85,7 @@ async fn webhook(
                 cause.fixes.push(kubectl.patch(item, after_check(ignore), risk));
             } else {
                 let risk = "the webhook no longer checks or changes anything, in the whole cluster";
-                cause.fixes.push(kubectl.describe(item, MEET_IT));
+                cause.fixes.push(kubectl.describe(item, DENIAL_ADVICE));
                 cause.fixes.push(kubectl.patch(
                     item,
                     after_check(json!({"op": "remove", "path": path})),
@@ -99,7 +100,7 @@ async fn webhook(
             .iter_mut()
             .for_each(|cause| cause.summary += "; another configuration has a webhook of this name");
     }
-    // Otherwise it has been removed since a controller reported it.
+    // If every configuration was seen and none has the webhook, it was removed after a controller reported it.
     if causes.is_empty() && !saw_all {
         let summary = format!("this webhook {does} ({said}); its configuration could not be seen");
         causes.push(Cause::new(kind, name.into(), "", summary));
@@ -119,7 +120,7 @@ async fn policy(
         return None;
     }
     let mut cause = Cause::of(&policy, CauseKind::DenyingPolicy, &format!("it denies a change ({said})"));
-    cause.fixes.push(kubectl.describe(&policy, MEET_IT));
+    cause.fixes.push(kubectl.describe(&policy, DENIAL_ADVICE));
     if let Some(binding) = binding.and_then(|name| cluster.item(BINDINGS, "", name)) {
         let warn = json!([{"op": "add", "path": "/spec/validationActions", "value": ["Warn"]}]);
         cause.fixes.push(kubectl.patch(

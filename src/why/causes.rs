@@ -40,7 +40,7 @@ pub struct Inquiry<'a> {
     kubectl: &'a Kubectl,
     now: Timestamp,
     graph: Graph,
-    told: HashSet<String>,
+    described: HashSet<String>,
     going: Vec<Arc<Item>>,
 }
 
@@ -49,7 +49,7 @@ impl<'a> Inquiry<'a> {
     pub fn new(cluster: &'a Cluster<'a>, kubectl: &'a Kubectl, now: Timestamp, items: &[Arc<Item>]) -> Self {
         let mut graph = Graph::default();
         items.iter().for_each(|item| graph.add(item));
-        Self { cluster, kubectl, now, graph, told: HashSet::new(), going: Vec::new() }
+        Self { cluster, kubectl, now, graph, described: HashSet::new(), going: Vec::new() }
     }
 
     /// The objects that go if the fixes so far are followed.
@@ -71,11 +71,12 @@ impl<'a> Inquiry<'a> {
         let below: HashSet<_> =
             waiting.flat_map(|item| self.blockers(item)).map(|it| it.metadata.uid.clone()).collect();
         let mut stuck: Vec<_> = items.iter().filter(|item| is_terminating(item)).collect();
-        // Owners first. What is then still untold is in a cycle of owners.
+        // Owners first, so that dependents are described under them. Any dependent that is left is in a cycle of
+        // owners.
         stuck.sort_by_key(|item| below.contains(&item.metadata.uid));
         let mut causes = Vec::new();
         for item in stuck {
-            if !self.told.contains(&item.metadata.uid) {
+            if !self.described.contains(&item.metadata.uid) {
                 causes.push(self.cause(item).await);
             }
         }
@@ -87,7 +88,7 @@ impl<'a> Inquiry<'a> {
         let mut causes = self.stuck(items).await;
         let waits_for_pods = items.iter().any(|item| is_terminating_pod(item));
         let mut untouched = BTreeMap::<_, Vec<_>>::new();
-        for item in items.iter().filter(|item| !self.told.contains(&item.metadata.uid)) {
+        for item in items.iter().filter(|item| !self.described.contains(&item.metadata.uid)) {
             untouched.entry((&item.kind.name, &item.metadata.namespace)).or_default().push(item);
         }
         for ((kind, namespace), items) in untouched {
@@ -111,11 +112,12 @@ impl<'a> Inquiry<'a> {
         self.cause_at(item, None, 0).await
     }
 
-    /// `holder` says how the item holds the object above it, unless it is that one's dependent.
+    /// `holder` says how the item blocks the object above it in the report. It is `None` for a dependent, and at the
+    /// top.
     async fn cause_at(&mut self, item: &Item, holder: Option<&Holder>, depth: usize) -> Cause {
         let mut cause = Cause::of(item, CauseKind::Finalizers, "described above");
         cause.waited_seconds = waited(item, self.now);
-        if !self.told.insert(item.metadata.uid.clone()) || depth > MAX_DEPTH {
+        if !self.described.insert(item.metadata.uid.clone()) || depth > MAX_DEPTH {
             return cause;
         }
         let mut reasons: Vec<_> = holder.map(|holder| holder.how.clone()).into_iter().collect();
@@ -187,8 +189,10 @@ impl<'a> Inquiry<'a> {
                 cause.blocked_by.push(Box::pin(self.cause_at(&blocker, None, depth + 1)).await);
             }
         }
+        // Last first: each patch removes by index, and so leaves the indexes of the later commands as they are.
         for (index, name) in finalizers.iter().enumerate().rev() {
             let fix = self.kubectl.remove_finalizer(item, index, name, &risk_of_removing(name));
+            // Removing such a finalizer by hand is unsafe, so it is only tried as a dry run, and not printed.
             if holders::is_built_in(name) || in_use.contains(&name.as_str()) {
                 cause.awaited.extend(fix.changes);
             } else {
@@ -221,7 +225,7 @@ impl<'a> Inquiry<'a> {
     pub async fn namespace_itself(&mut self, item: &Item, whole: &Value) -> Option<Cause> {
         let foreign = foreign_finalizers(whole);
         if foreign.is_empty() && item.metadata.finalizers.is_empty() {
-            self.told.insert(item.metadata.uid.clone());
+            self.described.insert(item.metadata.uid.clone());
             self.going.push(Arc::new(item.clone()));
             return None;
         }

@@ -16,20 +16,20 @@ use crate::k8s::discovery::Kind;
 use crate::k8s::graph::Item;
 use crate::k8s::object::{ACCEPT_JSON, Metadata};
 
-/// So many objects are read one by one.
-const FEW: usize = 20;
+/// Up to this many objects are read one by one. For more, their types are listed.
+const MAX_SINGLE_READS: usize = 20;
 
 /// Shows a line while the user waits.
 pub type Progress<'a> = &'a (dyn Fn(&str) + Sync);
 
 /// An object with its spec and status.
-pub struct Whole {
+pub struct FullObject {
     pub item: Arc<Item>,
     pub body: Value,
 }
 
-/// Whole objects, by their URLs.
-pub type Wholes = Rc<BTreeMap<String, Whole>>;
+/// Full objects, by their URLs.
+pub type FullObjects = Rc<BTreeMap<String, FullObject>>;
 
 /// The cluster, as far as the user may read it.
 pub struct Cluster<'a> {
@@ -42,7 +42,7 @@ pub struct Cluster<'a> {
     /// Once many objects are in question, a list is cheaper than a read of each.
     prefers_lists: Cell<bool>,
     objects: RefCell<HashMap<String, Result<Option<Value>, Failure>>>,
-    lists: RefCell<HashMap<String, Result<Wholes, Failure>>>,
+    lists: RefCell<HashMap<String, Result<FullObjects, Failure>>>,
 }
 
 impl<'a> Cluster<'a> {
@@ -74,10 +74,10 @@ impl<'a> Cluster<'a> {
 
     /// Says how many objects are about to be read.
     pub fn expect_reads(&self, count: usize) {
-        self.prefers_lists.set(self.prefers_lists.get() || count > FEW);
+        self.prefers_lists.set(self.prefers_lists.get() || count > MAX_SINGLE_READS);
     }
 
-    /// `Some(None)` is an object that does not exist.
+    /// `None` if it could not be read, and `Some(None)` if it does not exist.
     pub async fn get(&self, item: &Item) -> Option<Option<Value>> {
         self.try_get(item).await.inspect_err(|failure| self.could_not_see(&item.to_string(), failure)).ok()
     }
@@ -115,13 +115,13 @@ impl<'a> Cluster<'a> {
     }
 
     /// `None` if they could not be seen. An empty namespace is all of them.
-    pub async fn list(&self, kind: &str, namespace: &str) -> Option<Wholes> {
+    pub async fn list(&self, kind: &str, namespace: &str) -> Option<FullObjects> {
         self.try_list(kind, namespace).await.inspect_err(|failure| self.could_not_see(kind, failure)).ok()
     }
 
     /// The same, but a failure is the caller's to report.
-    pub async fn try_list(&self, kind: &str, namespace: &str) -> Result<Wholes, Failure> {
-        let Some(kind) = self.kinds.named(kind) else { return Ok(Wholes::default()) };
+    pub async fn try_list(&self, kind: &str, namespace: &str) -> Result<FullObjects, Failure> {
+        let Some(kind) = self.kinds.named(kind) else { return Ok(FullObjects::default()) };
         let url = kind.url(namespace, "");
         if let Some(known) = self.lists.borrow().get(&url) {
             return known.clone();
@@ -130,7 +130,7 @@ impl<'a> Cluster<'a> {
         let page = |page: Vec<Value>| {
             for body in page {
                 let item = Arc::new(Item { kind: kind.clone(), metadata: Metadata::of(&body) });
-                all.insert(item.url(), Whole { item, body: without_bulk(body) });
+                all.insert(item.url(), FullObject { item, body: without_bulk(body) });
             }
             true
         };

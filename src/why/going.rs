@@ -1,4 +1,4 @@
-//! The claims that go once the stuck objects do: what those take along, and what waits for their pods.
+//! The claims that are deleted once the stuck objects go: their dependents, and claims that only wait for their pods.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -16,7 +16,7 @@ use crate::k8s::object::Metadata;
 const PODS: &str = "pods";
 const STATEFUL_SETS: &str = "statefulsets.apps";
 
-/// What it cannot see hides no cause, so it keeps that apart, with a line for each resource type.
+/// A search for those claims. What it cannot read is reported apart, by resource type, since that hides no cause.
 pub struct Search<'a> {
     cluster: &'a Cluster<'a>,
     unseen: BTreeMap<String, String>,
@@ -66,7 +66,7 @@ impl<'a> Search<'a> {
         // Without its `orphan` finalizer, an owner takes its dependents along too.
         let (lister, cascade) = (Lister::new(self.cluster.client.clone()), Some(Cascade::Background));
         let impact = survey(&lister, &self.cluster.kinds, roots, cascade, &wanted).await;
-        // A group that fails discovery has no type here. It is a cause of its own.
+        // An unknown with no type is a group that fails discovery, which is reported as a cause of its own.
         for unknown in impact.unknown.into_iter().filter(|unknown| unknown.kind.is_some()) {
             let place = if unknown.namespace.is_empty() { " across the cluster" } else { "" };
             self.unseen.insert(unknown.what + place, unknown.why);
@@ -121,7 +121,7 @@ impl<'a> Search<'a> {
     }
 }
 
-/// Its namespace and name.
+/// The namespace and name of the StatefulSet that owns the pod.
 fn stateful_set_of(pod: &Item) -> Option<(&str, &str)> {
     let mut owners = pod.metadata.owner_references.iter();
     let set = owners.find(|owner| owner.kind == "StatefulSet" && owner.api_version == "apps/v1")?;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::cluster::{Cluster, Whole};
+use super::cluster::{Cluster, FullObject};
 use crate::k8s::discovery::{CLAIMS, VOLUMES};
 use crate::k8s::fields::{items, text};
 use crate::k8s::graph::Item;
@@ -79,7 +79,7 @@ impl Protection {
     }
 }
 
-fn pod_holder(pod: &Whole, what: &str) -> Holder {
+fn pod_holder(pod: &FullObject, what: &str) -> Holder {
     let phase = text(&pod.body["status"]["phase"]);
     let risk = match phase {
         "Succeeded" | "Failed" => "it has ended, so only its logs are lost",
@@ -91,7 +91,7 @@ fn pod_holder(pod: &Whole, what: &str) -> Holder {
 /// A pod holds its claims from when it is scheduled until it is removed, even if it has ended.
 async fn pods_of_claim(cluster: &Cluster<'_>, claim: &Item) -> Option<Vec<Holder>> {
     let name = claim.metadata.name.as_str();
-    let uses = |pod: &&Whole| {
+    let uses = |pod: &&FullObject| {
         let owns = claim.metadata.owner_references.iter().any(|owner| owner.uid == pod.item.metadata.uid);
         let is_shut_down = pod.body["metadata"]["deletionGracePeriodSeconds"] == 0;
         let is_it = |volume: &Value| {
@@ -126,7 +126,7 @@ async fn attachments_of_volume(cluster: &Cluster<'_>, volume: &Item) -> Option<V
     let all = cluster.list(ATTACHMENTS, "").await?;
     let own =
         all.values().filter(|it| it.body["spec"]["source"]["persistentVolumeName"] == *volume.metadata.name);
-    let holder = |attachment: &Whole| Holder {
+    let holder = |attachment: &FullObject| Holder {
         item: attachment.item.clone(),
         how: format!("it attaches the volume to node {}", text(&attachment.body["spec"]["nodeName"])),
         risk: Some("the volume is detached, and a pod that still writes to it loses data"),
@@ -141,11 +141,11 @@ async fn users_of_class(cluster: &Cluster<'_>, class: &Item) -> Option<Vec<Holde
         "/status/modifyVolumeStatus/targetVolumeAttributesClassName",
     ];
     let (claims, volumes) = (cluster.list(CLAIMS, "").await?, cluster.list(VOLUMES, "").await?);
-    let uses = |user: &&Whole| {
+    let uses = |user: &&FullObject| {
         FIELDS.iter().filter_map(|field| user.body.pointer(field)).any(|name| *name == *class.metadata.name)
     };
     let holder =
-        |user: &Whole| Holder { item: user.item.clone(), how: "it has the class".into(), risk: None };
+        |user: &FullObject| Holder { item: user.item.clone(), how: "it has the class".into(), risk: None };
     Some(claims.values().chain(volumes.values()).filter(uses).map(holder).collect())
 }
 
@@ -167,16 +167,16 @@ async fn consumers_of_devices(cluster: &Cluster<'_>, claim: &Item) -> Option<Vec
     Some(holders)
 }
 
-/// An address holds a range only if no other range has it.
+/// The Services that keep a ServiceCIDR from going: those with an address that no other range covers.
 async fn services_in_range(cluster: &Cluster<'_>, range: &Item) -> Option<Vec<Holder>> {
     let (ranges, services) = (cluster.list(&range.kind.name, "").await?, cluster.list("services", "").await?);
     let needs_range = |address: &Value| {
-        let has_it = |it: &&Whole| {
+        let has_it = |it: &&FullObject| {
             items(&it.body["spec"]["cidrs"]).iter().any(|cidr| contains(text(cidr), text(address)))
         };
         ranges.values().filter(has_it).map(|it| &it.item.metadata.uid).eq([&range.metadata.uid])
     };
-    let holder = |service: &Whole| Holder {
+    let holder = |service: &FullObject| Holder {
         item: service.item.clone(),
         how: "its address is in no other range".into(),
         risk: Some("its clients are cut off until it is created again, with another address"),

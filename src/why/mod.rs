@@ -115,6 +115,7 @@ impl<'a> Why<'a> {
     /// All that is past its deletionTimestamp, with each namespace's contents under it.
     pub async fn everything(&self) -> anyhow::Result<Report> {
         let cluster = &self.cluster;
+        // deletionTimestamps are by the apiserver's clock, so take the time from its answer.
         let (_, now) =
             cluster.client.bytes("/api", ACCEPT_JSON).await.context("cannot read the cluster's time")?;
         let items = cluster.inventory("", |_| true).await;
@@ -153,6 +154,7 @@ impl<'a> Why<'a> {
     async fn read(&self, subject: &Subject<'_>) -> anyhow::Result<(Item, Value, Timestamp)> {
         let kind = self.cluster.kinds.resolve(subject.kind)?;
         let (label, namespace) = (format!("{}/{}", kind.name, subject.name), subject.namespace);
+        // A namespace's conditions and spec are needed too. Of other objects, the metadata is enough.
         let accept = if kind.name == NAMESPACES { ACCEPT_JSON } else { ACCEPT_METADATA };
         let failure =
             match self.cluster.client.json::<Value>(&kind.url(namespace, subject.name), accept).await {
@@ -183,7 +185,8 @@ impl<'a> Why<'a> {
     /// Tries the fixes, and puts first whatever refuses them, since no other fix works until that is mended.
     async fn finish(&self, mut report: Report, mut clues: Clues) -> Report {
         let cluster = &self.cluster;
-        // A dry run's message is about one object and of this moment, so it is the better one to quote.
+        // Dry runs' messages go first, to be the ones quoted: they are fresh and about one object, unlike a
+        // condition's.
         clues.messages.splice(..0, trial::run(cluster, &mut report.causes, &clues.awaited).await);
         let mut refusers = admission::causes(cluster, self.kubectl, &clues.messages).await;
         trial::run(cluster, &mut refusers, &[]).await;

@@ -14,7 +14,7 @@ pub enum Refuser {
 }
 
 impl Refuser {
-    /// A namespace's condition joins many messages.
+    /// Every refuser that the message names. A namespace's condition joins many messages, so there may be several.
     pub fn all_in(message: &str) -> Vec<Self> {
         let after = |start: &'static str| message.split(start).skip(1);
         let failing = after("failed calling webhook \"")

@@ -17,7 +17,7 @@ pub const SAMPLE: usize = 20;
 pub struct Report {
     /// Empty when the question was about everything.
     pub object: String,
-    /// Where its causes are, unless they say otherwise.
+    /// The object's namespace. The text names a cause's namespace only if it is another.
     #[serde(skip)]
     pub namespace: String,
     /// `None` if it is not being deleted.

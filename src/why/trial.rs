@@ -14,7 +14,7 @@ use crate::cluster::client::{Answer, Client, Failure};
 use crate::cluster::discovery::dry_run::honours_dry_run;
 use crate::k8s::object::ACCEPT_JSON;
 
-const AT_ONCE: usize = 10;
+const CONCURRENT_TRIALS: usize = 10;
 /// Each dry run may call a webhook, so a cluster full of stuck objects does not get one for each.
 const MAX_TRIALS: usize = 500;
 /// A webhook may take 30 s to fail.
@@ -36,18 +36,18 @@ pub async fn run(cluster: &Cluster<'_>, causes: &mut [Cause], awaited: &[Change]
         awaited.chunks(1).take(SAMPLE).map(|changes| Job { changes, outcome: None }).collect();
     plan(causes, &mut jobs);
     jobs.truncate(MAX_TRIALS);
-    let mut doubts = HashMap::new();
+    let mut unsafe_reasons = HashMap::new();
     for change in jobs.iter().flat_map(|job| job.changes) {
-        if !doubts.contains_key(&change.kind.name) {
-            doubts.insert(&change.kind.name, doubt(cluster, change).await);
+        if !unsafe_reasons.contains_key(&change.kind.name) {
+            unsafe_reasons.insert(&change.kind.name, unsafe_reason(cluster, change).await);
         }
     }
-    let (doubts, total) = (&doubts, jobs.len());
+    let (unsafe_reasons, total) = (&unsafe_reasons, jobs.len());
     let trials = stream::iter(jobs).enumerate().map(|(number, job)| async move {
         (cluster.progress)(&format!("dry run {} of {total}", number + 1));
-        let doubt = job.changes.iter().find_map(|change| *doubts.get(&change.kind.name)?);
-        let trial = match doubt {
-            Some(doubt) => not_tried(doubt),
+        let unsafe_reason = job.changes.iter().find_map(|change| *unsafe_reasons.get(&change.kind.name)?);
+        let trial = match unsafe_reason {
+            Some(unsafe_reason) => not_tried(unsafe_reason),
             None => first_failure(cluster, job.changes).await,
         };
         if let Some(outcome) = job.outcome {
@@ -55,7 +55,7 @@ pub async fn run(cluster: &Cluster<'_>, causes: &mut [Cause], awaited: &[Change]
         }
         trial
     });
-    let trials: Vec<_> = trials.buffered(AT_ONCE).collect().await;
+    let trials: Vec<_> = trials.buffered(CONCURRENT_TRIALS).collect().await;
     trials.into_iter().filter(|trial| trial.outcome == Outcome::Fails).map(|trial| trial.message).collect()
 }
 
@@ -76,13 +76,13 @@ fn plan<'a>(causes: &'a mut [Cause], jobs: &mut Vec<Job<'a>>) {
     }
 }
 
-/// Why a dry run of this type may not be one.
-async fn doubt(cluster: &Cluster<'_>, change: &Change) -> Option<&'static str> {
+/// Why a dry run of this type is not safe to send, if it is not.
+async fn unsafe_reason(cluster: &Cluster<'_>, change: &Change) -> Option<&'static str> {
     let is_trusted = honours_dry_run(&cluster.client, change.kind.resource("", "")).await;
     (!is_trusted).then_some("an aggregated server may serve it, and might really apply it")
 }
 
-/// Only for types whose server honours a dry run.
+/// Sends the changes as dry runs, until one fails. The caller must know that their server honours a dry run.
 pub async fn first_failure(cluster: &Cluster<'_>, changes: &[Change]) -> Trial {
     for change in changes {
         match dry_run(cluster.client.clone(), change).await {

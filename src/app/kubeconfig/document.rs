@@ -53,6 +53,7 @@ fn clusters(
     let refusing = ports.refusing_url.as_deref().unwrap_or("");
     let mut clusters = Vec::new();
     for entry in served.kubeconfig.clusters() {
+        // A cluster that is not served points at a port that refuses, so that no client goes around the proxy.
         let server = match urls.get(entry.name) {
             Some(url) => url.to_string(),
             None => format!("{refusing}/not-served/{}", escape(entry.name)),
@@ -69,7 +70,7 @@ fn clusters(
     Ok(clusters)
 }
 
-/// The cluster's own extensions, and the mark. Behind another proxy, that still names the real apiserver.
+/// The cluster's own extensions, and our [`ProxyMark`]. Behind another proxy, the mark still names the real apiserver.
 fn marked_extensions(real: &Cluster, mark: &ProxyMark) -> anyhow::Result<Vec<NamedExtension>> {
     let behind = ProxyMark::among(&real.extensions).map(|outer| outer.upstream).filter(|url| !url.is_empty());
     // Parsed, which drops any password.
@@ -80,7 +81,7 @@ fn marked_extensions(real: &Cluster, mark: &ProxyMark) -> anyhow::Result<Vec<Nam
     Ok(others.chain([NamedExtension { name: OWN_EXTENSION.into(), extension }]).collect())
 }
 
-/// Each context has a user to itself, because its token must gain no other.
+/// Each context gets a user of its own, even where the real ones share one, because each has its own token.
 fn contexts_and_users(
     served: &ServedContexts,
     tokens: &Tokens,
@@ -89,7 +90,8 @@ fn contexts_and_users(
     let (real, chosen) = (&served.kubeconfig, served.kubeconfig.chosen_context());
     let real_users: HashMap<_, _> = real.users().map(|entry| (entry.name, entry.fields)).collect();
     let mut entries: Vec<_> = real.contexts().zip(&served.contexts).collect();
-    // So that a shared user's plain name goes to the context that it is most likely to be used with.
+    // Of contexts that share a user, the first keeps its name and the others get `USER@CONTEXT`. So the chosen context
+    // goes first.
     entries.sort_by_key(|(entry, _)| Some(entry.name) != chosen);
     let (mut contexts, mut users, mut taken) = (Vec::new(), Vec::new(), HashSet::from([String::new()]));
     for (entry, context) in entries {
@@ -99,7 +101,7 @@ fn contexts_and_users(
             name = format!("{name}@{}", entry.name);
         }
         taken.insert(name.clone());
-        // Whom it impersonates is kept, since kubectl's `--as` flags are merged with that.
+        // The user's impersonation settings are kept, since kubectl merges its `--as` flags with them.
         let kept = real_users.get(real_name).map(|user| user.without_credentials()).unwrap_or_default();
         let user = match &context.access {
             Access::Token => AuthInfo { token: tokens.get(entry.name).cloned().unwrap_or_default(), ..kept },

@@ -12,20 +12,20 @@ use crate::k8s::kubeconfig::entries;
 #[derive(Debug, Default, PartialEq)]
 pub struct Edits {
     pub chosen: Chosen,
-    /// A phrase on each other edit.
+    /// A description of each edit that is not in `chosen`.
     pub others: Vec<String>,
-    /// What those added or changed, as a kubeconfig.
+    /// What those other edits added or changed, as a kubeconfig.
     pub content: Map<String, Value>,
     /// The contexts whose server is not the proxy.
     pub around: Vec<String>,
 }
 
-/// The edits that last.
+/// The edits that outlive the proxy: a switch of the current context, or of a context's namespace.
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Chosen {
     /// The new current context, if it is one of the proxy's or none.
     pub current: Option<String>,
-    /// By the name of a context of the proxy's.
+    /// The new namespace of each of the proxy's contexts, by context name.
     pub namespaces: BTreeMap<String, String>,
 }
 
@@ -92,7 +92,7 @@ impl Chosen {
         self.namespaces.extend(later.namespaces);
     }
 
-    /// Makes the same choices of context and namespace in another document, as far as it has the contexts.
+    /// Sets the same current context and namespaces in another kubeconfig. Contexts that it lacks are skipped.
     pub fn apply_to(&self, document: &mut Value) {
         let has =
             |name: &&String| name.is_empty() || entries(document, "context").any(|(own, _)| own == *name);

@@ -23,13 +23,13 @@ use crate::store::migrations::one_context;
 const FILE: &str = "kubeconfig";
 const HISTORY: &str = "kubeconfig.json";
 
-/// What a lasting proxy must know of its kubeconfig at the next start.
+/// What `serve` must know of its kubeconfig at the next start.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct History {
-    /// Edits are measured against it.
+    /// The kubeconfig as the proxy wrote it. Edits are measured against this.
     written: Value,
-    /// Since the first start.
+    /// Every switch of context or namespace since the first start.
     chosen: Chosen,
     context_flag: Option<String>,
 }
@@ -42,15 +42,15 @@ pub enum Choices {
     Kept { context_flag: Option<String> },
 }
 
-/// The file, and what has been made of its edits.
+/// The generated kubeconfig, and which of the clients' edits have been handled.
 pub struct Generated {
     pub path: PathBuf,
     choices: Choices,
-    /// What edits are measured against. It is read back from `settled` at the first one.
+    /// What edits are measured against. It is parsed from `settled` when the first edit is seen.
     baseline: Option<Value>,
-    /// The content when it was last dealt with.
+    /// The file's content when edits were last handled.
     settled: Vec<u8>,
-    /// The content at the last look, if that was new.
+    /// New content that the last poll saw. It is handled if the next poll sees the same.
     unsettled: Option<Vec<u8>>,
     since: SystemTime,
     copies_dir: PathBuf,
@@ -59,12 +59,12 @@ pub struct Generated {
     pub current_context: String,
     /// The contexts that clients have added, or pointed elsewhere.
     pub around: Vec<String>,
-    /// Whether a choice is missing from the user's own kubeconfig.
-    pub has_lost_a_choice: bool,
+    /// Whether a switch of context or namespace could not be written to the user's own kubeconfig.
+    pub has_unsaved_switch: bool,
 }
 
 impl Generated {
-    /// Other edits than choices are copied to `copies_dir`.
+    /// Writes the file. Edits that cannot last, such as an added context, will be copied to `copies_dir`.
     pub fn write(
         state_dir: &StateDir,
         mut content: String,
@@ -85,7 +85,7 @@ impl Generated {
             reported: HashSet::new(),
             current_context: current_context.into(),
             around: Vec::new(),
-            has_lost_a_choice: false,
+            has_unsaved_switch: false,
         };
         let mut history = generated.history(dir, &content)?;
         if let Choices::Kept { context_flag } = &generated.choices {
@@ -98,7 +98,8 @@ impl Generated {
             generated.current_context = text(&document["current-context"]).into();
             (history.written, history.context_flag) = (document, context_flag.clone());
         }
-        // A run that borrows the directory leaves it for the next `serve`.
+        // `run` needs no history. But in the state directory of a `serve`, it must keep what the next `serve`
+        // restores.
         if !history.written.is_null() || history.chosen != Chosen::default() || dir.join(HISTORY).exists() {
             files::store(&dir.join(HISTORY), &history)?;
         }
@@ -110,7 +111,8 @@ impl Generated {
         self.baseline.get_or_insert_with(|| document::parse(&self.settled).unwrap_or_default())
     }
 
-    /// With the choices in the file that is about to be replaced. Its other edits are reported.
+    /// The stored history, plus the switches made in the file that is about to be replaced. Its other edits are
+    /// reported.
     fn history(&mut self, dir: &Path, new: &str) -> anyhow::Result<History> {
         let mut history = match files::load::<History>(&dir.join(HISTORY))? {
             Stored::Found(history) => history,
@@ -130,8 +132,8 @@ impl Generated {
         Ok(history)
     }
 
-    /// Deals with a change once it has stood still between two looks, since kubectl empties a file to write it.
-    pub fn look(&mut self) {
+    /// Handles a change once two polls in a row have seen it, since kubectl empties a file before it writes it.
+    pub fn poll(&mut self) {
         match (self.unsettled.take(), self.new_content()) {
             (Some(before), Some(content)) if before == content => self.settle(content),
             (_, content) => self.unsettled = content,
@@ -139,15 +141,13 @@ impl Generated {
     }
 
     fn new_content(&self) -> Option<Vec<u8>> {
-        if fs::read(&self.path).ok()? == self.settled {
-            return None;
-        }
         fs::read(&self.path).ok().filter(|content| *content != self.settled)
     }
 
-    /// For when no client is left. A file whose choices are carried is of no more use, and is removed.
+    /// Handles the last edits, once no client is left. If switches go to the user's own kubeconfig, the file is then
+    /// removed.
     pub fn finish(&mut self) {
-        let content = if self.has_lost_a_choice { fs::read(&self.path).ok() } else { self.new_content() };
+        let content = if self.has_unsaved_switch { fs::read(&self.path).ok() } else { self.new_content() };
         if let Some(content) = content {
             self.settle(content);
         }
@@ -157,14 +157,15 @@ impl Generated {
         }
     }
 
-    /// kubectl writes nothing for a switch to the context that is current already, so that one cannot be carried.
+    /// Warns if the user's own kubeconfig now has another current context. A switch to the one that is current here
+    /// cannot have undone that: kubectl writes nothing for it, so we never see it.
     fn note_switch_from_outside(&mut self, source: &Source) {
         let Source::Kubeconfig { files, context: None } = source else { return };
         let is_changed = |file: &PathBuf| {
             fs::metadata(file).and_then(|it| it.modified()).is_ok_and(|time| time >= self.since)
         };
         if files.iter().any(is_changed)
-            && !self.has_lost_a_choice
+            && !self.has_unsaved_switch
             && let Ok(own) = Kubeconfig::read(source)
             && let Some(context) =
                 own.chosen_context().filter(|own| self.baseline()["current-context"] != *own)
@@ -182,7 +183,7 @@ impl Generated {
     }
 
     fn settle(&mut self, content: Vec<u8>) {
-        // Before `settled` changes, even if the new content cannot be read.
+        // The baseline is parsed from `settled`, so do that before it changes, even if the new content cannot be read.
         self.baseline();
         if let Some(now) = self.read(&content) {
             let edits = Edits::between(self.baseline(), &now);
@@ -197,7 +198,7 @@ impl Generated {
         self.settled = content;
     }
 
-    /// What is not a kubeconfig is copied whole.
+    /// Parses the file. Content that is not a kubeconfig is reported, and copied whole.
     fn read(&mut self, content: &[u8]) -> Option<Value> {
         let read = document::parse(content).and_then(|document| {
             ensure!(!document.is_null(), "it is empty");
@@ -206,6 +207,7 @@ impl Generated {
         read.inspect_err(|error| self.report(&[format!("it cannot be read: {error:#}")], content)).ok()
     }
 
+    /// Writes switches of context and namespace to the user's own kubeconfig, if that is where they last.
     fn carry(&mut self, chosen: &Chosen) {
         let Choices::CarriedTo(source) = &self.choices else { return };
         let carry = || {
@@ -220,7 +222,7 @@ impl Generated {
                 .try_for_each(|(context, namespace)| own.set_namespace(context, namespace))
         };
         let carried = carry();
-        self.has_lost_a_choice = carried.is_err();
+        self.has_unsaved_switch = carried.is_err();
         match carried {
             Ok(()) => chosen.apply_to(self.baseline()),
             Err(error) => tracing::error!(
@@ -257,7 +259,7 @@ impl Generated {
         }
     }
 
-    /// Named by its content and this process, so that no other proxy takes it for its own.
+    /// Saves edits to a file. Its name has this process's id, so that no other proxy removes it as its own.
     fn keep_copy(&self, content: &[u8]) -> anyhow::Result<Option<PathBuf>> {
         if content.is_empty() {
             return Ok(None);

@@ -10,7 +10,7 @@ use crate::store::files::write_atomically;
 /// Runs a plugin with `$1` as its `KUBERNETES_EXEC_INFO` if the client gave it the terminal, and else with `$2`.
 const WITH_REAL_CLUSTER: &str = r#"case $KUBERNETES_EXEC_INFO in *true*) info=$1;; *) info=$2;; esac; shift 2; export KUBERNETES_EXEC_INFO="$info"; exec "$@""#;
 
-/// For clients that bring their credentials themselves.
+/// The kubeconfig user under `--credentials client`, where clients send their own credentials through the proxy.
 pub fn own(target: &Target, dir: &Path) -> anyhow::Result<AuthInfo> {
     if target.server.is_tls() || target.user.basic.is_some() {
         return Ok(passed_through(target));

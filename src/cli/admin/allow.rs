@@ -3,14 +3,13 @@
 use std::env;
 
 use anyhow::ensure;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::{Flags, describe};
 use crate::admin::client::{Client, NeedsUid};
 use crate::admin::grants::grant_for;
 use crate::cli::flags::choice;
 use crate::cli::output;
-use crate::k8s::fields::items;
 use crate::policy::rules::against::Against;
 use crate::policy::rules::grant::Grant;
 use crate::policy::rules::units::Period;
@@ -49,37 +48,37 @@ fn length(text: &str) -> Result<Period, String> {
     text.parse().and_then(Period::above_zero)
 }
 
-/// Where grants are made. What is pointed at a proxy must ask that proxy, which may be locked.
-enum Keeper {
+/// Where grants are made. A command that is pointed at a proxy must go through it, since that proxy may be locked.
+enum Backend {
     Proxy(Client),
     Store(Grants),
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
     let flags = &args.flags;
-    let mut keeper = if flags.is_for_a_proxy() {
-        Keeper::Proxy(flags.connect().await?)
+    let mut backend = if flags.is_for_a_proxy() {
+        Backend::Proxy(flags.connect().await?)
     } else {
-        Keeper::Store(flags.grants()?)
+        Backend::Store(flags.grants()?)
     };
     if let Some(id) = args.revoke {
-        let was_in_force = match &mut keeper {
-            Keeper::Proxy(client) => client.revoke_grant(id).await?,
-            Keeper::Store(stored) => stored.revoke(id).await?,
+        let was_in_force = match &mut backend {
+            Backend::Proxy(client) => client.revoke_grant(id).await?,
+            Backend::Store(stored) => stored.revoke(id).await?,
         };
         ensure!(was_in_force, "no grant {id} is in force in this cluster; see `kubepawl allow --list`");
         return flags.output.print(&json!({"revoked": id}), |_| vec![format!("revoked grant {id}")]);
     }
-    let grants = match &mut keeper {
-        Keeper::Proxy(client) if args.list => client.grants().await?,
-        Keeper::Store(stored) if args.list => stored.list(true).await?,
-        keeper => add(keeper, &args).await?,
+    let grants = match &mut backend {
+        Backend::Proxy(client) if args.list => client.grants().await?,
+        Backend::Store(stored) if args.list => stored.list(true).await?,
+        backend => add(backend, &args).await?,
     };
     flags.tell_damage().await;
-    flags.output.print(&json!({"grants": grants}), lines)
+    flags.output.print(&json!({"grants": grants}), |_| lines(&grants))
 }
 
-async fn add(keeper: &mut Keeper, args: &Args) -> anyhow::Result<Vec<Grant>> {
+async fn add(backend: &mut Backend, args: &Args) -> anyhow::Result<Vec<Grant>> {
     args.flags.check_is_not_locked()?;
     let by = ["SUDO_USER", "USER", "LOGNAME"].into_iter().flat_map(env::var).next().unwrap_or_default();
     let mut wanted: Vec<_> =
@@ -98,14 +97,15 @@ async fn add(keeper: &mut Keeper, args: &Args) -> anyhow::Result<Vec<Grant>> {
     };
     let mut made = Vec::new();
     for grant in wanted.into_iter().map(|grant| Grant { by: by.clone(), action: args.action, ..grant }) {
-        made.push(match keeper {
-            Keeper::Proxy(client) => match client.allow(&grant, args.length).await {
+        made.push(match backend {
+            Backend::Proxy(client) => match client.allow(&grant, args.length).await {
+                // The proxy has no credentials of its own, so look the UID up as the user.
                 Err(error) if error.is::<NeedsUid>() => {
                     client.allow(&resolve(&grant).await?, args.length).await?
                 }
                 other => other?,
             },
-            Keeper::Store(stored) => {
+            Backend::Store(stored) => {
                 let grant = if args.guard.is_empty() {
                     resolve(&grant).await?
                 } else {
@@ -130,7 +130,6 @@ async fn check_guard(grant: Grant, flags: &Flags) -> anyhow::Result<Grant> {
     Ok(grant)
 }
 
-fn lines(result: &Value) -> Vec<String> {
-    let lines: Vec<_> = items(&result["grants"]).iter().map(describe::grant).collect();
-    if lines.is_empty() { vec!["no grants".into()] } else { lines }
+fn lines(grants: &[Grant]) -> Vec<String> {
+    if grants.is_empty() { vec!["no grants".into()] } else { grants.iter().map(describe::grant).collect() }
 }

@@ -20,7 +20,7 @@ pub struct Args {
 
 #[derive(clap::Subcommand)]
 enum Command {
-    /// Reopen a limit: open its latch, and empty its window
+    /// Let deletes through a limit again, and start its count from zero
     Reset {
         /// The limit's name in the policy
         name: String,
@@ -48,7 +48,7 @@ pub async fn run(Args { command: Command::Reset { name, namespace }, flags }: Ar
     let done = match flags.budgets().await? {
         Budgets::Proxy(mut client) => match client.reset_budget(&name).await {
             Err(error) if error.is::<Locked>() => {
-                in_store(flags.past_the_lock().await?, "the proxy is locked").await?
+                in_store(flags.store_of_locked_proxy().await?, "the proxy is locked").await?
             }
             other => other?,
         },

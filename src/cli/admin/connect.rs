@@ -43,14 +43,14 @@ pub struct Flags {
     pub output: Format,
 }
 
-/// Who can tell where the budget stands.
+/// Where the budget is read from: a running proxy, or else its store.
 pub enum Budgets {
     Proxy(Client),
     Store(Offline),
 }
 
 impl Flags {
-    /// For a command that has no use for the others.
+    /// For a command that takes only these of the flags.
     pub fn of(cluster: Cluster, state_dir: Option<PathBuf>) -> Self {
         Self {
             state_dir,
@@ -71,7 +71,7 @@ impl Flags {
         self.admin.is_some() || self.target().is_ok_and(|target| target.proxy_state_dir().is_some())
     }
 
-    /// Fails for whatever is pointed at a locked proxy, or was started by one.
+    /// Fails if the kubeconfig points at a locked proxy, or this process was started under a locked `run`.
     pub fn check_is_not_locked(&self) -> anyhow::Result<()> {
         let of_run =
             env::var_os("KUBEPAWL_RUN").and_then(|file| Source::find(Some(file.as_ref()), None).ok());
@@ -87,23 +87,23 @@ impl Flags {
         self.cluster.source()?.load()
     }
 
-    /// The context's.
+    /// The context's namespace.
     pub fn namespace(&self) -> Option<String> {
         self.target().ok()?.namespace
     }
 
-    /// With the user's own credentials, logged in.
+    /// A connection to the cluster with the user's own credentials, logged in.
     pub async fn upstream(&self) -> anyhow::Result<Upstream> {
         let upstream = Upstream::new(self.cluster.source()?, Credentials::Proxy)?;
         upstream.log_in().await.map(|()| upstream)
     }
 
-    /// That of `--context`, if it is given.
+    /// The cluster of `--context`, if that is given.
     pub fn named_cluster(&self) -> anyhow::Result<Option<ClusterKey>> {
         self.context().map(|_| Ok(self.target()?.cluster_key())).transpose()
     }
 
-    /// Those of the kubeconfig's cluster, straight from the store.
+    /// The grants for the kubeconfig's cluster, straight from the store.
     pub fn grants(&self) -> anyhow::Result<Grants> {
         Ok(Grants { store: self.store().into(), cluster: self.target()?.cluster_key() })
     }
@@ -118,11 +118,11 @@ impl Flags {
         }
     }
 
-    /// The one that the kubeconfig's proxies use.
+    /// The store that the kubeconfig's proxies use.
     pub fn store(&self) -> Store {
         let of_proxy = || self.target().ok()?.proxy_store_dir();
         let in_sidecar = || Some(PathBuf::from(STATE_DIR)).filter(|dir| dir.is_dir());
-        // The default directory of a `serve` is inside the store's.
+        // A default state directory of `serve` has no store: that is in the directory above.
         let is_a_store = |dir: &PathBuf| LastProxy::read(dir).is_none_or(|last| last.own_store);
         Store::new(
             self.state_dir
@@ -134,11 +134,11 @@ impl Flags {
         )
     }
 
-    /// The running proxy's, or else the one that a new proxy would have.
+    /// The running proxy's policy, or else the one that a new proxy would have.
     pub async fn policy(&self) -> anyhow::Result<Policy> {
         match self.connect().await {
             Ok(mut client) => return Ok(client.policy().await?.0),
-            // Another policy's verdict would pass for that proxy's.
+            // `--admin` names one proxy, and a local policy's verdict would be mistaken for its own.
             Err(error) if self.admin.is_some() => return Err(error),
             Err(_) => {}
         }
@@ -163,13 +163,13 @@ impl Flags {
         self.cluster.context.clone()
     }
 
-    /// The store, for a person outside a locked proxy.
-    pub async fn past_the_lock(&self) -> anyhow::Result<Offline> {
+    /// The store of a locked proxy, for a person who works outside it.
+    pub async fn store_of_locked_proxy(&self) -> anyhow::Result<Offline> {
         ensure!(self.admin.is_none(), Locked);
         Offline::open(&self.find()?.0, &self.cluster, Locked.into(), true).await
     }
 
-    /// The proxy, or else its store. The proxy that `--admin` names may be on another machine.
+    /// The proxy, or else its store. With `--admin` there is no such fallback: that proxy may be on another machine.
     pub async fn budgets(&self) -> anyhow::Result<Budgets> {
         match self.connect().await {
             Err(error) if self.admin.is_none() => {
@@ -185,6 +185,7 @@ impl Flags {
         if let Some(dir) = &self.state_dir {
             return Ok((dir.clone(), self.context()));
         }
+        // That directory exists only in a sidecar's container.
         if Path::new(STATE_DIR).is_dir() {
             return Ok((STATE_DIR.into(), None));
         }

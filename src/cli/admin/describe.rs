@@ -1,10 +1,10 @@
 //! Phrases that several commands print.
 
 use jiff::Timestamp;
-use serde_json::Value;
 
 use crate::admin::answers::{Decision, Provenance};
-use crate::cli::output::text;
+use crate::policy::rules::grant::Grant;
+use crate::text::keyword::Keyword;
 
 pub fn decision(Decision { rule, outcome, before, after, reason, .. }: &Decision) -> String {
     let change = if after.is_empty() { String::new() } else { format!(" {before} -> {after}") };
@@ -22,23 +22,21 @@ pub fn or_empty(text: &Option<String>) -> &str {
     text.as_deref().unwrap_or_default()
 }
 
-pub fn grant(grant: &Value) -> String {
-    let [id, guard, object, namespace, by, end] =
-        ["id", "guard", "object", "namespace", "by", "expireTime"].map(|key| text(&grant[key]));
-    let end = end.parse().unwrap_or(Timestamp::MAX);
+pub fn grant(grant: &Grant) -> String {
+    let Grant { id, guard, object, namespace, by, expires: end, .. } = grant;
     let place = if namespace.is_empty() { String::new() } else { format!(" in {namespace}") };
     let what = if guard.is_empty() {
         format!("{object}{place} passes every guard")
     } else {
         format!("everything passes guard {guard}")
     };
-    let once = if grant["singleUse"] == true { " once" } else { "" };
-    let action = grant["action"].as_str().unwrap_or("any action");
-    let when = match (grant["used"] == true, end > Timestamp::now()) {
+    let once = if grant.single_use { " once" } else { "" };
+    let action = grant.action.map_or("any action", Keyword::as_str);
+    let when = match (grant.used, *end > Timestamp::now()) {
         (true, _) => "used".into(),
         (false, true) => format!("until {end:.0}"),
         (false, false) => format!("ended {end:.0}"),
     };
-    let by = if by.is_empty() { by } else { format!(", from {by}") };
+    let by = if by.is_empty() { String::new() } else { format!(", from {by}") };
     format!("grant {id}: {what}{once}, for {action}, {when}{by}")
 }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use super::{Flags, describe};
 use crate::admin::answers::{Explanation, Sent, SentBody};
-use crate::admin::client::Trial;
+use crate::admin::client::RequestToExplain;
 use crate::cli::flags;
 use crate::cli::policy_file;
 use crate::policy::rules::units::Period;
@@ -48,7 +48,7 @@ pub struct Args {
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
     let body = args.body.unwrap_or_default();
-    let trial = Trial {
+    let given = RequestToExplain {
         method: args.method,
         url: args.url,
         content_type: args.content_type.unwrap_or_default(),
@@ -62,7 +62,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         pod_stopped: args.pod_stopped,
         policy: args.policy.as_deref().map(policy_file::load).transpose()?,
     };
-    args.flags.output.print(&args.flags.connect().await?.explain(trial).await?, lines)
+    args.flags.output.print(&args.flags.connect().await?.explain(given).await?, lines)
 }
 
 fn lines(result: &Explanation) -> Vec<String> {

@@ -45,8 +45,8 @@ pub struct StoredUpstream {
 }
 
 impl Offline {
-    /// Fails with `absent` if nothing is stored, and in a sidecar that is not known to run, whose startup probe is
-    /// `status`.
+    /// Fails with `absent` if nothing is stored. It also fails in a sidecar that is not known to run: the startup probe
+    /// is `status`, which waits for the proxy itself.
     pub async fn open(
         state_dir: &Path,
         flags: &Cluster,
@@ -81,7 +81,7 @@ impl Offline {
 
     pub async fn reset(&self, name: &str) -> anyhow::Result<Reset> {
         let names: Vec<_> = self.summary.limits.iter().map(|limit| limit.name.as_str()).collect();
-        // Damage takes the names with it.
+        // A damaged store has lost the limits' names, so then any name is accepted.
         ensure!(
             names.contains(&name) || self.summary.damage.is_some(),
             "no proxy answers, and the store has no limit {name:?} for {}; it has {names:?}",

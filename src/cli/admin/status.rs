@@ -8,7 +8,7 @@ use crate::admin::status_answer::{Cache, Context, Held, Limit, Pins, RuleCounts,
 use crate::policy::rules::request::command_in;
 
 pub async fn run(flags: Flags) -> anyhow::Result<()> {
-    // The status has a damaged store only while a latch is shut for it.
+    // The status reports a damaged store only while that keeps a limit shut. Otherwise, say it on stderr.
     let tell_damage = async |damaged_files: &[String]| {
         if damaged_files.is_empty() {
             flags.tell_damage().await;
@@ -29,7 +29,7 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
     }
 }
 
-/// A label, and what is said of it.
+/// A label and its value.
 type Row = (&'static str, String);
 
 fn line((label, value): Row) -> String {
@@ -55,14 +55,14 @@ fn pin_count(Pins { source, sent, conflicts }: &Pins) -> String {
     }
 }
 
-/// Only where there are several.
+/// `None` unless several contexts are served.
 fn contexts_row(contexts: &[Context]) -> Option<Row> {
     let open = contexts.iter().filter(|context| context.open).map(|context| context.name.as_str());
     let (count, open) = (contexts.len(), open.collect::<Vec<_>>().join(", "));
     (count > 1).then(|| ("contexts", format!("{count} served, and open: {open}; --context shows another")))
 }
 
-/// Without a context to reset it in, as under `--locked`, it does not say how to open a latch.
+/// `reset_in` is the context for the command that reopens a latched limit. Under `--locked` there is none to print.
 fn limit_row(Limit { name, used, max, per, latched }: &Limit, reset_in: Option<&str>) -> Row {
     let window = max.map_or("not in use yet".into(), |max| format!("{used} of {max} per {}", or_empty(per)));
     let latch = match (latched, reset_in) {
@@ -79,7 +79,7 @@ fn lines(status: &Status) -> Vec<String> {
     let mut rows = overview(status);
     rows.extend(status.read_only.then(|| ("access", "read-only".into())));
     rows.extend(status.locked.then(|| ("access", "locked".into())));
-    rows.extend(status.grants.iter().map(|grant| ("allowed", describe::grant(&serde_json::json!(grant)))));
+    rows.extend(status.grants.iter().map(|grant| ("allowed", describe::grant(grant))));
     rows.extend(status.held.iter().map(|Held { verb, object, expire_time, reason, .. }| {
         ("HELD", format!("{verb} {object} until {}: {reason}", or_empty(expire_time)))
     }));

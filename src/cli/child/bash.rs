@@ -1,4 +1,4 @@
-//! Has bash read `start.bash`, which reads the user's files in its turn.
+//! Makes bash read `start.bash`, which in turn reads the user's start-up files.
 
 use std::env;
 use std::ffi::{OsStr, OsString};
@@ -8,7 +8,7 @@ use std::path::Path;
 
 use tokio::process::Command;
 
-use super::scripts::{Scripts, Syntax, note_out_of_reach};
+use super::scripts::{Scripts, Syntax, warn_may_go_around_proxy};
 
 /// What bash's arguments say about the files that it reads.
 #[derive(Default)]
@@ -26,7 +26,7 @@ struct Invocation<'a> {
 
 pub fn prepare(child: &mut Command, args: &[OsString], scripts: &Scripts<'_>) -> anyhow::Result<()> {
     let bash = Invocation::parse(args, io::stdin().is_terminal() && io::stderr().is_terminal());
-    // `hook` is a variable that may name a script of ours, and that the script gives back its own value.
+    // `hook` is `ENV` or `BASH_ENV`. We may point it at our script, which then restores the user's value.
     let write = |name, hook: &str, steps: &[(bool, &str)]| {
         let steps: Vec<_> = steps.iter().filter(|(due, _)| *due).map(|(_, step)| OsStr::new(step)).collect();
         let value = env::var_os(hook);
@@ -40,20 +40,20 @@ pub fn prepare(child: &mut Command, args: &[OsString], scripts: &Scripts<'_>) ->
 
     child.args(&args[..bash.long]);
     if reads_rc {
-        // With -c as well, if bash believes that sshd started it, and then in place of BASH_ENV.
+        // Even with -c, bash reads this file in place of BASH_ENV if it believes that sshd started it.
         child.arg("--rcfile").arg(write("bashrc", "BASH_ENV", &[(true, "rc")])?);
     }
     if bash.privileged {
-        // It ignores both variables.
+        // With -p, bash ignores both ENV and BASH_ENV.
         if profile {
-            note_out_of_reach("bash");
+            warn_may_go_around_proxy("bash");
         }
     } else if bash.interactive && !reads_rc {
-        // Only in POSIX mode will such a shell read a file of our choosing.
+        // A login or --norc shell ignores --rcfile. Only in POSIX mode does it read a file of our choosing, from ENV.
         let steps = [(!bash.posix, "leave-posix"), (profile, "profile"), (bash.posix, "hook")];
         child.args(["--noprofile", "--posix"]).env("ENV", unexpanded(&write("env", "ENV", &steps)?));
     } else if !bash.interactive && !bash.posix && (profile || env::var_os("BASH_ENV").is_some()) {
-        // The script reads the profile, which could otherwise replace BASH_ENV.
+        // Our script reads the profile itself. If bash did, the profile could replace BASH_ENV before it is read.
         let script = write("env", "BASH_ENV", &[(profile, "profile"), (true, "hook")])?;
         child.arg("--noprofile").env("BASH_ENV", unexpanded(&script));
     }

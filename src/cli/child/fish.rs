@@ -1,4 +1,4 @@
-//! Has fish read `start.fish` after the user's configuration.
+//! Makes fish read `start.fish` after the user's configuration.
 
 use std::ffi::OsString;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};

@@ -16,7 +16,8 @@ use tokio::process::Command;
 use self::scripts::Scripts;
 use super::{output, plugin};
 
-/// These would send the admin commands to another proxy, and a nested run around this one or onto its ports.
+/// Variables that the child must not inherit. They would send admin commands to another proxy, and a nested `run`
+/// around this one or onto its ports.
 const REMOVED: [&str; 4] =
     ["KUBEPAWL_KUBECONFIG", "KUBEPAWL_STATE_DIR", "KUBEPAWL_LISTEN", "KUBEPAWL_METRICS_LISTEN"];
 
@@ -36,7 +37,7 @@ pub struct Session<'a> {
     pub is_strict: bool,
 }
 
-/// `words` is not empty.
+/// The child, ready to be spawned. `words` is the program and its arguments, so it is not empty.
 pub fn command(words: &[OsString], session: &Session<'_>) -> anyhow::Result<Command> {
     let (mut child, args) = (Command::new(&words[0]), &words[1..]);
     let mut exported = vec![("KUBECONFIG", session.kubeconfig), ("KUBEPAWL_RUN", session.kubeconfig)];
@@ -60,7 +61,7 @@ pub fn command(words: &[OsString], session: &Session<'_>) -> anyhow::Result<Comm
     }
     let names_a_file =
         |word: &OsString| word == "--kubeconfig" || word.as_encoded_bytes().starts_with(b"--kubeconfig=");
-    // As in kubectl-1.29, or a plugin.
+    // The name may have a suffix, as kubectl-1.29 and kubectl's plugins do.
     let is_client = name.split('-').next().is_some_and(|stem| PREFER_KUBECONFIG.contains(&stem));
     if is_client
         && !OWN_NAMES.contains(&name)

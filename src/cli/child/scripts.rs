@@ -62,8 +62,8 @@ impl<'a> Scripts<'a> {
     }
 }
 
-/// Says that `shell`, as it is being started, gives no script of ours the last word.
-pub fn note_out_of_reach(shell: &str) {
+/// Warns that with these options no script of ours runs after the user's start-up files.
+pub fn warn_may_go_around_proxy(shell: &str) {
     crate::cli::output::note(&format!(
         "with these options, {shell} will go around the proxy if a start-up file sets KUBECONFIG"
     ));

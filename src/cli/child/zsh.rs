@@ -5,7 +5,7 @@ use std::ffi::{OsStr, OsString};
 
 use tokio::process::Command;
 
-use super::scripts::{Scripts, Syntax, note_out_of_reach};
+use super::scripts::{Scripts, Syntax, warn_may_go_around_proxy};
 
 /// What zsh's arguments say about the files that it reads.
 #[derive(Default)]
@@ -21,7 +21,7 @@ pub fn prepare(child: &mut Command, args: &[OsString], scripts: &Scripts<'_>) ->
     let zsh = Invocation::parse(args);
     child.args(&args[..zsh.options]);
     if zsh.ignores_zdotdir {
-        note_out_of_reach("zsh");
+        warn_may_go_around_proxy("zsh");
     } else {
         let users = env::var_os("ZDOTDIR");
         let rcs = if zsh.no_rcs { "no_rcs" } else { "rcs" };
@@ -36,7 +36,7 @@ pub fn prepare(child: &mut Command, args: &[OsString], scripts: &Scripts<'_>) ->
         for name in [".zprofile", ".zshrc", ".zlogin"] {
             scripts.write(name, Syntax::Bourne, &[], &body(name))?;
         }
-        // Under -f, the script is read all the same, and itself turns the option off.
+        // -f would skip our script. So `--rcs` overrides it, and the script turns the option off again.
         child.args(zsh.no_rcs.then_some("--rcs")).env("ZDOTDIR", &scripts.dir);
     }
     child.args(&args[zsh.options..]);

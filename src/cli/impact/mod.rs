@@ -27,14 +27,14 @@ use crate::text::keyword::{Keyword, keywords};
 
 /// Guards are judged as for this caller.
 const USER_AGENT: &str = "kubectl/";
-/// The namespaces that the apiserver's own admission keeps.
-const IMMORTAL: [&str; 3] = ["default", "kube-system", "kube-public"];
+/// The namespaces that the apiserver refuses to delete.
+const UNDELETABLE_NAMESPACES: [&str; 3] = ["default", "kube-system", "kube-public"];
 /// How long it takes for the progress line to show, and to change.
-const TICK: Duration = Duration::from_millis(500);
+const PROGRESS_INTERVAL: Duration = Duration::from_millis(500);
 
 keywords!(
     /// kubectl's values of `--cascade`, and a delete that gives none.
-    Asked {
+    CascadeFlag {
         Background = "background",
         Foreground = "foreground",
         Orphan = "orphan",
@@ -53,8 +53,8 @@ pub struct Args {
     #[arg(short, long)]
     namespace: Option<String>,
     /// As for kubectl delete. unset is a delete that does not say, as from most SDKs
-    #[arg(long, default_value = "background", ignore_case = true, value_parser = choice::<Asked>())]
-    cascade: Asked,
+    #[arg(long, default_value = "background", ignore_case = true, value_parser = choice::<CascadeFlag>())]
+    cascade: CascadeFlag,
     /// Judge by this policy [default: the running proxy's, else the one that `run` would use]
     #[arg(long, value_name = "FILE")]
     policy: Option<PathBuf>,
@@ -69,9 +69,9 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         None => flags.policy().await?.rules.protect,
     };
     let (upstream, cascade) = (flags.upstream().await?, Cascade::parse(args.cascade.as_str()));
-    let (tell, lists) = watch::channel((0, 0));
-    let progress = |done, all| _ = tell.send_replace((done, all));
-    let impact = with_progress(look(&args, &upstream, cascade, &progress), &lists).await?;
+    let (sender, lists) = watch::channel((0, 0));
+    let progress = |done, all| _ = sender.send_replace((done, all));
+    let impact = with_progress(find_impact(&args, &upstream, cascade, &progress), &lists).await?;
 
     let grants = if protect.settings.guards.is_empty() { Vec::new() } else { grants(flags).await };
     let contexts = std::slice::from_ref(&upstream.target.context);
@@ -88,7 +88,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     flags.output.print(&report.to_json(), |_| report.lines())
 }
 
-async fn look(
+async fn find_impact(
     args: &Args,
     upstream: &Upstream,
     cascade: Option<Cascade>,
@@ -100,7 +100,7 @@ async fn look(
     let root =
         find(&lister.client, &kinds, &args.object.join("/"), namespace.as_deref().unwrap_or("default"))
             .await?;
-    if root.kind.name == NAMESPACES && IMMORTAL.contains(&&*root.metadata.name) {
+    if root.kind.name == NAMESPACES && UNDELETABLE_NAMESPACES.contains(&&*root.metadata.name) {
         output::note("the apiserver refuses to delete this namespace, whatever the guards say");
     }
     Ok(survey(&lister, &kinds, vec![root], cascade, &|_, _| true).await)
@@ -110,7 +110,7 @@ async fn look(
 async fn with_progress<T>(work: impl Future<Output = T>, lists: &watch::Receiver<(usize, usize)>) -> T {
     let (start, mut work) = (Instant::now(), std::pin::pin!(work));
     loop {
-        if let Ok(result) = tokio::time::timeout(TICK, &mut work).await {
+        if let Ok(result) = tokio::time::timeout(PROGRESS_INTERVAL, &mut work).await {
             output::replace_line("");
             return result;
         }
@@ -122,7 +122,7 @@ async fn with_progress<T>(work: impl Future<Output = T>, lists: &watch::Receiver
     }
 }
 
-/// What would go is worth telling even if the store cannot be read.
+/// The grants in force. If the store cannot be read there are none, since the rest of the report is still of use.
 async fn grants(flags: &Flags) -> Vec<Grant> {
     let read = async { anyhow::Ok(flags.grants()?.list(false).await?) };
     read.await.unwrap_or_else(|error| {

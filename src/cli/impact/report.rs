@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use serde_json::{Value, json};
 
-use super::tree::{self, Row, some};
+use super::tree::{self, Row, abbreviated};
 use crate::k8s::catalog::spoken;
 use crate::k8s::impact::{Cascade, Impact, Unknown, counts_by_kind, in_words};
 use crate::policy::rules::decision::Mode;
@@ -19,9 +19,9 @@ pub struct Report<'a> {
     context: &'a str,
     /// One for each object that goes, the named one first.
     rows: Vec<Row<'a>>,
-    /// Each with the guards that hold the delete for it.
+    /// What could not be seen, each with the guards that stop the delete because of it.
     unknown: Vec<(&'a Unknown, Vec<&'a str>)>,
-    /// That of `protect`, for this delete.
+    /// The mode of the `protect` rule for this delete.
     mode: Mode,
     guards: Vec<&'a Guard>,
     grants: Vec<&'a Grant>,
@@ -108,7 +108,8 @@ impl<'a> Report<'a> {
     }
 
     fn totals(&self) -> Vec<String> {
-        let counts = some(counts_by_kind(self.rows.iter().skip(1).map(|row| &*row.gone.item.kind)), "types");
+        let counts =
+            abbreviated(counts_by_kind(self.rows.iter().skip(1).map(|row| &*row.gone.item.kind)), "types");
         let mut lines = vec![match self.rows.len() {
             1 if self.unknown.is_empty() => "Nothing goes with it.".into(),
             1 => "Nothing that can be seen goes with it.".into(),
@@ -122,7 +123,7 @@ impl<'a> Report<'a> {
         lines
     }
 
-    /// A line for each reason, with what a guard could match first.
+    /// A line for each reason why objects could not be seen. Those that a guard could match come first.
     fn unseen(&self) -> Vec<String> {
         let mut groups = BTreeMap::<_, Vec<_>>::new();
         let guarded: HashSet<_> = self
@@ -138,9 +139,9 @@ impl<'a> Report<'a> {
         }
         let lines = groups.into_iter().map(|((is_harmless, why), names)| {
             let guarded = if is_harmless { "" } else { ", and may be guarded" };
-            format!("Could not be seen ({why}){guarded}: {}.", in_words(some(names, "types")))
+            format!("Could not be seen ({why}){guarded}: {}.", in_words(abbreviated(names, "types")))
         });
-        some(lines.collect(), "reasons")
+        abbreviated(lines.collect(), "reasons")
     }
 
     fn verdict(&self) -> Vec<String> {

@@ -7,16 +7,16 @@ use crate::k8s::discovery::NAMESPACES;
 use crate::k8s::impact::{Gone, Link, counts_by_kind, in_words};
 
 /// More siblings of one type than this are folded into a line.
-const ALIKE: usize = 3;
+const MAX_SIBLINGS: usize = 3;
 /// The most objects that are named without being guarded.
-const NAMED: usize = 40;
+const MAX_NAMED: usize = 40;
 /// The most guarded objects that are named, of one type and in all.
-const GUARDED_ALIKE: usize = 10;
-const GUARDED: usize = 40;
+const MAX_GUARDED_OF_TYPE: usize = 10;
+const MAX_GUARDED: usize = 40;
 /// Below this level everything is folded.
-const DEPTH: usize = 10;
+const MAX_DEPTH: usize = 10;
 /// The most items of a list in words, and the most folded lines under one object.
-const LISTED: usize = 8;
+const MAX_LISTED: usize = 8;
 
 /// One object that goes, and what is to be said of it.
 pub struct Row<'a> {
@@ -25,11 +25,12 @@ pub struct Row<'a> {
     pub guards: Vec<&'a str>,
 }
 
-/// The rows, each under the one that takes it along.
+/// The rows, each under the object whose deletion removes it.
 struct Tree<'a> {
     rows: &'a [Row<'a>],
-    /// Of each row, by type.
+    /// The children of each row, by resource type.
     children: Vec<BTreeMap<&'a str, Vec<usize>>>,
+    /// Whether each row gets a line of its own. The others are folded into counts.
     is_named: Vec<bool>,
 }
 
@@ -55,10 +56,10 @@ pub fn lines(rows: &[Row<'_>]) -> Vec<String> {
     lines
 }
 
-/// The first few, and a count of the others, which are `what`.
-pub fn some(mut all: Vec<String>, what: &str) -> Vec<String> {
-    if all.len() > LISTED + 1 {
-        let more = all.drain(LISTED..).count();
+/// Keeps the first few items, and replaces the rest with "N more `what`".
+pub fn abbreviated(mut all: Vec<String>, what: &str) -> Vec<String> {
+    if all.len() > MAX_LISTED + 1 {
+        let more = all.drain(MAX_LISTED..).count();
         all.push(format!("{more} more {what}"));
     }
     all
@@ -68,7 +69,7 @@ impl Tree<'_> {
     /// The row and those above it, unless it lies too deep.
     fn path(&self, index: usize) -> Option<Vec<usize>> {
         let upward = std::iter::successors(Some(index), |index| self.rows[*index].gone.cause);
-        Some(upward.take(DEPTH + 1).collect::<Vec<_>>()).filter(|path| path.len() <= DEPTH)
+        Some(upward.take(MAX_DEPTH + 1).collect::<Vec<_>>()).filter(|path| path.len() <= MAX_DEPTH)
     }
 
     /// The types take turns, so that a thousand of one do not hide the only one of another.
@@ -76,26 +77,27 @@ impl Tree<'_> {
         let (mut counts, mut turns) = (HashMap::new(), Vec::new());
         for (index, row) in self.rows.iter().enumerate().filter(|(_, row)| !row.guards.is_empty()) {
             let count = counts.entry(&row.gone.item.kind.name).or_insert(0);
-            if let Some(path) = self.path(index).filter(|_| *count < GUARDED_ALIKE) {
+            if let Some(path) = self.path(index).filter(|_| *count < MAX_GUARDED_OF_TYPE) {
                 *count += 1;
                 turns.push((*count, path));
             }
         }
         turns.sort_by_key(|(turn, _)| *turn);
-        for index in turns.into_iter().take(GUARDED).flat_map(|(_, path)| path) {
+        for index in turns.into_iter().take(MAX_GUARDED).flat_map(|(_, path)| path) {
             self.is_named[index] = true;
         }
     }
 
+    /// Names the children of named rows where few are of one type, until `MAX_NAMED` is used up.
     fn name_the_few(&mut self) {
-        let mut left = NAMED;
+        let mut left = MAX_NAMED;
         for index in 0..self.rows.len() {
-            let has_room = self.path(index).is_some_and(|path| path.len() < DEPTH);
+            let has_room = self.path(index).is_some_and(|path| path.len() < MAX_DEPTH);
             if !(has_room && (index == 0 || self.is_named[index])) {
                 continue;
             }
             for alike in self.children[index].values() {
-                if alike.len() <= ALIKE.min(left) {
+                if alike.len() <= MAX_SIBLINGS.min(left) {
                     left -= alike.len();
                     alike.iter().for_each(|child| self.is_named[*child] = true);
                 }
@@ -134,9 +136,9 @@ impl Tree<'_> {
             branches.extend(named.into_iter().map(Branch::Named));
         }
         folds.sort_by_key(|(_, folded)| std::cmp::Reverse(folded.len()));
-        if folds.len() > LISTED + 1 {
-            let types = folds.len() - LISTED;
-            let rest: Vec<_> = folds.drain(LISTED..).flat_map(|(_, folded)| folded).collect();
+        if folds.len() > MAX_LISTED + 1 {
+            let types = folds.len() - MAX_LISTED;
+            let rest: Vec<_> = folds.drain(MAX_LISTED..).flat_map(|(_, folded)| folded).collect();
             folds.push((format!("{} objects of {types} other types", rest.len()), rest));
         }
         branches.extend(folds.into_iter().map(|(text, folded)| Branch::Folded(self.fold(text, folded))));
@@ -152,7 +154,7 @@ impl Tree<'_> {
         }
         let below = counts_by_kind(all[own..].iter().map(|index| &*self.rows[*index].gone.item.kind));
         if !below.is_empty() {
-            text += &format!(", with {}", in_words(some(below, "types")));
+            text += &format!(", with {}", in_words(abbreviated(below, "types")));
         }
         let count =
             |is_one: fn(&Row<'_>) -> bool| all.iter().filter(|index| is_one(&self.rows[**index])).count();

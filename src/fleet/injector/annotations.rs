@@ -8,7 +8,7 @@ use crate::fleet::manifest::Options;
 
 /// A label: the name of the injector that gave the pod its sidecar.
 pub const INJECTOR: &str = "kubepawl/injector";
-/// Why the pod has no sidecar. A controller shows the warning to nobody.
+/// An annotation: why the pod has no sidecar. The webhook warns too, but a controller shows its warnings to nobody.
 pub const SKIPPED: &str = "kubepawl/skipped";
 
 /// The flags of `inject` that an annotation `kubepawl/FLAG` can give.
@@ -23,6 +23,7 @@ pub fn options(pod: &Value, settings: &Settings) -> anyhow::Result<Options> {
         flags.extend(values.map(|value| format!("--{flag}={value}")));
     }
     let mut options = (settings.parse_flags)(&flags).context("an annotation is wrong")?;
+    // Of variables with one name only the last is kept, so that the pod's wins over the fleet's.
     for (name, value) in std::mem::take(&mut options.env) {
         options.env.retain(|(earlier, _)| *earlier != name);
         options.env.push((name, value));

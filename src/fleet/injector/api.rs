@@ -16,7 +16,8 @@ pub const RETRY: Duration = Duration::from_secs(2);
 /// The chart gives a review 5 s.
 const ROOM_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// What cannot be read in time is taken to allow anything, since the pod is waiting.
+/// The namespace's LimitRanges and quotas. A list that cannot be read in time counts as empty, since the pod is
+/// waiting.
 pub async fn room_in(client: &Client<'_>, namespace: &str) -> Room {
     let list = async |resource: &str| {
         let url = Resource::of(resource, namespace, "").url();
@@ -35,7 +36,7 @@ pub async fn patch_unless_stale(client: &Client<'_>, url: &str, patch: &Value) -
     let answer =
         client.send_as("application/strategic-merge-patch+json", Method::PATCH, url, patch.to_string()).await;
     let status = answer.with_context(|| format!("cannot patch {url}"))?.status;
-    // The apiserver's own message could quote a key from the patch.
+    // The error has only the status code: the apiserver's message could quote a private key from the patch.
     let is_stale = matches!(status, StatusCode::NOT_FOUND | StatusCode::CONFLICT);
     anyhow::ensure!(status.is_success() || is_stale, "cannot patch {url}: {status}");
     Ok(!is_stale)

@@ -47,8 +47,12 @@ async fn refresh(client: &Client<'_>, settings: &Settings) -> anyhow::Result<Tls
     }
     if let Some(keys) = Keys::of(&secret).renewed(&settings.host, Timestamp::now())? {
         // Of replicas that race, one wins, and the others read what it wrote.
-        if patch_unless_stale(client, &url, &json!({"metadata": as_it_was(&secret), "data": keys.to_data()}))
-            .await?
+        if patch_unless_stale(
+            client,
+            &url,
+            &json!({"metadata": version_precondition(&secret), "data": keys.to_data()}),
+        )
+        .await?
         {
             tracing::info!("made a new certificate");
         }
@@ -58,23 +62,24 @@ async fn refresh(client: &Client<'_>, settings: &Settings) -> anyhow::Result<Tls
     let acceptor = keys.acceptor()?;
     for kind in ["mutating", "validating"] {
         let url = format!("/apis/admissionregistration.k8s.io/v1/{kind}webhookconfigurations/{name}");
-        publish(client, &url, &keys.bundle()).await?;
+        set_ca_bundle(client, &url, &keys.bundle()).await?;
     }
     Ok(acceptor)
 }
 
-fn as_it_was(object: &Value) -> Value {
+/// Metadata that makes a patch fail with 409 if the object has changed since it was read.
+fn version_precondition(object: &Value) -> Value {
     json!({"resourceVersion": object["metadata"]["resourceVersion"]})
 }
 
-async fn publish(client: &Client<'_>, url: &str, bundle: &str) -> anyhow::Result<()> {
+async fn set_ca_bundle(client: &Client<'_>, url: &str, bundle: &str) -> anyhow::Result<()> {
     let configuration = client.get(url).await.with_context(|| format!("cannot read {url}"))?;
     let webhooks = configuration["webhooks"].as_array().into_iter().flatten();
     let stale: Vec<_> = webhooks
         .filter(|webhook| webhook["clientConfig"]["caBundle"] != bundle)
         .map(|webhook| json!({"name": webhook["name"], "clientConfig": {"caBundle": bundle}}))
         .collect();
-    let patch = json!({"metadata": as_it_was(&configuration), "webhooks": stale});
+    let patch = json!({"metadata": version_precondition(&configuration), "webhooks": stale});
     ensure!(
         stale.is_empty() || patch_unless_stale(client, url, &patch).await?,
         "{url} was changed meanwhile"

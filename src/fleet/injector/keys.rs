@@ -20,7 +20,7 @@ use crate::cluster::crypto;
 
 const DAY: SignedDuration = SignedDuration::from_hours(24);
 const ROTATION_DAYS: i32 = 90;
-/// A certificate is the next for one period and the current for another. The rest is for outages.
+/// A certificate spends one rotation period as `next.crt` and one as `tls.crt`. The rest is a margin for outages.
 const LIFETIME_DAYS: i32 = 4 * ROTATION_DAYS;
 
 /// The Secret's data. It is not `Debug`, since it holds keys.
@@ -58,13 +58,14 @@ impl Keys {
         Ok(Arc::new(crypto::server()?.with_no_client_auth().with_single_cert(chain, key)?).into())
     }
 
-    /// What should replace these, if anything.
+    /// The Secret's new data, if a rotation is due or what it has is unusable.
     pub fn renewed(&self, host: &str, now: Timestamp) -> anyhow::Result<Option<Self>> {
-        let is_whole = self.text("host") == host && self.acceptor().and(self.acceptor_of("next")).is_ok();
-        let due = self.text("rotate-after").parse::<Timestamp>().ok().filter(|_| is_whole);
+        let is_usable = self.text("host") == host && self.acceptor().and(self.acceptor_of("next")).is_ok();
+        let due = self.text("rotate-after").parse::<Timestamp>().ok().filter(|_| is_usable);
         if due.is_some_and(|due| now < due) {
             return Ok(None);
         }
+        // The next certificate is trusted already, so it takes over, unless the rotation is a whole period late.
         let (certificate, key) = match due.filter(|due| now.duration_since(*due) < DAY * ROTATION_DAYS) {
             Some(_) => (self.text("next.crt").into(), self.text("next.key").into()),
             None => generate(host, now)?,

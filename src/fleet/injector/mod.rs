@@ -31,7 +31,7 @@ pub async fn serve(listener: TcpListener, upstream: Upstream, settings: Settings
     let client = Client::own(upstream).patient();
     let tls = tokio::sync::watch::Sender::new(None);
     let admit = async {
-        // Until then the probe fails, so that no pod is given the wrong policy.
+        // Nothing is served, not even the probe, until the policies are loaded, so that no pod is given the wrong one.
         policies.loaded().await;
         _ = tls.subscribe().wait_for(Option::is_some).await;
         server::serve(listener, tls.subscribe(), reviewer.clone()).await

@@ -4,7 +4,7 @@ use anyhow::ensure;
 use serde_json::{Value, json};
 
 use super::annotations::{self, INJECTOR, SKIPPED};
-use super::policies::Known;
+use super::policies::KnownPolicy;
 use super::room::Room;
 use super::settings::Settings;
 use crate::fleet::manifest::fields::{containers, list};
@@ -19,13 +19,13 @@ const MAX_ANNOTATION_BYTES: usize = 256 << 10;
 pub fn admit(
     pod: &Value,
     namespace: &str,
-    policy: Known,
+    policy: KnownPolicy,
     room: &Room,
     settings: &Settings,
 ) -> (Value, Vec<String>) {
     let is_exempt = namespace == "kube-system"
         || namespace == settings.namespace
-        // It only shows a pod that a kubelet runs from a file.
+        // A mirror pod only reflects one that a kubelet runs from a file, so changing it would change nothing.
         || pod["metadata"]["annotations"]["kubernetes.io/config.mirror"].is_string()
         // Its sidecar is from `inject`, with the options that its author chose.
         || sidecar_position(&pod["spec"]).is_some() && pod["metadata"]["labels"][INJECTOR] != settings.name;
@@ -50,7 +50,7 @@ pub fn admit(
 
 fn inject(
     mut pod: Value,
-    policy: Known,
+    policy: KnownPolicy,
     room: &Room,
     settings: &Settings,
 ) -> anyhow::Result<(Value, Vec<String>)> {

@@ -29,10 +29,10 @@ pub const CONFIG_MAP: &str = "kubepawl-policy";
 const KEY: &str = "policy.yaml";
 /// Half of what a pod's annotations may hold.
 const MAX_BYTES: usize = 128 << 10;
-/// Each may have 256 KiB of annotations.
+/// Small, since each pod may have 256 KiB of annotations.
 const PODS_PER_PAGE: usize = 50;
 const RESYNC: Duration = Duration::from_secs(120);
-/// After a change, for pods that were admitted before it and stored after it.
+/// How soon after a change pods are listed again, to catch those that were admitted before it and stored after it.
 const SETTLE: Duration = Duration::from_secs(5);
 
 /// The policy in a ConfigMap, if a sidecar would load it.
@@ -48,32 +48,32 @@ pub fn check(text: &str) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// What is known of one ConfigMap, or applies to one namespace.
+/// The last valid policy of a ConfigMap or a namespace, and what is wrong with the present one.
 #[derive(Clone, Default, PartialEq)]
-pub struct Known {
+pub struct KnownPolicy {
     pub last_good: Option<String>,
     pub problem: Option<String>,
 }
 
-/// By namespace, once they have been listed.
+/// The policy in each namespace's ConfigMap. `None` until they have first been listed.
 #[derive(Default)]
-pub struct Policies(watch::Sender<Option<BTreeMap<String, Known>>>);
+pub struct Policies(watch::Sender<Option<BTreeMap<String, KnownPolicy>>>);
 
 impl Policies {
     pub async fn loaded(&self) {
         _ = self.0.subscribe().wait_for(Option::is_some).await;
     }
 
-    /// The namespace's own, or else the fleet's.
-    pub fn of(&self, namespace: &str, settings: &Settings) -> Known {
+    /// The namespace's own policy, or else the fleet's.
+    pub fn of(&self, namespace: &str, settings: &Settings) -> KnownPolicy {
         let all = self.0.borrow();
         let find = |namespace: &str| all.as_ref()?.get(namespace).cloned();
-        let fleet = find(&settings.namespace).unwrap_or_else(|| Known {
+        let fleet = find(&settings.namespace).unwrap_or_else(|| KnownPolicy {
             last_good: None,
             problem: Some(format!("the ConfigMap {}/{CONFIG_MAP} is missing", settings.namespace)),
         });
         match find(namespace) {
-            Some(own) => Known { last_good: own.last_good.or(fleet.last_good), problem: own.problem },
+            Some(own) => KnownPolicy { last_good: own.last_good.or(fleet.last_good), problem: own.problem },
             None => fleet,
         }
     }
@@ -95,7 +95,8 @@ impl Policies {
         }
     }
 
-    /// Lists, delivers, and says whether a ConfigMap then changes within `limit`.
+    /// Lists the ConfigMaps and updates the pods. Then waits up to `limit` for a ConfigMap to change, and says if one
+    /// did.
     async fn round(&self, client: &Client<'_>, settings: &Settings, limit: Duration) -> anyhow::Result<bool> {
         let url = format!("/api/v1/configmaps?fieldSelector=metadata.name%3D{CONFIG_MAP}");
         let list = client.get(&url).await.with_context(|| format!("cannot read {url}"))?;
@@ -115,13 +116,13 @@ impl Policies {
             let namespace = Metadata::of(config_map).namespace;
             let old = before.remove(&namespace).unwrap_or_default();
             let new = match read(config_map) {
-                Ok(text) => Known { last_good: Some(text.into()), problem: None },
+                Ok(text) => KnownPolicy { last_good: Some(text.into()), problem: None },
                 Err(error) => {
                     let problem = format!("the ConfigMap {namespace}/{CONFIG_MAP} is invalid: {error:#}");
                     if old.problem.as_ref() != Some(&problem) {
                         tracing::warn!(problem, "pods keep the policy that they have");
                     }
-                    Known { problem: Some(problem), ..old }
+                    KnownPolicy { problem: Some(problem), ..old }
                 }
             };
             (namespace, new)
@@ -130,7 +131,7 @@ impl Policies {
     }
 
     fn is_stale(&self, pod: &Value, settings: &Settings) -> bool {
-        let Known { last_good: Some(wanted), problem: None } =
+        let KnownPolicy { last_good: Some(wanted), problem: None } =
             self.of(&Metadata::of(pod).namespace, settings)
         else {
             return false;

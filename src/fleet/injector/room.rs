@@ -29,13 +29,14 @@ impl Room {
         Ok(is_changed)
     }
 
-    /// What each range of this type has under `key`.
+    /// The bound under `key`, such as `max`, for the resource `name`, from each LimitRange entry of this type.
     fn bounds<'a>(&'a self, kind: &'a str, key: &'a str, name: &'a str) -> impl Iterator<Item = u128> + 'a {
         let limits = self.ranges.iter().flat_map(|range| list(&range["spec"], "limits"));
         limits.filter(move |limit| limit["type"] == kind).filter_map(move |limit| amount(&limit[key][name]))
     }
 
-    /// With the defaults that the apiserver will fill in.
+    /// A container's request or limit, with the defaults that the apiserver will fill in: a missing request is the
+    /// limit.
     fn size(&self, container: &Value, side: &str, name: &str) -> Option<u128> {
         let default = if side == "limits" { "default" } else { "defaultRequest" };
         let given = |side: &str| container["resources"][side].get(name).map(|size| amount(size).unwrap_or(0));
@@ -76,6 +77,7 @@ impl Room {
     fn of_others(&self, spec: &Value, index: usize, side: &str, name: &str) -> u128 {
         let size = |container| self.size(container, side, name).unwrap_or(0);
         let (mut lasting, mut peak) = (0, 0);
+        // Init containers run one at a time, but one with `restartPolicy: Always` keeps running beside all later ones.
         for (_, container) in list(spec, "initContainers").iter().enumerate().filter(|(at, _)| *at != index) {
             peak = peak.max(lasting + size(container));
             lasting += if container["restartPolicy"] == "Always" { size(container) } else { 0 };
@@ -94,7 +96,7 @@ impl Room {
         )
     }
 
-    /// Fails only where the sidecar is what does not fit.
+    /// Checks the whole pod against LimitRanges and quotas. It fails only if the pod would fit without the sidecar.
     fn check_totals(&self, spec: &Value, index: usize, name: &str) -> anyhow::Result<()> {
         for side in ["requests", "limits"] {
             let (pod, sidecar) = self.totals(spec, index, side, name);

@@ -4,7 +4,7 @@ use crate::fleet::manifest::Options;
 
 /// The injector's flags.
 pub struct Settings {
-    /// Of its Secret and of both webhook configurations. It marks the pods that it injects with this too.
+    /// The name of its Secret and of both webhook configurations. The pods that it injects are labelled with it too.
     pub name: String,
     /// Holds its Secret and the fleet's policy.
     pub namespace: String,

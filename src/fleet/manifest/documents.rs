@@ -6,18 +6,18 @@ use crate::k8s::yaml;
 
 /// One document as it was read.
 struct Source<'a> {
-    /// From its `---`.
+    /// The document's text, from its `---` on.
     text: &'a str,
-    /// From a `...` on, which kubectl passes over.
+    /// The text after it, from a `...` line on, which kubectl ignores.
     ignored: &'a str,
     content: Value,
 }
 
 /// A file of manifests.
 pub struct Documents<'a> {
-    /// None if it is JSON.
+    /// The YAML documents as they were read. `None` if the file is JSON.
     sources: Option<Vec<Source<'a>>>,
-    /// More may be added. One that is made null is left out.
+    /// The documents, for editing. More may be added, and one that is made null is left out.
     pub contents: Vec<Value>,
 }
 
@@ -62,7 +62,7 @@ impl<'a> Documents<'a> {
     }
 }
 
-/// Where a line after the first is `marker`.
+/// The offsets of the lines, other than the first, that start with `marker`.
 fn markers<'a>(text: &'a str, marker: &'a str) -> impl Iterator<Item = usize> + 'a {
     text.match_indices(marker).map(|(at, _)| at).filter(move |at| {
         let next = text[at + marker.len()..].chars().next();

@@ -12,7 +12,7 @@ pub fn named<'a>(items: &'a [Value], name: &str) -> Option<&'a Value> {
     items.iter().find(|item| item["name"] == name)
 }
 
-/// Changes a list, and leaves none behind that it emptied.
+/// Edits the list under `key`. If that empties it, the key is removed.
 pub fn change(parent: &mut Value, key: &str, change: impl FnOnce(&mut Vec<Value>)) {
     let mut items = list(parent, key).to_vec();
     change(&mut items);
@@ -56,7 +56,7 @@ pub fn containers_mut(spec: &mut Value) -> impl Iterator<Item = &mut Value> {
     lists.filter_map(|(_, list)| list.as_array_mut()).flatten()
 }
 
-/// `/var/run` is a link to `/run` in nearly every image.
+/// A mount's path, in a form that can be compared: `/var/run` is a link to `/run` in nearly every image.
 pub fn mount_path(mount: &Value) -> String {
     let path = mount["mountPath"].as_str().unwrap_or("").trim_end_matches('/');
     if path.starts_with("/run/") { format!("/var{path}") } else { path.into() }

@@ -51,7 +51,7 @@ pub fn edit(input: &[u8], options: &Options) -> anyhow::Result<(String, Vec<Stri
     let text = match yaml::decode(input) {
         Ok(text) => text,
         Err(error) if yaml::has_byte_order_mark(input) => return Err(error.into()),
-        // Without a mark, kubectl reads a manifest in this way. It does not so read a kubeconfig.
+        // With no byte order mark, kubectl replaces invalid UTF-8 in a manifest, though not in a kubeconfig.
         Err(error) => {
             pass.notes.push(format!("{error}; as in kubectl, each letter that is not becomes U+FFFD"));
             String::from_utf8_lossy(input)
@@ -109,7 +109,8 @@ fn text<'a>(value: &'a Value, pointer: &str) -> Option<&'a str> {
 }
 
 impl Pass {
-    /// An object that names no namespace may be applied to any, and a doubt grants no token.
+    /// Whether a ServiceAccount of the input turns token mounting off. An object with no namespace may be applied to
+    /// any, so in doubt the answer is yes, which gives no pod a token.
     fn turns_token_off(&self, namespace: Option<&str>, name: &str) -> bool {
         let named = || self.accounts.iter().filter(|account| account["metadata"]["name"] == name);
         let is_off = |account: &Value| account["automountServiceAccountToken"] == false;

@@ -50,6 +50,7 @@ pub fn edit(pod: &mut Value, has_token: bool, options: &Options) -> anyhow::Resu
     let names: HashSet<_> = containers(spec).filter_map(|container| container["name"].as_str()).collect();
     ensure!(names.len() == containers(spec).count(), "each of its containers needs a name of its own");
     let mut edited = pod.clone();
+    // Any earlier sidecar is taken out and added afresh, so that injecting twice gives the same as once.
     let earlier = remove(&mut edited["spec"]).unwrap_or_default();
     let mut result = Edited::default();
     if !options.remove {
@@ -58,7 +59,7 @@ pub fn edit(pod: &mut Value, has_token: bool, options: &Options) -> anyhow::Resu
     if earlier.sidecar.is_object() || !result.wired.is_empty() {
         update_annotations(&mut edited, &earlier, options);
     }
-    // Equal but for the order of keys is left as it is.
+    // JSON equality ignores the order of keys, so a pod that has not changed keeps its order.
     if *pod != edited {
         *pod = edited;
     }
@@ -71,6 +72,7 @@ fn update_annotations(pod: &mut Value, earlier: &Earlier, options: &Options) {
         |volumes| named(volumes, POLICY).is_some_and(|policy| policy["downwardAPI"].is_object());
     let (was_annotated, is_annotated) = (is_annotated(&earlier.volumes), is_annotated(volumes));
     let mut safe: Vec<_> = annotation(pod, SAFE_TO_EVICT).unwrap_or("").split_terminator(',').collect();
+    // The cluster autoscaler does not evict a pod with emptyDir volumes, unless this annotation lists them.
     for name in [PUBLISHED, STATE] {
         match named(volumes, name) {
             Some(_) if safe.contains(&name) => {}
@@ -108,7 +110,7 @@ fn remove(spec: &mut Value) -> Option<Earlier> {
                 .for_each(|mount| mount["mountPath"] = SERVICE_ACCOUNT.into());
         });
     }
-    // All of them is the default, which takes in containers that are added later.
+    // If all were wired, record that as "all", so that containers added since are wired too.
     if wired.len() == containers(spec).count() {
         wired.clear();
     }
@@ -203,7 +205,7 @@ fn add(spec: &mut Value, has_token: bool, earlier: &Earlier, options: &Options) 
     }
     let mut container = sidecar::container(spec, &earlier.sidecar, port, mounts, options, &mut edited.notes);
     let apps = containers(spec).filter(|app| edited.wired.iter().any(|name| app["name"] == *name));
-    sidecar::see_variables_of(&mut container, apps);
+    sidecar::copy_env_from(&mut container, apps);
     // First, so that the other init containers go through it too.
     change(spec, "initContainers", |containers| containers.insert(0, container));
     change(spec, "volumes", |volumes| {
@@ -215,6 +217,7 @@ fn add(spec: &mut Value, has_token: bool, earlier: &Earlier, options: &Options) 
     Ok(edited)
 }
 
+/// Points a container at the sidecar, and mounts the sidecar's volume as its service account.
 fn wire(container: &mut Value, name: &str, port: u16, has_own_token: bool) -> anyhow::Result<()> {
     let advice = "leave it out with --container";
     if let Some(variable) =

@@ -79,6 +79,7 @@ enum Class {
 fn class<'a>(all: impl Iterator<Item = &'a Value>) -> Class {
     let of_resource = |resources: &Value, name: &str| {
         let (request, limit) = (&resources["requests"][name], amount(&resources["limits"][name]));
+        // The apiserver sets a missing request to the limit.
         match (if request.is_null() { limit } else { amount(request) }, limit) {
             (None, None) => Class::BestEffort,
             (request, limit) if request == limit => Class::Guaranteed,
@@ -101,7 +102,7 @@ fn standard(class: Class, is_limited: impl Fn(&str) -> bool) -> Value {
     resources
 }
 
-/// Whether `inject` chose these for some pod, so that it may choose again.
+/// Whether these are sizes that `inject` itself chooses. If so they are not the user's, and may be replaced.
 fn is_standard(resources: &Value) -> bool {
     let is_limited = |name: &str| !resources["limits"][name].is_null();
     *resources == json!({}) || *resources == standard(class([resources].into_iter()), is_limited)
@@ -129,6 +130,7 @@ pub fn of_sidecar(
         let Some(Resources(chosen)) = chosen else { break };
         for (name, size) in chosen[side].as_object().into_iter().flatten() {
             resources[side][name] = size.clone();
+            // The other side follows, if that keeps the pod Guaranteed or the request within the limit.
             if chosen[other][name].is_null() && (before == Class::Guaranteed || is_inverted(&resources, name))
             {
                 resources[other][name] = size.clone();

@@ -19,7 +19,8 @@ const POD_FACTS: [(&str, &str, &str); 4] = [
     ("k8s.node.name", "NODE_NAME", "spec.nodeName"),
 ];
 
-/// Its place among a pod spec's `initContainers`. It is told by its volumes, since users may change its arguments.
+/// The sidecar's index in `initContainers`. It is recognised by its name and volumes, since users may change its
+/// arguments.
 pub fn position(spec: &Value) -> Option<usize> {
     list(spec, "initContainers").iter().position(|container| {
         container["name"] == CONTAINER && list(container, "volumeMounts").iter().any(volumes::is_ours)
@@ -77,7 +78,7 @@ pub fn container(
 
 /// A ConfigMap may give an app another address for the apiserver, and only the kubelet can tell. So the sidecar
 /// gets the apps' ConfigMaps under a prefix, and goes where they would have gone.
-pub fn see_variables_of<'a>(sidecar: &mut Value, apps: impl Iterator<Item = &'a Value>) {
+pub fn copy_env_from<'a>(sidecar: &mut Value, apps: impl Iterator<Item = &'a Value>) {
     change(sidecar, "envFrom", |own| {
         own.retain(|source| source["prefix"] != APP_VARIABLES);
         for source in apps.flat_map(|app| list(app, "envFrom")) {
@@ -105,7 +106,7 @@ fn security(spec: &Value, earlier: &Value) -> Value {
         "capabilities": {"drop": ["ALL"]},
         "seccompProfile": {"type": "RuntimeDefault"},
     });
-    // Otherwise the image's user, or the one that the pod or the platform assigns, will do.
+    // `runAsNonRoot` fails if the pod's user is root. Any other, from the image, the pod or the platform, will do.
     if spec["securityContext"]["runAsUser"] == 0 {
         security["runAsUser"] = 65532.into();
     }

@@ -20,11 +20,11 @@ pub fn is_ours(item: &Value) -> bool {
 /// Where the containers that go through the sidecar get their tokens.
 #[derive(Default)]
 pub struct Accounts {
-    /// The cluster would mount one.
+    /// Whether the cluster would mount a token by itself.
     pub is_automatic: bool,
-    /// Some container has no mount of its own.
+    /// Whether some container mounts no token of its own, and so needs our volume.
     pub needs_ours: bool,
-    /// What the others had at the service account's path.
+    /// The mounts that the other containers had at the service account's path.
     pub mounts: Vec<Value>,
 }
 
@@ -34,6 +34,7 @@ fn is_whole_account(volume: &Value) -> bool {
     let is_token = |token: &Value| token["path"] == "token" && token["audience"].is_null();
     sources.iter().any(|source| is_token(&source["serviceAccountToken"]))
         && sources.iter().any(|source| source["configMap"] == cluster_ca())
+        // The sidecar may run as another user, so the files must be readable by all.
         && mode.as_u64().is_none_or(|mode| mode & 0o004 != 0)
 }
 
@@ -41,7 +42,7 @@ fn cluster_ca() -> Value {
     json!({"name": "kube-root-ca.crt", "items": [{"key": "ca.crt", "path": "ca.crt"}]})
 }
 
-/// What the cluster's own volume holds. That one is added after `inject` has run, under a random name.
+/// A copy of the cluster's token volume. We cannot refer to that one: it is added later, under a random name.
 fn account(with_token: bool) -> Value {
     let service_ca = json!([{"key": "service-ca.crt", "path": "service-ca.crt"}]);
     let mut sources = vec![
