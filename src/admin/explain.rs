@@ -22,6 +22,7 @@ use crate::policy::rules::engine::Plan;
 use crate::policy::rules::facts::{Facts, Found, Needs, Pods, Source};
 use crate::policy::rules::request::Request;
 use crate::policy::rules::rule::Rule;
+use crate::proxy::enforce::preconditions::Judged;
 use crate::proxy::judge;
 use crate::proxy::{Cluster, Gatherer, ProxyState, Purpose, check_url, read_only_refusal};
 
@@ -50,9 +51,12 @@ pub async fn explain(
         return Ok(pb::ExplainResponse { decisions, refusal: Some(refusal(status)), request: None });
     }
     let Facts { impact, subjects, trial, grants, .. } = guard_facts(cluster, &policy, &request).await;
+    let subjects = if facts.not_found { Found::No } else { subjects };
     let members = members(cluster, &policy, &request, &facts).await;
     let mut facts = Facts { members, impact, subjects, trial, grants, ..assumed_facts(facts) };
     let (mut plan, _) = judge(&policy.rules, &cluster.budget, &request, &mut facts, Purpose::Explain).await;
+    let (gatherer, needs) = (Gatherer::unobserved(cluster, &policy, &request), policy.rules.needs(&request));
+    plan.request = Judged::of(&gatherer, needs, &facts, &plan).await.tie(&plan.request);
     let is_guess = cluster.upstream.credentials != Credentials::Proxy
         && request.info.removal() == Some(Removal::Collection);
     if is_guess && plan.charge.is_some() {

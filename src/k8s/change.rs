@@ -189,10 +189,10 @@ mod tests {
             (Verb::Patch, merge, "status", r#"{"metadata": {"\u006fwnerReferences": []}}"#, "owners"),
             (Verb::Patch, merge, "status", r#"{"spec": {}, "status": {}}"#, ""),
             (Verb::Patch, merge, "scale", "{}", "spec"),
-            (Verb::Patch, merge, "", r#"{"metadata": null}"#, "labels owners spec"),
+            (Verb::Patch, merge, "", r#"{"metadata": null}"#, "labels owners"),
             (Verb::Patch, merge, "", "cut sh", "labels owners spec"),
             (Verb::Patch, strategic, "", r#"{"$patch": "replace"}"#, "labels owners spec"),
-            (Verb::Patch, strategic, "", r#"{"metadata": {"$retainKeys": []}}"#, "labels owners spec"),
+            (Verb::Patch, strategic, "", r#"{"metadata": {"$retainKeys": []}}"#, "labels owners"),
             (Verb::Patch, json, "", r#"[{"op": "test", "path": "/metadata"}]"#, ""),
             (Verb::Patch, json, "", r#"[{"op": "remove", "path": "x/metadata/labels/keep"}]"#, "labels"),
             (

@@ -47,7 +47,8 @@ fn the_starter_policy_guards_data_in_the_contexts_that_init_names_and_labels_in_
     assert_has(&kubectl("minikube", &delete).fails(), "guard \"labelled\" protects");
     let all = namespace.path("secrets");
     assert_has(&kubectl("minikube", &format!("delete --raw {all}/")).fails(), "where a name would be");
-    kubectl("minikube", "label configmap kept kubepawl/protect-").ok();
+    assert_has(&kubectl("minikube", "label configmap kept kubepawl/protect-").fails(), "end its protection");
+    cluster().direct.delete(&namespace.path("configmaps/kept")).expect(200);
     kubectl("kind-kind", &delete).ok();
 }
 

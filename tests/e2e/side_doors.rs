@@ -416,7 +416,9 @@ fn an_autoscaler_that_may_scale_down_is_held_for_the_claims_that_would_go() {
     lab.kubectl("autoscale sts db --name safe --min 2 --max 3").ok();
     lab.kubectl("delete hpa safe").ok();
     let url = lab.namespace.path("persistentvolumeclaims/data-db-1");
-    lab.holds(|| lab.kubectl("autoscale sts db --min 1 --max 1"), "would delete pvc/data-db-1", &url);
+    let spec = json!({"scaleTargetRef": {"apiVersion": "apps/v1", "kind": "StatefulSet", "name": "db"}, "maxReplicas": 1});
+    let scaler = json!({"apiVersion": "autoscaling/v2", "kind": "HorizontalPodAutoscaler", "metadata": {"name": "db"}, "spec": spec});
+    lab.holds(|| lab.kubectl("create -f -").stdin(&scaler), "would delete pvc/data-db-1", &url);
 }
 
 #[test]

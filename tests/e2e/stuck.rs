@@ -127,7 +127,7 @@ fn a_broken_aggregated_api_is_named_and_last_known_good_frees_only_what_is_safe(
     let stored = Extension::register(&own, "stored.test", &["create", "list", "delete", "deletecollection"]);
     until("the proxy has seen it", || stored.freshness(&proxy.client) == "Current");
     let why = own.tool("kubepawl why things.stored.test/stuck").ok().stdout;
-    assert_has(&why, "dry run: not tried: an aggregated server serves it");
+    assert_has(&why, "dry run: not tried: an aggregated server may serve it");
     let methods: Vec<_> =
         stored.server.seen("/things/stuck").iter().map(|seen| seen.method().clone()).collect();
     assert_eq!(methods, ["GET"]);

@@ -137,6 +137,15 @@ impl Judged {
         }
     }
 
+    /// The request with its preconditions. Those of a collection differ for each member, and are left out.
+    pub fn tie(&self, request: &Request) -> Request {
+        match self {
+            Self::Absence => tied(request, &nobody()),
+            Self::Object(object) => tied(request, object),
+            Self::Anything | Self::Members(..) => request.clone(),
+        }
+    }
+
     /// `unread` is a body that the rules have not held. `items` gathers a collection's members, over all attempts.
     pub async fn send(
         &self,
@@ -147,9 +156,6 @@ impl Judged {
         items: &mut Vec<Box<RawValue>>,
     ) -> Reply {
         let request = match self {
-            Self::Anything => request.clone(),
-            Self::Absence => tied(request, &nobody()),
-            Self::Object(object) => tied(request, object),
             Self::Members(members, next) => match &members[..] {
                 [] if items.is_empty() => of_member(request, &nobody()),
                 [only] if items.is_empty() && next.is_empty() => of_member(request, only),
@@ -159,6 +165,7 @@ impl Judged {
                         .map(|last| joined(last, items, next));
                 }
             },
+            _ => self.tie(request),
         };
         let body = unread.unwrap_or_else(|| request.body.into());
         inner.handle(cx, http::Request::from_parts(request.parts, body)).await

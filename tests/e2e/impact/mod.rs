@@ -35,7 +35,7 @@ fn the_tree_names_what_is_guarded_and_the_printed_command_lifts_the_guard() {
     home.write(".config/kubepawl/policy.yaml", policy(LABELLED));
     let user = |words: &str| cluster().tool(&format!("kubepawl {words}")).env("HOME", home.path(""));
     let impact = |flags: &str| user(&format!("impact cm top -n {name} {flags}"));
-    let allow = format!("allow configmap/top -n {name} --context lab");
+    let allow = format!("allow configmap/top -n {name} --context lab --action delete");
     let expected = format!(
         "configmap/top -n {name}
 └─ configmap/middle

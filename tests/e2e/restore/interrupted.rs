@@ -72,7 +72,8 @@ fn an_undo_that_is_killed_after_each_of_its_writes_ends_with_the_right_owners_an
     let mut kills = 0;
     let ran = loop {
         let mut slot = victim.lock();
-        let mut undo = relayed("kubepawl undo").spawn();
+        // A shell that starts the tests in the background has them ignore SIGINT.
+        let mut undo = relayed("env --default-signal=INT kubepawl undo").spawn();
         *slot = Some((Pid::from_raw(undo.id() as i32).unwrap(), [Signal::KILL, Signal::INT][kills % 2]));
         drop(slot);
         let ran = undo.wait();
