@@ -82,11 +82,17 @@ fn what_went(entry: &Entry) -> String {
     }
     let marks = [
         (!is_whole(entry), "NOT ALL SAVED"),
+        (goes_later(entry) && entry.restored.is_none(), "may go only later"),
         (!entry.is_confirmed, "perhaps not deleted"),
         (entry.restored.is_some(), "restored"),
     ];
     text.extend(marks.iter().filter(|(applies, _)| *applies).map(|(_, mark)| format!(" ({mark})")));
     text.trim().into()
+}
+
+/// Whether a change, and no delete, was to have the cluster remove any of it.
+fn goes_later(entry: &Entry) -> bool {
+    entry.objects.iter().any(|object| object.trigger.is_some())
 }
 
 fn is_whole(entry: &Entry) -> bool {
@@ -127,7 +133,8 @@ fn object_lines(entry: &Entry) -> Vec<String> {
         } else {
             format!(" (not saved: {})", object.unsaved)
         };
-        format!("{}{place}{unsaved}", object.resource())
+        let later = object.goes_when().map(|when| format!(" (goes {when})")).unwrap_or_default();
+        format!("{}{place}{unsaved}{later}", object.resource())
     }));
     lines.extend(entry.gaps.iter().map(|gap| format!("not saved: {gap}")));
     lines.extend(entry.notes.iter().map(|note| format!("note: {note}")));
@@ -139,6 +146,7 @@ fn without_objects(entry: &Entry) -> Value {
         "id": entry.id, "time": entry.time, "context": entry.context, "server": entry.cluster.0, "client": entry.client,
         "summary": what_went(entry), "objectCount": entry.objects.len(), "whole": is_whole(entry), "notSaved": entry.gaps,
         "confirmed": entry.is_confirmed, "restoreTime": entry.restored, "notes": entry.notes,
+        "goesLater": goes_later(entry),
     })
 }
 

@@ -114,15 +114,23 @@ pub async fn run(args: Args) -> anyhow::Result<Ending> {
         "entry {} is not all restored; mend the cause, and undo it again",
         entry.id
     );
+    ensure!(
+        verdict != Verdict::TooEarly,
+        "entry {} came from a change, which undo does not reverse; reverse it yourself to keep what has not gone, or undo again once that has",
+        entry.id
+    );
     let is_all = !args.dry_run && !plan.is_picked && args.namespace.is_none();
-    if is_all && let Err(error) = history::mark_restored(&store, entry.id).await {
+    if is_all
+        && report.is_done()
+        && let Err(error) = history::mark_restored(&store, entry.id).await
+    {
         output::note(&format!("the history does not say that it was restored: {error}"));
     }
     Ok(Ending::Code(match verdict {
         _ if args.dry_run => 0,
         Verdict::AsItWas => 0,
         Verdict::Differs => DIFFERS,
-        Verdict::Incomplete | Verdict::Failed => 1,
+        Verdict::Incomplete | Verdict::TooEarly | Verdict::Failed => 1,
     }))
 }
 

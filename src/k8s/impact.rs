@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::catalog::Catalog;
@@ -40,8 +41,9 @@ keywords!(
     }
 );
 
-/// Why the cluster removes something after a write that is no delete.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// Why the cluster removes something after a write that is no delete. The history stores these names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub enum Reason {
     /// The written object has no owner left that stays.
     OwnersGone,

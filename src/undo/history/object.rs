@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::k8s::discovery::Kind;
 use crate::k8s::graph::Item;
+use crate::k8s::impact::Reason;
 use crate::k8s::object::Owner;
 use crate::k8s::request::Resource;
 
@@ -26,6 +27,12 @@ pub struct SavedObject {
     pub is_erased: bool,
     /// Why its content was not saved. Empty if it was.
     pub unsaved: String,
+    /// Why the cluster was to remove it, perhaps much later, if the request was no delete.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub trigger: Option<Reason>,
+    /// The UID of what an undo last made of it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub restored_as: Option<String>,
     /// Where its content is. Only a reader sets it.
     #[serde(skip)]
     pub save: i64,
@@ -64,6 +71,22 @@ impl SavedObject {
 
     pub fn is(&self, group: &str, resource: &str) -> bool {
         self.resource().is(group, resource)
+    }
+
+    /// When the cluster removes it, if the request was no delete. It follows "goes".
+    pub fn goes_when(&self) -> Option<&'static str> {
+        self.trigger.map(|reason| match reason {
+            Reason::OwnersGone => "when the garbage collector finds that its owners are gone",
+            Reason::ClaimGone => "when its driver finds that its claim is gone",
+            Reason::AccountGone => "when the cluster finds that its service account is gone",
+            Reason::Expires => "when the Job has finished and its ttlSecondsAfterFinished is up",
+            Reason::ScaledDown => "when the StatefulSet has removed its pod",
+            Reason::Replaced => "when its controller can do without it",
+            Reason::Tainted => "when the node's taint evicts it",
+            Reason::Evicted => "when it is evicted",
+            Reason::Autoscaled => "when the autoscaler has scaled its workload down",
+            Reason::Adopted => "when the workload that adopts it can do without it",
+        })
     }
 
     /// Whether the request itself named or selected it.

@@ -15,6 +15,10 @@ use crate::store::{ClusterKey, Damaged, Error, Store, is_intact};
 /// How much content a list of entries checks for damage. An entry that is asked for alone is checked whole.
 const CHECKED_BYTES: usize = 16 << 20;
 const GARBLED: Damaged = Damaged("part of the history is garbled");
+/// As `store/salvage/repair.sql` puts it.
+const LOST: &str = "part of this entry was lost when the store was damaged";
+/// It follows the names of objects.
+pub const WENT_UNSAVED: &str = "came after the save, and went unsaved";
 
 /// What one command deleted.
 pub struct Entry {
@@ -33,6 +37,14 @@ pub struct Entry {
     pub notes: Vec<String>,
     /// False if a proxy ended before it learned what became of a request.
     pub is_confirmed: bool,
+}
+
+impl Entry {
+    /// Whether a gap is of something that surely went, and not of a place that could not be searched.
+    pub fn has_sure_gap(&self) -> bool {
+        let is_sure = |gap: &String| [LOST, GARBLED.0, WENT_UNSAVED].iter().any(|end| gap.ends_with(end));
+        self.gaps.iter().any(|gap| self.objects.is_empty() || is_sure(gap))
+    }
 }
 
 /// The newest first, of one cluster or of all. Creates no store.
@@ -156,7 +168,8 @@ fn fill(db: &Connection, entry: &mut Entry) -> anyhow::Result<()> {
             match entry.objects.get_mut(place) {
                 None => entry.objects.push(object),
                 Some(earlier) if !earlier.unsaved.is_empty() => *earlier = object,
-                Some(_) => {}
+                // The command went on to delete it outright.
+                Some(earlier) => earlier.trigger = earlier.trigger.filter(|_| object.trigger.is_some()),
             }
         }
     }
@@ -176,13 +189,4 @@ pub async fn body(store: &Store, object: &SavedObject) -> anyhow::Result<Value> 
     let body = store.read(job).await?.context("it has left the history")?;
     // serde's message could quote a Secret.
     json::from_slice(&body).ok().context("what was saved of it is damaged")
-}
-
-pub async fn mark_restored(store: &Store, id: i64) -> Result<(), Error> {
-    let now = Timestamp::now().as_millisecond();
-    store
-        .run(move |db: &mut Connection| {
-            Ok(db.execute("UPDATE entries SET restored = ? WHERE id = ?", [now, id]).map(drop)?)
-        })
-        .await
 }

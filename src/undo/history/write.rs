@@ -95,7 +95,10 @@ impl Save {
     }
 
     /// When it returns, the save survives a loss of power. Content of other objects than these is dropped.
-    pub async fn finish(&mut self, objects: Vec<SavedObject>, gaps: Vec<String>) -> anyhow::Result<()> {
+    pub async fn finish<T>(&mut self, objects: Vec<T>, gaps: Vec<String>) -> anyhow::Result<()>
+    where
+        T: Clone + Into<SavedObject> + Send + 'static,
+    {
         let id = self.id;
         let write = move |db: &mut Connection| {
             let db = begin(db)?;
@@ -104,8 +107,8 @@ impl Save {
                 return Ok(false);
             }
             let mut insert = db.prepare_cached("INSERT OR IGNORE INTO saved VALUES (?, ?, ?, ?)")?;
-            for object in &objects {
-                insert.execute(params![id, object.uid, object.root, serde_json::to_string(object)?])?;
+            for object in objects.iter().cloned().map(T::into) {
+                insert.execute(params![id, object.uid, object.root, serde_json::to_string(&object)?])?;
             }
             drop(insert);
             let unwanted = "SELECT rowid FROM bodies WHERE save = ?1 AND NOT EXISTS

@@ -74,6 +74,7 @@ pub async fn restore<'e>(settings: &Settings<'_>, entry: &'e Entry, plan: &Plan<
         tell_of_data(&run, task.object, &mut task.outcome).await;
         report.add(task.object, task.outcome);
     }
+    report.count_along_what_has_not_gone();
     report
 }
 
@@ -88,6 +89,7 @@ async fn for_each<'e>(
     stream::iter(tasks.iter_mut().filter(|task| is_due(task)))
         .for_each_concurrent(AT_ONCE, |task| work(task))
         .await;
+    run.note_remade().await;
 }
 
 /// Goes on with those that were waiting for an owner. One whose owner has failed waits for that owner's last try.
@@ -154,13 +156,17 @@ async fn find_rollouts(run: &Run<'_>) {
 
 /// Of a claim or a volume that is not back, the user must know above all whether its data is safe.
 async fn tell_of_data(run: &Run<'_>, object: &SavedObject, outcome: &mut Outcome) {
-    let Fate::Failed(why) = &mut outcome.fate else { return };
-    if !matches!(built_in(object), CLAIMS | VOLUMES) {
+    if !matches!(outcome.fate, Fate::Failed(_) | Fate::NotGone)
+        || !matches!(built_in(object), CLAIMS | VOLUMES)
+    {
         return;
     }
     let Ok(saved) = Saved::load(run.settings.store, object).await else { return };
     let Some(name) = volumes::name_of(&saved) else { return };
-    if why == STILL_TERMINATING && object.is("", CLAIMS) {
+    if let Fate::Failed(why) = &mut outcome.fate
+        && why == STILL_TERMINATING
+        && object.is("", CLAIMS)
+    {
         *why = "still terminating, as it is while a pod uses it; run undo again when that has gone".into();
     }
     let text = match run.retained.borrow().get(name) {

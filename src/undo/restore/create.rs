@@ -11,14 +11,14 @@ use super::order::is_revision;
 use super::outcome::{Change, Fate};
 use super::run::{Next, Run, Task};
 use super::saved::{Saved, is_terminating};
-use super::{compare, manifest, refused, volumes, workloads};
+use super::{compare, manifest, obstacles, refused, volumes, workloads};
 use crate::cluster::client::Rejected;
 use crate::k8s::catalog::spoken;
 use crate::k8s::discovery::{CLAIMS, VOLUMES};
-use crate::k8s::fields::{items, text};
+use crate::k8s::fields::text;
 use crate::k8s::helm;
 use crate::k8s::object::Owner;
-use crate::undo::history::SavedObject;
+use crate::undo::history::{Remade, SavedObject};
 
 pub const STILL_TERMINATING: &str =
     "still terminating; `kubepawl why` tells what holds it, and undo can be run again";
@@ -33,6 +33,9 @@ pub async fn create(run: &Run<'_>, task: &mut Task<'_>, is_absent: bool, is_last
         run.failed.borrow_mut().insert(task.object.uid.clone());
         task.outcome.changes.clear();
         task.end(Fate::Failed(rejected.message));
+    } else if !task.outcome.changes.is_empty() || !task.outcome.differences.is_empty() {
+        // At once, since after an interrupt nothing else would tell it from someone else's.
+        run.note_remade().await;
     }
 }
 
@@ -49,7 +52,8 @@ async fn try_to_create(
         return Ok(());
     }
     if object.is_erased {
-        task.end(volumes::fate_of_erased(run.api, &saved).await?);
+        let fate = volumes::fate_of_erased(run.api, &saved).await?;
+        task.end(if fate == Fate::AlreadyThere && is_to_go(object) { Fate::NotGone } else { fate });
         return Ok(());
     }
     if run.stuck.borrow().contains(object.root.as_str()) {
@@ -63,10 +67,13 @@ async fn try_to_create(
     if is_revision(object) && !is_revision_due(run, task, &saved).await? {
         return Ok(());
     }
-    if let Some(claim) = failed_claim(run, &saved) {
-        return Err(Rejected::because(format!("pvc/{claim} is not back, and it would make an empty one")));
+    if let Some(fate) = obstacles::fate_without_workload(run, object).await? {
+        task.end(fate);
+        return Ok(());
     }
+    obstacles::check(run, &saved).await?;
     if is_dry_run {
+        task.outcome.changes.extend(loss_of_volume(run, &saved).await);
         run.made.borrow_mut().insert(object.uid.clone());
         task.end(Fate::Restored);
         return Ok(());
@@ -80,6 +87,22 @@ async fn try_to_create(
         }
         Err(rejected) => Err(rejected),
     }
+}
+
+/// Whether a change, and no delete, was to have the cluster remove it.
+fn is_to_go(object: &SavedObject) -> bool {
+    object.trigger.is_some() && object.is_named()
+}
+
+/// What a dry run can tell of a claim's data.
+async fn loss_of_volume(run: &Run<'_>, claim: &Saved<'_>) -> Option<Change> {
+    let name = volumes::name_of(claim).filter(|_| claim.built_in() == CLAIMS)?;
+    let loss = volumes::loss(run.api, claim).await?;
+    let comes_back = |it: &SavedObject| it.is("", VOLUMES) && it.name == name && !it.is_erased;
+    if run.plan.objects().any(comes_back) {
+        return None;
+    }
+    Some(without_volume(run, claim, &mut manifest::of(claim), &loss).await)
 }
 
 /// What has the object's name, once all that is on its way out has gone.
@@ -118,19 +141,6 @@ pub async fn wait_until_gone(
     run.api.wait(url, live, run.api.deadline, |live| !is_terminating(live)).await
 }
 
-/// One that a StatefulSet had made from its templates.
-fn failed_claim<'a>(run: &Run<'a>, set: &Saved<'_>) -> Option<&'a str> {
-    let (templates, failed) = (items(&set.body["spec"]["volumeClaimTemplates"]), run.failed.borrow());
-    let is_its_own = |claim: &&SavedObject, template: &Value| {
-        let prefix = format!("{}-{}-", text(&template["metadata"]["name"]), set.about.name);
-        let ordinal = claim.name.strip_prefix(&prefix).and_then(|rest| rest.parse::<u32>().ok());
-        claim.is("", CLAIMS) && claim.namespace == set.about.namespace && ordinal.is_some()
-    };
-    let objects = || failed.iter().filter_map(|uid| run.plan.by_uid.get(uid.as_str()).copied());
-    let claim = templates.iter().find_map(|template| objects().find(|claim| is_its_own(claim, template)));
-    claim.map(|claim| claim.name.as_str())
-}
-
 /// If not, the task says what becomes of it.
 async fn is_revision_due(run: &Run<'_>, task: &mut Task<'_>, saved: &Saved<'_>) -> Result<bool, Rejected> {
     let Some(workload) = run.plan.controller_of(saved.about) else { return Ok(true) };
@@ -160,6 +170,16 @@ async fn meet(
     mut live: Value,
 ) -> Result<(), Rejected> {
     let is_same = live["metadata"]["uid"] == saved.about.uid;
+    if is_same && is_to_go(saved.about) {
+        run.owners.note(saved.about, &live);
+        task.end(Fate::NotGone);
+        return Ok(());
+    }
+    // It has made again the one that it needs.
+    if obstacles::workload_that_stayed(run, saved.about).is_some() && !managers::is_unfinished(&live) {
+        task.end(Fate::LeftToController);
+        return Ok(());
+    }
     let is_new_account = !is_same
         && manifest::is_default_account(saved)
         && manifest::is_blank_account(&live)
@@ -203,6 +223,8 @@ async fn take(run: &Run<'_>, task: &mut Task<'_>, saved: &Saved<'_>, live: Value
     run.owners.note(saved.about, &live);
     run.made.borrow_mut().insert(saved.about.uid.clone());
     (task.url, task.uid) = (saved.url(), text(&live["metadata"]["uid"]).into());
+    let (save, old_uid) = (saved.about.save, saved.about.uid.clone());
+    run.unnoted.borrow_mut().push(Remade { save, old_uid, new_uid: task.uid.clone() });
     let live = make_ready(run, task, saved, live).await?;
     task.next = Next::Finish;
     if !must_wait(run, saved.about) {
@@ -249,6 +271,9 @@ async fn send(
             saved.kind.version = served.version.clone();
             manifest["apiVersion"] = manifest::api_version(&saved.kind).into();
             continue;
+        }
+        if rejected.is(StatusCode::NOT_FOUND) && is_last_try && saved.built_in().is_empty() {
+            obstacles::check_is_served(run, saved.about).await?;
         }
         task.outcome
             .changes

@@ -1,12 +1,15 @@
 //! From an object as it was, to one that can be created.
 
+use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::managers;
 use super::saved::Saved;
 use crate::k8s::discovery::Kind;
 use crate::k8s::fields::{items, text};
+use crate::k8s::impact::Reason;
 use crate::k8s::object::conditions;
+use crate::k8s::time;
 
 const ASSIGNED: [&str; 9] = [
     "uid",
@@ -35,7 +38,7 @@ pub fn of(saved: &Saved<'_>) -> Value {
         remove(&mut manifest, "", &["status"]);
     }
     match saved.built_in() {
-        "jobs" => job(&mut manifest, original),
+        "jobs" => job(&mut manifest, saved),
         "pods" => pod(&mut manifest, original),
         // With this mark, a claim that its volume does not yet name would count as lost.
         "persistentvolumeclaims" => {
@@ -81,6 +84,20 @@ pub fn is_finished_job(job: &Value) -> bool {
     conditions(job, "True").any(|(kind, _)| matches!(kind, "Complete" | "Failed"))
 }
 
+/// A Job that was saved while it ran, for the time to live that it was given, goes only once it has finished.
+pub fn has_finished_unseen(job: &Saved<'_>) -> bool {
+    job.about.trigger == Some(Reason::Expires) && !is_finished_job(&job.body)
+}
+
+/// Whether a Job's time to live is up, so that the cluster would remove it as soon as it has its status back.
+pub fn has_expired(job: &Value) -> bool {
+    let is_end = |it: &&Value| it["status"] == "True" && matches!(text(&it["type"]), "Complete" | "Failed");
+    let end = items(&job["status"]["conditions"]).iter().find(is_end);
+    let end = end.and_then(|it| time::parse(text(&it["lastTransitionTime"])));
+    end.zip(job["spec"]["ttlSecondsAfterFinished"].as_i64())
+        .is_some_and(|(end, ttl)| end.as_second().saturating_add(ttl) <= Timestamp::now().as_second())
+}
+
 /// Every namespace has one, which a controller makes as soon as it is missing.
 pub fn is_default_account(saved: &Saved<'_>) -> bool {
     saved.built_in() == "serviceaccounts" && saved.about.name == "default"
@@ -94,14 +111,17 @@ pub fn is_blank_account(account: &Value) -> bool {
 }
 
 /// A finished one starts suspended, so that it does not run again.
-fn job(manifest: &mut Value, original: &Value) {
+fn job(manifest: &mut Value, saved: &Saved<'_>) {
     if manifest["spec"]["manualSelector"] != true {
         remove(manifest, "/spec", &["selector"]);
         remove(manifest, "/metadata/labels", &JOB_UID_LABELS);
         remove(manifest, "/spec/template/metadata/labels", &JOB_UID_LABELS);
     }
-    if is_finished_job(original) {
+    if is_finished_job(&saved.body) || has_finished_unseen(saved) {
         manifest["spec"]["suspend"] = true.into();
+    }
+    if has_expired(&saved.body) {
+        remove(manifest, "/spec", &["ttlSecondsAfterFinished"]);
     }
 }
 

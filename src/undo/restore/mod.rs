@@ -11,6 +11,7 @@ mod create;
 mod finish;
 mod managers;
 mod manifest;
+mod obstacles;
 mod order;
 mod outcome;
 mod owners;

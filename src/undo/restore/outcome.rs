@@ -12,6 +12,10 @@ pub enum Fate {
     /// Another object has its name, and differs from it.
     Replaced,
     LeftToController,
+    /// A change will have the cluster remove it, and that has yet to happen.
+    NotGone,
+    /// It is a finished Job that the cluster would have removed by now.
+    Expired,
     /// It cannot be brought back, for this reason.
     Lost(String),
     /// Another try may bring it back.

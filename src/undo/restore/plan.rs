@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use anyhow::{Context, ensure};
 
-use super::managers;
 use super::order::{self, Stage, is_revision};
 use super::outcome::Fate;
 use super::saved::{Saved, built_in};
+use super::{managers, manifest};
 use crate::k8s::catalog::{Catalog, Meaning};
 use crate::k8s::discovery::{CLAIMS, NAMESPACES};
 use crate::k8s::object::Owner;
@@ -60,6 +60,11 @@ impl<'a> Plan<'a> {
         self.by_uid.get(controller(object)?.uid.as_str()).copied()
     }
 
+    /// The namespaces and CRDs among them.
+    pub(super) fn holders(&self) -> impl Iterator<Item = &'a SavedObject> {
+        self.steps.iter().filter(|(stage, _)| *stage == Stage::Holders).flat_map(|(_, all)| all).copied()
+    }
+
     /// Why an object of a step is not created after all, going by its content.
     pub(super) fn excuse(&self, saved: &Saved<'_>) -> Option<Fate> {
         let body = &saved.body;
@@ -68,6 +73,7 @@ impl<'a> Plan<'a> {
             // A Service with a selector gets its Endpoints from a controller, though it does not own them.
             "endpoints" if is_managed_endpoints(saved) => Some(Fate::LeftToController),
             "jobs" if is_scheduled_job(saved) => Some(Fate::LeftToController),
+            "jobs" if manifest::has_expired(body) => Some(Fate::Expired),
             "pods" if matches!(body["status"]["phase"].as_str(), Some("Succeeded" | "Failed")) => {
                 Some(Fate::Lost("they had finished, and would run again".into()))
             }
@@ -81,7 +87,7 @@ impl<'a> Plan<'a> {
     }
 }
 
-/// With the namespaces and CRDs that they need, and the revisions of a workload.
+/// With the namespaces and CRDs that they need, the revisions of a workload, and the claims of a StatefulSet.
 fn choose<'a>(
     objects: &'a [SavedObject],
     picks: &[String],
@@ -99,12 +105,23 @@ fn choose<'a>(
     let uids: HashSet<_> = picked.iter().map(|object| &object.uid).collect();
     let namespaces: HashSet<_> = picked.iter().map(|object| &object.namespace).collect();
     let types: HashSet<_> = picked.iter().map(|object| object.kind().name).collect();
+    let sets: Vec<_> = picked.iter().filter(|object| built_in(object) == "statefulsets").collect();
     let is_needed = |object: &SavedObject| match built_in(object) {
         NAMESPACES => namespaces.contains(&object.name),
         "customresourcedefinitions" => types.contains(&object.name),
+        // It would make empty ones in their place.
+        CLAIMS => sets.iter().any(|set| template_of(object, set).is_some()),
         _ => is_revision(object) && controller(object).is_some_and(|owner| uids.contains(&owner.uid)),
     };
     Ok(objects.iter().filter(|object| uids.contains(&object.uid) || is_needed(object)).collect())
+}
+
+/// The name of the template that a StatefulSet has made a claim from, if the claim is named like one of its own.
+pub(super) fn template_of<'a>(claim: &'a SavedObject, set: &SavedObject) -> Option<&'a str> {
+    let (rest, ordinal) = claim.name.rsplit_once('-')?;
+    let is_its_own =
+        claim.is("", CLAIMS) && claim.namespace == set.namespace && ordinal.parse::<u32>().is_ok();
+    rest.strip_suffix(&set.name)?.strip_suffix('-').filter(|_| is_its_own)
 }
 
 fn is_picked_by(pick: &str, object: &SavedObject) -> bool {
@@ -116,7 +133,7 @@ fn is_picked_by(pick: &str, object: &SavedObject) -> bool {
     name == object.name && (is_own_name || is_short_name())
 }
 
-fn controller(object: &SavedObject) -> Option<&Owner> {
+pub(super) fn controller(object: &SavedObject) -> Option<&Owner> {
     object.owners.iter().find(|owner| owner.controller)
 }
 
@@ -135,8 +152,6 @@ fn is_made_again(object: &SavedObject, by_uid: &HashMap<&str, &SavedObject>) -> 
     match (built_in(object), controller(object)) {
         ("configmaps", None) => object.name == "kube-root-ca.crt",
         ("endpointslices", Some(owner)) => owner.api_version == "v1",
-        // A workload that stayed has made the revision that it needs.
-        (_, Some(owner)) => is_revision(object) && saved(owner).is_none(),
         _ => false,
     }
 }
@@ -179,7 +194,11 @@ mod tests {
             owned("configmaps/child", "parent"),
             about("configmaps/parent"),
         ];
-        let cases = [("", "parent child data-db-0 revision db"), ("sts/db", "revision db"), ("pod", "db-0")];
+        let cases = [
+            ("", "parent child data-db-0 revision of-one-that-stayed db"),
+            ("sts/db", "data-db-0 revision db"),
+            ("pod", "db-0"),
+        ];
         for (picks, expected) in cases {
             let picks: Vec<_> = picks.split_whitespace().map(String::from).collect();
             let plan = Plan::new(&objects, &picks, None).unwrap();

@@ -17,6 +17,8 @@ use crate::k8s::fields::text;
 
 /// For all claims to bind, and all workloads to get pods. The volume controller tries again every 15 s.
 pub const TO_SETTLE: Duration = Duration::from_secs(20);
+/// A refusal of pods may pass, as when a quota has counted one twice, or be out of date.
+const FOR_A_REFUSAL_TO_PASS: Duration = Duration::from_secs(3);
 
 pub async fn read_back(run: &Run<'_>, task: &mut Task<'_>, until: Instant) {
     if let Err(rejected) = try_to_read_back(run, task, until).await {
@@ -28,9 +30,11 @@ async fn try_to_read_back(run: &Run<'_>, task: &mut Task<'_>, until: Instant) ->
     let (saved, is_dry_run) = (run.load(task.object).await?, run.settings.is_dry_run);
     // One that never went has only had the changes that anyone may make.
     let is_new = task.uid != saved.about.uid;
-    let has_settled = |live: &Value| {
-        is_dry_run || !is_new || workloads::refusal(live).is_some() || shortfall(&saved, live).is_none()
-    };
+    let began = Instant::now();
+    let is_refused =
+        |live: &Value| workloads::refusal(live).is_some() && began.elapsed() > FOR_A_REFUSAL_TO_PASS;
+    let has_settled =
+        |live: &Value| is_dry_run || !is_new || is_refused(live) || shortfall(&saved, live).is_none();
     let live = match run.api.get(&task.url).await? {
         Some(live) => run.api.wait(&task.url, live, until, has_settled).await?,
         None => None,
@@ -53,8 +57,15 @@ async fn try_to_read_back(run: &Run<'_>, task: &mut Task<'_>, until: Instant) ->
         (is_token(&saved) || saved.built_in() == CLAIMS) && it.is_under("/metadata/annotations")
             || is_token(&saved) && it.is_under("/data")
     };
-    if outcome.fate == Fate::AlreadyThere && !outcome.differences.iter().all(is_renewed) {
+    let is_own = saved.about.restored_as.as_ref() == Some(&task.uid);
+    if outcome.fate == Fate::AlreadyThere && !is_own && !outcome.differences.iter().all(is_renewed) {
         outcome.fate = Fate::Replaced;
+        let volume = volumes::name_of(&saved)
+            .filter(|_| saved.built_in() == CLAIMS && !is_bound_by_name(&saved, &live));
+        outcome.changes.extend(volume.map(|name| {
+            let text = format!("it does not have pv/{name}; if a StatefulSet made it, scale that to 0 first");
+            Change::new(text, &volumes::BINDING)
+        }));
     }
     Ok(())
 }

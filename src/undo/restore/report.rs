@@ -1,6 +1,6 @@
 //! What a restore did, in lines and in JSON.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use serde_json::{Value, json};
 
@@ -13,7 +13,9 @@ use crate::undo::history::{Entry, SavedObject};
 
 /// How many names a line spells out.
 const SHOWN: usize = 5;
-const REPLACED: &str = "another object has its name; delete that, and undo this entry again";
+const REPLACED: &str =
+    "another object has its name, and stays; for the saved one, delete that and undo again";
+const EXPIRED: &str = "their ttlSecondsAfterFinished is up, so they would be gone by now";
 
 /// How an undo went, from best to worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -23,6 +25,8 @@ pub enum Verdict {
     Differs,
     /// Something is not back, and no other try would change that.
     Incomplete,
+    /// Something is still there, and will go.
+    TooEarly,
     /// Something is not back, for a cause that can be mended.
     Failed,
 }
@@ -80,9 +84,33 @@ impl<'a> Report<'a> {
         self.objects.push((object, outcome));
     }
 
+    /// What goes with an object that has not gone has not gone either.
+    pub(super) fn count_along_what_has_not_gone(&mut self) {
+        let roots: HashSet<_> = self.with(&Fate::NotGone).into_iter().map(|root| &root.uid).collect();
+        for (_, outcome) in self.objects.iter_mut().filter(|(object, _)| roots.contains(&object.root)) {
+            if matches!(outcome.fate, Fate::AlreadyThere | Fate::LeftToController) {
+                outcome.fate = Fate::NotGone;
+            }
+        }
+    }
+
+    /// Whether the history may call the entry restored.
+    pub fn is_done(&self) -> bool {
+        let is_back = |(_, it): &(_, Outcome)| matches!(it.fate, Fate::Restored | Fate::AlreadyThere);
+        match self.verdict() {
+            Verdict::AsItWas | Verdict::Differs => true,
+            Verdict::Incomplete => self.objects.iter().any(is_back),
+            Verdict::TooEarly | Verdict::Failed => false,
+        }
+    }
+
     pub fn verdict(&self) -> Verdict {
-        // What was not searched for may or may not have gone.
-        let of_gaps = if self.entry.gaps.is_empty() { Verdict::AsItWas } else { Verdict::Differs };
+        let of_gaps = match self.entry {
+            entry if entry.gaps.is_empty() => Verdict::AsItWas,
+            entry if entry.has_sure_gap() => Verdict::Incomplete,
+            // What was not searched for may or may not have gone.
+            _ => Verdict::Differs,
+        };
         self.objects.iter().map(|(_, outcome)| verdict(outcome)).fold(of_gaps, Verdict::max)
     }
 
@@ -124,11 +152,14 @@ impl<'a> Report<'a> {
         lines.extend((!left.is_empty()).then(|| format!("left to their controllers: {}", counts(&left))));
         let mut by_reason = BTreeMap::<_, Vec<_>>::new();
         for (object, outcome) in &self.objects {
-            match &outcome.fate {
-                Fate::Lost(why) => by_reason.entry(("not restored", why)).or_default().push(*object),
-                Fate::Failed(why) => by_reason.entry(("FAILED", why)).or_default().push(*object),
-                _ => {}
-            }
+            let label = match outcome.fate {
+                Fate::Lost(_) => "not restored",
+                Fate::Failed(_) => "FAILED",
+                Fate::NotGone => "not gone yet",
+                Fate::Expired => "expired",
+                _ => continue,
+            };
+            by_reason.entry((label, reason(object, &outcome.fate))).or_default().push(*object);
         }
         lines.extend(by_reason.iter().rev().map(|((label, why), objects)| {
             format!("{label}: {} ({why}): {}", counts(objects), names(objects))
@@ -149,17 +180,18 @@ impl<'a> Report<'a> {
 
     pub fn to_json(&self, context: &str) -> Value {
         let object = |(object, outcome): &(&SavedObject, Outcome)| {
-            let (word, reason) = match &outcome.fate {
-                Fate::Restored => ("restored", ""),
-                Fate::AlreadyThere => ("alreadyThere", ""),
-                Fate::Replaced => ("notRestored", REPLACED),
-                Fate::LeftToController => ("leftToController", ""),
-                Fate::Lost(why) => ("notRestored", why.as_str()),
-                Fate::Failed(why) => ("failed", why.as_str()),
+            let word = match outcome.fate {
+                Fate::Restored => "restored",
+                Fate::AlreadyThere => "alreadyThere",
+                Fate::Replaced | Fate::Lost(_) => "notRestored",
+                Fate::LeftToController => "leftToController",
+                Fate::NotGone => "notGone",
+                Fate::Expired => "expired",
+                Fate::Failed(_) => "failed",
             };
             json!({
                 "object": object.resource().to_string(), "namespace": object.namespace, "outcome": word,
-                "reason": reason, "changes": outcome.phrases(), "differences": outcome.differences,
+                "reason": reason(object, &outcome.fate), "changes": outcome.phrases(), "differences": outcome.differences,
             })
         };
         let objects: Value = self.objects.iter().map(object).collect();
@@ -167,9 +199,20 @@ impl<'a> Report<'a> {
     }
 }
 
+fn reason(object: &SavedObject, fate: &Fate) -> String {
+    match fate {
+        Fate::Restored | Fate::AlreadyThere | Fate::LeftToController => String::new(),
+        Fate::Replaced => REPLACED.into(),
+        Fate::Expired => EXPIRED.into(),
+        Fate::NotGone => format!("each goes {}", object.goes_when().unwrap_or("later")),
+        Fate::Lost(why) | Fate::Failed(why) => why.clone(),
+    }
+}
+
 fn verdict(outcome: &Outcome) -> Verdict {
     match outcome.fate {
         Fate::Failed(_) | Fate::Replaced => Verdict::Failed,
+        Fate::NotGone => Verdict::TooEarly,
         Fate::Lost(_) => Verdict::Incomplete,
         _ if outcome.changes.is_empty() && outcome.differences.is_empty() => Verdict::AsItWas,
         _ => Verdict::Differs,

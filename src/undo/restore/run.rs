@@ -12,7 +12,7 @@ use super::plan::Plan;
 use super::saved::Saved;
 use crate::cluster::client::Rejected;
 use crate::store::Store;
-use crate::undo::history::SavedObject;
+use crate::undo::history::{self, Remade, SavedObject};
 
 /// How a restore is made.
 pub struct Settings<'a> {
@@ -38,6 +38,10 @@ pub struct Run<'a> {
     pub rollouts: RefCell<HashMap<&'a str, Value>>,
     /// By a volume's name, whether its data was made safe, or why that failed.
     pub retained: RefCell<HashMap<String, Result<(), String>>>,
+    /// Those that are made, and not yet noted in the history.
+    pub unnoted: RefCell<Vec<Remade>>,
+    /// By name, whether a namespace is missing. Only a dry run asks.
+    pub missing_namespaces: RefCell<HashMap<String, bool>>,
 }
 
 /// One object on its way back.
@@ -77,12 +81,22 @@ impl<'a> Run<'a> {
             stuck: RefCell::default(),
             rollouts: RefCell::default(),
             retained: RefCell::default(),
+            unnoted: RefCell::default(),
+            missing_namespaces: RefCell::default(),
         }
     }
 
     pub async fn load<'e>(&self, object: &'e SavedObject) -> Result<Saved<'e>, Rejected> {
         self.api.check_is_answering()?;
         Ok(Saved::load(self.settings.store, object).await?)
+    }
+
+    /// The restore goes on if the disk is full or read-only, which the user has been told.
+    pub async fn note_remade(&self) {
+        let remade = self.unnoted.take();
+        if !remade.is_empty() {
+            _ = history::note_remade(self.settings.store, remade).await;
+        }
     }
 
     pub fn awaits_owner(&self, object: &SavedObject) -> bool {

@@ -114,19 +114,35 @@ pub async fn free_for(
 ) -> Result<Option<String>, Rejected> {
     let Some(name) = name_of(claim) else { return Ok(None) };
     let volume = api.get(&url(name)).await?.unwrap_or_default();
-    let fate = match state(&volume, &claim.about.namespace, &claim.about.name) {
+    let lost = match state(&volume, &claim.about.namespace, &claim.about.name) {
         Volume::Free => return Ok(None),
         // The volume stays reserved for the name.
         Volume::Released => {
             let freed = json!({"claimRef": {"uid": null, "resourceVersion": null}});
             return patch(api, &volume, json!({}), freed).await.map(|_| None);
         }
-        Volume::Anothers => "is another claim's now",
-        Volume::Gone => "was erased or deleted",
+        lost => lost,
     };
     remove(manifest, "/spec", &["volumeName"]);
     remove(manifest, "/metadata/annotations", &["volume.kubernetes.io/selected-node"]);
-    Ok(Some(format!("its volume {name} {fate}")))
+    Ok(Some(loss_in_words(name, &lost)))
+}
+
+/// What [`free_for`] would say after [`retain`], with nothing changed.
+pub async fn loss(api: &Api<'_>, claim: &Saved<'_>) -> Option<String> {
+    let name = name_of(claim)?;
+    let mut volume = api.get(&url(name)).await.ok()?.unwrap_or_default();
+    let can_be_retained = volume["spec"][POLICY] != "Recycle" || volume["status"]["phase"] == "Bound";
+    if volume["spec"]["claimRef"]["uid"] == claim.about.uid && can_be_retained {
+        volume["spec"][POLICY] = "Retain".into();
+    }
+    let state = state(&volume, &claim.about.namespace, &claim.about.name);
+    matches!(state, Volume::Gone | Volume::Anothers).then(|| loss_in_words(name, &state))
+}
+
+fn loss_in_words(name: &str, lost: &Volume) -> String {
+    let fate = if *lost == Volume::Anothers { "is another claim's now" } else { "was erased or deleted" };
+    format!("its volume {name} {fate}")
 }
 
 /// Ties a volume that was deleted to its claim. Returns what the user must know.

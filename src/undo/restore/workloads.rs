@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::manifest::{JOB_UID_LABELS, is_finished_job, remove};
+use super::manifest::{JOB_UID_LABELS, has_expired, has_finished_unseen, is_finished_job, remove};
 use super::outcome::Change;
 use super::saved::Saved;
 use crate::k8s::object::conditions;
@@ -63,6 +63,14 @@ pub fn forecast(saved: &Saved<'_>) -> Option<Change> {
     let behind = match saved.built_in() {
         "statefulsets" => status("replicas") - status("updatedReplicas") - partition(&saved.body),
         "daemonsets" => status("currentNumberScheduled") - status("updatedNumberScheduled"),
+        "jobs" if has_finished_unseen(saved) => {
+            let text = "it was saved before it finished, so it is suspended; set spec.suspend to false to run it again";
+            return Some(Change::new(text, &["/spec/suspend"]));
+        }
+        "jobs" if has_expired(&saved.body) => {
+            let text = "its ttlSecondsAfterFinished is up, so it comes without one";
+            return Some(Change::new(text, &["/spec/ttlSecondsAfterFinished"]));
+        }
         "jobs" if !is_finished_job(&saved.body) && status("succeeded") + status("failed") > 0 => {
             return Some(Change::new("it had not finished, and starts from the beginning", &[]));
         }
@@ -81,7 +89,9 @@ pub fn lack_of_pods(saved: &Saved<'_>, live: &Value) -> Option<String> {
         // The others may wait for the first to be ready. A Deployment's are counted in its ReplicaSets.
         "statefulsets" | "deployments" => ("/status/replicas", wanted.min(1)),
         "daemonsets" => ("/status/currentNumberScheduled", had("/status/currentNumberScheduled").min(1)),
-        "jobs" if !is_finished_job(live) => ("/status/active", had("/status/active").min(1)),
+        "jobs" if !is_finished_job(live) && live["spec"]["suspend"] != true => {
+            ("/status/active", had("/status/active").min(1))
+        }
         _ => return None,
     };
     let why = refusal(live).map(|why| format!(" ({why})")).unwrap_or_default();

@@ -19,7 +19,7 @@ use crate::k8s::catalog::Catalog;
 use crate::k8s::discovery::Kind;
 use crate::k8s::graph::Item;
 use crate::k8s::helm;
-use crate::k8s::impact::{Cascade, Gone, Impact};
+use crate::k8s::impact::{Cascade, Gone, Impact, Reason};
 use crate::policy::rules::engine::Configured;
 use crate::policy::rules::scope::Subject;
 use crate::policy::rules::undo::Undo;
@@ -59,11 +59,30 @@ pub enum Going {
 /// What is to be said of a save.
 #[derive(Default)]
 pub struct Gathered {
-    pub objects: Vec<SavedObject>,
+    pub objects: Vec<Described>,
     /// What goes, and could not be read.
     pub failures: Vec<String>,
     /// Where the caller may not look for more.
     pub gaps: Vec<String>,
+}
+
+/// What will be a [`SavedObject`], in a tenth of the memory.
+#[derive(Clone)]
+pub struct Described {
+    item: Arc<Item>,
+    root: Arc<Item>,
+    /// In the version that was saved.
+    kind: Arc<Kind>,
+    unsaved: &'static str,
+    is_erased: bool,
+    trigger: Option<Reason>,
+}
+
+impl From<Described> for SavedObject {
+    fn from(Described { item, root, kind, unsaved, is_erased, trigger }: Described) -> Self {
+        let (version, unsaved) = (kind.version.clone(), unsaved.into());
+        Self { version, unsaved, is_erased, trigger, ..Self::of(&item, &root.metadata.uid) }
+    }
 }
 
 impl Contents<'_> {
@@ -195,17 +214,21 @@ impl Contents<'_> {
     fn describe(&self, impact: &Impact, written: &Written, unread: Vec<(Arc<Item>, Failure)>) -> Gathered {
         let unread_uids: HashSet<_> = unread.iter().map(|(item, _)| &item.metadata.uid).collect();
         let object = |(index, Gone { item, .. }): (usize, &Gone)| {
-            let (uid, root) = (&item.metadata.uid, &impact.chain(index).last()?.item.metadata);
+            let (uid, root) = (&item.metadata.uid, &impact.chain(index).last()?.item);
             let unsaved = self
                 .why_not(item, &impact.types)
                 .or(unread_uids.contains(uid).then_some("they could not be read"));
             // What was on its way out already did not go by this delete.
-            let counts =
-                (written.contains_key(uid) || unsaved.is_some()) && root.deletion_timestamp.is_none();
-            let (unsaved, is_erased) =
-                (unsaved.unwrap_or_default().into(), impact.erases(&impact.gone[index]));
-            let version = written.get(uid).unwrap_or(&item.kind).version.clone();
-            counts.then(|| SavedObject { unsaved, is_erased, version, ..SavedObject::of(item, &root.uid) })
+            let counts = (written.contains_key(uid) || unsaved.is_some())
+                && root.metadata.deletion_timestamp.is_none();
+            counts.then(|| Described {
+                item: item.clone(),
+                root: root.clone(),
+                kind: written.get(uid).unwrap_or(&item.kind).clone(),
+                unsaved: unsaved.unwrap_or_default(),
+                is_erased: impact.erases(&impact.gone[index]),
+                trigger: impact.trigger.as_ref().map(|trigger| trigger.reason),
+            })
         };
         let mut failures: BTreeSet<_> = unread
             .iter()

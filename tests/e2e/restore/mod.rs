@@ -1,7 +1,9 @@
 //! `undo` says only what it has checked. With all controllers running.
 
+mod after_changes;
 mod filled_in;
 mod interrupted;
+mod plain_words;
 mod round_trip;
 mod snapshot;
 mod volumes;

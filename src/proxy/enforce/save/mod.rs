@@ -88,7 +88,7 @@ pub async fn before(
             failed(cx, mode, failure.clone())?;
             // An entry that says so keeps `undo` from taking an earlier one for this.
             let named = roots.into_iter().flatten().map(|root| unsaved(Kind::assumed(target), root));
-            if save.finish(named.collect(), vec![failure]).await.is_err() {
+            if save.finish(named.collect::<Vec<_>>(), vec![failure]).await.is_err() {
                 return Ok(missed(cx));
             }
         }
@@ -157,8 +157,7 @@ impl Pending {
                 changed.iter().filter(|object| !object.uid.is_empty() && !roots.contains(&object.uid));
             let names: Vec<_> = others.map(|object| object.name.as_str()).take(10).collect();
             gaps.extend(
-                (!names.is_empty())
-                    .then(|| format!("{} came after the save, and went unsaved", names.join(", "))),
+                (!names.is_empty()).then(|| format!("{} {}", names.join(", "), history::WENT_UNSAVED)),
             );
         }
         let tell = |text: &String| {
