@@ -3,15 +3,34 @@
 
 use bytes::Bytes;
 use kubepawl_fuzz::k8s::body::Document;
+use kubepawl_fuzz::k8s::change::{Change, for_version};
 use kubepawl_fuzz::k8s::delete::Delete;
 use kubepawl_fuzz::k8s::encoding::Encoding::{Cbor, Json, Protobuf, Yaml};
 use kubepawl_fuzz::k8s::job::JobKind;
-use kubepawl_fuzz::k8s::request::Removal;
+use kubepawl_fuzz::k8s::request::{Removal, Verb};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let [choice, body @ ..] = input else { return };
     let (encoding, body) =
         (Some([Json, Yaml, Cbor, Protobuf][usize::from(choice % 4)]), Bytes::copy_from_slice(body));
+    let forms = [
+        "json",
+        "apply-patch+yaml",
+        "merge-patch+json",
+        "json-patch+json",
+        "cbor",
+        "vnd.kubernetes.protobuf",
+    ];
+    let form = format!("application/{}", forms[usize::from(choice >> 4) % forms.len()]);
+    let headers = [(http::header::CONTENT_TYPE, form.parse().unwrap())].into_iter().collect();
+    // Tied to a version, a write states the same labels and owners, and changes no more than it did.
+    if let Ok(tied) = for_version(&headers, &body, "7") {
+        let [before, after] = [&body, &tied].map(|body| Change::read(Verb::Patch, "", &headers, body));
+        assert!(before.owners >= after.owners && before.labels >= after.labels && before.spec >= after.spec);
+        if let Some((before, after)) = before.stated.zip(after.stated) {
+            assert_eq!((before.labels, before.owner_references), (after.labels, after.owner_references));
+        }
+    }
     let kind = if choice & 4 == 0 { JobKind::Job } else { JobKind::CronJob };
     if let Ok(mut job) = Document::read(encoding, body.clone(), kind.schema())
         && job.set(&kind.deadline_path(), 60.into()).is_ok()

@@ -1,8 +1,8 @@
 //! YAML, policies and manifests: what is read can be written and read back, and inject is idempotent.
 #![no_main]
 
-use kubepawl_fuzz::k8s::yaml;
 use kubepawl_fuzz::fleet::manifest::{self, Options};
+use kubepawl_fuzz::k8s::yaml;
 use kubepawl_fuzz::policy::read;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {

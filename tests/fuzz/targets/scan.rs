@@ -2,7 +2,7 @@
 #![no_main]
 
 use kubepawl_fuzz::k8s::encoding::Encoding::{Cbor, Json, Protobuf};
-use kubepawl_fuzz::k8s::scan::{Scanner, Shape};
+use kubepawl_fuzz::k8s::scan::{ItemSplitter, Scanner, Shape};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let [choice, size, answer @ ..] = input else { return };
@@ -20,4 +20,13 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     if let Some((whole, split)) = scan(usize::MAX).zip(scan(usize::from(*size) + 1)) {
         assert_eq!(whole, split);
     }
+    let items = |size: usize| {
+        let mut splitter = ItemSplitter::default();
+        answer
+            .chunks(size)
+            .map(|chunk| splitter.feed(chunk).ok())
+            .collect::<Option<Vec<_>>>()
+            .map(|items| items.concat())
+    };
+    assert_eq!(items(usize::MAX), items(usize::from(*size) + 1));
 });
