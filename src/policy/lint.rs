@@ -4,7 +4,7 @@ use wildmatch::WildMatch;
 
 use super::Policy;
 use super::rules::resource_name::{fits_any, is_pattern, nearest};
-use super::rules::scope::Selector;
+use super::rules::scope::{Scope, Selector};
 use crate::k8s::catalog::Catalog;
 
 /// A selector, and where it stands.
@@ -45,6 +45,7 @@ fn entries(policy: &Policy) -> impl Iterator<Item = Entry<'_>> {
 pub fn warnings(policy: &Policy) -> Vec<String> {
     let mut warnings: Vec<_> = selectors(policy).iter().filter_map(emptiness).collect();
     warnings.extend(selectors(policy).iter().flat_map(dead_entries));
+    warnings.extend(policy.rules.scopes().flat_map(|(path, scope)| cancelled(&path, scope)));
     let all = entries(policy).filter(|entry| entry.text.eq_ignore_ascii_case("all"));
     warnings.extend(all.map(|Entry { path, .. }| {
         format!(
@@ -62,6 +63,17 @@ fn emptiness(Placed { path, is_exception, selector }: &Placed<'_>) -> Option<Str
     };
     let effect = if *is_exception { "excepts nothing" } else { "narrows nothing" };
     Some(format!("{path}: {what}, so it {effect}; fill it in or remove it"))
+}
+
+/// A line on each selector of `match` that stands under `except` too.
+fn cancelled(path: &str, scope: &Scope) -> Vec<String> {
+    let places =
+        scope.r#match.iter().enumerate().filter(|(_, it)| !it.is_empty() && scope.except.contains(it));
+    places
+        .map(|(index, _)| {
+            format!("rules.{path}.match[{index}]: it is under except too, so it matches nothing")
+        })
+        .collect()
 }
 
 fn dead_entries(Placed { path, selector, .. }: &Placed<'_>) -> Vec<String> {

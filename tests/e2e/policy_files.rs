@@ -40,3 +40,10 @@ fn a_policy_that_would_guard_nothing_is_refused_by_check_and_by_run() {
         assert_has(&kubepawl(&run).fails(), expected);
     }
 }
+
+#[test]
+fn a_guard_whose_exception_cancels_its_match_is_warned_of() {
+    let guard = "rules: {protect: {guards: [{name: g, match: [{names: [db]}], except: [{names: [db]}]}]}}";
+    let ran = kubepawl("policy check -f -").stdin(guard).ok();
+    assert_has(&(ran.stdout + &ran.stderr), "guards[0].match[0]: it is under except too");
+}
