@@ -1,10 +1,11 @@
 //! The OTLP exporter, from the `OTEL_EXPORTER_OTLP_*` variables.
 //!
-//! The SDK reads the endpoint, the headers and the compression. We read the certificates, which it ignores, and the
-//! timeout, where it takes 0 for no time at all and not for no limit.
+//! The SDK reads the headers and the compression. We read the certificates, which it ignores, the endpoint, which it
+//! does not trim, and the timeout, where it takes 0 for no time at all and not for no limit.
 
 use std::time::Duration;
 
+use http::{HeaderName, HeaderValue};
 use hyper_rustls::HttpsConnectorBuilder;
 use opentelemetry_http::hyper::HyperClient;
 use opentelemetry_otlp::{Protocol, SpanExporter, WithExportConfig, WithHttpConfig, WithTonicConfig};
@@ -18,6 +19,7 @@ use crate::cluster::crypto;
 
 /// Where spans are sent, and how. It holds credentials, so it has no `Debug`.
 pub struct Collector {
+    endpoint: String,
     protocol: Protocol,
     is_secure: bool,
     timeout: Duration,
@@ -35,7 +37,9 @@ fn names(setting: &str) -> [String; 2] {
 impl Collector {
     /// `None` without an endpoint: the specification's default of localhost is never dialled.
     pub fn read(env: &mut Variables<'_>) -> Option<Self> {
-        let endpoint = env.first(&names("ENDPOINT"), variables::text)?;
+        let [for_traces, for_all] = names("ENDPOINT").map(|name| env.get(&name, variables::text));
+        let is_base = for_traces.is_none();
+        let mut endpoint = for_traces.or(for_all)?;
         let is_secure = match endpoint.split_once("://") {
             Some((scheme, _)) => scheme.eq_ignore_ascii_case("https"),
             None => !env.boolean(&names("INSECURE")),
@@ -43,7 +47,13 @@ impl Collector {
         let protocols = [("http/protobuf", Protocol::HttpBinary), ("grpc", Protocol::Grpc)];
         let protocol = env.first(&names("PROTOCOL"), |name| one_of(name, &protocols));
         let protocol = protocol.unwrap_or(Protocol::HttpBinary);
+        if is_base && protocol != Protocol::Grpc {
+            endpoint = format!("{}/v1/traces", endpoint.trim_end_matches('/'));
+        }
+        // Only for the warnings: the SDK skips a bad header in silence, and the collector's 401 does not say why.
+        names("HEADERS").iter().for_each(|name| _ = env.list(name, check_header));
         Some(Self {
+            endpoint,
             protocol,
             is_secure,
             timeout: env.first(&names("TIMEOUT"), timeout).unwrap_or(Duration::from_secs(10)),
@@ -71,7 +81,7 @@ impl Collector {
             }
             builder = builder.with_tls_config(tls);
         }
-        Ok(builder.with_timeout(self.timeout).build()?)
+        Ok(builder.with_endpoint(self.endpoint).with_timeout(self.timeout).build()?)
     }
 
     fn http_exporter(self) -> anyhow::Result<SpanExporter> {
@@ -83,7 +93,7 @@ impl Collector {
         let client = HyperClient::new(connector, self.timeout, None);
         let builder =
             SpanExporter::builder().with_http().with_protocol(self.protocol).with_http_client(client);
-        Ok(builder.with_timeout(self.timeout).build()?)
+        Ok(builder.with_endpoint(self.endpoint).with_timeout(self.timeout).build()?)
     }
 
     fn tls(&self) -> anyhow::Result<rustls::ClientConfig> {
@@ -115,6 +125,12 @@ pub fn without_credentials(said: &str) -> String {
         }
     }
     said.chars().take(MAX_CHARS).collect()
+}
+
+fn check_header(member: &str) -> Result<(), String> {
+    let (name, value) = variables::pair(member)?;
+    let is_valid = HeaderName::try_from(name).is_ok() && HeaderValue::from_bytes(&value).is_ok();
+    if is_valid { Ok(()) } else { Err("it has a character that a header cannot hold".into()) }
 }
 
 fn identity(env: &mut Variables<'_>) -> Option<(Vec<u8>, Vec<u8>)> {

@@ -109,6 +109,8 @@ fn the_same_authorities_are_accepted() {
         (&[link(&["basicConstraints=CA:FALSE"]), server], Refused("not marked as a CA")),
         (&[link(&[CA, "keyUsage=digitalSignature"]), server], Refused("keyCertSign")),
         (&[link(&[CA, "extendedKeyUsage=clientAuth"]), server], Refused("serverAuth")),
+        (&[link(&[CA, "1.2.3.4=critical,ASN1:NULL"]), server], Refused("unknown critical extension")),
+        (&[link(&[CA, "1.2.3.4=ASN1:NULL"]), server], WORKS),
         (&[link(&[CA, "nameConstraints=critical,permitted;IP:127.0.0.0/255.0.0.0"]), named], WORKS),
         (
             &[link(&[CA, "nameConstraints=excluded;IP:127.0.0.0/255.0.0.0"]), server],

@@ -310,6 +310,21 @@ fn a_bad_setting_is_a_warning_without_credentials_and_spans_still_arrive() {
 }
 
 #[test]
+fn white_space_around_an_endpoint_changes_nothing() {
+    let upstream = StandIn::agreeable();
+    for (variable, path, protocol) in [
+        ("EXPORTER_OTLP_ENDPOINT", "/", "http/protobuf"),
+        ("EXPORTER_OTLP_ENDPOINT", "", "grpc"),
+        ("EXPORTER_OTLP_TRACES_ENDPOINT", "/v1/traces", "http/protobuf"),
+    ] {
+        let collector = Collector::start(false);
+        let typed = format!(" {}{path}\r\n", collector.url());
+        run_with(&upstream, &collector, &[(variable, &typed), ("EXPORTER_OTLP_PROTOCOL", protocol)]).ok();
+        collector.find(|span| span.name == "GET /api/v1/pods");
+    }
+}
+
+#[test]
 fn what_the_sdk_cannot_use_is_a_warning_without_credentials() {
     let upstream = StandIn::agreeable();
     let collector = Collector::start(false);
@@ -319,7 +334,7 @@ fn what_the_sdk_cannot_use_is_a_warning_without_credentials() {
         ("EXPORTER_OTLP_HEADERS", "Bearer hunter2,a=hunter2%0A"),
     ];
     let log = run_with(&upstream, &collector, &ignored).ok().stderr;
-    ignored[..2].iter().for_each(|(name, _)| assert_has(&log, &format!("OTEL_{name}")));
+    ignored.iter().for_each(|(name, _)| assert_has(&log, &format!("OTEL_{name}")));
     collector.find(|span| span.name == "GET /api/v1/pods");
     let no_url = [("EXPORTER_OTLP_TRACES_ENDPOINT", "http://me:hunter2 @127.0.0.1")];
     let log = log + &run_with(&upstream, &collector, &no_url).ok().stderr;

@@ -33,7 +33,7 @@ pub fn provider() -> Arc<CryptoProvider> {
     PROVIDER.clone()
 }
 
-/// Signing takes random numbers, so aws-lc gets only the keys that ring lacks: P-521, and RSA over 4096 bits.
+/// Signing takes random numbers, so aws-lc gets only the keys that ring lacks, such as P-521 and odd sizes of RSA.
 #[derive(Debug)]
 struct Keys;
 

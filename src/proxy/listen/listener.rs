@@ -233,7 +233,7 @@ async fn serve_requests<F: Future<Output = Response<Body>> + Send + 'static>(
     }
     served.as_mut().graceful_shutdown();
     let is_owed = || was_ever_used.load(Relaxed) && may_owe_bytes();
-    // A request may have slipped in. A client that only stalls is not waited for.
+    // A request may have slipped in, or an answer be unread. A client that never sent a request is not waited for.
     while timeout(Duration::from_secs(1), served.as_mut()).await.is_err()
         && (draining.is_cancelled() || Arc::strong_count(client) > 1 || is_owed())
     {}

@@ -1,4 +1,4 @@
-//! All that reads what an earlier release has stored. Nothing else knows of old formats.
+//! Brings what an earlier release has stored up to the present formats.
 
 pub mod latches;
 pub mod one_context;

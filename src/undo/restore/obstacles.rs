@@ -12,7 +12,7 @@ use crate::k8s::discovery::NAMESPACES;
 use crate::k8s::fields::{items, text};
 use crate::k8s::impact::Reason;
 use crate::k8s::object::Owner;
-use crate::k8s::query::escape;
+use crate::k8s::request::Resource;
 use crate::k8s::workload::stays_despite;
 use crate::undo::history::SavedObject;
 
@@ -47,7 +47,7 @@ async fn check_taints(run: &Run<'_>, saved: &Saved<'_>) -> Result<(), Rejected> 
     }
     let pod = manifest::of(saved);
     let Some(name) = pod["spec"]["nodeName"].as_str() else { return Ok(()) };
-    let node = run.api.get(&format!("/api/v1/nodes/{}", escape(name))).await?.unwrap_or_default();
+    let node = run.api.get(&Resource::of("nodes", "", name).url()).await?.unwrap_or_default();
     let mut taints = items(&node["spec"]["taints"]).iter();
     let Some(taint) = taints.find(|it| it["effect"] == "NoExecute" && !stays_despite(&pod, it)) else {
         return Ok(());
@@ -69,7 +69,7 @@ async fn check_holders(run: &Run<'_>, object: &SavedObject) -> Result<(), Reject
     }
     if !run.missing_namespaces.borrow().contains_key(name) {
         // Whoever may not read it can still create in it.
-        let found = run.api.get(&format!("/api/v1/{NAMESPACES}/{}", escape(name))).await;
+        let found = run.api.get(&Resource::of(NAMESPACES, "", name).url()).await;
         run.missing_namespaces.borrow_mut().insert(name.clone(), matches!(found, Ok(None)));
     }
     match run.missing_namespaces.borrow()[name] {

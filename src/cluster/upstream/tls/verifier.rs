@@ -10,7 +10,7 @@ use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, Server
 use rustls::pki_types::{CertificateDer, ServerName, SubjectPublicKeyInfoDer, UnixTime};
 use rustls::{CertificateError, DigitallySignedStruct, Error, OtherError, SignatureScheme};
 use webpki::{EndEntityCert, KeyUsage, RawPublicKeyEntity, VerifiedPath};
-use x509_parser::prelude::{FromDer, X509Certificate, X509Version};
+use x509_parser::prelude::{FromDer, X509Certificate, X509Extension, X509Version};
 use x509_parser::public_key::PublicKey;
 
 use super::name;
@@ -111,6 +111,11 @@ fn check_root(root: &X509Certificate<'_>, intermediates: usize, now: UnixTime) -
     ensure!(most.is_none_or(|most| intermediates <= most as usize), "allows a shorter path length");
     let usage = root.key_usage().ok().flatten();
     ensure!(usage.is_none_or(|it| it.value.key_cert_sign()), "lacks the key usage keyCertSign");
+    let is_unknown = |it: &X509Extension<'_>| it.parsed_extension().unsupported();
+    ensure!(
+        !root.extensions().iter().any(|it| it.critical && is_unknown(it)),
+        "has an unknown critical extension"
+    );
     Ok(())
 }
 
@@ -141,8 +146,13 @@ fn in_words(error: &webpki::Error) -> String {
         }
         UnsupportedCriticalExtension => "or an issuer has an unknown critical extension".into(),
         UnsupportedCertVersion => "or an issuer is not of X.509 version 3".into(),
-        NameConstraintViolation | MalformedDnsIdentifier => {
+        NameConstraintViolation => {
             "has a name that its issuer's name constraints forbid, or cannot judge".into()
+        }
+        MalformedDnsIdentifier => {
+            "has a DNS name that its issuer's name constraints cannot judge, such as an IP \
+            address or *.svc; issue it without that name, or make it the kubeconfig's certificate-authority"
+                .into()
         }
         MaximumNameConstraintComparisonsExceeded => {
             "has too many names and name constraints to compare".into()
