@@ -32,6 +32,7 @@ lint:
 	cargo fmt --check
 	rustfmt --check --edition 2024 tests/fuzz/lib.rs tests/fuzz/targets/*.rs benches/kube-rs/*.rs
 	cargo clippy --locked --all-targets --all-features -- -D warnings
+	tests/fuzz/run --lint
 	shellcheck .ci/run benches/kube-rs/build deploy/build-image deploy/build-static src/cli/child/start.bash tests/fuzz/run tests/lab/cluster tests/lab/demo tests/lab/pod-network tests/lab/says.bash tests/lab/tools tests/lab/try-installed tests/lab/try-release tests/released/record
 	ruff check benches deploy tests
 	ruff format --check benches deploy tests

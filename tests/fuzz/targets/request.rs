@@ -7,7 +7,8 @@ use kubepawl_fuzz::k8s::request::{Removal, RequestInfo};
 use kubepawl_fuzz::k8s::status::warning;
 
 libfuzzer_sys::fuzz_target!(|url: &str| {
-    assert!(warning(url).to_str().is_ok());
+    // What client-go asks of a warning.
+    assert!(!str::from_utf8(warning(url).as_bytes()).unwrap().contains(char::is_control));
     let Ok(uri) = url.parse::<http::Uri>() else { return };
     for method in [http::Method::GET, http::Method::POST, http::Method::DELETE] {
         let info = RequestInfo::new(&method, &uri);
