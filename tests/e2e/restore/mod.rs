@@ -104,6 +104,15 @@ impl User {
         self.direct(&format!("patch {object} --type merge -p '{patch}'")).ok();
     }
 
+    /// `sts/db` and its claim `data-db-0`, whose volume stays.
+    fn make_and_delete_stateful_set(&self) {
+        self.bind("data-db-0", "Retain", false, "");
+        let template = "volumeClaimTemplates: [{metadata: {name: data}, spec:
+        {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}]";
+        self.apply(&workload("StatefulSet", "db", template, ""));
+        self.proxied("delete sts/db pvc/data-db-0 --cascade=foreground").ok();
+    }
+
     /// A claim, bound to the volume `NS-name`, which is a CSI driver's or else static NFS.
     fn bind(&self, name: &str, policy: &str, is_csi: bool, claim: &str) {
         let (annotations, source) = match is_csi {

@@ -96,11 +96,7 @@ fn an_entry_that_lost_a_part_to_damage_is_not_called_all_back() {
 #[test]
 fn a_stateful_set_that_is_picked_brings_its_claims_and_one_that_has_made_a_new_claim_is_pointed_at() {
     let user = user();
-    user.bind("data-db-0", "Retain", false, "");
-    let template = "volumeClaimTemplates: [{metadata: {name: data}, spec:
-        {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}]";
-    user.apply(&workload("StatefulSet", "db", template, ""));
-    user.proxied("delete sts/db pvc/data-db-0 --cascade=foreground").ok();
+    user.make_and_delete_stateful_set();
     user.undo("sts/db");
     assert_eq!(user.get("pvc data-db-0")["status"]["phase"], "Bound");
 

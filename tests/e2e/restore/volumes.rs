@@ -95,11 +95,7 @@ fn a_claim_that_lost_its_volume_is_said_to_be_a_copy_of_its_source_or_does_witho
 #[test]
 fn a_stateful_set_stays_away_while_its_claim_is_not_back_so_that_it_makes_no_empty_one() {
     let user = user();
-    user.bind("data-db-0", "Retain", false, "");
-    let template = "volumeClaimTemplates: [{metadata: {name: data}, spec:
-        {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}]";
-    user.apply(&workload("StatefulSet", "db", template, ""));
-    user.proxied("delete sts/db pvc/data-db-0 --cascade=foreground").ok();
+    user.make_and_delete_stateful_set();
     user.direct("create quota none --hard persistentvolumeclaims=0").ok();
     until("it is in force", || user.get("quota none")["status"]["used"].is_object());
     assert_has(&user.undo_ending(1, ""), "FAILED: 1 StatefulSet (pvc/data-db-0 is not back");
