@@ -45,6 +45,7 @@ mod redirects;
 mod released;
 mod relists;
 mod restore;
+mod reverse;
 mod run;
 mod saved_versions;
 mod seen;

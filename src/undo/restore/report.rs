@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use serde_json::{Value, json};
 
+use super::order::{Stage, stage};
 use super::outcome::{Fate, Outcome};
 use super::plan::Plan;
 use crate::k8s::catalog::spoken;
@@ -58,6 +59,17 @@ impl Summary {
 
 fn counts(objects: &[&SavedObject]) -> String {
     counts_by_kind(&objects.iter().map(|object| object.kind()).collect::<Vec<_>>()).join(", ")
+}
+
+/// What helm itself had made, from its workloads down to their settings and its records.
+fn counts_of_release(objects: &[&SavedObject]) -> String {
+    let mut by_kind = BTreeMap::<_, Vec<_>>::new();
+    for object in objects.iter().filter(|object| object.is_named()) {
+        let is_setting = object.is("", "configmaps") || object.is("", "secrets");
+        let order = (stage(object) != Stage::Workloads, is_setting, &object.kind, &object.group);
+        by_kind.entry(order).or_default().push(*object);
+    }
+    by_kind.values().map(|objects| counts(objects)).collect::<Vec<_>>().join(", ")
 }
 
 fn names(objects: &[&SavedObject]) -> String {
@@ -122,8 +134,22 @@ impl<'a> Report<'a> {
             .collect()
     }
 
+    /// The release that helm uninstalled, if its records are back. It stands for what its objects own.
+    fn release(&self) -> Option<&'a str> {
+        let records = self.with(&Fate::Restored).into_iter().filter(|object| object.is_named());
+        let mut releases = records.filter_map(|object| helm::release_of(object.resource()));
+        let first = releases.next().filter(|_| self.entry.client == helm::AGENT.trim_end_matches('/'))?;
+        releases.all(|other| other == first).then_some(first)
+    }
+
     pub fn lines(&self, context: &str) -> Vec<String> {
-        let Summary { named, others } = Summary::of(&self.with(&Fate::Restored));
+        let restored = self.with(&Fate::Restored);
+        let Summary { named, others } = match self.release() {
+            Some(release) => {
+                Summary { named: format!("release {release}"), others: counts_of_release(&restored) }
+            }
+            None => Summary::of(&restored),
+        };
         let verb = if self.is_dry_run { "would restore" } else { "restored" };
         let first = format!("{verb} {} in {context}", if named.is_empty() { "nothing" } else { &named });
         let mut lines = vec![if others.is_empty() { first } else { format!("{first}: {others}") }];
@@ -149,7 +175,8 @@ impl<'a> Report<'a> {
                 lines.push(format!("changed: {name}: {phrases}"));
             }
         }
-        lines.extend((!left.is_empty()).then(|| format!("left to their controllers: {}", counts(&left))));
+        let tells_of_left = !left.is_empty() && self.release().is_none();
+        lines.extend(tells_of_left.then(|| format!("left to their controllers: {}", counts(&left))));
         let mut by_reason = BTreeMap::<_, Vec<_>>::new();
         for (object, outcome) in &self.objects {
             let label = match outcome.fate {
