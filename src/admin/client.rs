@@ -15,11 +15,12 @@ use super::answers::{Applied, Explanation, Flushed, Provenance, Reset, Tailed};
 use super::endpoint::{Endpoint, read_token, with_short_path};
 use super::pb::admin_service_client::AdminServiceClient;
 use super::{grants, pb, policy_message, status_answer, wire};
+use crate::policy::read::Stated;
 use crate::policy::rules::decision::Outcome;
 use crate::policy::rules::grant::Grant;
 use crate::policy::rules::scope::Selector;
 use crate::policy::rules::units::Period;
-use crate::policy::{Policy, read};
+use crate::policy::{Defaults, Policy};
 use crate::proxy::state::policies::Update;
 
 #[derive(Clone)]
@@ -70,7 +71,7 @@ pub struct RequestToExplain {
     pub uid: String,
     pub pod_overdue: Option<Period>,
     pub pod_stopped: bool,
-    pub policy: Option<Policy>,
+    pub policy: Option<Stated>,
 }
 
 /// A call's message, or its error. The service uses `PermissionDenied` only to say that it is locked.
@@ -123,22 +124,24 @@ impl Client {
         let effective =
             answer(self.api.get_policy(pb::GetPolicyRequest {}).await)?.effective.unwrap_or_default();
         Ok((
-            read::from_stored_json(&policy_message::to_document(
+            Defaults::Sidecar.read_stored_json(&policy_message::to_document(
                 &effective.policy.clone().unwrap_or_default(),
             ))?,
             effective.into(),
         ))
     }
 
-    /// Changes only `keys`, or the whole policy if there are none.
+    /// Unless it is partial, the keys that are not stated return to the proxy's defaults.
     pub async fn apply(
         &mut self,
-        policy: &Policy,
-        keys: Vec<String>,
-        Update { etag, validate_only, ttl, .. }: Update,
+        stated: &Stated,
+        Update { etag, validate_only, ttl, is_partial }: Update,
     ) -> anyhow::Result<Applied> {
-        let (policy, ttl) =
-            (Some(policy_message::from_policy(policy)), ttl.map(Period).and_then(wire::duration));
+        let keys = if is_partial { stated.keys.clone() } else { Vec::new() };
+        let (policy, ttl) = (
+            Some(policy_message::from_document(&stated.to_json())),
+            ttl.map(Period).and_then(wire::duration),
+        );
         let done = answer(
             self.api
                 .update_policy(pb::UpdatePolicyRequest {
@@ -223,7 +226,7 @@ impl Client {
                 pod: Some(pb::PodFacts { overdue, stopped: pod_stopped }),
                 ..Default::default()
             }),
-            policy: policy.as_ref().map(policy_message::from_policy),
+            policy: policy.as_ref().map(|stated| policy_message::from_document(&stated.to_json())),
             context: self.context.clone(),
         };
         Ok(answer(self.api.explain(request).await)?.into())

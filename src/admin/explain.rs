@@ -15,7 +15,7 @@ use crate::k8s::query::escape_raw_url;
 use crate::k8s::request::{Removal, RequestInfo};
 use crate::k8s::status::Status;
 use crate::policy::Policy;
-use crate::policy::read::{self, Invalid};
+use crate::policy::read::Invalid;
 use crate::policy::rules::decision::{Decision, Mode, Outcome, READ_ONLY};
 use crate::policy::rules::delete_budget::DeleteBudget;
 use crate::policy::rules::engine::Plan;
@@ -36,8 +36,10 @@ pub async fn explain(
     request.contexts = cluster.contexts.clone();
     request.is_locked = shared.is_locked;
     request.state_dir.clone_from(&shared.state_dir);
-    let policy =
-        asked.policy.map(|policy| read::from_json(&policy_message::to_document(&policy))).transpose()?;
+    let policy = asked
+        .policy
+        .map(|policy| shared.policies.defaults.read_json(&policy_message::to_document(&policy)))
+        .transpose()?;
     let policy = policy.unwrap_or_else(|| shared.policies.current().policy.clone());
     request.types = cluster.types.for_trial(&policy, request.head()).await;
     if let Err(status) = check_form(&policy, &request) {

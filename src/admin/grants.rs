@@ -9,7 +9,6 @@ use crate::cluster::client::Client;
 use crate::cluster::discovery::kinds::Kinds;
 use crate::cluster::impact::find;
 use crate::cluster::upstream::{Credentials, Upstream};
-use crate::k8s::catalog::spoken;
 use crate::policy::Policy;
 use crate::policy::rules::against::Against;
 use crate::policy::rules::grant::Grant;
@@ -40,8 +39,9 @@ pub async fn allow(cluster: &Cluster, policy: &Policy, asked: pb::AllowRequest) 
             ));
         }
         (true, false, true) => {
-            let found = grant_for(&cluster.upstream, &object, &namespace).await;
-            found.map_err(|error| Status::not_found(format!("{error:#}")))?
+            let found =
+                grants_for(&cluster.upstream, &[Grant { object, namespace, ..Grant::default() }]).await;
+            found.map_err(|error| Status::not_found(format!("{error:#}")))?.remove(0)
         }
         _ => return Err(Status::invalid_argument("name either a guard or an object")),
     };
@@ -54,16 +54,16 @@ pub async fn allow(cluster: &Cluster, policy: &Policy, asked: pb::AllowRequest) 
     Ok(message(grant))
 }
 
-/// A grant for the UID of the object that has this name now. An empty namespace is the context's.
-pub async fn grant_for(upstream: &Upstream, object: &str, namespace: &str) -> anyhow::Result<Grant> {
+/// For each of `named`, a grant for the UID of the object that has its name now. An empty namespace is the context's.
+pub async fn grants_for(upstream: &Upstream, named: &[Grant]) -> anyhow::Result<Vec<Grant>> {
     let client = Client::own(upstream).patient();
-    let namespace = Some(namespace)
-        .filter(|it| !it.is_empty())
-        .or(upstream.target.namespace.as_deref())
-        .unwrap_or("default");
-    let item = find(&client, &Kinds::discover(&client).await?, object, namespace).await?;
-    let (uid, namespace) = (item.metadata.uid.clone(), item.metadata.namespace.clone());
-    Ok(Grant { uid, namespace, object: spoken(item.resource()), ..Grant::default() })
+    let (kinds, mut grants) = (Kinds::discover(&client).await?, Vec::new());
+    for Grant { object, namespace, .. } in named {
+        let namespace = Some(namespace).filter(|it| !it.is_empty()).or(upstream.target.namespace.as_ref());
+        let item = find(&client, &kinds, object, namespace.map_or("default", String::as_str)).await?;
+        grants.push(Grant::for_object(item.resource(), &item.metadata.uid));
+    }
+    Ok(grants)
 }
 
 pub fn message(grant: Grant) -> pb::Grant {

@@ -22,14 +22,30 @@ fn descriptor() -> Option<MessageDescriptor> {
 }
 
 pub fn from_policy(policy: &Policy) -> pb::Policy {
-    let message = descriptor().map(|descriptor| message(descriptor, &policy.to_json()));
-    message.and_then(|message| message.transcode_to().ok()).unwrap_or_default()
+    from_document(&policy.to_json())
+}
+
+/// Keys that the document lacks stay unset.
+pub fn from_document(document: &Value) -> pb::Policy {
+    let message = descriptor().map(|descriptor| message(descriptor, document));
+    let mut policy: pb::Policy = message.and_then(|message| message.transcode_to().ok()).unwrap_or_default();
+    // Protobuf cannot tell an empty list from none.
+    if let Some(protect) = policy.rules.as_mut().and_then(|rules| rules.protect.as_mut()) {
+        protect.no_guards = document["rules"]["protect"]["guards"].as_array().is_some_and(Vec::is_empty);
+    }
+    policy
 }
 
 /// Unset fields are left out, so they get their defaults. Nothing is validated here: `policy::read` does that.
 pub fn to_document(policy: &pb::Policy) -> Value {
     let Some(mut message) = descriptor().map(DynamicMessage::new) else { return Value::Null };
-    message.transcode_from(policy).map_or(Value::Null, |()| document(&message))
+    let mut document = message.transcode_from(policy).map_or(Value::Null, |()| document(&message));
+    if let Some(Value::Object(protect)) = document.pointer_mut("/rules/protect")
+        && protect.shift_remove("noGuards").is_some()
+    {
+        protect.entry("guards").or_insert(Value::Array(Vec::new()));
+    }
+    document
 }
 
 /// A duration as a policy would write it. One that is negative, or finer than a millisecond, keeps protobuf's form,
@@ -106,11 +122,11 @@ fn spelling(descriptor: &EnumDescriptor, number: i32) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::policy::read;
     use crate::policy::rules::engine::Rules;
+    use crate::policy::{Defaults, read};
 
     fn through_the_wire(policy: &Policy) -> Policy {
-        read::from_json(&to_document(&from_policy(policy))).unwrap()
+        Defaults::Personal.read_json(&to_document(&from_policy(policy))).unwrap()
     }
 
     #[test]
@@ -131,11 +147,15 @@ rules:
   gracePeriod: {minSeconds: 2, stuckAfter: 1500ms, allowKubectlForce: true}
   uidPrecondition: {remember: 3s, settle: 0s, fromWatches: false, onUnknown: deny}
   undo: {mode: warn, keep: 1h, maxBytes: 3Mi, secrets: true, onFailure: deny}
-  protect: {guards: [{name: g, against: [scaleToZero, removeFinalizers], message: m, wait: 4s, match: [{labels: [a=b]}]}]}
+  protect: {guards: [{name: g, against: [scaleToZero, removeFinalizers], message: m, wait: 4s, onlyWithData: true, exceptOwn: true,
+    onUnreadable: forward, match: [{labels: [a=b], annotations: [c]}]}]}
   deleteBudget: {limits: [{name: l, message: m, shared: true, max: 0, per: 5h, latch: true, match: [{names: [d]}], except: [{names: [e]}]}]}
 cache: {discovery: {enabled: false, ttl: 6s, maxBytes: 7Ki, lastKnownGood: 8s}, namespaceProbe: {enabled: false}}";
-        let policy = read::from_bytes(text.as_bytes()).unwrap();
+        let policy = Defaults::Personal.read(text.as_bytes()).unwrap();
         assert_eq!(through_the_wire(&policy), policy);
-        assert_eq!(read::from_json(&to_document(&pb::Policy::default())).unwrap(), Policy::default());
+        assert_eq!(
+            Defaults::Sidecar.read_json(&to_document(&pb::Policy::default())).unwrap(),
+            Policy::default()
+        );
     }
 }

@@ -12,11 +12,11 @@ use tonic_types::{ErrorDetails, FieldViolation, StatusExt};
 
 use super::pb::admin_service_server::AdminService;
 use super::{explain, grants, pb, policy_message, status, wire};
-use crate::policy::read::{self, Invalid};
+use crate::policy::read::Invalid;
 use crate::policy::rules::resource_name::needs_discovery;
 use crate::policy::rules::scope::{Scope, Subject};
 use crate::policy::rules::units::Period;
-use crate::policy::{Policy, diff};
+use crate::policy::{Defaults, Policy, diff};
 use crate::proxy::state::policies::{Update, UpdateError};
 use crate::proxy::{Cluster, Context, ProxyState};
 use crate::telemetry::activity::Event;
@@ -81,7 +81,12 @@ fn is_whole_policy(mask: &[String]) -> bool {
 }
 
 /// The policy after an update: `given` whole, or `current` with the keys in `mask` taken from `given`.
-fn edited(current: &Policy, given: Option<&pb::Policy>, mask: &[String]) -> Result<Policy, Invalid> {
+fn edited(
+    defaults: Defaults,
+    current: &Policy,
+    given: Option<&pb::Policy>,
+    mask: &[String],
+) -> Result<Policy, Invalid> {
     if given.is_none() && mask.is_empty() {
         return Err(Invalid::at(
             "policy",
@@ -91,14 +96,14 @@ fn edited(current: &Policy, given: Option<&pb::Policy>, mask: &[String]) -> Resu
     }
     let given = policy_message::to_document(&given.cloned().unwrap_or_default());
     if is_whole_policy(mask) {
-        return read::from_json(&given);
+        return defaults.read_json(&given);
     }
     let mut merged = current.to_json();
     for path in mask {
         diff::copy_key(&camel_case(path), &given, &mut merged)
             .map_err(|message| Invalid::at("update_mask", None, message))?;
     }
-    read::from_json(&merged)
+    defaults.read_json(&merged)
 }
 
 /// A field mask names fields in snake_case, and a policy's keys are in camelCase.
@@ -161,7 +166,9 @@ impl AdminService for Admin {
         let update = Update { etag, validate_only, ttl, is_partial: !is_whole_policy(&mask) };
         let (snapshot, changes) = self
             .blocking(move |shared| {
-                shared.policies.update(&update, |current| edited(current, policy.as_ref(), &mask))
+                shared.policies.update(&update, |current| {
+                    edited(shared.policies.defaults, current, policy.as_ref(), &mask)
+                })
             })
             .await?;
         Ok(pb::UpdatePolicyResponse {

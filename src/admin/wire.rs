@@ -120,16 +120,27 @@ pub fn decision(decision: &Decision) -> pb::Decision {
 }
 
 impl From<Selector> for pb::Selector {
-    fn from(Selector { contexts, namespaces, resources, names, labels, user_agents, .. }: Selector) -> Self {
-        Self { contexts, namespaces, resources, names, labels, user_agents }
+    fn from(
+        Selector { contexts, namespaces, resources, names, labels, annotations, user_agents, .. }: Selector,
+    ) -> Self {
+        Self { contexts, namespaces, resources, names, labels, annotations, user_agents }
     }
 }
 
 impl From<pb::Selector> for Selector {
     fn from(
-        pb::Selector { contexts, namespaces, resources, names, labels, user_agents }: pb::Selector,
+        pb::Selector { contexts, namespaces, resources, names, labels, annotations, user_agents }: pb::Selector,
     ) -> Self {
-        Self { contexts, namespaces, resources, names, labels, user_agents, empty_lists: Vec::new() }
+        Self {
+            contexts,
+            namespaces,
+            resources,
+            names,
+            labels,
+            annotations,
+            user_agents,
+            empty_lists: Vec::new(),
+        }
     }
 }
 

@@ -25,14 +25,15 @@ use self::sockets::{Sockets, bind};
 use self::state_dir::StateDir;
 use crate::admin::endpoint::Endpoint;
 use crate::admin::server::{self as admin, Admin};
-use crate::cluster::upstream::Upstream;
 use crate::cluster::upstream::target::Target;
+use crate::cluster::upstream::{Credentials, Upstream};
 use crate::k8s::kubeconfig::ProxyMark;
+use crate::policy::Defaults;
 use crate::policy::rules::decision::Mode;
 use crate::proxy::listen::identity::Identity;
 use crate::proxy::listen::listener;
 use crate::proxy::listen::probes;
-use crate::proxy::state::policies::PolicyStore;
+use crate::proxy::state::policies::{PolicyStore, Sources};
 use crate::proxy::{self, Contexts, Opener, ProxyState};
 use crate::store::Store;
 use crate::store::migrations::one_context;
@@ -61,6 +62,8 @@ pub struct Settings {
     pub listen: Option<String>,
     /// `--state-dir`, even if another proxy holds it. Without it, the store is the user's own.
     pub store_dir: Option<PathBuf>,
+    /// `--defaults`.
+    pub defaults: Option<Defaults>,
     pub policy: Option<PathBuf>,
     pub mode: Option<Mode>,
     pub is_read_only: bool,
@@ -102,7 +105,12 @@ impl App {
         } else {
             PolicyStore::open
         };
-        let policies = Arc::new(open(settings.policy.as_deref(), settings.mode, dir)?);
+        let has_own_credentials =
+            served.credentials == Credentials::Proxy && settings.lifetime != Lifetime::Pod;
+        let usual = if has_own_credentials { Defaults::Personal } else { Defaults::Sidecar };
+        let (defaults, file) = (settings.defaults.unwrap_or(usual), settings.policy.as_deref());
+        let sources = Sources { defaults, file, mode_override: settings.mode };
+        let policies = Arc::new(open(sources, dir)?);
         let (mut identity, damaged) =
             if is_long_lived { stored_identity(&served, dir)? } else { (Identity::generate()?, None) };
         let sockets = Sockets::bind(
@@ -160,6 +168,7 @@ impl App {
             is_read_only: settings.is_read_only,
             is_locked: settings.is_locked,
             state_dir: store_flag.and_then(|dir| Some(std::path::absolute(dir).ok()?.display().to_string())),
+            commands: Default::default(),
             held: Default::default(),
             draining: Default::default(),
             tasks: Default::default(),

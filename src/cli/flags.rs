@@ -12,6 +12,7 @@ use crate::app::served::{Reach, ServedContexts};
 use crate::app::{Lifetime, Settings};
 use crate::cluster::upstream::kubeconfig::Source;
 use crate::cluster::upstream::{Credentials, kuberc};
+use crate::policy::Defaults;
 use crate::policy::rules::decision::Mode;
 use crate::proxy::pins::DEFAULT_CAPACITY;
 use crate::telemetry::logs::{self, Format, Level};
@@ -109,6 +110,9 @@ pub struct Serving {
     /// A policy in YAML or JSON, reloaded when it changes [default: the one that `init` writes, else the built-in one]
     #[arg(long, env = "KUBEPAWL_POLICY", value_name = "FILE")]
     policy: Option<PathBuf>,
+    /// The built-in policy, which a file changes. sidecar has no undo and no guards [default: personal, with the proxy's own credentials]
+    #[arg(long, env = "KUBEPAWL_DEFAULTS", ignore_case = true, value_parser = choice::<Defaults>())]
+    defaults: Option<Defaults>,
     /// Put every rule that is not disabled in this mode
     #[arg(long, env = "KUBEPAWL_MODE", ignore_case = true, value_parser = choice::<Mode>())]
     mode: Option<Mode>,
@@ -161,6 +165,7 @@ impl Serving {
             listen: self.listen,
             store_dir: self.state_dir,
             policy: self.policy.or_else(|| users_policy_if_any().filter(|_| lifetime != Lifetime::Pod)),
+            defaults: self.defaults,
             mode: self.mode,
             is_read_only: self.read_only,
             is_locked: self.locked,

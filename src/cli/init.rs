@@ -12,10 +12,8 @@ use crate::cluster::upstream::kubeconfig::{Kubeconfig, Source};
 use crate::k8s::discovery::NAMESPACES;
 use crate::k8s::labels::Labels;
 use crate::k8s::request::Resource;
-use crate::policy::read;
+use crate::policy::Defaults;
 use crate::policy::rules::scope::Subject;
-
-const STARTER: &str = include_str!("../policy/starter.yaml");
 
 const HOW_TO_USE: &str = r#"
 The guards hold only what goes through kubepawl. To make that the default, add to your shell's start-up file:
@@ -65,7 +63,7 @@ fn write_new(path: &Path) -> anyhow::Result<()> {
         created => created.with_context(cannot)?,
     };
     // If the write fails, remove the file: half a policy might be valid, and guard nothing.
-    let written = file.write_all(STARTER.as_bytes()).and_then(|()| file.sync_all());
+    let written = file.write_all(Defaults::Personal.commented().as_bytes()).and_then(|()| file.sync_all());
     written.inspect_err(|_| _ = fs::remove_file(path)).with_context(cannot)
 }
 
@@ -80,7 +78,7 @@ fn guarded_contexts(kubeconfig: Option<&Path>) -> anyhow::Result<Vec<String>> {
     if names.is_empty() {
         return Ok(vec![in_general, "The kubeconfig has no contexts yet.".into()]);
     }
-    let guards = read::from_bytes(STARTER.as_bytes())?.rules.protect.settings.guards;
+    let guards = Defaults::Personal.policy().rules.protect.settings.guards;
     let target = Resource { version: "v1", resource: NAMESPACES, name: "any", ..Resource::default() };
     let no_labels = Labels::default();
     let (guarded, local): (Vec<_>, Vec<_>) = names.iter().partition(|name| {

@@ -1,6 +1,7 @@
 //! Arguments, with one file per command.
 
 mod admin;
+mod ask;
 mod child;
 mod flags;
 mod history;
@@ -15,10 +16,12 @@ mod open_files;
 mod output;
 mod plugin;
 mod policy_file;
+mod rehearsal;
 mod run;
 mod serve;
 mod sidecar;
 mod signals;
+mod terminal;
 mod undo;
 mod why;
 
@@ -46,7 +49,7 @@ struct Cli {
 // The commands. Each variant's comment is its help.
 #[derive(Subcommand)]
 enum Command {
-    /// Write a starter policy that guards your data, unless you have a policy
+    /// Write the built-in policy to a file of yours, to be edited
     Init(init::Args),
     /// Run a command, or a shell, with KUBECONFIG pointed at a proxy that lives as long as it does
     Run(run::Args),
@@ -68,7 +71,7 @@ enum Command {
     Explain(admin::explain::Args),
     /// Show what deleting an object would remove, and which guards protect it
     Impact(impact::Args),
-    /// Lift the guards for one object, or one guard for all, for a few minutes
+    /// Lift the guards for some objects, or one guard for all, for a few minutes
     Allow(admin::allow::Args),
     /// Show what was deleted, and saved
     History(history::Args),
@@ -80,6 +83,9 @@ enum Command {
     Cache(admin::cache::Args),
     /// Explain why a namespace, or any object, is stuck in Terminating
     Why(why::Args),
+    /// Put a question of `run` on the terminal
+    #[command(hide = true)]
+    Ask(ask::Args),
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },
 }
@@ -136,6 +142,7 @@ fn parse() -> Cli {
 async fn dispatch(command: Command) -> anyhow::Result<Ending> {
     match command {
         Command::Run(args) => return run::run(args).await,
+        Command::Ask(args) => return Ok(ask::run(&args)),
         Command::Init(args) => init::run(&args),
         Command::Serve(args) => serve::run(args).await,
         Command::Sidecar(args) => sidecar::run(args).await,

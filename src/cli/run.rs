@@ -8,8 +8,10 @@ use std::path::{Path, PathBuf};
 use rustix::process::Rlimit;
 use tokio::process::Command;
 
+use super::ask::AtTerminal;
 use super::child::{self, Session};
 use super::flags::Proxy;
+use super::rehearsal::Kubectl;
 use super::signals::{Ending, Signals};
 use super::{huge_pages, kubectl_cache, open_files, output};
 use crate::admin::endpoint::Endpoint;
@@ -18,6 +20,8 @@ use crate::app::state_dir::StateDir;
 use crate::app::{App, Lifetime};
 use crate::policy::rules::decision::Mode;
 use crate::policy::rules::decision::Outcome;
+use crate::proxy::enforce::asking::DECLINED;
+use crate::proxy::state::commands::Run;
 use crate::telemetry::activity::{Counts, MAX_REFUSALS};
 
 const ADMIN: &str = "KUBEPAWL_ADMIN";
@@ -40,6 +44,7 @@ pub async fn run(Args { mut proxy, mut command }: Args) -> anyhow::Result<Ending
     }
     // Before signals are caught, so that Ctrl-C still ends a login.
     log_in(&served, &command).await?;
+    let mut kubectl = Kubectl::of(&command)?;
     let inherited_limit = open_files::raise();
     let mut signals = Signals::catch()?;
     let state_dir = match &proxy.serving.state_dir {
@@ -70,6 +75,10 @@ pub async fn run(Args { mut proxy, mut command }: Args) -> anyhow::Result<Ending
             if drops_outer_admin {
                 child.env_remove(ADMIN);
             }
+            kubectl.attach(&mut child)?;
+            let person = AtTerminal::open(takes_the_terminal(&command)).filter(|_| !app.shared.is_locked);
+            let run = Run { person: person.map(|it| Box::new(it) as _), rehearser: Box::new(kubectl) };
+            _ = app.shared.commands.run.set(run);
             // Connect to the apiserver while the child starts, so that its first request need not wait for that.
             if let Some(cluster) = app.shared.contexts.opened().pop() {
                 tokio::spawn(async move { cluster.upstream.dial_ahead().await });
@@ -150,7 +159,8 @@ fn session<'a>(app: &'a App, kubeconfig: &'a Path, kubectl_cache: Option<PathBuf
 }
 
 fn repeat_refusals(counts: &Counts) {
-    counts.refusals.iter().for_each(|refusal| output::note(&format!("refused: {refusal}")));
+    let unasked = counts.refusals.iter().filter(|refusal| !refusal.ends_with(DECLINED));
+    unasked.for_each(|refusal| output::note(&format!("refused: {refusal}")));
     if counts.refusals.len() == MAX_REFUSALS {
         let refused = counts.decisions.iter().filter(|((_, outcome), _)| *outcome == Outcome::Refused);
         output::note(&format!("{} refusals in all", refused.map(|(_, count)| count).sum::<u64>()));

@@ -11,6 +11,8 @@ use siphasher::sip128::{Hasher128, SipHasher13};
 pub const KUBECTL_COMMAND: HeaderName = HeaderName::from_static("kubectl-command");
 /// A value that is new with each kubectl command.
 pub const KUBECTL_SESSION: HeaderName = HeaderName::from_static("kubectl-session");
+/// In nested `run`s, tells the outer proxy which command a request is part of. Nobody else can guess its value.
+pub const COMMAND: HeaderName = HeaderName::from_static("kubepawl-command");
 
 /// The User-Agent of our own requests.
 pub const OWN_AGENT: &str = concat!("kubepawl/", env!("CARGO_PKG_VERSION"));

@@ -10,6 +10,7 @@ use serde_json::Value;
 use super::body::{Document, Kind, Schema, Unreadable, field};
 use super::encoding::{Encoding, Patch};
 use super::json;
+use super::labels::annotation_key;
 use super::object::Metadata;
 use super::request::Verb;
 
@@ -22,6 +23,7 @@ const OWNER: Schema = &[
 const METADATA: Schema = &[
     field(6, "resourceVersion", Kind::Text),
     field(11, "labels", Kind::TextMap),
+    field(12, "annotations", Kind::TextMap),
     field(13, "ownerReferences", Kind::Messages(OWNER)),
 ];
 const OBJECT: Schema = &[field(1, "metadata", Kind::Message(METADATA))];
@@ -32,7 +34,7 @@ const VERSION: Schema = &[field(1, "metadata", Kind::Message(&[field(6, "resourc
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Change {
     pub labels: bool,
-    /// The keys of the labels that a patch changes. `None` if it may change any.
+    /// The keys of the labels and annotations that a patch changes, as [`Metadata`] has them. `None` if it may change any.
     pub label_keys: Option<Vec<String>>,
     pub owners: bool,
     pub spec: bool,
@@ -82,7 +84,8 @@ impl Change {
     }
 
     fn add_merged(&mut self, path: &[&str], patch: &Value) {
-        match patch.as_object().filter(|_| ["metadata", "labels"].starts_with(path)) {
+        let is_a_map_of_ours = matches!(path, [] | ["metadata"] | ["metadata", "labels" | "annotations"]);
+        match patch.as_object().filter(|_| is_a_map_of_ours) {
             Some(fields) => {
                 fields.iter().for_each(|(key, inner)| self.add_merged(&[path, &[key]].concat(), inner))
             }
@@ -115,20 +118,22 @@ impl Change {
         let path = &path[..path.iter().position(|key| key.starts_with('$')).unwrap_or(path.len())];
         let reaches = |field: &[&str]| path.iter().zip(field).all(|(own, wanted)| own == wanted);
         self.owners |= reaches(&["metadata", "ownerReferences"]);
-        self.annotations |= reaches(&["metadata", "annotations"]);
         self.spec |= reaches(&["spec"]);
-        if reaches(&["metadata", "labels"]) {
-            self.labels = true;
+        let (labels, annotations) = (reaches(&["metadata", "labels"]), reaches(&["metadata", "annotations"]));
+        self.labels |= labels;
+        self.annotations |= annotations;
+        if labels || annotations {
             self.label_keys = self.label_keys.take().zip(path.get(2)).map(|(mut keys, key)| {
-                keys.push((*key).into());
+                keys.push(if labels { (*key).into() } else { annotation_key(key) });
                 keys
             });
         }
     }
 
-    /// Whether it may change one of the labels that count.
+    /// Whether it may change one of the labels or annotations that count.
     pub fn may_change_label(&self, counts: impl Fn(&str) -> bool) -> bool {
-        self.labels && self.label_keys.as_ref().is_none_or(|keys| keys.iter().any(|key| counts(key)))
+        (self.labels || self.annotations)
+            && self.label_keys.as_ref().is_none_or(|keys| keys.iter().any(|key| counts(key)))
     }
 
     /// Whether the write may give the `live` object other owners.

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::sync::Arc;
 
-use super::discovery::Kind;
+use super::discovery::{DEFINITIONS, Kind, NAMESPACES};
 use super::object::Metadata;
 use super::request::Resource;
 
@@ -29,6 +29,11 @@ impl Item {
 
     pub fn url(&self) -> String {
         self.kind.url(&self.metadata.namespace, &self.metadata.name)
+    }
+
+    /// Whether it is a namespace or a CRD.
+    pub fn is_holder(&self) -> bool {
+        [NAMESPACES, DEFINITIONS].contains(&self.kind.name.as_str())
     }
 
     pub fn has_finalizer(&self, name: &str) -> bool {

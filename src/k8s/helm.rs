@@ -1,8 +1,22 @@
 //! What is known of how helm keeps its releases.
 
+use std::io::Read;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use bytes::Bytes;
+use flate2::read::GzDecoder;
+use serde::Deserialize;
 use serde_json::Value;
 
+use super::body::{Document, Kind, Schema, field};
+use super::encoding::Encoding;
+use super::fields::{items, text};
+use super::object::Owner;
 use super::request::Resource;
+use super::yaml;
+
+/// A record holds at most 1 MiB, and manifests shrink to about a twentieth.
+const MAX_RELEASE: u64 = 64 << 20;
 
 /// How its User-Agent begins.
 pub const AGENT: &str = "Helm/";
@@ -26,4 +40,35 @@ pub fn release_of(object: Resource<'_>) -> Option<&str> {
 /// helm deletes such an object only when it has run, or to make it again.
 pub fn is_hook(object: &Value) -> bool {
     object["metadata"]["annotations"]["helm.sh/hook"].is_string()
+}
+
+/// What an uninstall deletes, each object with its namespace, from the body that writes the release's record.
+pub fn uninstalled_by(encoding: Option<Encoding>, record: Bytes) -> Option<Vec<(String, Owner)>> {
+    #[derive(Deserialize)]
+    struct Release {
+        namespace: String,
+        manifest: String,
+    }
+    const RECORD: Schema = &[field(2, "data", Kind::TextMap)];
+    let record = Document::read(encoding, record, RECORD).ok()?;
+    let once = BASE64_STANDARD.decode(record.fields()["data"]["release"].as_str()?).ok()?;
+    // helm encodes it, and JSON does so again if the record is a Secret.
+    let zipped = BASE64_STANDARD.decode(&once).unwrap_or(once);
+    let mut json = Vec::new();
+    GzDecoder::new(&zipped[..]).take(MAX_RELEASE).read_to_end(&mut json).ok()?;
+    let Release { namespace, manifest } = super::json::from_slice(&json).ok()?;
+    // helm splits the manifest in the same plain way.
+    let documents = manifest.split("\n---").filter_map(|document| yaml::manifest::read(document).ok());
+    let objects =
+        documents.flat_map(|it| if it["items"].is_array() { items(&it["items"]).to_vec() } else { vec![it] });
+    let is_kept = |it: &Value| {
+        text(&it["metadata"]["annotations"]["helm.sh/resource-policy"]).trim().eq_ignore_ascii_case("keep")
+    };
+    let named = |object: Value| {
+        let [api_version, kind, name] = [&object["apiVersion"], &object["kind"], &object["metadata"]["name"]]
+            .map(|it| text(it).to_owned());
+        let own = object["metadata"]["namespace"].as_str().filter(|own| !own.is_empty());
+        (own.unwrap_or(&namespace).to_owned(), Owner { api_version, kind, name, ..Owner::default() })
+    };
+    Some(objects.filter(|it| it.is_object() && !is_kept(it)).map(named).collect())
 }

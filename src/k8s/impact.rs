@@ -7,8 +7,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::catalog::Catalog;
-use super::discovery::{CLAIMS, DEFINITIONS, Kind, NAMESPACES, VOLUMES};
+use super::contents::was_put_there;
+use super::discovery::{DEFINITIONS, Kind, NAMESPACES, VOLUMES};
 use super::graph::Item;
+use super::object::Metadata;
 use super::request::Resource;
 use crate::text::keyword::keywords;
 
@@ -100,6 +102,14 @@ pub struct Unknown {
     pub is_forbidden: bool,
 }
 
+/// A volume whose data is erased.
+#[derive(Clone, Debug)]
+pub struct Data {
+    pub volume: Metadata,
+    /// As in `20Gi`.
+    pub size: String,
+}
+
 /// All that a request makes the cluster remove. The objects that go first, and take the others along, come first.
 #[derive(Clone, Debug, Default)]
 pub struct Impact {
@@ -113,6 +123,8 @@ pub struct Impact {
     pub unknown: Vec<Unknown>,
     /// The indexes in `gone` of the claims that were made for an `ephemeral` volume of the pod that they go with.
     pub ephemeral_claims: HashSet<usize>,
+    /// By the index in `gone` of its claim, and by its own if it is deleted itself.
+    pub data: HashMap<usize, Data>,
     /// The cluster's resource types.
     pub types: Arc<Catalog>,
 }
@@ -143,6 +155,13 @@ impl Cascade {
         let orphans = matches!(item.kind.name.as_str(), "jobs.batch" | "replicationcontrollers");
         let chosen = asked.filter(|_| item.kind.name != DEFINITIONS).or_else(|| Self::preset(item));
         chosen.unwrap_or(if orphans { Self::Orphan } else { Self::Background })
+    }
+}
+
+impl Gone {
+    /// The index of the namespace or the CRD that it goes with.
+    pub fn holder(&self) -> Option<usize> {
+        self.cause.filter(|_| matches!(self.link, Link::Contained | Link::Defined))
     }
 }
 
@@ -177,6 +196,26 @@ impl Impact {
         gone.link == Link::Volume || gone.link == Link::Named && has_lost_its_claim
     }
 
+    /// The indexes of the claims and volumes whose data is erased, and of the namespaces and CRDs that hold something.
+    pub fn with_data(&self) -> HashSet<usize> {
+        let holders = self.gone.iter().filter(|gone| was_put_there(&gone.item)).filter_map(Gone::holder);
+        // The contents of a namespace that goes with its owner are not all looked at.
+        let others = self.gone.iter().enumerate().filter(|(index, gone)| {
+            self.data.contains_key(index)
+                || self.erases(gone)
+                || gone.item.is_holder() && gone.link != Link::Named
+        });
+        // To delete again what is being deleted loses nothing more.
+        let is_going = |index: &usize| {
+            self.chain(*index)
+                .all(|gone| gone.item.metadata.deletion_timestamp.is_some() || gone.link == Link::Volume)
+        };
+        holders
+            .chain(others.map(|(index, _)| index))
+            .filter(|index| self.trigger.is_some() || !is_going(index))
+            .collect()
+    }
+
     /// The object at `index`, and each that takes it along, up to the one that was named.
     pub fn chain(&self, index: usize) -> impl Iterator<Item = &Gone> {
         std::iter::successors(self.gone.get(index), |gone| self.gone.get(gone.cause?))
@@ -188,11 +227,6 @@ impl Impact {
             Gone { link: Link::Volume, cause: Some(claim), .. } => self.is_scratch(claim),
             _ => self.ephemeral_claims.contains(&index),
         }
-    }
-
-    /// Whether every claim that goes is a pod's generic ephemeral one.
-    pub fn has_only_scratch_claims(&self) -> bool {
-        (0..self.gone.len()).all(|index| self.gone[index].item.kind.name != CLAIMS || self.is_scratch(index))
     }
 
     /// For each object, whether it goes in whatever order the controllers act. An owner that may orphan its
@@ -358,12 +392,11 @@ mod tests {
             ("persistentvolumes data", Volume, 2),
             ("secrets n/key pod-tmp", Owned, 1),
         ];
-        let cases: [(&[usize], &[usize], _); 3] =
-            [(&[], &[], false), (&[1], &[1, 3], false), (&[1, 2], &[1, 2, 3, 4], true)];
-        for (ephemeral, expected, are_all) in cases {
+        let cases: [(&[usize], &[usize]); 3] = [(&[], &[]), (&[1], &[1, 3]), (&[1, 2], &[1, 2, 3, 4])];
+        for (ephemeral, expected) in cases {
             let impact = Impact { ephemeral_claims: ephemeral.iter().copied().collect(), ..impact(&objects) };
             let scratch: Vec<_> = (0..objects.len()).filter(|index| impact.is_scratch(*index)).collect();
-            assert_eq!((&scratch[..], impact.has_only_scratch_claims()), (expected, are_all));
+            assert_eq!(scratch, expected);
         }
     }
 }

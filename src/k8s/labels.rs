@@ -8,6 +8,25 @@ use super::fields::{items, text};
 
 pub type Labels = BTreeMap<String, String>;
 
+/// Guards treat annotations just as labels, so the two share a map. No label's key starts with this.
+const ANNOTATION: char = '@';
+/// The longest value that a selector can name.
+const MAX_VALUE: usize = 63;
+
+/// Its key among the labels.
+pub fn annotation_key(key: &str) -> String {
+    format!("{ANNOTATION}{key}")
+}
+
+/// A value that no selector can name is left out, since it may be a copy of the whole object.
+pub fn add_annotation(labels: &mut Labels, key: &str, value: String) {
+    labels.insert(annotation_key(key), if value.len() <= MAX_VALUE { value } else { "...".into() });
+}
+
+pub fn annotation<'a>(labels: &'a Labels, key: &str) -> Option<&'a str> {
+    labels.get(&annotation_key(key)).map(String::as_str)
+}
+
 /// One of a selector's parts, all of which must hold.
 struct Requirement<'a> {
     key: &'a str,
@@ -47,6 +66,11 @@ pub fn asks_about(selector: &str, key: &str) -> bool {
     parse(selector).is_ok_and(|requirements| requirements.iter().any(|it| it.key == key))
 }
 
+/// `key` is as [`annotation_key`] gives it.
+pub fn asks_about_annotation(selector: &str, key: &str) -> bool {
+    key.strip_prefix(ANNOTATION).is_some_and(|key| asks_about(selector, key))
+}
+
 /// For the `selector` of a workload's spec. A ReplicationController's is only a map.
 pub fn workload_selects(selector: &Value, labels: &Labels) -> bool {
     let is_structured = selector["matchLabels"].is_object() || selector["matchExpressions"].is_array();
@@ -69,9 +93,15 @@ pub fn workload_selects(selector: &Value, labels: &Labels) -> bool {
 
 /// A selector that is not valid selects nothing.
 pub fn selects(selector: &str, labels: &Labels) -> bool {
-    let holds =
-        |Requirement { key, test }: &Requirement<'_>| test.holds(labels.get(*key).map(String::as_str));
-    parse(selector).is_ok_and(|requirements| requirements.iter().all(holds))
+    all_hold(selector, |key| labels.get(key).map(String::as_str))
+}
+
+pub fn selects_annotations(selector: &str, labels: &Labels) -> bool {
+    all_hold(selector, |key| annotation(labels, key))
+}
+
+fn all_hold<'a>(selector: &str, value_of: impl Fn(&str) -> Option<&'a str>) -> bool {
+    parse(selector).is_ok_and(|requirements| requirements.iter().all(|it| it.test.holds(value_of(it.key))))
 }
 
 impl Test<'_> {
@@ -126,7 +156,7 @@ fn set(text: &str) -> Option<Vec<&str>> {
 }
 
 fn value(text: &str) -> Option<&str> {
-    (text.is_empty() || text.len() <= 63 && is_name(text)).then_some(text)
+    (text.is_empty() || text.len() <= MAX_VALUE && is_name(text)).then_some(text)
 }
 
 fn is_key(text: &str) -> bool {

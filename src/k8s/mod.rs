@@ -6,6 +6,7 @@ pub mod body;
 pub mod caller;
 pub mod catalog;
 pub mod change;
+pub mod contents;
 pub mod delete;
 pub mod discovery;
 pub mod encoding;

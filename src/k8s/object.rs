@@ -1,5 +1,7 @@
 //! The parts that all objects and lists have, as JSON.
 
+use std::collections::BTreeMap;
+
 use bytes::Bytes;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -8,7 +10,7 @@ use serde_json::Value;
 use super::body::{Document, Kind, Schema, field};
 use super::encoding::Encoding;
 use super::fields::{items, text};
-use super::labels::Labels;
+use super::labels::{Labels, add_annotation};
 
 /// An Accept header that asks for metadata only, from servers that can.
 pub const ACCEPT_METADATA: &str =
@@ -26,21 +28,59 @@ pub struct Object {
 
 /// The `metadata` of an object or of a list.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
+#[serde(from = "WrittenMetadata")]
 pub struct Metadata {
     pub name: String,
     pub namespace: String,
     pub uid: String,
     pub resource_version: String,
+    /// With the annotations, as [`add_annotation`] puts them.
     pub labels: Labels,
-    #[serde(deserialize_with = "super::time::optional")]
     pub creation_timestamp: Option<Timestamp>,
-    #[serde(deserialize_with = "super::time::optional")]
     pub deletion_timestamp: Option<Timestamp>,
     pub finalizers: Vec<String>,
     pub owner_references: Vec<Owner>,
     /// Lists only: the token for the next page.
     pub r#continue: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct WrittenMetadata {
+    name: String,
+    namespace: String,
+    uid: String,
+    resource_version: String,
+    labels: Option<Labels>,
+    annotations: Option<BTreeMap<String, Option<String>>>,
+    #[serde(deserialize_with = "super::time::optional")]
+    creation_timestamp: Option<Timestamp>,
+    #[serde(deserialize_with = "super::time::optional")]
+    deletion_timestamp: Option<Timestamp>,
+    finalizers: Vec<String>,
+    owner_references: Vec<Owner>,
+    r#continue: String,
+}
+
+impl From<WrittenMetadata> for Metadata {
+    fn from(written: WrittenMetadata) -> Self {
+        let mut labels = written.labels.unwrap_or_default();
+        for (key, value) in written.annotations.unwrap_or_default() {
+            add_annotation(&mut labels, &key, value.unwrap_or_default());
+        }
+        Self {
+            name: written.name,
+            namespace: written.namespace,
+            uid: written.uid,
+            resource_version: written.resource_version,
+            labels,
+            creation_timestamp: written.creation_timestamp,
+            deletion_timestamp: written.deletion_timestamp,
+            finalizers: written.finalizers,
+            owner_references: written.owner_references,
+            r#continue: written.r#continue,
+        }
+    }
 }
 
 impl Metadata {

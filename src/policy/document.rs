@@ -65,11 +65,6 @@ impl Default for Policy {
 }
 
 impl Policy {
-    /// The default policy, with a comment on each key.
-    pub fn commented_default() -> String {
-        include_str!("default.yaml").replace("  # RULES\n", &Rules::commented_default())
-    }
-
     /// The document, with every default spelled out.
     pub fn to_json(&self) -> Value {
         json!({"apiVersion": API_VERSION, "kind": KIND, "warnings": self.warnings, "events": self.events, "rules": self.rules, "cache": self.cache})

@@ -144,7 +144,7 @@ mod tests {
         ] {
             let text =
                 format!("rules: {{deleteBudget: {{limits: [{{name: l, max: 0, match: [{selector}]}}]}}}}");
-            let warnings = warnings(&crate::policy::read::from_stored(text.as_bytes()).unwrap());
+            let warnings = warnings(&crate::policy::Defaults::Sidecar.read_stored(text.as_bytes()).unwrap());
             assert_eq!(warnings.len(), expected.len(), "{warnings:?}");
             assert!(
                 warnings.iter().zip(expected).all(|(warning, part)| warning.contains(part)),

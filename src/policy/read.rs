@@ -6,7 +6,7 @@ use serde_json::Value;
 
 pub use super::rules::section::Invalid;
 use super::rules::section::{Section, Violation, flag};
-use super::{API_VERSION, KIND, Policy};
+use super::{API_VERSION, Defaults, KIND, Policy};
 use crate::k8s::yaml::{self, Content, Node};
 
 const MAX_BYTES: usize = 1 << 20;
@@ -21,13 +21,25 @@ pub fn bytes_of(source: impl Read) -> std::io::Result<Vec<u8>> {
     source.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes).map(|_| bytes)
 }
 
-pub fn from_json(document: &Value) -> Result<Policy, Invalid> {
-    from_bytes(yaml::to_string(document).as_bytes()).map_err(without_lines)
-}
+impl Defaults {
+    /// What a policy in YAML or JSON makes of these.
+    pub fn read(self, bytes: &[u8]) -> Result<Policy, Invalid> {
+        from_tree(self, Some(&parse_whole(bytes)?), |_| true)
+    }
 
-/// As [`from_stored`].
-pub fn from_stored_json(document: &Value) -> Result<Policy, Invalid> {
-    from_stored(yaml::to_string(document).as_bytes()).map_err(without_lines)
+    pub fn read_json(self, document: &Value) -> Result<Policy, Invalid> {
+        self.read(yaml::to_string(document).as_bytes()).map_err(without_lines)
+    }
+
+    /// For a policy that is already in force. Entries that can never match are let through, since to refuse it would
+    /// drop its other guards too.
+    pub fn read_stored(self, bytes: &[u8]) -> Result<Policy, Invalid> {
+        from_tree(self, parse(bytes)?.as_ref(), |violation| !violation.is_dead_entry)
+    }
+
+    pub fn read_stored_json(self, document: &Value) -> Result<Policy, Invalid> {
+        self.read_stored(yaml::to_string(document).as_bytes()).map_err(without_lines)
+    }
 }
 
 fn without_lines(mut invalid: Invalid) -> Invalid {
@@ -35,21 +47,19 @@ fn without_lines(mut invalid: Invalid) -> Invalid {
     invalid
 }
 
-/// YAML or JSON.
+/// With no guard but its own.
 pub fn from_bytes(bytes: &[u8]) -> Result<Policy, Invalid> {
+    Defaults::Sidecar.read(bytes)
+}
+
+fn parse_whole(bytes: &[u8]) -> Result<Node, Invalid> {
     let root = parse(bytes)?.ok_or_else(|| Invalid::at("", None, EMPTY))?;
     if let Some(line) = open_end(&root) {
         let message = "the policy ends at a key or a dash with no value, as if it were cut short; \
                        write the rest, or remove that line";
         return Err(Invalid::at("", Some(line), message));
     }
-    from_tree(Some(&root), |_| true)
-}
-
-/// For a policy that is already in force. Entries that can never match are let through, since to refuse it would drop
-/// its other guards too.
-pub fn from_stored(bytes: &[u8]) -> Result<Policy, Invalid> {
-    from_tree(parse(bytes)?.as_ref(), |violation| !violation.is_dead_entry)
+    Ok(root)
 }
 
 /// The line of a last key or item that has nothing after it. Between braces, a cut is a syntax error already.
@@ -65,8 +75,32 @@ fn open_end(node: &Node) -> Option<usize> {
     if last.is_null() && last.span.is_empty() { Some(line) } else { open_end(last) }
 }
 
-/// Some keys of a policy, to be merged into another, and the path of each. A list is one key.
-pub fn partial(bytes: &[u8]) -> Result<(Policy, Vec<String>), Invalid> {
+/// The keys that a file gives, for a proxy that has its own defaults for the others.
+pub struct Stated {
+    pub policy: Policy,
+    /// The path of each. A list is one key.
+    pub keys: Vec<String>,
+}
+
+impl Stated {
+    pub fn to_json(&self) -> Value {
+        let (whole, mut stated) = (self.policy.to_json(), Value::Null);
+        for key in &self.keys {
+            let value = key.split('.').fold(&whole, |parent, step| &parent[step]);
+            *key.split('.').fold(&mut stated, |parent, step| &mut parent[step]) = value.clone();
+        }
+        stated
+    }
+}
+
+pub fn stated(bytes: &[u8]) -> Result<Stated, Invalid> {
+    let mut keys = Vec::new();
+    given_keys(&parse_whole(bytes)?, "", &mut keys);
+    Ok(Stated { policy: from_bytes(bytes)?, keys })
+}
+
+/// Some keys of a policy, to be merged into another.
+pub fn partial(bytes: &[u8]) -> Result<Stated, Invalid> {
     let (root, mut keys) = (parse(bytes)?, Vec::new());
     if let Some(root) = &root {
         given_keys(root, "", &mut keys);
@@ -75,12 +109,12 @@ pub fn partial(bytes: &[u8]) -> Result<(Policy, Vec<String>), Invalid> {
     let counts = |Violation { path, .. }: &Violation| {
         !Policy::has_key(path) || keys.iter().any(|key| key.starts_with(path))
     };
-    let policy = from_tree(root.as_ref(), counts)?;
+    let policy = from_tree(Defaults::Sidecar, root.as_ref(), counts)?;
     keys.retain(|key| key != "apiVersion" && key != "kind");
     if keys.is_empty() {
         return Err(Invalid::at("", None, "it sets no key, so there is nothing to merge"));
     }
-    Ok((policy, keys))
+    Ok(Stated { policy, keys })
 }
 
 fn given_keys(node: &Node, path: &str, keys: &mut Vec<String>) {
@@ -107,8 +141,12 @@ fn parse(bytes: &[u8]) -> Result<Option<Node>, Invalid> {
     yaml::parse_one(&text).map_err(invalid)
 }
 
-fn from_tree(root: Option<&Node>, counts: impl Fn(&Violation) -> bool) -> Result<Policy, Invalid> {
-    let (mut policy, mut violations) = (Policy::default(), Vec::new());
+fn from_tree(
+    defaults: Defaults,
+    root: Option<&Node>,
+    counts: impl Fn(&Violation) -> bool,
+) -> Result<Policy, Invalid> {
+    let (mut policy, mut violations) = (defaults.policy(), Vec::new());
     if let Some(root) = root {
         Section::read(root, String::new(), &mut violations, |section| document(section, &mut policy));
     }
@@ -155,7 +193,7 @@ mod tests {
     #[test]
     fn the_commented_default_empty_braces_and_the_printed_default_are_the_default() {
         for text in [
-            &Policy::commented_default(),
+            &Defaults::Sidecar.commented(),
             "{}",
             "rules:\nwarnings: true\n",
             "rules: null\n",
@@ -185,12 +223,30 @@ mod tests {
     }
 
     #[test]
-    fn the_starter_cut_anywhere_in_its_rules_is_refused_or_still_guards() {
-        let starter = include_str!("starter.yaml");
-        for end in starter.find("rules:").unwrap() + 1..starter.len() {
-            let guards =
-                from_bytes(&starter.as_bytes()[..end]).map(|policy| policy.rules.protect.settings.guards);
-            assert!(!guards.is_ok_and(|guards| guards.is_empty()), "{}", &starter[..end]);
+    fn the_personal_default_is_what_it_prints_with_either_defaults_under_it() {
+        let personal = Defaults::Personal.policy();
+        assert_eq!(personal.rules.protect.settings.guards.len(), 2);
+        for text in [Defaults::Personal.commented(), personal.to_json().to_string()] {
+            assert_eq!(from_bytes(text.as_bytes()).unwrap(), personal);
+            assert_eq!(Defaults::Personal.read(text.as_bytes()).unwrap(), personal);
+        }
+    }
+
+    #[test]
+    fn a_files_guards_join_the_built_in_ones_or_replace_those_of_their_names() {
+        for (guards, expected) in [
+            ("mode: enforce", "data+ labelled"),
+            ("guards: null", "data+ labelled"),
+            ("guards: [{name: mine}]", "mine data+ labelled"),
+            ("guards: [{name: data}]", "data labelled"),
+            ("guards: []", ""),
+        ] {
+            let policy =
+                Defaults::Personal.read(format!("rules: {{protect: {{{guards}}}}}").as_bytes()).unwrap();
+            let guards = policy.rules.protect.settings.guards.iter();
+            let names: Vec<_> =
+                guards.map(|it| it.name.clone() + if it.only_with_data { "+" } else { "" }).collect();
+            assert_eq!(names.join(" "), expected);
         }
     }
 

@@ -15,6 +15,8 @@ use crate::cluster::body::Body;
 use crate::cluster::client::Client;
 use crate::cluster::upstream::{self, Observer};
 use crate::k8s::body::MAX_BYTES;
+use crate::k8s::caller::{COMMAND, Caller, KUBECTL_SESSION, digest, header_text};
+use crate::k8s::helm;
 use crate::k8s::program::Programs;
 use crate::k8s::request::RequestInfo;
 use crate::k8s::status::Status;
@@ -56,6 +58,8 @@ pub trait Handler: Send + Sync + 'static {
 /// A client's connection. Each open request and tunnel holds it, which is how the server tells that it is idle.
 pub struct Connection {
     pub address: SocketAddr,
+    /// A later connection may have the same address.
+    pub id: u64,
     /// Counts against the proxy's limit on connections.
     _permit: OwnedSemaphorePermit,
     pub programs: Programs,
@@ -65,7 +69,13 @@ pub struct Connection {
 
 impl Connection {
     pub fn new(address: SocketAddr, permit: OwnedSemaphorePermit) -> Self {
-        Self { address, _permit: permit, programs: Programs::default(), watchers: Mutex::default() }
+        Self {
+            address,
+            id: fastrand::u64(..),
+            _permit: permit,
+            programs: Programs::default(),
+            watchers: Mutex::default(),
+        }
     }
 
     pub fn note_watcher(&self, program: u128) {
@@ -133,6 +143,18 @@ impl Exchange {
             contexts: &self.cluster.contexts,
             ..Subject::default()
         }
+    }
+
+    /// What the request is part of. kubectl names its commands, and helm makes one connection for each.
+    pub fn command(&self, headers: &HeaderMap) -> Option<u128> {
+        if let Ok(of_inner_proxy) = header_text(headers, COMMAND).parse() {
+            return Some(of_inner_proxy);
+        }
+        if headers.contains_key(KUBECTL_SESSION) {
+            return Some(Caller::of(headers).0);
+        }
+        let is_helm = self.record.user_agent.starts_with(helm::AGENT);
+        is_helm.then(|| digest([&Caller::of(headers).0.to_le_bytes()[..], &self.connection.id.to_le_bytes()]))
     }
 
     /// `None` if the request is not traced.

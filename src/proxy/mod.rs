@@ -44,6 +44,7 @@ pub fn stack(shared: Arc<ProxyState>, port: Port) -> Proxy<impl Handler> {
         .layer_fn(upgrade::Upgrade)
         // Above the rules, so that it learns what callers are shown and not what lookups find.
         .layer_fn(learn::Learn)
+        .layer_fn(layers::command::OfCommand)
         .layer_fn(rules::ApplyRules::new)
         .layer_fn(layers::cache::Cached)
         .service(forward::Forward);

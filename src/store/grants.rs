@@ -29,18 +29,21 @@ impl Grants {
         let (created, single_use) = (Timestamp::now(), grant.guard.is_empty() || length.is_none());
         let expires = created.checked_add(length.unwrap_or(DEFAULT_LENGTH)).unwrap_or(Timestamp::MAX);
         let grant = Grant { created, expires, single_use, ..grant };
-        let cluster = self.cluster.0.clone();
+        let cluster = self.cluster.clone();
+        self.store.run(move |db: &mut rusqlite::Connection| insert(db, &cluster, &grant, None)).await
+    }
+
+    /// Grants that only one command can use.
+    pub async fn add_used(&self, grants: Vec<Grant>, length: Duration, command: u128) -> Result<(), Error> {
+        let (cluster, created) = (self.cluster.clone(), Timestamp::now());
+        let expires = created.checked_add(length).unwrap_or(Timestamp::MAX);
         let add = move |db: &mut rusqlite::Connection| {
-            let Grant { guard, uid, object, namespace, by, .. } = &grant;
-            let (created, expires) = (created.as_millisecond(), grant.expires.as_millisecond());
-            let action = grant.action.map_or("", Against::as_str);
-            db.execute("DELETE FROM grants WHERE expires < ?", [created - ON_RECORD])?;
-            db.execute(
-                "INSERT INTO grants (cluster, guard, uid, object, namespace, granted_by, created, expires, action,
-                 is_single_use) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-                params![cluster, guard, uid, object, namespace, by, created, expires, action, single_use],
-            )?;
-            Ok(Grant { id: db.last_insert_rowid(), ..grant.clone() })
+            let db = begin(db)?;
+            for grant in &grants {
+                let grant = Grant { created, expires, single_use: true, ..grant.clone() };
+                insert(&db, &cluster, &grant, Some(command.to_string()))?;
+            }
+            Ok(db.commit()?)
         };
         self.store.run(add).await
     }
@@ -115,6 +118,24 @@ impl Grants {
         };
         self.store.run(revoke).await
     }
+}
+
+fn insert(
+    db: &rusqlite::Connection,
+    cluster: &ClusterKey,
+    grant: &Grant,
+    used_by: Option<String>,
+) -> anyhow::Result<Grant> {
+    let Grant { guard, uid, object, namespace, by, single_use, .. } = grant;
+    let (created, expires) = (grant.created.as_millisecond(), grant.expires.as_millisecond());
+    let action = grant.action.map_or("", Against::as_str);
+    db.execute("DELETE FROM grants WHERE expires < ?", [created - ON_RECORD])?;
+    db.execute(
+        "INSERT INTO grants (cluster, guard, uid, object, namespace, granted_by, created, expires, action,
+         is_single_use, used_by) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        params![cluster.0, guard, uid, object, namespace, by, created, expires, action, single_use, used_by],
+    )?;
+    Ok(Grant { id: db.last_insert_rowid(), ..grant.clone() })
 }
 
 fn grant(row: &Row<'_>) -> rusqlite::Result<Grant> {

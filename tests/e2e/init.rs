@@ -34,6 +34,7 @@ fn the_starter_policy_guards_data_in_the_contexts_that_init_names_and_labels_in_
     assert_has(&said, &format!("local by name:\n  {}\nIf one of those is not local", local.join("\n  ")));
     assert_has(&said, "alias kubectl='kubepawl run -- kubectl'");
 
+    namespace.config_map("kept");
     let name = &namespace.name;
     let kubectl = |context: &str, words: &str| {
         at(&home, &format!("run -- kubectl --context {context} -n {name} {words}"))
@@ -42,7 +43,6 @@ fn the_starter_policy_guards_data_in_the_contexts_that_init_names_and_labels_in_
     for context in guarded {
         assert_has(&kubectl(context, &delete).fails(), &format!("{context}: guard \"data\" protects"));
     }
-    namespace.config_map("kept");
     kubectl("minikube", "label configmap kept kubepawl/protect=true").ok();
     assert_has(&kubectl("minikube", &delete).fails(), "guard \"labelled\" protects");
     let all = namespace.path("secrets");

@@ -4,6 +4,7 @@
 mod admin;
 mod apply;
 mod budget;
+mod built_in;
 mod cache;
 mod certificates;
 mod chart;

@@ -3,8 +3,7 @@
 use crate::support::*;
 
 #[test]
-fn the_starter_guards_a_context_whose_namespace_or_user_only_looks_local() {
-    let starter = repository("src/policy/starter.yaml").display().to_string();
+fn the_built_in_policy_guards_a_context_whose_namespace_or_user_only_looks_local() {
     let (real, files) = (std::fs::read_to_string(cluster().file("root.kubeconfig")).unwrap(), Scratch::new());
     for (context, is_guarded) in
         [("kind-x/api-prod:6443/admin", true), ("kind-admin@prod", true), ("kind-x", false)]
@@ -13,11 +12,8 @@ fn the_starter_guards_a_context_whose_namespace_or_user_only_looks_local() {
             .replace("current-context: lab", &format!("current-context: '{context}'"))
             .replace("contexts: [{name: lab", &format!("contexts: [{{name: '{context}'"));
         let namespace = cluster().namespace();
-        let claim = json!({"metadata": {"name": "data"},
-            "spec": {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}});
-        cluster().direct.create(&namespace.path("persistentvolumeclaims"), &claim);
-        let delete =
-            format!("run --policy {starter} -- kubectl delete pvc data --wait=false -n {}", namespace.name);
+        namespace.config_map("kept");
+        let delete = format!("run -- kubectl delete namespace {} --wait=false", namespace.name);
         let ran = kubepawl(&delete).env("KUBECONFIG", files.write("kubeconfig", renamed)).run();
         assert_eq!(
             (ran.code != 0, ran.stderr.contains("kubepawl allow")),

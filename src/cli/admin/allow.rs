@@ -1,13 +1,11 @@
 //! `kubepawl allow`.
 
-use std::env;
-
 use anyhow::ensure;
 use serde_json::json;
 
 use super::{Flags, describe};
 use crate::admin::client::{Client, NeedsUid};
-use crate::admin::grants::grant_for;
+use crate::admin::grants::grants_for;
 use crate::cli::flags::choice;
 use crate::cli::output;
 use crate::policy::rules::against::Against;
@@ -19,10 +17,10 @@ use crate::store::grants::Grants;
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("what").required(true), after_help = "Example: kubepawl allow pvc/orders -n shop")]
 pub struct Args {
-    /// Lift every guard once for this object, and for what goes with it
-    #[arg(value_name = "TYPE/NAME", num_args = 1..=2, group = "what")]
+    /// Lift every guard once for these objects, and for what goes with them. One in another namespace is NAMESPACE:TYPE/NAME
+    #[arg(value_name = "TYPE/NAME", num_args = 1.., group = "what")]
     object: Vec<String>,
-    /// The object's namespace [default: the context's]
+    /// The objects' namespace [default: the context's]
     #[arg(short, long)]
     namespace: Option<String>,
     /// Lift this guard for every object; may be repeated
@@ -80,42 +78,51 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
 
 async fn add(backend: &mut Backend, args: &Args) -> anyhow::Result<Vec<Grant>> {
     args.flags.check_is_not_locked()?;
-    let by = ["SUDO_USER", "USER", "LOGNAME"].into_iter().flat_map(env::var).next().unwrap_or_default();
-    let mut wanted: Vec<_> =
-        args.guard.iter().map(|guard| Grant { guard: guard.clone(), ..Grant::default() }).collect();
-    if wanted.is_empty() {
-        let namespace = args.namespace.clone().or_else(|| args.flags.namespace()).unwrap_or_default();
-        wanted.push(Grant { object: args.object.join("/"), namespace, ..Grant::default() });
+    let of_user = |grant| Grant { by: Grant::user(), action: args.action, ..grant };
+    let namespace = args.namespace.clone().or_else(|| args.flags.namespace()).unwrap_or_default();
+    let guards = args.guard.iter().map(|guard| Grant { guard: guard.clone(), ..Grant::default() });
+    let mut wanted: Vec<_> = guards.chain(named(&args.object, &namespace)).collect();
+    let resolve = async |wanted: &[Grant]| grants_for(&args.flags.upstream().await?, wanted).await;
+    // All are looked up first, so that a wrong name leaves no grant behind. A proxy can look up one for itself.
+    if args.guard.is_empty() && (wanted.len() > 1 || matches!(backend, Backend::Store(_))) {
+        wanted = resolve(&wanted).await?;
     }
-    let resolve = async |grant: &Grant| {
-        let upstream = args.flags.upstream().await?;
-        anyhow::Ok(Grant {
-            by: by.clone(),
-            action: args.action,
-            ..grant_for(&upstream, &grant.object, &grant.namespace).await?
-        })
-    };
     let mut made = Vec::new();
-    for grant in wanted.into_iter().map(|grant| Grant { by: by.clone(), action: args.action, ..grant }) {
+    for mut grant in wanted.into_iter().map(of_user) {
         made.push(match backend {
             Backend::Proxy(client) => match client.allow(&grant, args.length).await {
                 // The proxy has no credentials of its own, so look the UID up as the user.
                 Err(error) if error.is::<NeedsUid>() => {
-                    client.allow(&resolve(&grant).await?, args.length).await?
+                    client.allow(&of_user(resolve(&[grant]).await?.remove(0)), args.length).await?
                 }
                 other => other?,
             },
             Backend::Store(stored) => {
-                let grant = if args.guard.is_empty() {
-                    resolve(&grant).await?
-                } else {
-                    check_guard(grant, &args.flags).await?
-                };
+                if !args.guard.is_empty() {
+                    grant = check_guard(grant, &args.flags).await?;
+                }
                 stored.add(grant, args.length.map(|length| length.0)).await?
             }
         });
     }
     Ok(made)
+}
+
+/// As kubectl takes them: `TYPE/NAME...`, or `TYPE NAME...`.
+fn named(words: &[String], usual_namespace: &str) -> Vec<Grant> {
+    let objects = match words {
+        [kind, names @ ..] if !kind.contains('/') && !names.is_empty() => {
+            names.iter().map(|name| format!("{kind}/{name}")).collect()
+        }
+        _ => words.to_vec(),
+    };
+    let grant = |word: &String| {
+        // A name may have a colon too, as a role's does.
+        let placed = word.split_once(':').filter(|(namespace, _)| !namespace.contains('/'));
+        let (namespace, object) = placed.unwrap_or((usual_namespace, word));
+        Grant { object: object.into(), namespace: namespace.into(), ..Grant::default() }
+    };
+    objects.iter().map(grant).collect()
 }
 
 /// A `run` may have a policy that cannot be seen from here, so an unknown name is only warned of.

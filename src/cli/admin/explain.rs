@@ -60,7 +60,11 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         uid: args.uid.unwrap_or_default(),
         pod_overdue: args.pod_overdue,
         pod_stopped: args.pod_stopped,
-        policy: args.policy.as_deref().map(policy_file::load).transpose()?,
+        policy: args
+            .policy
+            .as_deref()
+            .map(|file| policy_file::load_with(file, crate::policy::read::stated))
+            .transpose()?,
     };
     args.flags.output.print(&args.flags.connect().await?.explain(given).await?, lines)
 }

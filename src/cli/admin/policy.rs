@@ -12,7 +12,7 @@ use crate::k8s::yaml;
 use crate::policy::diff::Change;
 use crate::policy::read;
 use crate::policy::rules::units::Period;
-use crate::policy::{Policy, lint};
+use crate::policy::{Defaults, Policy, lint};
 use crate::proxy::state::policies::Update;
 use crate::text::escape::{Syntax, escape};
 
@@ -54,8 +54,12 @@ enum Command {
         #[arg(short, long, value_name = "FILE")]
         filename: PathBuf,
     },
-    /// Print the default policy, with comments
-    Default,
+    /// Print the built-in policy, with comments
+    Default {
+        /// That of a sidecar, and of --credentials client
+        #[arg(long)]
+        sidecar: bool,
+    },
     /// Print the policy's JSON Schema
     Schema,
 }
@@ -80,10 +84,9 @@ pub async fn run(Args { command, flags }: Args) -> anyhow::Result<()> {
                 ttl: ttl.map(|ttl| ttl.0),
                 is_partial: merge,
             };
-            let (policy, keys) =
-                if merge { load_with(&filename, read::partial)? } else { (load(&filename)?, Vec::new()) };
-            warn(&lint::warnings(&policy));
-            let done = flags.connect().await?.apply(&policy, keys, update).await?;
+            let stated = load_with(&filename, if merge { read::partial } else { read::stated })?;
+            warn(&lint::warnings(&stated.policy));
+            let done = flags.connect().await?.apply(&stated, update).await?;
             flags.output.print(&done, |done| changes(done, if dry_run { None } else { Some("applied") }))
         }
         Command::Reset => {
@@ -97,7 +100,10 @@ pub async fn run(Args { command, flags }: Args) -> anyhow::Result<()> {
             let valid = json!({"valid": true, "policy": policy.to_json(), "warnings": warnings});
             flags.output.print(&valid, |_| vec![format!("{} is valid", filename.display())])
         }
-        Command::Default => document(&Policy::default(), &Policy::commented_default()),
+        Command::Default { sidecar } => {
+            let defaults = if sidecar { Defaults::Sidecar } else { Defaults::Personal };
+            document(&defaults.policy(), &defaults.commented())
+        }
         Command::Schema => output::raw(&format!("{:#}\n", Policy::schema())),
     }
 }

@@ -19,7 +19,6 @@ use crate::cluster::impact::{Lister, find, survey};
 use crate::cluster::upstream::Upstream;
 use crate::k8s::discovery::NAMESPACES;
 use crate::k8s::impact::{Cascade, Impact};
-use crate::policy::rules::against::Against;
 use crate::policy::rules::grant::Grant;
 use crate::policy::rules::protect::Asking;
 use crate::policy::rules::scope::Subject;
@@ -78,13 +77,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let subject =
         Subject { user_agent: USER_AGENT, contexts, types: Some(&impact.types), ..Subject::default() };
     let is_locked = flags.check_is_not_locked().is_err();
-    let report = Report::new(
-        &impact,
-        cascade,
-        &protect,
-        Asking { subject, grants: &grants, action: Against::Delete },
-        is_locked,
-    );
+    let report = Report::new(&impact, cascade, &protect, Asking::to_delete(subject, &grants), is_locked);
     flags.output.print(&report.to_json(), |_| report.lines())
 }
 

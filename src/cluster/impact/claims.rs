@@ -5,10 +5,11 @@ use serde_json::Value;
 use super::lister::{Lister, throttled};
 use crate::cluster::client::Failure;
 use crate::k8s::discovery::Kind;
-use crate::k8s::fields::items;
+use crate::k8s::fields::{items, text};
 use crate::k8s::graph::Item;
+use crate::k8s::impact::Data;
 use crate::k8s::object::Metadata;
-use crate::k8s::volume::is_erased_with;
+use crate::k8s::volume::{claim_of, is_erased_with};
 
 async fn read(lister: &Lister<'_>, url: &str) -> Result<Value, Failure> {
     throttled(|| lister.client.get(url)).await
@@ -29,12 +30,22 @@ pub async fn erased_volume(
     lister: &Lister<'_>,
     volumes: &Kind,
     claim: &Item,
-) -> Result<Option<Metadata>, Failure> {
+) -> Result<Option<Data>, Failure> {
     let whole = read(lister, &claim.url()).await?;
     let Some(name) = whole["spec"]["volumeName"].as_str().filter(|name| !name.is_empty()) else {
         return Ok(None);
     };
     let volume = read(lister, &volumes.url("", name)).await?;
     let is_erased = is_erased_with(&volume, &claim.metadata.uid);
-    Ok(is_erased.then(|| Metadata::of(&volume)))
+    Ok(is_erased.then(|| data_on(&volume)))
+}
+
+/// For a volume that is deleted itself. Its data is erased as soon as its claim lets go of it.
+pub async fn erased_data(lister: &Lister<'_>, volume: &Item) -> Result<Option<Data>, Failure> {
+    let volume = read(lister, &volume.url()).await?;
+    Ok(is_erased_with(&volume, claim_of(&volume).1).then(|| data_on(&volume)))
+}
+
+fn data_on(volume: &Value) -> Data {
+    Data { volume: Metadata::of(volume), size: text(&volume["spec"]["capacity"]["storage"]).into() }
 }

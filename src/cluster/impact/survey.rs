@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use futures_util::future::join_all;
 
-use super::claims::{erased_volume, is_ephemeral};
+use super::claims::{erased_data, erased_volume, is_ephemeral};
 use super::failure::lasts;
 use super::keeper;
 use super::lister::Lister;
@@ -61,6 +61,7 @@ pub async fn survey(
             survey.add_contents(index).await;
         }
         survey.note_ephemeral_claims(wave.clone()).await;
+        survey.note_deleted_volumes(wave.clone()).await;
         survey.add_volumes(wave.clone()).await;
         for index in wave.chain(std::mem::take(&mut survey.widened)) {
             survey.add_dependents(index).await;
@@ -236,6 +237,22 @@ impl Survey<'_> {
         self.impact.ephemeral_claims.extend(found.into_iter().flatten());
     }
 
+    async fn note_deleted_volumes(&mut self, wave: std::ops::Range<usize>) {
+        let (gone, lister) = (&self.impact.gone, self.lister);
+        let volumes =
+            wave.filter(|index| gone[*index].link != Link::Volume && gone[*index].item.kind.name == VOLUMES);
+        let read = |index: usize| async move { (index, erased_data(lister, &gone[index].item).await) };
+        for (index, data) in join_all(volumes.map(read).collect::<Vec<_>>()).await {
+            match data {
+                Ok(data) => self.impact.data.extend(data.map(|data| (index, data))),
+                Err(Failure::NOT_FOUND) => {}
+                Err(failure) => {
+                    self.could_not_see(&self.impact.gone[index].item.kind.clone(), "", Link::Owned, &failure)
+                }
+            }
+        }
+    }
+
     async fn add_volumes(&mut self, wave: std::ops::Range<usize>) {
         let Some(volumes) = self.kinds.named(VOLUMES) else { return };
         let claims: Vec<_> = wave.filter(|index| self.impact.gone[*index].item.kind.name == CLAIMS).collect();
@@ -246,8 +263,9 @@ impl Survey<'_> {
         let found = join_all(reads).await;
         for (index, volume) in claims.into_iter().zip(found) {
             match volume {
-                Ok(Some(metadata)) => {
-                    let item = Arc::new(Item { kind: volumes.clone(), metadata });
+                Ok(Some(data)) => {
+                    let item = Arc::new(Item { kind: volumes.clone(), metadata: data.volume.clone() });
+                    self.impact.data.insert(index, data);
                     self.add(item, Link::Volume, Some(index), None);
                 }
                 Ok(None) | Err(Failure::NOT_FOUND) => {}

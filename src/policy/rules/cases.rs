@@ -33,7 +33,7 @@ pub fn findings(rule: &impl Rule, request: &Request, facts: &Facts) -> String {
             let wait = status.retry_after.map_or(String::new(), |wait| format!(" for {wait:?}"));
             format!("refuse {}{wait}", status.code.as_u16())
         }
-        Finding::Hold(_) => "hold".into(),
+        Finding::Hold(..) => "hold".into(),
         Finding::Withhold(_) => "withhold".into(),
         Finding::Save => "save".into(),
         Finding::Note(_) => "note".into(),

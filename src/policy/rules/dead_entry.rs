@@ -104,7 +104,7 @@ fn has_dns_names(entry: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use crate::policy::read::{from_bytes, from_stored};
+    use crate::policy::{Defaults, read::from_bytes};
 
     fn guarding(selector: &str) -> String {
         format!("rules:\n  protect: {{guards: [{{name: g, match: [{{{selector}}}]}}]}}")
@@ -138,7 +138,7 @@ mod tests {
                 error.starts_with("line 2: rules.protect.guards[0].match[0].") && error.contains(fix),
                 "{error}"
             );
-            let kept = from_stored(guarding(selector).as_bytes()).unwrap();
+            let kept = Defaults::Sidecar.read_stored(guarding(selector).as_bytes()).unwrap();
             assert!(!kept.rules.protect.settings.guards[0].scope.r#match[0].is_empty(), "{selector}");
         }
     }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
+use super::grant::Question;
 use super::limit::{Claim, Limit};
 use crate::k8s::body::Schema;
 use crate::k8s::status::Status;
@@ -71,8 +72,8 @@ pub enum Finding {
     Refuse(Status),
     Note(String),
     Pass(String),
-    /// The refusal that follows is put off for so long, in case someone allows the request.
-    Hold(Duration),
+    /// The refusal that follows is put off for so long, in case someone allows the request. Or they are asked.
+    Hold(Duration, Option<Question>),
     /// A refusal that applies to a dry run too, because its answer would show a guarded object.
     Withhold(Status),
     /// What the request removes is saved before it is sent.

@@ -16,9 +16,8 @@ pub struct EmptyName {}
 
 impl Rule for EmptyName {
     const NAME: &str = "emptyName";
-    const SUMMARY: &str =
-        "Warn of a delete whose name is empty, which deletes the collection. enforce refuses it.";
-    const DEFAULT_MODE: Mode = Mode::Warn;
+    const SUMMARY: &str = "Refuse a delete whose name is empty, which would delete the whole collection.";
+    const DEFAULT_MODE: Mode = Mode::Enforce;
 
     fn concerns(&self, head: Head<'_>) -> bool {
         head.info.has_empty_name()

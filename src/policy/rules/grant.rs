@@ -6,6 +6,8 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::against::Against;
+use crate::k8s::catalog::spoken;
+use crate::k8s::request::Resource;
 
 /// A person's permission: for one object past every guard, or for every object past one guard.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -30,7 +32,30 @@ pub struct Grant {
     pub expires: Timestamp,
 }
 
+/// What a guard asks a person.
+#[derive(Clone, Debug)]
+pub struct Question {
+    pub text: String,
+    /// What a yes allows. Each has an object or a guard, and nothing else yet.
+    pub grants: Vec<Grant>,
+    pub action: Against,
+}
+
 impl Grant {
+    pub fn for_object(object: Resource<'_>, uid: &str) -> Self {
+        Self {
+            uid: uid.into(),
+            object: spoken(object),
+            namespace: object.namespace.into(),
+            ..Self::default()
+        }
+    }
+
+    /// The login name of whoever runs this process.
+    pub fn user() -> String {
+        ["SUDO_USER", "USER", "LOGNAME"].into_iter().flat_map(std::env::var).next().unwrap_or_default()
+    }
+
     /// A used grant is in the facts only for the command that used it. That command may then read the object too, as
     /// `kubectl delete` does while it waits.
     pub fn is_for(&self, action: Against) -> bool {

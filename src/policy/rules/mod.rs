@@ -18,6 +18,7 @@ pub mod grant;
 mod job_deadline;
 pub mod limit;
 mod namespace_deletion;
+pub mod own;
 pub mod protect;
 pub mod request;
 pub mod resource_name;

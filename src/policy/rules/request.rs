@@ -8,6 +8,7 @@ use http::request::Parts;
 use http::{HeaderMap, HeaderValue, StatusCode};
 
 use super::decision::{Edit, Finding};
+use super::own::{Created, Own};
 use super::scope::Subject;
 use crate::k8s::IN_CLUSTER;
 use crate::k8s::body::{Document, MAX_BYTES, Unreadable, cheap_size};
@@ -90,6 +91,8 @@ pub struct Request {
     pub is_locked: bool,
     /// The proxy's `--state-dir`, which commands need to find its store.
     pub state_dir: Option<String>,
+    /// What was created through this proxy, and the command whose part of that counts, unless all of it does.
+    pub created: Option<(Arc<Created>, Option<u128>)>,
     /// Set where the type's server might make the change all the same.
     pub distrusts_dry_run: bool,
     /// `None` unless it is a delete or an eviction.
@@ -111,10 +114,17 @@ impl Request {
             types: None,
             is_locked: false,
             state_dir: None,
+            created: None,
             distrusts_dry_run: false,
             delete,
             change: Arc::default(),
         }
+    }
+
+    /// Another request, with all that is known of this one's caller.
+    pub fn of_same_caller(&self, info: RequestInfo, parts: Parts, body: Bytes) -> Self {
+        let Self { info, parts, body, delete, change, .. } = Self::new(info, String::new(), parts, body);
+        Self { info, parts, body, delete, change, distrusts_dry_run: false, ..self.clone() }
     }
 
     pub fn head(&self) -> Head<'_> {
@@ -129,6 +139,12 @@ impl Request {
 
     pub fn subject(&self) -> Subject<'_> {
         self.head().subject()
+    }
+
+    pub fn own(&self) -> Own<'_> {
+        let own =
+            self.created.as_ref().map(|(created, command)| Own { created: Some(created), command: *command });
+        own.unwrap_or_default()
     }
 
     pub fn context(&self) -> &str {

@@ -65,6 +65,9 @@ pub struct Selector {
     /// In a guard only: the object's labels, each entry as for `kubectl -l`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub labels: Vec<String>,
+    /// In a guard only: the object's annotations, written in the same way.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub annotations: Vec<String>,
     /// The caller's User-Agent.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub user_agents: Vec<String>,
@@ -95,7 +98,7 @@ enum Doubt {
 
 impl Scope {
     pub fn read(section: &mut Section<'_>) -> Self {
-        Self::read_with(section, |_| Err("only a guard's selectors take labels".into()))
+        Self::read_with(section, |_| Err("only a guard's selectors take labels and annotations".into()))
     }
 
     pub fn read_with_labels(section: &mut Section<'_>) -> Self {
@@ -201,6 +204,7 @@ impl Selector {
             resources: list("resources", resource_name::check),
             names: list("names", |_| Ok(())),
             labels: list("labels", check_labels),
+            annotations: list("annotations", check_labels),
             user_agents: list("userAgents", |_| Ok(())),
             empty_lists,
         };
@@ -210,13 +214,14 @@ impl Selector {
         selector
     }
 
-    fn lists(&self) -> [(&'static str, &[String]); 6] {
+    fn lists(&self) -> [(&'static str, &[String]); 7] {
         [
             ("contexts", &self.contexts),
             ("namespaces", &self.namespaces),
             ("resources", &self.resources),
             ("names", &self.names),
             ("labels", &self.labels),
+            ("annotations", &self.annotations),
             ("userAgents", &self.user_agents),
         ]
     }
@@ -227,7 +232,7 @@ impl Selector {
             "namespaces" => dead_entry::namespace(entry),
             "resources" => dead_entry::resource(entry, !self.namespaces.is_empty()),
             "names" => dead_entry::name(entry, &self.resources),
-            "labels" => dead_entry::label_selector(entry),
+            "labels" | "annotations" => dead_entry::label_selector(entry),
             _ => None,
         }
     }
@@ -251,8 +256,18 @@ impl Selector {
         self.lists().iter().all(|(_, list)| list.is_empty())
     }
 
+    pub fn goes_by_labels(&self) -> bool {
+        !self.labels.is_empty() || !self.annotations.is_empty()
+    }
+
+    /// Whether it goes by this label or annotation.
+    pub fn heeds(&self, key: &str) -> bool {
+        self.labels.iter().any(|it| labels::asks_about(it, key))
+            || self.annotations.iter().any(|it| labels::asks_about_annotation(it, key))
+    }
+
     fn tells_objects_apart(&self) -> bool {
-        !self.names.is_empty() || !self.labels.is_empty()
+        !self.names.is_empty() || self.goes_by_labels()
     }
 
     fn selects(&self, subject: Subject<'_>, doubt: Doubt) -> bool {
@@ -267,13 +282,16 @@ impl Selector {
                 !namespace.is_empty() && fits(&self.namespaces, namespace)
             }
         };
-        let has_labels =
-            || subject.labels.map_or(if_unknown, |own| self.labels.iter().any(|it| labels::selects(it, own)));
+        let has = |selectors: &[String], selects: fn(&str, &Labels) -> bool| {
+            selectors.is_empty()
+                || subject.labels.map_or(if_unknown, |own| selectors.iter().any(|it| selects(it, own)))
+        };
         let least = if doubt == Doubt::Selects { Fit::Namesake } else { Fit::Yes };
         self.fits_caller(subject, doubt)
             && (self.names.is_empty() || has_name())
             && (self.namespaces.is_empty() || has_namespace())
-            && (self.labels.is_empty() || has_labels())
+            && has(&self.labels, labels::selects)
+            && has(&self.annotations, labels::selects_annotations)
             && self.resource_fit(subject) >= least
     }
 

@@ -138,6 +138,11 @@ impl<'a> Section<'a> {
         self.entries.iter().any(|(name, _)| name.text() == Some(key))
     }
 
+    /// Whether the key is written with a value.
+    pub fn is_given(&self, key: &str) -> bool {
+        self.written(key).is_some()
+    }
+
     /// Whether the key is written with nothing in it.
     pub fn is_empty_list(&self, key: &str) -> bool {
         let is_empty = |node: &Node| {

@@ -1,5 +1,6 @@
 //! The steps of the `rules` layer: gather facts, judge the request, and carry out the plan.
 
+pub mod asking;
 pub mod effect;
 pub mod force;
 pub mod gather;
@@ -13,3 +14,4 @@ pub mod save;
 pub mod send;
 pub mod spending;
 pub mod waiting;
+pub mod whole;

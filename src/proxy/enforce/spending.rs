@@ -1,9 +1,8 @@
 //! A grant is used once: it is spent before its request is sent, and given back if that did nothing.
 
-use http::{HeaderName, StatusCode};
+use http::StatusCode;
 
-use crate::k8s::caller::{Caller, KUBECTL_SESSION, digest};
-use crate::k8s::helm;
+use crate::k8s::caller::COMMAND;
 use crate::k8s::status::Status;
 use crate::policy::rules::against::Against;
 use crate::policy::rules::decision::Mode;
@@ -11,9 +10,6 @@ use crate::policy::rules::facts::Facts;
 use crate::policy::rules::grant::Grant;
 use crate::policy::rules::request::Request;
 use crate::proxy::exchange::Exchange;
-
-/// In nested `run`s, tells the outer proxy which command has spent a grant. Nobody else can guess its value.
-const COMMAND: HeaderName = HeaderName::from_static("kubepawl-command");
 
 /// The grants that one request has spent.
 pub struct Spending {
@@ -24,20 +20,10 @@ pub struct Spending {
 }
 
 impl Spending {
-    /// kubectl names its commands, and helm makes one connection for each. Any other request stands alone.
+    /// A request that is part of no known command stands alone.
     pub fn new(cx: &Exchange, request: &mut Request) -> Self {
-        let caller = Caller::of(&request.parts.headers).0;
-        let from_inner_proxy =
-            request.parts.headers.remove(COMMAND).and_then(|id| id.to_str().ok()?.parse().ok());
-        let command = if let Some(command) = from_inner_proxy {
-            command
-        } else if request.parts.headers.contains_key(KUBECTL_SESSION) {
-            caller
-        } else if request.user_agent.starts_with(helm::AGENT) {
-            digest([&caller.to_le_bytes(), cx.connection.address.to_string().as_bytes()])
-        } else {
-            fastrand::u128(..)
-        };
+        let command = cx.command(&request.parts.headers).unwrap_or_else(|| fastrand::u128(..));
+        request.parts.headers.remove(COMMAND);
         Self { command, spent: Vec::new() }
     }
 
@@ -65,8 +51,8 @@ impl Spending {
     }
 
     /// In a `run` inside another, both proxies judge the request, and one grant must serve for both.
-    pub fn tell_outer_proxy(&self, cx: &Exchange, facts: &Facts, request: &mut Request) {
-        if !facts.grants.is_empty() && cx.cluster.upstream.target.server_behind_proxy().is_some() {
+    pub fn tell_outer_proxy(&self, cx: &Exchange, request: &mut Request) {
+        if cx.cluster.upstream.target.server_behind_proxy().is_some() {
             request.parts.headers.extend(self.command.to_string().parse().map(|id| (COMMAND, id)));
         }
     }

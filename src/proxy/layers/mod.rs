@@ -2,6 +2,7 @@
 
 pub mod cache;
 pub mod classify;
+pub mod command;
 pub mod forward;
 pub mod learn;
 pub mod malformed;

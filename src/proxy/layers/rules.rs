@@ -23,13 +23,14 @@ use crate::policy::rules::request::{Head, Request};
 use crate::policy::rules::rule::Rule;
 use crate::policy::rules::undo::Undo;
 use crate::proxy::budget::limits::Reservation;
+use crate::proxy::enforce::asking::{self, Answer};
 use crate::proxy::enforce::gather::gatherer::Gatherer;
 use crate::proxy::enforce::judge::{self, Purpose, judge};
 use crate::proxy::enforce::preconditions::Judged;
 use crate::proxy::enforce::send::{Passed, Sent};
 use crate::proxy::enforce::spending::Spending;
 use crate::proxy::enforce::waiting::Waiting;
-use crate::proxy::enforce::{effect, latch, locking, pins, rejection, save};
+use crate::proxy::enforce::{effect, latch, locking, pins, rejection, save, whole};
 use crate::proxy::exchange::{Exchange, Failure, Handler, Reply};
 use crate::proxy::pins::Pin;
 use crate::proxy::upload::buffer_up_to;
@@ -110,12 +111,16 @@ impl<H: Handler> ApplyRules<H> {
             asked.distrusts_dry_run =
                 !honours_dry_run(&cx.client(&asked.parts.headers), asked.subject().target).await;
         }
-        let needs = judge::needs(rules, &asked).await;
+        let (needs, spending) = (judge::needs(rules, &asked).await, Spending::new(cx, &mut asked));
+        let commands = &cx.shared.commands;
+        let own = Some(spending.command).filter(|_| !commands.is_unattended_run());
+        asked.created = Some((commands.created_in(&cx.cluster.key), own));
+        Box::pin(whole::judge(cx, &asked, spending.command)).await?;
         let mut attempts = Attempts {
             cx: cx.clone(),
             pin: needs.uid.then(|| pins::remembered(cx, &asked)).flatten(),
             access: locking::access(cx.policy(), &asked, needs, &Facts::default()),
-            spending: Spending::new(cx, &mut asked),
+            spending,
             asked,
             unread: unread.into(),
             needs,
@@ -147,7 +152,8 @@ impl Attempts {
             {
                 return Ok(answer);
             }
-            if !self.has_waited_for_a_change(&verdict, &mut waiting, cx).await
+            if !self.has_asked(&mut verdict).await
+                && !self.has_waited_for_a_change(&verdict, &mut waiting, cx).await
                 && let Some(reply) = self.carry_out(inner, verdict).await.transpose()
             {
                 return reply;
@@ -181,6 +187,20 @@ impl Attempts {
             let (plan, reservation) = judge(rules, budget, &self.asked, &mut facts, Purpose::Send).await;
             return Ok(Verdict { plan, facts, reservation, lock });
         }
+    }
+
+    /// Puts a guard's question, if there is anyone to ask. True if the request is to be judged again.
+    async fn has_asked(&mut self, Verdict { plan, facts, .. }: &mut Verdict) -> bool {
+        let Some(question) = &plan.question else { return false };
+        match Box::pin(asking::ask(&self.cx, &self.asked, self.spending.command, question)).await {
+            Answer::JudgeAgain => {
+                self.meant = facts.uid.known().cloned();
+                return true;
+            }
+            Answer::Refuse(refusal) => plan.refuse_at_once(Protect::NAME, refusal),
+            Answer::NotAsked => {}
+        }
+        false
     }
 
     /// Holds a refused request for as long as its guard says, or until there is a new grant or policy.
@@ -232,7 +252,7 @@ impl Attempts {
                 return Ok(unsent.map(|_| None)?);
             }
         };
-        self.spending.tell_outer_proxy(&cx, &facts, &mut plan.request);
+        self.spending.tell_outer_proxy(&cx, &mut plan.request);
         let judged = self.judged(&plan, &facts).await;
         let is_pinned = plan.request.delete().is_some_and(|delete| delete.uid().is_some());
         self.meant = facts.uid.known().cloned().filter(|_| is_pinned);

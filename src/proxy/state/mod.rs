@@ -1,6 +1,7 @@
 //! What outlives a request: the policy in force, and each context with its cluster.
 
 pub mod cluster;
+pub mod commands;
 pub mod contexts;
 pub mod events;
 pub mod pending;

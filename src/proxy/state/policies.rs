@@ -15,10 +15,10 @@ use serde_json::Value;
 use tokio::sync::watch;
 
 use crate::cluster::crypto::sha256;
-use crate::policy::Policy;
 use crate::policy::diff::{Change, diff};
 use crate::policy::read::{self, Invalid};
 use crate::policy::rules::decision::Mode;
+use crate::policy::{Defaults, Policy};
 use crate::store::files::{self, Stored};
 use crate::text::keyword::{Keyword, keywords};
 
@@ -96,7 +96,16 @@ struct State {
     health: Health,
 }
 
+/// Where a proxy's policy comes from.
+#[derive(Clone, Copy)]
+pub struct Sources<'a> {
+    pub defaults: Defaults,
+    pub file: Option<&'a Path>,
+    pub mode_override: Option<Mode>,
+}
+
 pub struct PolicyStore {
+    pub defaults: Defaults,
     file: Option<PathBuf>,
     mode_override: Option<Mode>,
     saved_at: PathBuf,
@@ -108,35 +117,31 @@ pub struct PolicyStore {
 }
 
 impl PolicyStore {
-    pub fn open(file: Option<&Path>, mode_override: Option<Mode>, state_dir: &Path) -> anyhow::Result<Self> {
-        Self::open_with(file, mode_override, state_dir, None)
+    pub fn open(sources: Sources<'_>, state_dir: &Path) -> anyhow::Result<Self> {
+        Self::open_with(sources, state_dir, None)
     }
 
     /// For a proxy that restarts unattended. If the file does not load, the last one that did is used.
-    pub fn open_or_last_good(
-        file: Option<&Path>,
-        mode_override: Option<Mode>,
-        state_dir: &Path,
-    ) -> anyhow::Result<Self> {
-        Self::open_with(file, mode_override, state_dir, Some(state_dir.join("last-good-policy.yaml")))
+    pub fn open_or_last_good(sources: Sources<'_>, state_dir: &Path) -> anyhow::Result<Self> {
+        Self::open_with(sources, state_dir, Some(state_dir.join("last-good-policy.yaml")))
     }
 
     fn open_with(
-        file: Option<&Path>,
-        mode_override: Option<Mode>,
+        Sources { defaults, file, mode_override }: Sources<'_>,
         state_dir: &Path,
         last_good: Option<PathBuf>,
     ) -> anyhow::Result<Self> {
         let mut state = State {
-            base: Policy::default(),
+            base: defaults.policy(),
             file_digest: None,
             applied: Vec::new(),
             health: Health::default(),
         };
         if let Some(file) = file {
-            let kept = last_good.as_deref().and_then(|copy| load(copy, read::from_stored).ok());
+            let kept =
+                last_good.as_deref().and_then(|copy| load(copy, |bytes| defaults.read_stored(bytes)).ok());
             let bytes;
-            (state.base, bytes) = match load(file, read::from_bytes) {
+            (state.base, bytes) = match load(file, |bytes| defaults.read(bytes)) {
                 Ok(loaded) => loaded,
                 Err(error) => {
                     state.health.file_error = Some(format!("{error:#}"));
@@ -160,7 +165,7 @@ impl PolicyStore {
             }
             Stored::Found(saved) => {
                 let read = |Applied { policy, expires }| {
-                    Ok(Applied { policy: read::from_stored_json(&policy)?, expires })
+                    Ok(Applied { policy: defaults.read_stored_json(&policy)?, expires })
                 };
                 match saved.applied.into_iter().map(read).collect::<Result<Vec<_>, Invalid>>() {
                     Ok(applied) => state.applied = applied,
@@ -173,6 +178,7 @@ impl PolicyStore {
         state.applied.retain(|applied| !applied.has_expired());
         let snapshot = Arc::new(state.snapshot(&state.applied, mode_override));
         Ok(Self {
+            defaults,
             file: file.map(Into::into),
             mode_override,
             saved_at,
@@ -314,7 +320,7 @@ impl PolicyStore {
         if state.file_digest.as_deref() == Some(digest) {
             return Ok(());
         }
-        state.base = read::from_bytes(&bytes)?;
+        state.base = self.defaults.read(&bytes)?;
         save_last_good(self.last_good.as_deref(), &bytes);
         state.file_digest = Some(digest.into());
         let had_applied = !std::mem::take(&mut state.applied).is_empty();
@@ -341,7 +347,7 @@ impl State {
     }
 }
 
-fn load(file: &Path, parse: fn(&[u8]) -> Result<Policy, Invalid>) -> anyhow::Result<(Policy, Vec<u8>)> {
+fn load(file: &Path, parse: impl Fn(&[u8]) -> Result<Policy, Invalid>) -> anyhow::Result<(Policy, Vec<u8>)> {
     let bytes = file_bytes(file)?;
     let policy = parse(&bytes).with_context(|| format!("the policy {} is invalid", file.display()))?;
     Ok((policy, bytes))
@@ -370,6 +376,10 @@ fn file_bytes(path: &Path) -> anyhow::Result<Vec<u8>> {
 mod tests {
     use super::*;
 
+    fn sources(file: Option<&Path>) -> Sources<'_> {
+        Sources { defaults: Defaults::Sidecar, file, mode_override: None }
+    }
+
     fn apply(store: &PolicyStore, seconds: u32, ttl: Option<Duration>) {
         let text = format!("rules: {{gracePeriod: {{minSeconds: {seconds}}}}}");
         store.update(&Update { ttl, ..Update::default() }, |_| read::from_bytes(text.as_bytes())).unwrap();
@@ -386,7 +396,7 @@ mod tests {
             {"policy": {"rules": {"gracePeriod": {"minSeconds": 7}}}, "expires": null},
             {"policy": {"rules": {"gracePeriod": {"minSeconds": 9}}}, "expires": "2020-01-01T00:00:00Z"}]}"#;
         std::fs::write(dir.path().join("policy.json"), stored).unwrap();
-        assert_eq!(min_seconds(&PolicyStore::open(None, None, dir.path()).unwrap()), 7);
+        assert_eq!(min_seconds(&PolicyStore::open(sources(None), dir.path()).unwrap()), 7);
     }
 
     #[test]
@@ -395,7 +405,7 @@ mod tests {
         let stored = r#"{"version": 1, "fileDigest": null, "applied": [{"expires": null, "policy":
             {"rules": {"protect": {"guards": [{"name": "g", "match": [{"names": ["a, b", "c"]}]}]}}}}]}"#;
         std::fs::write(dir.path().join("policy.json"), stored).unwrap();
-        let current = PolicyStore::open(None, None, dir.path()).unwrap().current();
+        let current = PolicyStore::open(sources(None), dir.path()).unwrap().current();
         assert_eq!(current.policy.rules.protect.settings.guards[0].scope.r#match[0].names, ["a, b", "c"]);
     }
 
@@ -405,18 +415,18 @@ mod tests {
         let file = dir.path().join("policy.yaml");
         for left in ["", "\n", "# Written by", "\0\0", "rules:\n  gracePeriod:\n"] {
             std::fs::write(&file, "rules: {gracePeriod: {minSeconds: 5}}").unwrap();
-            let store = PolicyStore::open(Some(&file), None, dir.path()).unwrap();
+            let store = PolicyStore::open(sources(Some(&file)), dir.path()).unwrap();
             std::fs::write(&file, left).unwrap();
             store.poll(store.poll(None));
             assert_eq!((min_seconds(&store), store.health().failed_reloads), (5, 1), "{left:?}");
-            assert!(PolicyStore::open(Some(&file), None, dir.path()).is_err(), "{left:?}");
+            assert!(PolicyStore::open(sources(Some(&file)), dir.path()).is_err(), "{left:?}");
         }
     }
 
     #[test]
     fn when_a_ttl_ends_the_policy_before_it_returns() {
         let dir = tempfile::tempdir().unwrap();
-        let store = PolicyStore::open(None, None, dir.path()).unwrap();
+        let store = PolicyStore::open(sources(None), dir.path()).unwrap();
         apply(&store, 2, None);
         apply(&store, 3, Some(Duration::from_hours(1)));
         apply(&store, 4, Some(Duration::ZERO));
@@ -428,7 +438,7 @@ mod tests {
     #[test]
     fn a_partial_change_does_not_make_a_temporary_policy_last() {
         let dir = tempfile::tempdir().unwrap();
-        let store = PolicyStore::open(None, None, dir.path()).unwrap();
+        let store = PolicyStore::open(sources(None), dir.path()).unwrap();
         apply(&store, 4, Some(Duration::ZERO));
         let silence = |policy: &Policy| Ok(Policy { warnings: false, ..policy.clone() });
         store.update(&Update { is_partial: true, ..Update::default() }, silence).unwrap();
@@ -443,7 +453,7 @@ mod tests {
         let file = dir.path().join("policy.yaml");
         let open = |text: &str| {
             std::fs::write(&file, text).unwrap();
-            PolicyStore::open(Some(&file), None, dir.path()).unwrap()
+            PolicyStore::open(sources(Some(&file)), dir.path()).unwrap()
         };
         apply(&open("{}"), 5, None);
         assert_eq!(min_seconds(&open("{}")), 5);
@@ -455,7 +465,7 @@ mod tests {
     fn the_last_good_policy_outlasts_a_bad_file_and_a_restart() {
         let dir = tempfile::tempdir().unwrap();
         let file = dir.path().join("policy.yaml");
-        let open = || PolicyStore::open_or_last_good(Some(&file), None, dir.path());
+        let open = || PolicyStore::open_or_last_good(sources(Some(&file)), dir.path());
         let write = |text: &str| std::fs::write(&file, text).unwrap();
         write("rulez: {}");
         assert!(open().is_err(), "no policy has been good yet");
@@ -470,7 +480,7 @@ mod tests {
             let store = open().unwrap();
             assert_eq!((min_seconds(&store), store.health().file_error.is_some()), (6, true));
         }
-        assert!(PolicyStore::open(Some(&file), None, dir.path()).is_err());
+        assert!(PolicyStore::open(sources(Some(&file)), dir.path()).is_err());
         let store = open().unwrap();
         write("{}");
         store.poll(store.poll(None));
@@ -479,7 +489,7 @@ mod tests {
 
     #[test]
     fn a_change_that_cannot_be_stored_does_not_take_effect() {
-        let store = PolicyStore::open(None, None, Path::new("/nonexistent")).unwrap();
+        let store = PolicyStore::open(sources(None), Path::new("/nonexistent")).unwrap();
         let result = store.update(&Update::default(), |_| read::from_bytes(b"warnings: false"));
         assert!(matches!(result, Err(UpdateError::Storage(_))));
         assert!(store.current().policy.warnings);

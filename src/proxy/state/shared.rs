@@ -6,6 +6,7 @@ use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use super::commands::Commands;
 use super::contexts::Contexts;
 use super::policies::PolicyStore;
 use super::waiting::WaitingList;
@@ -25,6 +26,7 @@ pub struct ProxyState {
     pub is_locked: bool,
     /// `--state-dir`, unless this is a sidecar, whose commands know it.
     pub state_dir: Option<String>,
+    pub commands: Commands,
     pub held: WaitingList,
     /// Cancelled when the proxy begins to shut down.
     pub draining: CancellationToken,

@@ -35,8 +35,10 @@ impl Proxy {
             "{wrapper} kubepawl serve --state-dir {} --metrics-listen 127.0.0.1:0 {policy} {flags}",
             files.path("state")
         );
-        let env: Vec<_> = env
+        // A test of one rule sees that rule alone, unless its flags have `--defaults personal`.
+        let env: Vec<_> = [("KUBEPAWL_DEFAULTS", "sidecar")]
             .iter()
+            .chain(env)
             .chain(&[("KUBECONFIG", kubeconfig)])
             .map(|(name, value)| (name.to_string(), value.to_string()))
             .collect();

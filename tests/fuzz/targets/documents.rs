@@ -3,7 +3,7 @@
 
 use kubepawl_fuzz::fleet::manifest::{self, Options};
 use kubepawl_fuzz::k8s::yaml;
-use kubepawl_fuzz::policy::read;
+use kubepawl_fuzz::policy::{Defaults, read};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     if let Ok(Some(node)) = yaml::decode(bytes).and_then(|text| yaml::parse_one(&text)) {
@@ -11,7 +11,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         assert_eq!(yaml::parse(&yaml::to_string(&value)).unwrap()[0].to_json(), value);
     }
     if let Ok(policy) = read::from_bytes(bytes) {
-        assert_eq!(read::from_json(&policy.to_json()).unwrap(), policy);
+        assert_eq!(Defaults::Sidecar.read_json(&policy.to_json()).unwrap(), policy);
     }
     let options = Options { default_image: "image", ..Options::default() };
     if let Ok((once, _)) = manifest::edit(bytes, &options) {

@@ -7,6 +7,7 @@ use serde::Serialize;
 
 use super::decision::{Change, Decision, Finding, Mode, Outcome, drop_changes};
 use super::facts::{Facts, Needs};
+use super::grant::Question;
 use super::limit::{Claim, Limit};
 use super::request::{Head, Request};
 use super::rule::{Case, Rule};
@@ -75,6 +76,8 @@ pub struct Plan {
     pub refusal: Option<Status>,
     /// How long to wait for an `allow` before the refusal is sent.
     pub wait: Duration,
+    /// What a person could say yes to, in place of the refusal.
+    pub question: Option<Question>,
     /// The mode of `undo`, if that saves what the request removes.
     pub save: Option<Mode>,
     /// Whether the refusal holds even for a dry run.
@@ -142,8 +145,8 @@ impl Rules {
     }
 
     /// The defaults as YAML under `rules:`, with a comment on each key.
-    pub fn commented_default() -> String {
-        Self::default().all().iter().map(|rule| rule.commented_default()).collect()
+    pub fn commented_default(&self) -> String {
+        self.all().iter().map(|rule| rule.commented_default()).collect()
     }
 }
 
@@ -153,6 +156,7 @@ fn decide(rules: &[&dyn AnyRule], asked: &Request, facts: &Facts) -> Plan {
         decisions: Vec::new(),
         refusal: None,
         wait: Duration::ZERO,
+        question: None,
         save: None,
         is_withheld: false,
         charge: None,
@@ -196,6 +200,14 @@ impl Plan {
         self.refusal.is_some() && !self.wait.is_zero()
     }
 
+    /// Puts other words in the place of a rule's refusal, and waits for no `allow`.
+    pub fn refuse_at_once(&mut self, rule: &str, refusal: Status) {
+        for made in self.decisions.iter_mut().filter(|it| it.rule == rule && it.outcome == Outcome::Refused) {
+            made.reason.clone_from(&refusal.message);
+        }
+        (self.refusal, self.wait) = (Some(refusal), Duration::ZERO);
+    }
+
     /// Records a finding, and under `enforce` carries it out.
     fn take(&mut self, rule: &'static str, mode: Mode, finding: Finding) {
         let enforced = mode == Mode::Enforce;
@@ -215,9 +227,9 @@ impl Plan {
             Finding::Note(text) if self.decisions.iter().any(|made| made.reason == text) => return,
             Finding::Note(text) => decision(Outcome::Noted, text.clone()).with_warning(Some(text)),
             Finding::Pass(reason) => decision(Outcome::Passed, reason),
-            Finding::Hold(wait) => {
+            Finding::Hold(wait, question) => {
                 if enforced && self.refusal.is_none() {
-                    self.wait = wait;
+                    (self.wait, self.question) = (wait, question);
                 }
                 return;
             }
@@ -260,7 +272,7 @@ impl Plan {
 
     /// A dry run changes nothing, so it is only told what the real request would meet.
     fn spare_dry_run(&mut self) {
-        self.refusal = None;
+        (self.refusal, self.question) = (None, None);
         self.latches.clear();
         for decision in self.decisions.iter_mut().filter(|decision| decision.outcome == Outcome::Refused) {
             decision.outcome = Outcome::WouldRefuse;
@@ -349,7 +361,7 @@ impl<T: Rule> AnyRule for Configured<T> {
 
     fn commented_default(&self) -> String {
         let keys: String = T::COMMENTED_KEYS.lines().map(|line| format!("    {line}\n")).collect();
-        format!("  # {}\n  {}:\n    mode: {}\n{keys}", T::SUMMARY, T::NAME, T::DEFAULT_MODE.as_str())
+        format!("  # {}\n  {}:\n    mode: {}\n{keys}", T::SUMMARY, T::NAME, self.mode.as_str())
     }
 }
 

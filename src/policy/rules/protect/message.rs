@@ -2,60 +2,86 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
+use super::guard::Guard;
 use super::objections::Objections;
 use crate::k8s::catalog::spoken;
 use crate::k8s::impact::{Gone, Impact, Link, Reason, Unknown, counts_by_kind, in_words};
-use crate::k8s::request::Resource;
+use crate::k8s::request::Removal;
 use crate::policy::rules::against::Against;
+use crate::policy::rules::grant::Grant;
 use crate::policy::rules::request::Request;
 use crate::text::keyword::Keyword;
 
 /// How many names or kinds a message spells out.
 const SHOWN: usize = 8;
 
-/// As in `prod: guard "data"`.
-fn who(request: &Request, objections: &Objections<'_>) -> String {
-    let names = in_words(objections.guards.iter().map(|guard| format!("\"{}\"", guard.name)).collect());
-    let context =
-        if request.context().is_empty() { String::new() } else { format!("{}: ", request.context()) };
-    format!("{context}{} {names}", if objections.guards.len() == 1 { "guard" } else { "guards" })
+/// An `allow` of more objects than this names the guards instead.
+const MAX_IN_COMMAND: usize = 50;
+
+/// As in `guard "data"`.
+pub fn guard_names<'a>(guards: impl Iterator<Item = &'a Guard>) -> String {
+    let names: Vec<_> = guards.map(|guard| format!("\"{}\"", guard.name)).collect();
+    format!("{} {}", if names.len() == 1 { "guard" } else { "guards" }, in_words(names))
+}
+
+/// As in `guard "data" protects namespace/shop`.
+pub fn protects(objections: &Objections<'_>, what: &str) -> String {
+    let verb = if objections.guards.len() == 1 { "protects" } else { "protect" };
+    format!("{} {verb} {what}", guard_names(objections.guards.iter().copied()))
+}
+
+fn in_context(request: &Request, text: &str) -> String {
+    if request.context().is_empty() { text.into() } else { format!("{}: {text}", request.context()) }
 }
 
 /// For a request whose lookup has failed.
 pub fn unchecked(request: &Request, objections: &Objections<'_>, why: &str) -> String {
-    let (who, target) = (who(request, objections), spoken(request.subject().target));
+    let who = in_context(request, &guard_names(objections.guards.iter().copied()));
+    let target = spoken(request.subject().target);
     format!(
         "{who} could not check this {} of {target}, so it was not sent: {why}",
         request.info.verb.as_str()
     )
 }
 
-/// `what` follows "protects". `object` is one whose grant would lift all of the hold.
+/// `what` follows "protects". Grants for all of `objects` would lift the hold, if there are any.
 pub fn refusal(
     request: &Request,
     objections: &Objections<'_>,
     what: &str,
-    object: Option<Resource<'_>>,
+    objects: &[Grant],
     action: Against,
 ) -> String {
-    let protects = if objections.guards.len() == 1 { "protects" } else { "protect" };
-    let mut sentences = vec![format!("{} {protects} {what}.", who(request, objections))];
+    let mut sentences = vec![in_context(request, &protects(objections, what)) + "."];
     sentences.extend(objections.guards.iter().filter_map(|guard| as_sentence(&guard.message)));
     if !request.is_locked {
-        let name = object.map(spoken).unwrap_or_default();
-        let words: Vec<_> = match object {
-            Some(Resource { namespace: "", .. }) => vec![name.as_str()],
-            Some(Resource { namespace, .. }) => vec![&name, "-n", namespace],
-            None => objections.guards.iter().flat_map(|guard| ["--guard", &guard.name]).collect(),
+        let words = if (1..=MAX_IN_COMMAND).contains(&objects.len()) {
+            naming(objects)
+        } else {
+            objections.guards.iter().flat_map(|guard| ["--guard".into(), guard.name.clone()]).collect()
         };
-        let command = request.command(&[&["allow"], &words[..]].concat());
+        let command = request
+            .command(&["allow"].into_iter().chain(words.iter().map(String::as_str)).collect::<Vec<_>>());
         sentences.push(format!("To go ahead: {command} --action {}", action.as_str()));
     }
     sentences.join(" ")
 }
 
+/// The arguments of `allow` for some objects.
+fn naming(objects: &[Grant]) -> Vec<String> {
+    let usual = objects.iter().map(|it| &it.namespace).find(|namespace| !namespace.is_empty());
+    let name = |Grant { object, namespace, .. }: &Grant| {
+        if namespace.is_empty() || Some(namespace) == usual {
+            object.clone()
+        } else {
+            format!("{namespace}:{object}")
+        }
+    };
+    objects.iter().map(name).chain(usual.into_iter().flat_map(|it| ["-n".into(), it.clone()])).collect()
+}
+
 /// So that the next sentence does not run into it. A full stop would become part of a URL.
-fn as_sentence(message: &str) -> Option<String> {
+pub fn as_sentence(message: &str) -> Option<String> {
     let last = message.split_whitespace().last()?;
     let end = if last.ends_with(char::is_alphanumeric) && !last.contains("://") { "." } else { "" };
     // A refusal is one line, in which a line break would show as an escape.
@@ -77,6 +103,9 @@ pub fn of_delete(request: &Request, objections: &Objections<'_>, impact: &Impact
     let (root_count, (held_roots, _)) = (impact.roots().count(), split(objections, impact));
     let subject = match root_count {
         1 => names(impact, &[0]),
+        count if request.info.removal() == Some(Removal::Object) => {
+            format!("the {count} objects of this command")
+        }
         count => format!("the {count} selected {}", request.subject().target),
     };
     let held = match held_roots.len() {
@@ -84,7 +113,8 @@ pub fn of_delete(request: &Request, objections: &Objections<'_>, impact: &Impact
         _ if root_count == 1 => subject,
         count => format!("{count} of {subject}: {}", names(impact, held_roots)),
     };
-    held + &going_along(objections, impact)
+    let is_whole = root_count > 1 && request.info.removal() == Some(Removal::Object);
+    held + &going_along(objections, impact) + if is_whole { ". Nothing was deleted" } else { "" }
 }
 
 /// The same of any other write. It follows "against".
@@ -167,7 +197,7 @@ pub fn unseen(unknown: &[&Unknown]) -> String {
     .join(", ")
 }
 
-fn some(all: impl IntoIterator<Item = String>) -> Vec<String> {
+pub fn some(all: impl IntoIterator<Item = String>) -> Vec<String> {
     first(SHOWN, all, |more| format!("{more} more"))
 }
 

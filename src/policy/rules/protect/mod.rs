@@ -3,6 +3,7 @@
 mod guard;
 mod message;
 pub mod objections;
+mod question;
 mod reach;
 #[cfg(test)]
 mod tests;
@@ -16,11 +17,12 @@ use self::verdict::{Judge, Verdict};
 use super::against::Against;
 use super::decision::{Finding, Mode};
 use super::facts::{Facts, Needs, unchecked_write};
-use super::grant::Grant;
+use super::grant::{Grant, Question};
 use super::request::{Head, Request};
 use super::rule::{Case, Rule};
 use super::scope::Scope;
 use super::section::Section;
+use crate::k8s::status::Status;
 
 impl Rule for Protect {
     const NAME: &str = "protect";
@@ -31,7 +33,7 @@ impl Rule for Protect {
         "guards: [] # such as {name: data, match: [{resources: [pvc]}], against: [delete]}";
 
     fn read(&mut self, section: &mut Section<'_>, _: Mode) {
-        section.sections("guards", |section| self.guards.push(Guard::read(section, &self.guards)));
+        self.read_guards(section);
     }
 
     fn scopes(&self) -> Vec<(String, &Scope)> {
@@ -57,7 +59,7 @@ impl Rule for Protect {
         {
             return vec![Finding::Withhold(refusal)];
         }
-        let Verdict { objections, refusal, .. } = judge.verdict();
+        let Verdict { objections, refusal, question, .. } = judge.verdict();
         if let Some(refusal) = refusal {
             // A wait is for a grant, and none would mend a lookup.
             let waits = objections
@@ -65,7 +67,7 @@ impl Rule for Protect {
                 .iter()
                 .map(|guard| guard.wait.0)
                 .filter(|_| refusal.code == StatusCode::FORBIDDEN);
-            return vec![Finding::Hold(waits.max().unwrap_or_default()), Finding::Refuse(refusal)];
+            return vec![Finding::Hold(waits.max().unwrap_or_default(), question), Finding::Refuse(refusal)];
         }
         let mut findings: Vec<_> =
             objections.lifted_by.iter().map(|grant| Finding::Pass(format!("allowed by {grant}"))).collect();
@@ -73,7 +75,12 @@ impl Rule for Protect {
             let unseen = message::unseen(&objections.unchecked);
             findings.push(Finding::Note(format!("guards could not look for dependents among {unseen}")));
         }
-        findings.extend(judge.unknown_removal().map(|why| Finding::Note(unchecked_write(why))));
+        findings.extend(
+            judge
+                .unknown_removal()
+                .filter(|_| judge.minds_unreadable())
+                .map(|why| Finding::Note(unchecked_write(why))),
+        );
         findings
     }
 }
@@ -85,6 +92,13 @@ impl Protect {
         let Verdict { objections, action, .. } =
             if request.is_dry_run() { judge.on_showing() } else { judge.verdict() };
         (action, objections.lifted_by)
+    }
+
+    /// The refusal of a whole command, whose objects are the roots of the impact. `request` is one of its deletes.
+    pub fn on_command(&self, request: &Request, facts: &Facts) -> Option<(Status, Option<Question>)> {
+        facts.impact.known()?;
+        let Verdict { refusal, question, .. } = Judge { protect: self, request, facts }.verdict();
+        Some((refusal?, question))
     }
 
     pub fn check_has(&self, name: &str) -> Result<(), String> {

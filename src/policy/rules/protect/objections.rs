@@ -1,11 +1,14 @@
 //! What the guards hold of one request, less what has been allowed.
 
 use super::guard::Guard;
+use crate::k8s::discovery::CLAIMS;
+use crate::k8s::graph::Item;
 use crate::k8s::impact::{Impact, Link, Unknown};
 use crate::k8s::object::Metadata;
 use crate::k8s::request::Resource;
 use crate::policy::rules::against::Against;
 use crate::policy::rules::grant::Grant;
+use crate::policy::rules::own::Own;
 use crate::policy::rules::scope::Subject;
 
 /// The guards that object to a request, and what they object to.
@@ -29,6 +32,14 @@ pub struct Asking<'a> {
     pub grants: &'a [Grant],
     /// What the request counts as. Only a grant for this lifts anything.
     pub action: Against,
+    pub own: Own<'a>,
+}
+
+impl<'a> Asking<'a> {
+    /// For a delete, by someone who has created nothing.
+    pub fn to_delete(subject: Subject<'a>, grants: &'a [Grant]) -> Self {
+        Self { subject, grants, action: Against::Delete, own: Own::default() }
+    }
 }
 
 impl<'a> Objections<'a> {
@@ -38,7 +49,9 @@ impl<'a> Objections<'a> {
         let caller = Subject { types: Some(&impact.types), ..asking.subject };
         // A grant for the object that is written covers what goes because of that.
         let written = impact.trigger.as_ref().map(|trigger| trigger.uid.as_str());
+        let with_data = impact.with_data();
         for guard in guards.iter().filter(|guard| guard.is_against(Against::Delete)) {
+            let is_own = |index| guard.except_own && asking.own.has_gone(impact, index);
             for (index, gone) in impact.gone.iter().enumerate() {
                 let subject = caller.about(gone.item.resource(), Some(&gone.item.metadata.labels));
                 let uids = impact.chain(index).map(|gone| gone.item.metadata.uid.as_str()).chain(written);
@@ -47,16 +60,37 @@ impl<'a> Objections<'a> {
                     alias.map(|kind| Subject { target: kind.resource("", subject.target.name), ..subject });
                 // Scratch space is made to go with its pod, and holding it would stop every drain.
                 let is_guarded = [subject].into_iter().chain(alias).any(|it| guard.scope.contains(it))
-                    && (!impact.is_scratch(index) || guard.scope.singles_out(subject));
+                    && (!impact.is_scratch(index) || guard.scope.singles_out(subject))
+                    && (!guard.only_with_data || with_data.contains(&index))
+                    && !is_own(index);
                 if is_guarded && objections.add_unless_lifted(guard, asking, uids) {
                     objections.objects.push(index);
                 }
             }
+            // What cannot be seen matters only if it is the volume of such a claim, or in such a holder.
+            let any_counts = |is_kind: fn(&Item) -> bool| {
+                let mut all = impact.gone.iter().enumerate();
+                all.any(|(index, gone)| is_kind(&gone.item) && !impact.is_scratch(index) && !is_own(index))
+            };
+            let (has_claims, has_holders) =
+                (any_counts(|it| it.kind.name == CLAIMS), any_counts(Item::is_holder));
+            let guards_holder = impact.gone.iter().any(|gone| {
+                let subject = caller.about(gone.item.resource(), Some(&gone.item.metadata.labels));
+                guard.only_with_data && gone.item.is_holder() && guard.scope.contains(subject)
+            });
             for unknown in &impact.unknown {
                 let subject = caller.about_any(unknown.resource());
-                if !guard.scope.contains(subject)
-                    || unknown.link == Link::Volume && impact.has_only_scratch_claims()
-                {
+                let is_content = matches!(unknown.link, Link::Contained | Link::Defined);
+                let matters = match unknown.link {
+                    Link::Volume => has_claims && guard.scope.contains(subject),
+                    _ if is_content => has_holders && (guards_holder || guard.scope.contains(subject)),
+                    _ => guard.scope.contains(subject),
+                };
+                // A claim that is bound to a volume most likely loses its data, and undo cannot bring that back.
+                let may_erase = guard.only_with_data && unknown.link == Link::Volume;
+                let may_hold_data = guards_holder && is_content && !unknown.is_forbidden;
+                let is_let_be = !guard.on_unreadable.is_deny() && unknown.lasts;
+                if !matters || is_let_be && !may_erase && !may_hold_data {
                     continue;
                 }
                 // Few callers may list every type, and a guard on a label must not stop all of their deletes.
@@ -90,6 +124,7 @@ impl<'a> Objections<'a> {
             None => asking.subject.about_any(target),
         };
         guard.scope.contains(subject)
+            && !(guard.except_own && object.is_some_and(|object| asking.own.has(object)))
             && self.add_unless_lifted(guard, asking, object.map(|it| it.uid.as_str()))
     }
 

@@ -2,17 +2,17 @@
 
 use super::guard::{Guard, Protect};
 use crate::k8s::caller::{KUBECTL_COMMAND, header_text};
-use crate::k8s::discovery::{CLAIMS, VOLUMES};
+use crate::k8s::discovery::{CLAIMS, NAMESPACES, VOLUMES};
 use crate::k8s::graph::Item;
 use crate::k8s::impact::Cascade;
-use crate::k8s::labels::{self, Labels};
+use crate::k8s::labels::Labels;
 use crate::k8s::object::Metadata;
 use crate::k8s::request::{Action, Resource, Verb};
 use crate::k8s::workload::{self, PODS, SECRETS, STATEFUL_SETS};
 use crate::policy::rules::against::Against;
 use crate::policy::rules::facts::Needs;
 use crate::policy::rules::request::{Head, Request};
-use crate::policy::rules::scope::Subject;
+use crate::policy::rules::scope::{Selector, Subject};
 
 impl Protect {
     /// Each guard that might hold the request, with the action for which it might.
@@ -38,7 +38,7 @@ impl Protect {
         let subject = head.subject();
         self.guards.iter().filter(move |guard| {
             head.info.is_update()
-                && guard.label_selectors().next().is_some()
+                && guard.selectors().any(Selector::goes_by_labels)
                 && guard.scope.contains(subject.about_any(subject.target))
         })
     }
@@ -91,7 +91,13 @@ impl Protect {
 
     /// Whether a guard against deletes could match objects of a type, in a namespace or with an empty one anywhere.
     pub fn wants(&self, caller: Subject<'_>, objects: Resource<'_>) -> bool {
-        self.against_deletes().any(|guard| guard.scope.contains(caller.about_any(objects)))
+        // Whether a namespace holds anything takes a look at every type in it.
+        let namespace = caller.about_any(Resource::of(NAMESPACES, "", objects.namespace));
+        let may_be_emptied = caller.target.is_namespace() && !objects.namespace.is_empty();
+        self.against_deletes().any(|guard| {
+            guard.scope.contains(caller.about_any(objects))
+                || guard.only_with_data && may_be_emptied && guard.scope.contains(namespace)
+        })
     }
 
     /// Whether such a guard could match some objects of a type in a namespace, and not others.
@@ -125,7 +131,7 @@ impl Protect {
 
     /// Whether any guard goes by this label.
     pub fn heeds(&self, key: &str) -> bool {
-        self.guards.iter().flat_map(Guard::label_selectors).any(|selector| labels::asks_about(selector, key))
+        self.guards.iter().flat_map(Guard::selectors).any(|selector| selector.heeds(key))
     }
 
     /// Whether the request is an update that could take its object into a guard, or out of one.

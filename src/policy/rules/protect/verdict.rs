@@ -1,11 +1,13 @@
 //! What the guards say to one request, from the facts.
 
+use std::collections::HashSet;
+
 use http::StatusCode;
 
 use super::guard::{Guard, Protect};
-use super::message;
 use super::objections::{Asking, Objections};
 use super::reach::{has, may_remove_by_write};
+use super::{message, question};
 use crate::k8s::catalog::spoken;
 use crate::k8s::impact::Impact;
 use crate::k8s::object::Metadata;
@@ -13,6 +15,7 @@ use crate::k8s::request::{Action, Resource, Verb};
 use crate::k8s::status::Status;
 use crate::policy::rules::against::Against;
 use crate::policy::rules::facts::{Facts, Found, Trial};
+use crate::policy::rules::grant::{Grant, Question};
 use crate::policy::rules::request::Request;
 
 /// A request, with what is known of it.
@@ -29,6 +32,17 @@ pub struct Verdict<'a> {
     pub action: Against,
     /// `None` if no guard holds it.
     pub refusal: Option<Status>,
+    /// `None` unless a grant would lift the refusal.
+    pub question: Option<Question>,
+}
+
+/// A yes for more objects than this is kept as one for their guards, which only that command can use.
+const MAX_GRANTS: usize = 1000;
+
+impl<'a> Verdict<'a> {
+    fn passing(objections: Objections<'a>) -> Self {
+        Self { objections, action: Against::Delete, refusal: None, question: None }
+    }
 }
 
 impl<'a> Judge<'a> {
@@ -39,9 +53,7 @@ impl<'a> Judge<'a> {
             (Action::Delete, Found::Unknown { why, .. }) if self.protect.may_hold_delete(self.request) => {
                 self.on_unknown_delete(why)
             }
-            (Action::Delete, _) => {
-                Verdict { objections: Objections::default(), action: Against::Delete, refusal: None }
-            }
+            (Action::Delete, _) => Verdict::passing(Objections::default()),
             (other, _) => self.on_other(|action| other == Action::Read || action != Against::Read),
         }
     }
@@ -52,16 +64,21 @@ impl<'a> Judge<'a> {
     }
 
     fn asking(self, action: Against) -> Asking<'a> {
-        Asking { subject: self.request.subject(), grants: &self.facts.grants, action }
+        Asking {
+            subject: self.request.subject(),
+            grants: &self.facts.grants,
+            action,
+            own: self.request.own(),
+        }
     }
 
-    /// `what` follows "protects". `object` is one whose grant would lift all of the hold.
+    /// `what` follows "protects". Grants for all of `objects` would lift the hold, if there are any.
     fn refusing(
         self,
         objections: Objections<'a>,
         action: Against,
         what: &str,
-        object: Option<Resource<'_>>,
+        objects: Vec<Grant>,
     ) -> Verdict<'a> {
         let refusal = (!objections.guards.is_empty()).then(|| {
             // Only the lookup has failed, which is no verdict, and no reason to send anyone for a grant.
@@ -71,9 +88,32 @@ impl<'a> Judge<'a> {
             let may_pass_later =
                 objections.objects.is_empty() && objections.unknown.iter().any(|unknown| !unknown.lasts);
             let code = if may_pass_later { StatusCode::SERVICE_UNAVAILABLE } else { StatusCode::FORBIDDEN };
-            Status::new(code, message::refusal(self.request, &objections, what, object, action))
+            Status::new(code, message::refusal(self.request, &objections, what, &objects, action))
         });
-        Verdict { objections, action, refusal }
+        let question = refusal.as_ref().filter(|refusal| refusal.code == StatusCode::FORBIDDEN).map(|_| {
+            let impact = self.facts.impact.known().filter(|impact| impact.trigger.is_none());
+            let said = impact.filter(|_| action == Against::Delete).map_or_else(
+                || message::protects(&objections, what),
+                |impact| question::of_delete(&objections, impact),
+            );
+            let of_guard = |guard: &&Guard| Grant { guard: guard.name.clone(), ..Grant::default() };
+            let are_few = (1..=MAX_GRANTS).contains(&objects.len());
+            let grants = if are_few { objects } else { objections.guards.iter().map(of_guard).collect() };
+            Question { text: question::text(self.request, &objections, &said), grants, action }
+        });
+        Verdict { objections, action, refusal, question }
+    }
+
+    /// Whether the caller may not read its own object, and the guard is content with that.
+    fn lets_be(self, guard: &Guard) -> bool {
+        let is_forbidden =
+            matches!(self.facts.subjects, Found::Unknown { status: Some(StatusCode::FORBIDDEN), .. });
+        is_forbidden && !guard.on_unreadable.is_deny()
+    }
+
+    /// Whether any guard wants it said that this request could not be checked.
+    pub fn minds_unreadable(self) -> bool {
+        self.protect.guards.iter().any(|guard| !self.lets_be(guard))
     }
 
     fn failed_lookup(self) -> Option<(StatusCode, &'a str)> {
@@ -87,15 +127,18 @@ impl<'a> Judge<'a> {
     fn on_delete(self, impact: &'a Impact) -> Verdict<'a> {
         let objections = Objections::on_impact(&self.protect.guards, self.asking(Against::Delete), impact);
         if objections.guards.is_empty() {
-            return Verdict { objections, action: Against::Delete, refusal: None };
+            return Verdict::passing(objections);
         }
-        let mut held_roots = objections.objects.iter().filter_map(|index| impact.chain(*index).last());
-        let first = held_roots.next().or(impact.roots().next());
-        let is_only = first.is_some_and(|first| held_roots.all(|other| std::ptr::eq(first, other)))
-            && (objections.unknown.is_empty() || impact.roots().count() == 1);
-        let object = first.filter(|_| is_only).map(|root| root.item.resource());
+        let held = objections.objects.iter().filter_map(|index| impact.chain(*index).last());
+        let held: HashSet<_> = held.map(|root| &root.item.metadata.uid).collect();
+        // What cannot be seen may go with any of them.
+        let roots = impact
+            .roots()
+            .filter(|root| !objections.unknown.is_empty() || held.contains(&root.item.metadata.uid));
+        let objects =
+            roots.map(|root| Grant::for_object(root.item.resource(), &root.item.metadata.uid)).collect();
         let what = message::of_delete(self.request, &objections, impact);
-        self.refusing(objections, Against::Delete, &what, object)
+        self.refusing(objections, Against::Delete, &what, objects)
     }
 
     fn on_unknown_delete(self, why: &str) -> Verdict<'a> {
@@ -103,15 +146,20 @@ impl<'a> Judge<'a> {
         let asked = self.request.delete().and_then(|delete| delete.uid());
         let uid = self.facts.uid.known().map(|(uid, _)| uid.as_str()).or(asked);
         let uid = uid.filter(|_| !target.name.is_empty());
-        for (guard, _) in self.protect.concerned(self.request.head()).filter(|(_, it)| *it == Against::Delete)
-        {
+        let concerned = self.protect.concerned(self.request.head());
+        for (guard, _) in concerned.filter(|(guard, it)| *it == Against::Delete && !self.lets_be(guard)) {
             objections.add_unless_lifted(guard, self.asking(Against::Delete), uid);
         }
         let what = format!(
             "objects that this delete of {} might remove, which cannot be told ({why})",
             spoken(target)
         );
-        self.refusing(objections, Against::Delete, &what, uid.and(Some(target)))
+        self.refusing(
+            objections,
+            Against::Delete,
+            &what,
+            uid.map(|uid| Grant::for_object(target, uid)).into_iter().collect(),
+        )
     }
 
     /// A first look with no grants tells which action the request counts as, and so which grants apply.
@@ -138,7 +186,7 @@ impl<'a> Judge<'a> {
         let asked = concerned.filter_map(|(guard, action)| Some((guard, action, self.deed(action)?)));
         let lifted = protect.by_labels(request.head()).filter(|_| counts(Against::Write));
         let lifted = lifted.filter_map(|guard| Some((guard, Against::Write, self.unguarding(guard)?)));
-        for (guard, action, deed) in asked.chain(lifted) {
+        for (guard, action, deed) in asked.chain(lifted).filter(|(guard, ..)| !self.lets_be(guard)) {
             // Stands for an object that does not exist. Only the write that makes it can give it labels.
             let trial = facts.trial.known().filter(|_| action == Against::ScaleToZero);
             let labels = trial.map(|trial| trial.labels.clone()).unwrap_or_default();
@@ -166,7 +214,8 @@ impl<'a> Judge<'a> {
         let is_one =
             |first: &&Metadata| !first.uid.is_empty() && held.iter().all(|other| other.uid == first.uid);
         let only = held.first().filter(is_one).filter(|_| !name.is_empty());
-        let object = only.map(|object| Resource { namespace: &object.namespace, ..target });
+        let object =
+            only.map(|it| Grant::for_object(Resource { namespace: &it.namespace, ..target }, &it.uid));
         // The delete comes last, since whole sentences follow its words.
         deeds.sort_by_key(|(action, _)| *action == Against::Delete);
         let words: Vec<_> = deeds.iter().map(|(_, deed)| deed.as_str()).collect();
@@ -176,7 +225,7 @@ impl<'a> Judge<'a> {
         }
         let gravest = deeds.iter().map(|(action, _)| *action).min().unwrap_or(asking.action);
         let action = if asking.grants.is_empty() { gravest } else { asking.action };
-        self.refusing(objections, action, &what, object)
+        self.refusing(objections, action, &what, object.into_iter().collect())
     }
 
     /// `None` if the request must be judged by its target alone.

@@ -16,7 +16,6 @@ use crate::k8s::graph::Item;
 use crate::k8s::impact::{Cascade, Gone, Impact, Link, Reason, Trigger};
 use crate::k8s::object::Metadata;
 use crate::k8s::request::Removal;
-use crate::policy::rules::against::Against;
 use crate::policy::rules::facts::Found;
 use crate::policy::rules::grant::Grant;
 use crate::policy::rules::protect::{Asking, Objections};
@@ -118,10 +117,7 @@ impl Gatherer<'_> {
         let look = async {
             let impact = self.survey(&self.lister(requester), roots, wants_all).await?;
             let (guards, subject) = (&self.policy.rules.protect.settings.guards, self.request.subject());
-            if Objections::on_impact(guards, Asking { subject, grants, action: Against::Delete }, &impact)
-                .guards
-                .is_empty()
-            {
+            if Objections::on_impact(guards, Asking::to_delete(subject, grants), &impact).guards.is_empty() {
                 return Ok(impact);
             }
             self.survey(&self.lister(Requester { command: None, newest: None, ..requester }), roots, true)

@@ -3,4 +3,5 @@
 pub mod facts;
 pub mod gatherer;
 pub mod impact;
+mod named;
 pub mod write;

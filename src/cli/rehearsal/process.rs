@@ -1,0 +1,70 @@
+//! Finds a kubectl that a script or a shell has started, by its connection. Only Linux has `/proc` to tell.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::{self, File};
+use std::net::SocketAddr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use tokio::process::Command;
+
+use super::words::Several;
+
+/// Its command line, and a command with all else that it was started with.
+pub fn behind(client: SocketAddr) -> Option<(Several, Command)> {
+    let mut candidates = fs::read_dir("/proc").ok()?.filter_map(|entry| {
+        let process = entry.ok()?.path();
+        Some((Several::of(&words(&process.join("cmdline"))?)?, process))
+    });
+    let (several, process) = candidates.find(|(_, process)| has_connection(process, client))?;
+    let dir = process.join("cwd");
+    // To run a sandboxed program outside its sandbox would let it out.
+    if confinement(&process)? != confinement(Path::new("/proc/self"))? || several.reads_a_pipe(&dir) {
+        return None;
+    }
+    let mut command = Command::new(process.join("exe"));
+    command.arg0(&several.0[0]).current_dir(dir).env_clear();
+    for pair in words(&process.join("environ"))? {
+        let mut parts = pair.as_bytes().splitn(2, |byte| *byte == b'=').map(OsStr::from_bytes);
+        command.envs(parts.next().zip(parts.next()));
+    }
+    let input = process.join("fd/0");
+    command.stdin(File::open(if input.is_file() { input } else { PathBuf::from("/dev/null") }).ok()?);
+    Some((several, command))
+}
+
+fn words(file: &Path) -> Option<Vec<OsString>> {
+    let bytes = fs::read(file).ok()?;
+    Some(
+        bytes
+            .strip_suffix(b"\0")?
+            .split(|byte| *byte == 0)
+            .map(|word| OsStr::from_bytes(word).into())
+            .collect(),
+    )
+}
+
+fn has_connection(process: &Path, client: SocketAddr) -> bool {
+    let open: Vec<_> = fs::read_dir(process.join("fd")).into_iter().flatten().flatten().collect();
+    let open: Vec<_> = open.iter().filter_map(|file| fs::read_link(file.path()).ok()).collect();
+    let port = format!(":{:04X}", client.port());
+    let table = fs::read_to_string(if client.is_ipv4() { "/proc/net/tcp" } else { "/proc/net/tcp6" });
+    table.unwrap_or_default().lines().any(|line| {
+        let fields: Vec<_> = line.split_whitespace().collect();
+        matches!(fields[..], [_, local, _, _, _, _, _, _, _, inode, ..]
+            if local.ends_with(&port) && open.contains(&format!("socket:[{inode}]").into()))
+    })
+}
+
+/// All by which Linux limits what a process may do.
+fn confinement(process: &Path) -> Option<Vec<OsString>> {
+    let status = fs::read_to_string(process.join("status")).ok()?;
+    let keys = ["Uid:", "Gid:", "Groups:", "CapEff:", "NoNewPrivs:", "Seccomp"];
+    let lines = status.lines().filter(|line| keys.iter().any(|key| line.starts_with(key)));
+    let mut all: Vec<OsString> = lines.map(Into::into).collect();
+    for link in ["root", "ns/mnt", "ns/net", "ns/pid", "ns/user"] {
+        all.push(fs::read_link(process.join(link)).ok()?.into());
+    }
+    all.push(fs::read_to_string(process.join("attr/current")).unwrap_or_default().into());
+    Some(all)
+}

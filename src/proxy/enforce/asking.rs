@@ -1,0 +1,70 @@
+//! Puts a guard's question to the person at `run`'s terminal, and makes a grant of a yes.
+
+use std::time::Duration;
+
+use http::StatusCode;
+use tokio::time::timeout;
+
+use crate::k8s::caller::digest;
+use crate::k8s::status::Status;
+use crate::policy::rules::grant::{Grant, Question};
+use crate::policy::rules::request::Request;
+use crate::proxy::exchange::Exchange;
+
+/// How a refusal ends that the person has asked for.
+pub const DECLINED: &str = "not confirmed, so it was not sent";
+/// After this long, nobody is taken to be there.
+const PATIENCE: Duration = Duration::from_secs(300);
+/// Only the command that was asked about can use its grants, and helm may wait long for a hook.
+const GRANT_LASTS: Duration = Duration::from_secs(3600);
+
+pub enum Answer {
+    /// There may be a new grant.
+    JudgeAgain,
+    /// The guard's own refusal stands.
+    NotAsked,
+    Refuse(Status),
+}
+
+/// `command` is the one that a yes is for.
+pub async fn ask(cx: &Exchange, request: &Request, command: u128, question: &Question) -> Answer {
+    let commands = &cx.shared.commands;
+    let Some(person) = commands.person() else { return Answer::NotAsked };
+    // A program that does not name its commands is not asked the same again as it retries.
+    let asker = cx.command(&request.parts.headers);
+    let asker = asker.unwrap_or_else(|| digest([&cx.connection.id.to_le_bytes(), question.text.as_bytes()]));
+    let asker = commands.find_or_add(asker);
+    let declined = Status::new(StatusCode::FORBIDDEN, format!("{}: {DECLINED}", request.context()));
+    if asker.declined.get().is_some() {
+        return Answer::Refuse(declined);
+    }
+    let Ok(_turn) = commands.asking.try_lock() else {
+        // The open question may be about this request too.
+        drop(commands.asking.lock().await);
+        return Answer::JudgeAgain;
+    };
+    let answer = tokio::select! {
+        answer = timeout(PATIENCE, person.ask(&question.text)) => answer.unwrap_or(Some(false)),
+        () = cx.shared.draining.cancelled() => None,
+    };
+    match answer {
+        None => Answer::NotAsked,
+        Some(false) => {
+            _ = asker.declined.set(());
+            Answer::Refuse(declined)
+        }
+        Some(true) => match grant(cx, command, question).await {
+            Ok(()) => Answer::JudgeAgain,
+            Err(error) => {
+                let message = format!("your yes cannot be recorded, so this was not sent: {error}");
+                Answer::Refuse(Status::new(StatusCode::SERVICE_UNAVAILABLE, message))
+            }
+        },
+    }
+}
+
+/// In the store, where `allow --list` shows it and an outer `run` finds it.
+async fn grant(cx: &Exchange, command: u128, question: &Question) -> Result<(), crate::store::Error> {
+    let of = |grant: &Grant| Grant { by: Grant::user(), action: Some(question.action), ..grant.clone() };
+    cx.cluster.grants.add_used(question.grants.iter().map(of).collect(), GRANT_LASTS, command).await
+}
