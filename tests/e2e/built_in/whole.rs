@@ -7,7 +7,10 @@ fn a_kubectl_delete_is_refused_whole_however_its_objects_are_named() {
     let laptop = Laptop::new();
     laptop.config_maps(&["a", "z"], "z");
     laptop.tool("kubectl label configmap a z set=1").ok();
-    laptop.home.write("dir/both.yaml", format!("{}\n{}", plain("ConfigMap", "a"), plain("ConfigMap", "z")));
+    laptop.home.write(
+        "dir/both.yaml",
+        format!("---\n{}\n---\n{}", plain("ConfigMap", "a"), plain("ConfigMap", "z")),
+    );
     laptop.home.write("dir/kustomization.yaml", "resources: [both.yaml]");
     for line in [
         "kubepawl run -- kubectl delete configmap a z",
