@@ -9,6 +9,7 @@ use super::state_dir;
 use crate::cluster::upstream::target::Target;
 use crate::proxy::budget::stored::Budget;
 use crate::store::files::{self, Stored};
+use crate::store::seal::KeyPlace;
 use crate::store::{ClusterKey, Store};
 
 const FILE: &str = "proxy.json";
@@ -36,6 +37,14 @@ pub fn store_dir(flag: Option<&Path>) -> Option<PathBuf> {
     flag.map(PathBuf::from).or_else(state_dir::users_own)
 }
 
+/// For a command that has found the store's directory. `key` is `--history-key`.
+pub fn store_in(dir: Option<PathBuf>, key: Option<PathBuf>) -> Store {
+    let real = |dir: Option<PathBuf>| dir.map(|dir| dir.canonicalize().unwrap_or(dir));
+    let usual =
+        if real(dir.clone()) == real(state_dir::users_own()) { KeyPlace::Users } else { KeyPlace::InStore };
+    Store::with_key(dir, key.map_or(usual, KeyPlace::File))
+}
+
 impl BudgetLocation {
     /// `flag` is `--state-dir`.
     pub fn new(flag: Option<&Path>, target: &Target) -> Self {
@@ -47,7 +56,7 @@ impl BudgetLocation {
     }
 
     pub fn budget(&self) -> Budget {
-        self.budget_in(Store::new(self.store_dir.clone()).into())
+        self.budget_in(store_in(self.store_dir.clone(), None).into())
     }
 
     /// For a process that has the store open already.

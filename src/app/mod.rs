@@ -35,7 +35,6 @@ use crate::proxy::listen::listener;
 use crate::proxy::listen::probes;
 use crate::proxy::state::policies::{PolicyStore, Sources};
 use crate::proxy::{self, Contexts, Opener, ProxyState};
-use crate::store::Store;
 use crate::store::migrations::one_context;
 use crate::telemetry::Telemetry;
 use crate::telemetry::activity::Activity;
@@ -64,6 +63,8 @@ pub struct Settings {
     pub store_dir: Option<PathBuf>,
     /// `--defaults`.
     pub defaults: Option<Defaults>,
+    /// `--history-key`.
+    pub history_key: Option<PathBuf>,
     pub policy: Option<PathBuf>,
     pub mode: Option<Mode>,
     pub is_read_only: bool,
@@ -284,7 +285,13 @@ async fn open_contexts(
     policies: &PolicyStore,
 ) -> anyhow::Result<Contexts> {
     let flag = settings.store_dir.clone();
-    let store = Arc::new(Store::new(budget_location::store_dir(flag.as_deref())));
+    let store_dir = budget_location::store_dir(flag.as_deref());
+    let store = Arc::new(budget_location::store_in(store_dir, settings.history_key.clone()));
+    if settings.history_key.is_some() {
+        // A key that is not the history's stops the start, and not each save.
+        let keys = store.keys().clone();
+        store.run(move |db: &mut rusqlite::Connection| keys.public(db).map(drop)).await?;
+    }
     let first_name = first.as_ref().map(|first| first.target.context.clone());
     let for_budgets = store.clone();
     let budget = move |target: &Target| {

@@ -98,6 +98,14 @@ impl Proxy {
     }
 }
 
+// The flag of whatever seals or opens the history.
+#[derive(clap::Args)]
+pub struct HistoryKey {
+    /// The age key that seals the history [default: one in the OS keyring, or in --state-dir]
+    #[arg(long = "history-key", env = "KUBEPAWL_HISTORY_KEY", value_name = "FILE")]
+    pub key_file: Option<PathBuf>,
+}
+
 // The flags of every proxy.
 #[derive(clap::Args)]
 pub struct Serving {
@@ -107,6 +115,8 @@ pub struct Serving {
     /// The directory for ca.crt, kubeconfig, admin.sock and what survives a restart
     #[arg(long, env = "KUBEPAWL_STATE_DIR", value_name = "DIR")]
     pub state_dir: Option<PathBuf>,
+    #[command(flatten)]
+    history_key: HistoryKey,
     /// A policy in YAML or JSON, reloaded when it changes [default: the one that `init` writes, else the built-in one]
     #[arg(long, env = "KUBEPAWL_POLICY", value_name = "FILE")]
     policy: Option<PathBuf>,
@@ -164,6 +174,7 @@ impl Serving {
             lifetime,
             listen: self.listen,
             store_dir: self.state_dir,
+            history_key: self.history_key.key_file,
             policy: self.policy.or_else(|| users_policy_if_any().filter(|_| lifetime != Lifetime::Pod)),
             defaults: self.defaults,
             mode: self.mode,

@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use super::admin::Flags;
+use super::flags::HistoryKey;
 use super::output::{self, Format};
 use crate::store::Store;
 use crate::undo::history::{self, Entry};
@@ -23,11 +24,13 @@ pub struct Args {
     #[arg(long)]
     purge: bool,
     #[command(flatten)]
+    key: HistoryKey,
+    #[command(flatten)]
     flags: Flags,
 }
 
-pub async fn run(Args { id, limit, purge, flags }: Args) -> anyhow::Result<()> {
-    let store = flags.store();
+pub async fn run(Args { id, limit, purge, key, flags }: Args) -> anyhow::Result<()> {
+    let store = flags.store_with_key(key.key_file);
     history::expire(&store).await?;
     if purge {
         flags.check_is_not_locked()?;

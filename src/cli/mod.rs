@@ -123,6 +123,7 @@ fn run_command() -> ExitCode {
         runtime.shutdown_background();
         result
     });
+    crate::store::seal::wait_for_keyring();
     logs::flush();
     let ending = result.unwrap_or_else(|error| {
         if !output::is_closed(&error) {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Context, bail, ensure};
 
 use super::admin::Flags;
-use super::flags::{Cluster, choice};
+use super::flags::{Cluster, HistoryKey, choice};
 use super::history::NOTHING_SAVED;
 use super::output;
 use super::signals::Ending;
@@ -55,12 +55,15 @@ pub struct Args {
     #[arg(long, env = "KUBEPAWL_STATE_DIR", value_name = "DIR")]
     state_dir: Option<PathBuf>,
     #[command(flatten)]
+    key: HistoryKey,
+    #[command(flatten)]
     cluster: Cluster,
 }
 
 pub async fn run(args: Args) -> anyhow::Result<Ending> {
     let flags = Flags::of(args.cluster, args.state_dir);
-    let (store, id) = (flags.store(), args.words.first().and_then(|word| word.parse().ok()));
+    let (store, id) =
+        (flags.store_with_key(args.key.key_file), args.words.first().and_then(|word| word.parse().ok()));
     history::expire(&store).await?;
     let entry = match id {
         Some(id) => history::entry(&store, id).await,
@@ -68,6 +71,7 @@ pub async fn run(args: Args) -> anyhow::Result<Ending> {
     };
     super::history::tell_problems(&store).await;
     let entry = entry?;
+    history::check_key(&store).await?;
     if id.is_none() {
         let (id, client, time) = (entry.id, &entry.client, entry.time);
         output::note(&format!(

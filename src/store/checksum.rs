@@ -2,7 +2,7 @@
 
 use serde::de::IgnoredAny;
 
-/// What is stored beside a saved object's JSON.
+/// What is stored beside a saved object's content.
 pub fn checksum(body: &[u8]) -> i64 {
     let mut crc = flate2::Crc::new();
     crc.update(body);

@@ -19,10 +19,18 @@ pub struct Error {
 #[error("{0}")]
 pub struct Damaged(pub &'static str);
 
+/// Why the history's key cannot be had, and what to do about it.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct KeyError(pub String);
+
 impl Error {
     pub fn new(file: &Path, cause: &anyhow::Error) -> Self {
         if let Some(later) = cause.downcast_ref::<crate::store::files::LaterVersion>() {
             return Self { text: later.to_string(), needs_upgrade: true };
+        }
+        if cause.is::<KeyError>() {
+            return Self::with_text(cause.to_string());
         }
         let advice = match code(cause) {
             Some(ErrorCode::DatabaseBusy) => "another kubepawl holds it; resume or end any that is suspended",

@@ -3,10 +3,10 @@
 //! A database appears under its name only when it is whole, and a replacement already holds the record of
 //! the damage. So an empty file is always damage, and no kill can make lost state look like a first start.
 
-use std::fs::{self, DirBuilder, File, TryLockError};
+use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -16,13 +16,15 @@ use rusqlite::config::DbConfig;
 use rusqlite::{Connection, OpenFlags, ffi};
 
 use super::error::{self, Damaged};
-use super::files;
+use super::files::{self, create_private, create_private_dir};
 use super::migrations::schema;
 use super::salvage::{PAGE_BYTES, salvage};
 
 /// An open database.
 pub struct Database {
     pub connection: Connection,
+    /// No job has run on this connection.
+    pub is_new: bool,
     inode: u64,
 }
 
@@ -71,7 +73,7 @@ impl Database {
         )?;
         schema::upgrade(&mut connection, path)?;
         check(&connection)?;
-        Ok(Self { connection, inode: found.ino() })
+        Ok(Self { connection, is_new: true, inode: found.ino() })
     }
 }
 
@@ -86,6 +88,16 @@ pub fn open_read_only(path: &Path) -> anyhow::Result<Connection> {
     Ok(db)
 }
 
+/// The databases that were set aside as damaged, and their logs.
+pub fn set_aside(path: &Path) -> Vec<PathBuf> {
+    let prefix = beside(path, ".damaged-");
+    let files = fs::read_dir(parent(path)).into_iter().flatten().flatten().map(|file| file.path());
+    let mut files: Vec<_> =
+        files.filter(|file| file.as_os_str().as_bytes().starts_with(prefix.as_os_str().as_bytes())).collect();
+    files.sort();
+    files
+}
+
 /// All but the history, since every `run` would pay for its length. Damage there shows when it is read.
 fn check(db: &Connection) -> anyhow::Result<()> {
     let damaged = "SELECT EXISTS (SELECT 1 FROM sqlite_schema AS tables, pragma_quick_check(tables.name)
@@ -93,16 +105,6 @@ fn check(db: &Connection) -> anyhow::Result<()> {
         OR NOT EXISTS (SELECT 1 FROM clock) OR NOT EXISTS (SELECT 1 FROM history)";
     ensure!(!db.query_row(damaged, [], |row| row.get::<_, bool>(0))?, Damaged("it is cut short or garbled"));
     Ok(())
-}
-
-/// Makes a directory, and those above it, that only their owner can enter.
-pub fn create_private_dir(dir: &Path) -> io::Result<()> {
-    DirBuilder::new().recursive(true).mode(0o700).create(dir)
-}
-
-/// Opens a file that only its owner can read, and creates it if need be.
-pub fn create_private(path: &Path) -> io::Result<File> {
-    File::options().write(true).create(true).truncate(false).mode(0o600).open(path)
 }
 
 fn open_existing(path: &Path) -> anyhow::Result<Connection> {

@@ -1,8 +1,8 @@
 //! Files in the state directory: written atomically, versioned, and never silently replaced.
 
-use std::fs::{self, File, Permissions};
+use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
@@ -17,6 +17,16 @@ struct Versioned<'a, T> {
     version: u64,
     #[serde(flatten)]
     content: &'a T,
+}
+
+/// Makes a directory, and those above it, that only their owner can enter.
+pub fn create_private_dir(dir: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(dir)
+}
+
+/// Opens a file that only its owner can read, and creates it if need be.
+pub fn create_private(path: &Path) -> io::Result<File> {
+    File::options().write(true).create(true).truncate(false).mode(0o600).open(path)
 }
 
 /// Replaces `path` in one step, so that a reader or a crash sees the old content or the new.

@@ -13,10 +13,11 @@ mod key;
 pub mod migrations;
 pub mod presence;
 mod salvage;
+pub mod seal;
 mod worker;
 
 use std::path::{Path, PathBuf};
-use std::sync::{OnceLock, mpsc};
+use std::sync::{Arc, OnceLock, mpsc};
 use std::time::{Duration, Instant};
 
 use rusqlite::Connection;
@@ -24,9 +25,10 @@ use tokio::sync::oneshot;
 
 pub use self::checksum::{checksum, is_intact};
 pub use self::error::{Damaged, Error};
-pub use self::file::{create_private, create_private_dir};
+pub use self::files::{create_private, create_private_dir};
 pub use self::job::{Job, begin, durably};
 pub use self::key::ClusterKey;
+use self::seal::{KeyPlace, Keys};
 use self::worker::{Task, Worker};
 
 const FILE: &str = "state.db";
@@ -37,13 +39,29 @@ const PATIENCE: Duration = Duration::from_secs(10);
 pub struct Store {
     /// `None` for a user with no home, which matters only once something is to be stored.
     dir: Option<PathBuf>,
+    keys: Arc<Keys>,
     tasks: OnceLock<Result<mpsc::Sender<Task>, Error>>,
 }
 
 impl Store {
     /// Touches nothing.
+    pub fn with_key(dir: Option<PathBuf>, place: KeyPlace) -> Self {
+        let keys = Keys::new(dir.clone().unwrap_or_default(), place).into();
+        Self { dir, keys, tasks: OnceLock::new() }
+    }
+
+    #[cfg(test)]
     pub fn new(dir: Option<PathBuf>) -> Self {
-        Self { dir, tasks: OnceLock::new() }
+        Self::with_key(dir, KeyPlace::InStore)
+    }
+
+    /// Whether whoever has a copy of the directory can open what is sealed.
+    pub fn has_its_key_inside(&self) -> bool {
+        self.keys.place == KeyPlace::InStore
+    }
+
+    pub fn keys(&self) -> &Arc<Keys> {
+        &self.keys
     }
 
     pub fn dir(&self) -> Result<&Path, Error> {
@@ -56,12 +74,7 @@ impl Store {
 
     /// The databases that were set aside as damaged, and their logs.
     pub fn set_aside(&self) -> Vec<PathBuf> {
-        let files = self.dir.iter().flat_map(std::fs::read_dir).flatten().flatten();
-        let prefix = format!("{FILE}.damaged-");
-        let files = files.filter(|file| file.file_name().to_string_lossy().starts_with(&prefix));
-        let mut files: Vec<_> = files.map(|file| file.path()).collect();
-        files.sort();
-        files
+        self.dir.iter().flat_map(|dir| file::set_aside(&dir.join(FILE))).collect()
     }
 
     /// Queues the job at once: it runs whether or not its result is awaited.
@@ -99,7 +112,7 @@ impl Store {
         let (sender, result) = oneshot::channel();
         let deadline = Instant::now() + PATIENCE;
         let task: Task = Box::new(move |worker| _ = sender.send(work(worker, deadline)));
-        let tasks = self.tasks.get_or_init(|| Worker::start(self.dir()?.join(FILE)));
+        let tasks = self.tasks.get_or_init(|| Worker::start(self.dir()?.join(FILE), self.keys.clone()));
         let queued = tasks.clone().and_then(|tasks| tasks.send(task).map_err(|_| Error::stopped(FILE)));
         async move {
             queued?;

@@ -8,7 +8,7 @@ use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::path::Path;
 
-use super::file::{create_private, create_private_dir};
+use super::files::{create_private, create_private_dir};
 
 const DIR: &str = "processes";
 

@@ -6,6 +6,8 @@ use crate::support::*;
 use crate::undo::{ON, User, WITH_SECRETS};
 
 const STORE: &str = ".local/state/kubepawl";
+/// How each saved object begins.
+const SEALED: &str = "age-encryption.org";
 
 fn is_on_disk(dir: &str, text: &str) -> bool {
     tool("grep -rqaF").arg(text).arg(dir).run().code == 0
@@ -121,10 +123,10 @@ fn a_kill_at_any_moment_leaves_a_store_that_opens_and_has_all_that_went() {
 }
 
 #[test]
-fn secret_values_reach_the_disk_only_if_asked_and_leave_it_when_purged_or_expired() {
+fn secret_values_reach_the_disk_only_if_allowed_and_leave_it_when_purged_or_expired() {
     let secret =
         "{apiVersion: v1, kind: Secret, metadata: {name: db-password}, stringData: {a: hunter2hunter2}}";
-    let user = User::new(ON);
+    let user = User::new(&WITH_SECRETS.replace("true", "false"));
     user.apply(secret);
     user.apply(&secret.replace("db-password", "other"));
     user.proxied("delete secret other").ok();
@@ -132,7 +134,7 @@ fn secret_values_reach_the_disk_only_if_asked_and_leave_it_when_purged_or_expire
     assert!(
         ["hunter2hunter2", "aHVudGVyMmh1bnRlcjI"]
             .iter()
-            .all(|text| !is_on_disk(&user.home.path(STORE), text))
+            .all(|text| user.stored().iter().all(|(_, clear)| !clear.contains(text)))
     );
     assert_has(&user.undo("--dry-run"), "not restored: 1 Secret (undo.secrets is off): db-password");
 
@@ -144,13 +146,13 @@ fn secret_values_reach_the_disk_only_if_asked_and_leave_it_when_purged_or_expire
         let user = User::new(policy);
         user.apply(secret);
         user.proxied("delete secret db-password --wait=false").ok();
-        assert!(is_on_disk(&user.home.path(STORE), "hunter2hunter2") || erase == "history");
+        assert!(is_on_disk(&user.home.path(STORE), SEALED) || erase == "history");
         until("it is gone", || {
             user.tool(&format!("kubepawl {erase}")).ok();
             user.entries().is_empty()
         });
         user.tool("kubepawl history").ok();
-        assert!(!is_on_disk(&user.home.path(STORE), "hunter2hunter2"), "{erase}");
+        assert!(!is_on_disk(&user.home.path(STORE), SEALED), "{erase}");
     }
 }
 
@@ -233,6 +235,8 @@ fn what_is_excepted_by_a_name_that_takes_discovery_never_reaches_the_disk() {
         "kubectl delete namespace NS --wait=false >&2; cat ~/.local/state/kubepawl/state.db* | tr -cd a-z-";
     let stored =
         user.tool("kubepawl run -- sh -c").arg(script.replace("NS", &user.namespace.name)).ok().stdout;
-    assert_eq!((stored.contains("for-the-history"), stored.contains("not-for-the-disk")), (true, false));
+    assert!(!stored.contains("not-for-the-disk"));
+    let opened: String = user.stored().into_iter().map(|(_, clear)| clear).collect();
+    assert_eq!((opened.contains("for-the-history"), opened.contains("not-for-the-disk")), (true, false));
     assert_has(&user.undo("--dry-run"), "1 Keyring (undo.except leaves them out)");
 }

@@ -49,6 +49,7 @@ mod restore;
 mod reverse;
 mod run;
 mod saved_versions;
+mod sealed;
 mod seen;
 mod selectors;
 mod shared_limits;

@@ -1,7 +1,7 @@
 //! Each object is saved in the API version that loses nothing.
 
 use crate::support::*;
-use crate::undo::{ON, User};
+use crate::undo::{KEY, ON, User};
 
 /// The version that the last entry names for each object of this kind, and the object's stored content.
 fn saved(user: &User, kind: &str) -> Vec<(String, Value)> {
@@ -9,7 +9,10 @@ fn saved(user: &User, kind: &str) -> Vec<(String, Value)> {
     let sql = "SELECT about ->> 'version', body FROM saved JOIN bodies USING (save, uid)
         WHERE about ->> 'kind' = ? AND save = (SELECT max(id) FROM saves)";
     let read = |row: &rusqlite::Row<'_>| {
-        Ok((row.get(0)?, serde_json::from_slice(&row.get::<_, Vec<u8>>(1)?).unwrap()))
+        Ok((
+            row.get(0)?,
+            serde_json::from_slice(&unseal(&user.home.path(KEY), &row.get::<_, Vec<u8>>(1)?)).unwrap(),
+        ))
     };
     db.prepare(sql).unwrap().query_map([kind], read).unwrap().map(Result::unwrap).collect()
 }

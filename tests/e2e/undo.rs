@@ -3,6 +3,8 @@
 use crate::support::*;
 
 pub const ON: &str = "rules: {undo: {mode: enforce}}";
+/// The history's key, in a home with no keyring.
+pub const KEY: &str = ".local/share/kubepawl/history.key";
 pub const WITH_SECRETS: &str = "rules: {undo: {mode: enforce, secrets: true}}";
 
 /// Someone with a policy, a store and a namespace of their own.
@@ -55,6 +57,17 @@ impl User {
         let ran = self.tool(&format!("kubepawl undo {words}")).run();
         assert_eq!(ran.code, code, "{}{}", ran.stdout, ran.stderr);
         ran.stdout
+    }
+
+    /// Each sealed value of the store as it is on disk, and opened.
+    pub fn stored(&self) -> Vec<(Vec<u8>, String)> {
+        let db = rusqlite::Connection::open(self.home.path(".local/state/kubepawl/state.db")).unwrap();
+        let mut query = db.prepare("SELECT body FROM bodies ORDER BY rowid").unwrap();
+        let open = |sealed: Vec<u8>| {
+            let clear = String::from_utf8(unseal(&self.home.path(KEY), &sealed)).unwrap();
+            (sealed, clear)
+        };
+        query.query_map([], |row| row.get(0)).unwrap().map(Result::unwrap).map(open).collect()
     }
 
     pub fn entries(&self) -> Vec<Value> {

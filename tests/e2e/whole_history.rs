@@ -153,19 +153,19 @@ fn a_damaged_store_keeps_what_can_be_read_and_every_command_says_so() {
         let start = memchr::memmem::find(file, text).unwrap() / 4096 * 4096;
         start..start + 4096
     }
-    type Harm = fn(&mut Vec<u8>);
+    type Harm = fn(&mut Vec<u8>, &[u8]);
     let harms: [(Harm, bool); 3] = [
-        (|file| file[..100].fill(b'x'), true),
+        (|file, _| file[..100].fill(b'x'), true),
         (
-            |file| {
-                let page = page_of(file, b"lastlast");
+            |file, last| {
+                let page = page_of(file, last);
                 file[page].fill(0)
             },
             false,
         ),
         (
-            |file| {
-                let page = page_of(file, b"lastlast");
+            |file, last| {
+                let page = page_of(file, last);
                 file.truncate(page.start)
             },
             false,
@@ -181,6 +181,7 @@ fn a_damaged_store_keeps_what_can_be_read_and_every_command_says_so() {
         controlled().direct.create(&user.namespace.path("configmaps"), &object);
         user.proxied(&format!("delete cm {name}")).ok();
     }
+    let (last, _) = user.stored().pop().unwrap();
     // The last connection to close empties the log into the database.
     let db = rusqlite::Connection::open(user.home.path(STORE)).unwrap();
     db.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)").unwrap();
@@ -189,8 +190,9 @@ fn a_damaged_store_keeps_what_can_be_read_and_every_command_says_so() {
 
     for (harm, spares_the_last) in harms {
         let (state, mut file) = (Scratch::new(), whole.clone());
-        harm(&mut file);
+        harm(&mut file, &last[last.len() - 10_000..][..16]);
         state.write("state.db", file);
+        state.write("history.key", user.home.read(crate::undo::KEY));
         let run = |words: &str| user.tool(&format!("kubepawl {words} --state-dir {}", state.path(""))).run();
         let history: Value = serde_json::from_str(&run("history -o json").stdout).unwrap();
         let are_whole: Vec<_> =

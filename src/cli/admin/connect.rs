@@ -8,7 +8,7 @@ use anyhow::{Context, ensure};
 use super::offline::Offline;
 use crate::admin::client::{Client, Locked, NoProxy};
 use crate::admin::endpoint::Endpoint;
-use crate::app::budget_location::LastProxy;
+use crate::app::budget_location::{LastProxy, store_in};
 use crate::app::state_dir;
 use crate::cli::flags::{Cluster, choice, users_policy_if_any};
 use crate::cli::output::Format;
@@ -120,17 +120,25 @@ impl Flags {
 
     /// The store that the kubeconfig's proxies use.
     pub fn store(&self) -> Store {
+        self.store_with_key(
+            env::var_os("KUBEPAWL_HISTORY_KEY").filter(|file| !file.is_empty()).map(PathBuf::from),
+        )
+    }
+
+    /// `key` is `--history-key`.
+    pub fn store_with_key(&self, key: Option<PathBuf>) -> Store {
         let of_proxy = || self.target().ok()?.proxy_store_dir();
         let in_sidecar = || Some(PathBuf::from(STATE_DIR)).filter(|dir| dir.is_dir());
         // A default state directory of `serve` has no store: that is in the directory above.
         let is_a_store = |dir: &PathBuf| LastProxy::read(dir).is_none_or(|last| last.own_store);
-        Store::new(
+        store_in(
             self.state_dir
                 .clone()
                 .filter(is_a_store)
                 .or_else(of_proxy)
                 .or_else(in_sidecar)
                 .or_else(state_dir::users_own),
+            key,
         )
     }
 

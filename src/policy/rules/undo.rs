@@ -23,8 +23,9 @@ pub struct Undo {
     pub keep: Period,
     /// The most that all entries may hold. The oldest make room.
     pub max_bytes: Size,
-    /// Save the values of Secrets too.
-    pub secrets: bool,
+    /// Save the values of Secrets too. By default they are, unless the history's key is in `--state-dir`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub secrets: Option<bool>,
     /// What becomes of a delete that cannot be saved whole.
     pub on_failure: OnFailure,
 }
@@ -41,7 +42,7 @@ impl Default for Undo {
         Self {
             keep: Period::seconds(168 * 3600),
             max_bytes: Size(1 << 30),
-            secrets: false,
+            secrets: None,
             on_failure: OnFailure::Forward,
         }
     }
@@ -54,13 +55,13 @@ impl Rule for Undo {
     const COMMENTED_KEYS: &str = "\
         keep: 168h\n\
         maxBytes: 1Gi # of all entries; the oldest make room\n\
-        secrets: false # write the values of Secrets to disk too\n\
+        # secrets: false # by default their values are saved, unless the key is in --state-dir\n\
         onFailure: forward # or deny, when a delete cannot be saved whole";
 
     fn read(&mut self, section: &mut Section<'_>, _: Mode) {
         section.value("keep", &mut self.keep, |text| text.parse().and_then(Period::above_zero));
         section.value("maxBytes", &mut self.max_bytes, str::parse);
-        section.value("secrets", &mut self.secrets, flag);
+        section.value("secrets", &mut self.secrets, |text| flag(text).map(Some));
         section.value("onFailure", &mut self.on_failure, choice);
     }
 
@@ -103,11 +104,16 @@ impl Rule for Undo {
 }
 
 impl Undo {
+    /// A key that lies beside the history does not protect it, so there Secrets must be asked for.
+    pub fn saves_secrets(&self, is_key_beside_history: bool) -> bool {
+        self.secrets.unwrap_or(!is_key_beside_history)
+    }
+
     /// helm marks a release before it deletes anything, and the record from before that is the one to bring back.
     fn saves_its_object(&self, request: &Request) -> bool {
         let marks_release = || {
             let status = || request.change().stated.as_ref()?.labels.get("status");
-            self.secrets
+            self.secrets != Some(false)
                 && request.info.verb == Verb::Update
                 && helm::is_record(request.subject().target)
                 && status().is_some_and(|status| status == helm::UNINSTALLING)
@@ -129,7 +135,7 @@ mod tests {
 
     #[test]
     fn real_deletes_are_saved_and_so_is_a_release_that_helm_begins_to_uninstall() {
-        let rule = Undo { secrets: true, ..Undo::default() };
+        let rule = Undo { secrets: Some(true), ..Undo::default() };
         let marked = r#"{"metadata": {"labels": {"status": "uninstalling"}}}"#;
         for (line, body, expected) in [
             ("DELETE /api/v1/namespaces/n/pods", "", "save"),

@@ -1,5 +1,6 @@
-//! What was deleted, in the store. An entry is what one command deleted, and a save is one request of it.
+//! What was changed, in the store. An entry is what one command did, and a save is one request of it.
 
+mod change;
 mod object;
 mod problems;
 mod prune;
@@ -7,12 +8,13 @@ mod read;
 mod restored;
 mod write;
 
+pub use self::change::{Change, Versions};
 pub use self::object::SavedObject;
 pub use self::problems::{damage, evictions, note_missed, problems};
 pub use self::prune::{expire, purge};
-pub use self::read::{Entry, WENT_UNSAVED, body, entries, entry};
+pub use self::read::{Entry, WENT_UNSAVED, body, check_key, entries, entry, versions};
 pub use self::restored::{Remade, mark_restored, note_remade};
-pub use self::write::{Origin, Save};
+pub use self::write::{Origin, SESSION_VARIABLE, Save, UNDOES_HEADER};
 
 #[cfg(test)]
 mod tests;

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::change::Change;
 use crate::k8s::discovery::Kind;
 use crate::k8s::graph::Item;
 use crate::k8s::impact::Reason;
@@ -33,6 +34,21 @@ pub struct SavedObject {
     /// The UID of what an undo last made of it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub restored_as: Option<String>,
+    pub change: Change,
+    /// `scale`, if the write was to that. The content is the whole object all the same.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub subresource: String,
+    /// No answer came to the write. For a create, the UID is then empty, and the name may be.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_uncertain: bool,
+    /// The write's field manager, and whether it was a server-side apply.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub manager: String,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_apply: bool,
+    /// The resourceVersion that the write made.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub version_after: String,
     /// Where its content is. Only a reader sets it.
     #[serde(skip)]
     pub save: i64,

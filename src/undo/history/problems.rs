@@ -12,6 +12,7 @@ use rusqlite::{Connection, OptionalExtension};
 
 use crate::policy::rules::undo::Undo;
 use crate::policy::rules::units::Size;
+use crate::store::migrations::clear_text;
 use crate::store::{Store, begin, create_private};
 
 /// An empty file, whose time is that of the last delete that got no entry. It takes no block, so a full disk has room.
@@ -39,6 +40,13 @@ fn mark(file: &Path, time: SystemTime) -> io::Result<()> {
 pub async fn problems(store: &Store) -> Vec<String> {
     let mut problems = damage(store).await;
     problems.extend(missed(store));
+    if store.exists() {
+        problems.extend(store.keys().absence());
+        if store.read(|db: &mut Connection| Ok(clear_text::remains(db)?)).await == Ok(true) {
+            problems
+                .push("what an earlier release saved is not all sealed yet; each command tries again".into());
+        }
+    }
     if store.exists()
         && let Err(error) = store.run(|db: &mut Connection| Ok(begin(db).map(drop)?)).await
     {

@@ -54,6 +54,7 @@ pub async fn purge(store: &Store, entry: Option<i64>) -> anyhow::Result<usize> {
         // A database that was set aside has the entries of its time.
         store.set_aside().iter().try_for_each(fs::remove_file)?;
         _ = fs::remove_file(store.dir()?.join(MISSED));
+        store.keys().forget_if_lost()?;
     }
     Ok(removed)
 }

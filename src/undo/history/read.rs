@@ -7,9 +7,11 @@ use jiff::Timestamp;
 use rusqlite::{Connection, OptionalExtension, Row, params};
 use serde_json::Value;
 
+use super::change::{Change, Versions};
 use super::object::SavedObject;
 use super::problems::evictions;
 use crate::k8s::json;
+use crate::store::seal::{MAGIC, PrivateKey};
 use crate::store::{ClusterKey, Damaged, Error, Store, is_intact};
 
 /// How much content a list of entries checks for damage. An entry that is asked for alone is checked whole.
@@ -20,16 +22,25 @@ const LOST: &str = "part of this entry was lost when the store was damaged";
 /// It follows the names of objects.
 pub const WENT_UNSAVED: &str = "came after the save, and went unsaved";
 
-/// What one command deleted.
+/// What one command did.
 pub struct Entry {
     pub id: i64,
     pub cluster: ClusterKey,
     pub cluster_uid: String,
     pub context: String,
     pub client: String,
+    /// With what may be secret masked. It is `client` if it is not known, or the key is not at hand.
+    pub command_line: String,
+    sealed_command_line: Option<Vec<u8>>,
+    /// The `run` that it was in, or empty.
+    pub session: String,
+    /// The entry that it reverses.
+    pub undoes: Option<i64>,
+    /// Whether a controller made it.
+    pub is_automatic: bool,
     pub time: Timestamp,
     pub restored: Option<Timestamp>,
-    /// In the order in which they were saved, each once.
+    /// In the order of the requests. A deleted object is there once, and another once for each write.
     pub objects: Vec<SavedObject>,
     /// What else went, or may have, and was not saved.
     pub gaps: Vec<String>,
@@ -78,7 +89,8 @@ async fn find(
             (None, None) => "TRUE",
         };
         let visible = format!(
-            "SELECT id, cluster, cluster_uid, context, client, created, restored FROM entries
+            "SELECT id, cluster, cluster_uid, context, client, created, restored, command_line, session, undoes,
+                is_automatic FROM entries
              WHERE {chosen} AND +expires > ?1 AND EXISTS (SELECT 1 FROM saves WHERE entry = entries.id AND state != 'writing')
              ORDER BY updated DESC, id DESC LIMIT ?4"
         );
@@ -90,7 +102,15 @@ async fn find(
         check(&db, &entries, if limit == 1 { usize::MAX } else { CHECKED_BYTES })?;
         Ok(entries)
     };
-    store.read(move |db: &mut Connection| job(db).map_err(as_damage)).await
+    let mut entries = store.read(move |db: &mut Connection| job(db).map_err(as_damage)).await?;
+    for entry in &mut entries {
+        if let Some(sealed) = entry.sealed_command_line.take()
+            && let Some(line) = private_key(store).await.ok().and_then(|key| key.open(&sealed))
+        {
+            entry.command_line = String::from_utf8_lossy(&line).into();
+        }
+    }
+    Ok(entries)
 }
 
 /// The tables are strict, so a value of another type has been garbled.
@@ -128,6 +148,11 @@ fn without_objects(row: &Row<'_>) -> rusqlite::Result<Entry> {
         cluster_uid: row.get(2)?,
         context: row.get(3)?,
         client: row.get(4)?,
+        command_line: row.get(4)?,
+        sealed_command_line: row.get(7)?,
+        session: row.get(8)?,
+        undoes: row.get(9)?,
+        is_automatic: row.get(10)?,
         time: time(row.get(5)?),
         restored: row.get::<_, Option<i64>>(6)?.map(time),
         objects: Vec::new(),
@@ -163,6 +188,10 @@ fn fill(db: &Connection, entry: &mut Entry) -> anyhow::Result<()> {
             if object.unsaved.is_empty() && !has_content {
                 object.unsaved = "the store was damaged".into();
             }
+            if object.change != Change::Deleted {
+                entry.objects.push(object);
+                continue;
+            }
             // The first content is from before the command began to change things.
             let place = *places.entry(object.uid.clone()).or_insert(entry.objects.len());
             match entry.objects.get_mut(place) {
@@ -182,11 +211,40 @@ fn add_new(phrases: &mut Vec<String>, more: Vec<String>) {
     }
 }
 
-/// The object as it was.
+/// A deleted object as it was.
 pub async fn body(store: &Store, object: &SavedObject) -> anyhow::Result<Value> {
+    versions(store, object).await?.before.context("it did not exist before")
+}
+
+/// The object before and after its change. It is read when asked for, so an entry can be larger than memory.
+pub async fn versions(store: &Store, object: &SavedObject) -> anyhow::Result<Versions> {
     let (save, uid) = (object.save, object.uid.clone());
     let job = move |db: &mut Connection| content(db, save, &uid).map_err(as_damage);
-    let body = store.read(job).await?.context("it has left the history")?;
+    let mut body = store.read(job).await?.context("it has left the history")?;
+    if body.starts_with(MAGIC) {
+        let opened = private_key(store).await?.open(&body);
+        body = opened.context("it was sealed for another key; name that with --history-key")?;
+    }
     // serde's message could quote a Secret.
-    json::from_slice(&body).ok().context("what was saved of it is damaged")
+    let versions = match object.change {
+        Change::Deleted => json::from_slice(&body).map(|before| Versions { before, after: None }),
+        _ => json::from_slice(&body),
+    };
+    versions.ok().context("what was saved of it is damaged")
+}
+
+/// Fails, saying what to do, if the history is sealed and its key cannot be had.
+pub async fn check_key(store: &Store) -> anyhow::Result<()> {
+    let is_sealed = |db: &mut Connection| {
+        Ok(db.prepare("SELECT 1 FROM bodies WHERE substr(body, 1, length(?1)) = ?1")?.exists([MAGIC])?)
+    };
+    if store.exists() && store.read(is_sealed).await? {
+        private_key(store).await?;
+    }
+    Ok(())
+}
+
+async fn private_key(store: &Store) -> anyhow::Result<PrivateKey> {
+    let keys = store.keys().clone();
+    Ok(tokio::task::spawn_blocking(move || keys.private()).await??)
 }

@@ -10,6 +10,9 @@ use super::*;
 use crate::policy::rules::units::Size;
 use crate::store::{ClusterKey, Store};
 
+/// Sizes are in these, beside which what sealing adds is little.
+const UNIT: usize = 4096;
+
 fn store() -> (TempDir, Arc<Store>) {
     let dir = tempfile::tempdir().unwrap();
     let store = Store::new(Some(dir.path().into())).into();
@@ -22,18 +25,22 @@ fn origin(command: u128, max_bytes: u64) -> Origin {
         cluster_uid: String::new(),
         context: "lab".into(),
         client: "test".into(),
+        command_line: String::new(),
+        session: String::new(),
+        undoes: None,
+        is_automatic: false,
         command,
         is_one_command: true,
         keep: Duration::from_secs(3600),
-        max_bytes: Size(max_bytes),
+        max_bytes: Size(max_bytes * UNIT as u64 + UNIT as u64 / 2),
     }
 }
 
-/// Saves one object of so many bytes. Returns what is said of making room.
-async fn save(store: &Arc<Store>, origin: Origin, bytes: usize) -> Option<String> {
+/// Saves one object of that size. Returns what is said of making room.
+async fn save(store: &Arc<Store>, origin: Origin, size: usize) -> Option<String> {
     let mut save = Save::begin(store.clone(), origin).await.unwrap();
     let uid = format!("{:x}", fastrand::u64(..));
-    save.add(vec![(uid.clone(), format!("\"{}\"", "x".repeat(bytes - 2)).into())]).await.unwrap();
+    save.add(vec![(uid.clone(), format!("\"{}\"", "x".repeat(size * UNIT - 2)).into())]).await.unwrap();
     let object = SavedObject { root: uid.clone(), uid: uid.clone(), ..SavedObject::default() };
     save.finish(vec![object], Vec::new()).await.unwrap();
     save.settle(Some([uid].into()), Vec::new()).await.unwrap()
@@ -70,7 +77,7 @@ async fn the_oldest_entries_make_room_and_that_is_said() {
 async fn an_entry_that_is_being_written_does_not_make_room() {
     let (_dir, store) = store();
     let slow = Save::begin(store.clone(), origin(0, 100)).await.unwrap();
-    slow.add(vec![("a".into(), "1".repeat(60).into())]).await.unwrap();
+    slow.add(vec![("a".into(), "1".repeat(60 * UNIT).into())]).await.unwrap();
     assert_eq!(save(&store, origin(1, 100), 60).await, None);
     slow.add(vec![("b".into(), "1".into())]).await.unwrap();
 }
@@ -99,7 +106,10 @@ async fn content_that_has_changed_on_the_disk_is_never_given_out() {
     execute(&store, r#"UPDATE bodies SET body = CAST('"xy"' AS BLOB) WHERE save = 1"#.into()).await;
     let [whole, partial] = &entries(&store, None, 9).await.unwrap()[..] else { panic!("not two") };
     assert_eq!((partial.objects[0].unsaved.as_str(), partial.gaps.len()), ("the store was damaged", 1));
-    assert_eq!((body(&store, &whole.objects[0]).await.unwrap(), whole.gaps.len()), ("xx".into(), 0));
+    assert_eq!(
+        (body(&store, &whole.objects[0]).await.unwrap(), whole.gaps.len()),
+        ("x".repeat(4 * UNIT - 2).into(), 0)
+    );
     assert!(problems(&store).await[0].contains("entries: 2 (1 only in part)"));
     purge(&store, None).await.unwrap();
     assert_eq!(problems(&store).await, [""; 0]);
@@ -128,14 +138,22 @@ async fn opening_saving_evicting_and_listing_read_little_more_of_a_long_history(
              INSERT INTO entries (cluster, cluster_uid, context, client, command, created, updated, expires)
                  SELECT 'other', '', 'lab', 'test', printf('%032x', 1), i, i, 1 << 60 FROM n;
              INSERT INTO saves (entry, state, started) SELECT id, 'deleted', id FROM entries;
-             INSERT INTO bodies (save, uid, body) SELECT id, 'a', zeroblob(10) FROM saves;
+             INSERT INTO bodies (save, uid, body) SELECT id, 'a', zeroblob(500) FROM saves;
              PRAGMA wal_checkpoint(TRUNCATE)"
         );
+        filled
+            .run({
+                let keys = filled.keys().clone();
+                move |db: &mut Connection| keys.public(db).map(drop)
+            })
+            .await
+            .unwrap();
         execute(&filled, fill).await;
         let store = Arc::new(Store::new(Some(dir.path().into())));
         bytes_read(&store).await;
-        let origin = Origin { is_one_command: false, ..origin(1, count * 10) };
-        assert!(save(&store, origin, 10).await.is_some());
+        let origin =
+            Origin { is_one_command: false, max_bytes: Size(count * 500 + UNIT as u64), ..origin(1, 0) };
+        assert!(save(&store, origin, 1).await.is_some());
         expire(&store).await.unwrap();
         for cluster in [None, Some(ClusterKey("c".into()))] {
             assert!(!entries(&store, cluster, 20).await.unwrap().is_empty());

@@ -11,19 +11,31 @@ use rusqlite::{Connection, OptionalExtension, params};
 use super::object::SavedObject;
 use super::prune;
 use crate::policy::rules::units::Size;
+use crate::store::seal::PublicKey;
 use crate::store::{ClusterKey, Error, Store, begin, checksum, durably};
 
 /// Where a command's end cannot be seen, its entry ends at a pause this long, or at this length. In milliseconds.
 const PAUSE: i64 = 5000;
 const LENGTH: i64 = 60_000;
 
-/// Who deletes, and where.
+/// The variable that tells the children of `run` their session.
+pub const SESSION_VARIABLE: &str = "KUBEPAWL_SESSION";
+/// On the requests of an undo, the ID of the entry that it reverses.
+pub const UNDOES_HEADER: &str = "kubepawl-undoes";
+
+/// Who makes a change, and where.
 #[derive(Clone)]
 pub struct Origin {
     pub cluster: ClusterKey,
     pub cluster_uid: String,
     pub context: String,
     pub client: String,
+    /// With what may be secret masked. Empty if it is not known.
+    pub command_line: String,
+    pub session: String,
+    pub undoes: Option<i64>,
+    /// Whether it is a controller.
+    pub is_automatic: bool,
     pub command: u128,
     /// Whether all requests with this `command` are of one command, however far apart.
     pub is_one_command: bool,
@@ -33,7 +45,8 @@ pub struct Origin {
 
 /// One request's save. Dropped unfinished, it is removed.
 pub struct Save {
-    store: Arc<Store>,
+    pub store: Arc<Store>,
+    key: PublicKey,
     id: i64,
     pub entry: i64,
     max_bytes: Size,
@@ -42,29 +55,35 @@ pub struct Save {
 
 impl Save {
     pub async fn begin(store: Arc<Store>, origin: Origin) -> Result<Self, Error> {
-        let max_bytes = origin.max_bytes;
+        let (max_bytes, keys) = (origin.max_bytes, store.keys().clone());
         let job = move |db: &mut Connection| {
+            let key = keys.public(db)?;
             let (db, now) = (begin(db)?, Timestamp::now().as_millisecond());
-            let entry = entry_for(&db, &origin, now)?;
+            let entry = entry_for(&db, &origin, &key, now)?;
             db.prepare_cached("INSERT INTO saves (entry, state, started) VALUES (?, 'writing', ?)")?
                 .execute([entry, now])?;
             let id = db.last_insert_rowid();
-            Ok(db.commit().map(|()| (id, entry))?)
+            Ok(db.commit().map(|()| (id, entry, key))?)
         };
-        let (id, entry) = store.run(job).await?;
-        Ok(Self { store, id, entry, max_bytes, is_finished: false })
+        let (id, entry, key) = store.run(job).await?;
+        Ok(Self { store, key, id, entry, max_bytes, is_finished: false })
     }
 
     /// Takes each object's UID and JSON.
     pub async fn add(&self, bodies: Vec<(String, Box<str>)>) -> anyhow::Result<()> {
-        let (id, entry) = (self.id, self.entry);
+        let (id, entry, key) = (self.id, self.entry, self.key.clone());
+        // Each costs a key exchange, for which neither other requests nor the store are to wait.
+        let seal = move || -> std::io::Result<Vec<_>> {
+            bodies.into_iter().map(|(uid, json)| Ok((uid, key.seal(json.as_bytes())?))).collect()
+        };
+        let bodies = tokio::task::spawn_blocking(seal).await??;
         let job = move |db: &mut Connection| {
             let db = begin(db)?;
             // A purge must not be followed by content that no entry leads to.
             let mut insert =
                 db.prepare_cached("INSERT OR IGNORE INTO bodies (save, uid, body, checksum) SELECT id, ?, ?, ? FROM saves WHERE id = ?")?;
             for (uid, body) in &bodies {
-                insert.execute(params![uid, body.as_bytes(), checksum(body.as_bytes()), id])?;
+                insert.execute(params![uid, body, checksum(body), id])?;
             }
             drop(insert);
             let bytes: Option<i64> = db
@@ -175,7 +194,7 @@ impl Drop for Save {
 }
 
 /// The command's entry so far, or a new one.
-fn entry_for(db: &Connection, origin: &Origin, now: i64) -> anyhow::Result<i64> {
+fn entry_for(db: &Connection, origin: &Origin, key: &PublicKey, now: i64) -> anyhow::Result<i64> {
     let command = format!("{:032x}", origin.command);
     // Only its last can be open, and a controller's one connection may have any number.
     let open = "UPDATE entries SET updated = ?1 WHERE id = (SELECT max(id) FROM entries WHERE command = ?2)
@@ -185,10 +204,23 @@ fn entry_for(db: &Connection, origin: &Origin, now: i64) -> anyhow::Result<i64> 
     if let Some(id) = open.optional()? {
         return Ok(id);
     }
-    let Origin { cluster, cluster_uid, context, client, keep, .. } = origin;
+    let Origin {
+        cluster,
+        cluster_uid,
+        context,
+        client,
+        keep,
+        command_line,
+        session,
+        undoes,
+        is_automatic,
+        ..
+    } = origin;
+    let command_line = (!command_line.is_empty()).then(|| key.seal(command_line.as_bytes())).transpose()?;
     db.execute(
-        "INSERT INTO entries (cluster, cluster_uid, context, client, command, created, updated, expires)
-         VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?6, ?7)",
+        "INSERT INTO entries (cluster, cluster_uid, context, client, command, created, updated, expires,
+            command_line, session, undoes, is_automatic)
+         VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?6, ?7, ?8, ?9, ?10, ?11)",
         params![
             cluster.0,
             cluster_uid,
@@ -196,7 +228,11 @@ fn entry_for(db: &Connection, origin: &Origin, now: i64) -> anyhow::Result<i64> 
             client,
             command,
             now,
-            now.saturating_add(keep.as_millis() as i64)
+            now.saturating_add(keep.as_millis() as i64),
+            command_line,
+            session,
+            undoes,
+            is_automatic
         ],
     )?;
     Ok(db.last_insert_rowid())

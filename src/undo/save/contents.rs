@@ -39,6 +39,7 @@ pub struct Contents<'a> {
     /// As the caller.
     pub client: Client<'a>,
     pub undo: &'a Configured<Undo>,
+    pub saves_secrets: bool,
     pub caller: Subject<'a>,
     /// The request's own object, as the rules have judged it.
     pub judged: Option<&'a Value>,
@@ -156,7 +157,7 @@ impl Contents<'_> {
 
     fn why_not(&self, item: &Item, types: &Catalog) -> Option<&'static str> {
         let (undo, object) = (self.undo, item.resource());
-        if !undo.settings.secrets && (object.is("", "secrets") || helm::is_record(object)) {
+        if !self.saves_secrets && (object.is("", "secrets") || helm::is_record(object)) {
             return Some("undo.secrets is off");
         }
         let subject = Subject { types: Some(types), ..self.caller.about(object, None) };

@@ -45,9 +45,11 @@ fn a_job_whose_ttl_is_up_is_no_failure_and_comes_without_its_ttl_if_it_is_picked
     user.proxied("delete job j").ok();
     // As if it had finished long ago, which the apiserver lets nobody write.
     let db = rusqlite::Connection::open(user.home.path(".local/state/kubepawl/state.db")).unwrap();
-    let age = "UPDATE bodies SET checksum = NULL, body = CAST(replace(CAST(body AS TEXT),
-        '\"lastTransitionTime\":\"20', '\"lastTransitionTime\":\"19') AS BLOB)";
-    db.execute(age, []).unwrap();
+    for (sealed, clear) in user.stored() {
+        let aged = clear.replace(r#""lastTransitionTime":"20"#, r#""lastTransitionTime":"19"#);
+        db.execute("UPDATE bodies SET checksum = NULL, body = ? WHERE body = ?", (aged.as_bytes(), sealed))
+            .unwrap();
+    }
 
     assert_has(&user.undo(""), "expired: 1 Job (their ttlSecondsAfterFinished is up");
     assert!(user.all("jobs").is_empty());

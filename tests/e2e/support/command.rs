@@ -37,6 +37,8 @@ pub fn tool(words: &str) -> Cmd {
     command.args(&words[1..]).env_clear().env("HOME", files.path("")).stdin(Stdio::null()).process_group(0);
     command
         .env("PATH", format!("{binaries}:{tools}/bin:{tools}/venv/bin:{}", std::env::var("PATH").unwrap()));
+    // Or a key would go into the keyring of whoever runs the tests.
+    command.env("DBUS_SESSION_BUS_ADDRESS", format!("unix:path={}", files.path("no-bus")));
     Cmd { command, files }
 }
 

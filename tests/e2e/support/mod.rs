@@ -8,6 +8,7 @@ mod manual;
 mod proxy;
 mod raw;
 mod relay;
+mod sealed;
 mod stand_in;
 
 use std::path::{Path, PathBuf};
@@ -26,6 +27,7 @@ pub use self::manual::{Page, manual, transcript};
 pub use self::proxy::Proxy;
 pub use self::raw::{RawClient, RawReply, RawRequest};
 pub use self::relay::{overtaken, relay};
+pub use self::sealed::{files_with, unseal};
 pub use self::stand_in::{Answer, Pki, StandIn, full, streamed};
 
 pub static RUNTIME: LazyLock<tokio::runtime::Runtime> = LazyLock::new(|| {

@@ -40,6 +40,16 @@ pub async fn before(
     if cx.record.user_agent.starts_with(helm::AGENT) && facts.object.known().is_some_and(helm::is_hook) {
         return Ok(None);
     }
+    let (store, target) = (&cx.cluster.store, gatherer.request.subject().target);
+    let saves_secrets = cx.policy().rules.undo.settings.saves_secrets(store.has_its_key_inside());
+    // helm's mark on a release is saved only for the record's content.
+    if !saves_secrets
+        && helm::is_record(target)
+        && gatherer.request.info.is_update()
+        && facts.removed_by_write().is_none()
+    {
+        return Ok(None);
+    }
     let removed = facts.removed_by_write().map(Found::Yes);
     // The apiserver marks a pod and removes it in two steps, so a conflict can leave it marked by this very delete.
     let may_be_own_mark = gatherer.is_retry && gatherer.request.subject().target.is("", "pods");
@@ -54,7 +64,6 @@ pub async fn before(
         Found::Yes(roots) => Ok(roots),
         Found::Unknown { why, .. } => Err(why),
     };
-    let target = gatherer.request.subject().target;
     let mut save =
         match Save::begin(cx.cluster.store.clone(), origin::of(cx, &gatherer.request.parts.headers, facts))
             .await
@@ -64,6 +73,7 @@ pub async fn before(
                 return failed(cx, mode, format!("{target} was not saved: {error}")).map(|()| missed(cx));
             }
         };
+    warn_of_missing_key(cx, mode);
     let gathered = match roots {
         Ok(roots) => fill(&save, gatherer, facts, roots).await,
         Err(why) => Err(anyhow::anyhow!("it cannot be read: {why}")),
@@ -116,7 +126,15 @@ async fn fill(
         _ => Going::Known(gatherer.only(roots).into()),
     };
     let (undo, judged) = (&gatherer.policy.rules.undo, facts.object.known());
-    Contents { client, undo, caller: request.subject(), judged, save }.gather(going).await
+    let saves_secrets = undo.settings.saves_secrets(save.store.has_its_key_inside());
+    Contents { client, undo, saves_secrets, caller: request.subject(), judged, save }.gather(going).await
+}
+
+/// Saving goes on without the private key, which may yet be put back.
+fn warn_of_missing_key(cx: &Exchange, mode: Mode) {
+    let warn =
+        |text: String| Decision::new(Undo::NAME, mode, Outcome::Noted, text.clone()).with_warning(Some(text));
+    cx.record_decisions(cx.cluster.store.keys().absence().map(warn));
 }
 
 /// For a delete that goes ahead with no entry to say so.

@@ -6,7 +6,7 @@ use crate::k8s::caller::{Caller, KUBECTL_COMMAND, KUBECTL_SESSION, digest, heade
 use crate::k8s::helm;
 use crate::policy::rules::facts::Facts;
 use crate::proxy::exchange::Exchange;
-use crate::undo::history::Origin;
+use crate::undo::history::{Origin, UNDOES_HEADER};
 
 pub fn of(cx: &Exchange, headers: &HeaderMap, facts: &Facts) -> Origin {
     let settings = &cx.policy().rules.undo.settings;
@@ -20,6 +20,10 @@ pub fn of(cx: &Exchange, headers: &HeaderMap, facts: &Facts) -> Origin {
         cluster_uid: facts.cluster_uid.clone(),
         context: cx.cluster.context().into(),
         client: client.unwrap_or("unknown").chars().take(64).collect(),
+        command_line: String::new(),
+        session: String::new(),
+        undoes: headers.get(UNDOES_HEADER).and_then(|id| id.to_str().ok()?.parse().ok()),
+        is_automatic: false,
         command: digest([
             &Caller::of(headers).0.to_le_bytes(),
             cx.cluster.context().as_bytes(),
