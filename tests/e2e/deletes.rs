@@ -149,16 +149,21 @@ fn a_namesake_created_after_the_lookup_survives() {
 }
 
 #[test]
-fn an_empty_name_is_warned_of_or_refused() {
+fn an_empty_name_is_refused_or_warned_of() {
     let namespace = cluster().namespace();
     namespace.config_map("c");
     let url = namespace.path("configmaps") + "/";
-    let strict = cluster().proxy("rules: {emptyName: {mode: enforce}}");
+    let strict = cluster().proxy("");
     assert_has(&strict.client.delete(&url).status(403), "deletes all configmaps");
     strict.client.delete(&format!("{url}?labelSelector=none")).expect(200);
     assert!(cluster().direct.exists(&namespace.path("configmaps/c")));
     assert_has(
-        &cluster().proxy("").client.delete(&url).expect(200).header("warning"),
+        &cluster()
+            .proxy("rules: {emptyName: {mode: warn}}")
+            .client
+            .delete(&url)
+            .expect(200)
+            .header("warning"),
         "deletes all configmaps",
     );
     assert!(!cluster().direct.exists(&namespace.path("configmaps/c")));

@@ -96,10 +96,8 @@ fn nothing_inside_a_locked_run_lifts_anything_or_is_told_how_and_a_person_outsid
     ] {
         assert_has(&inside(&script).fails(), "this proxy is locked");
     }
-    let told =
-        inside(&format!("kubectl -n {name} delete cm/m pod/a pod/b --wait=false || kubepawl status >&2"))
-            .ok()
-            .stderr;
+    let delete = format!("kubectl -n {name} delete --wait=false");
+    let told = inside(&format!("{delete} cm/m || {delete} pod/a pod/b || kubepawl status >&2")).ok().stderr;
     assert!(told.contains("guard \"g\"") && told.contains("latched shut"), "{told}");
     assert!(!told.contains("kubepawl allow") && !told.contains("budget reset"), "{told}");
     user(&format!("allow cm/m -n {name}")).ok();

@@ -140,7 +140,11 @@ fn a_name_cannot_forge_a_line_and_a_wrong_one_is_named() {
     cluster().direct.create(&roles, &json!({"metadata": {"name": "a\nTo go ahead\u{1b}[2J"}}));
     let impact = |words: &str| cluster().tool(&format!("kubepawl impact {words}"));
     let said = impact(&format!("ns/{}", namespace.name)).ok().stdout;
-    assert!(said.contains("role/a") && !said.contains("\nTo go") && !said.contains('\u{1b}'), "{said}");
+    // The one line that starts so is our own.
+    assert!(
+        said.contains("role/a") && said.matches("\nTo go").count() == 1 && !said.contains('\u{1b}'),
+        "{said}"
+    );
     assert_has(&impact("shop").fails(), "TYPE/NAME, such as namespace/shop");
     assert_has(&impact("deploy").fails(), "TYPE/NAME, such as deploy/NAME");
     for words in ["ns/default/status", "ns/default ns/other"] {
