@@ -22,6 +22,8 @@ use crate::policy::rules::scope::Selector;
 use crate::policy::rules::units::Period;
 use crate::policy::{Defaults, Policy};
 use crate::proxy::state::policies::Update;
+use crate::telemetry::report::finding::Report;
+use crate::telemetry::report::role::Needed;
 
 #[derive(Clone)]
 struct Token(Option<String>);
@@ -203,6 +205,15 @@ impl Client {
 
     pub async fn status(&mut self) -> anyhow::Result<status_answer::Status> {
         Ok(answer(self.api.get_status(pb::GetStatusRequest { context: self.context.clone() }).await)?.into())
+    }
+
+    /// Of every context, if this one is empty.
+    pub async fn report(&mut self, context: String) -> anyhow::Result<Report> {
+        answer(self.api.get_report(pb::GetReportRequest { context }).await)?.try_into()
+    }
+
+    pub async fn roles(&mut self) -> anyhow::Result<Needed> {
+        Ok(answer(self.api.get_roles(pb::GetRolesRequest { context: self.context.clone() }).await)?.into())
     }
 
     pub async fn explain(&mut self, given: RequestToExplain) -> anyhow::Result<Explanation> {

@@ -6,6 +6,7 @@ pub mod endpoint;
 mod explain;
 pub mod grants;
 mod policy_message;
+mod report;
 pub mod server;
 mod service;
 mod status;

@@ -233,6 +233,17 @@ impl AdminService for Admin {
         Ok(pb::GetStatusResponse { start_time, damaged_files, ..status }.into())
     }
 
+    async fn get_report(&self, request: Request<pb::GetReportRequest>) -> Reply<pb::GetReportResponse> {
+        let named = Some(request.get_ref().context.as_str()).filter(|name| !name.is_empty());
+        let context = named.map(|name| self.context(name)).transpose()?;
+        Ok(Response::new(self.shared.telemetry.report.report(context.map(Context::name)).into()))
+    }
+
+    async fn get_roles(&self, request: Request<pb::GetRolesRequest>) -> Reply<pb::GetRolesResponse> {
+        let context = self.context(&request.get_ref().context)?;
+        Ok(Response::new(self.shared.telemetry.report.needed(context.name()).into()))
+    }
+
     async fn flush_cache(&self, request: Request<pb::FlushCacheRequest>) -> Reply<pb::FlushCacheResponse> {
         let clusters = match request.get_ref().context.as_str() {
             "" => self.shared.contexts.clusters(),

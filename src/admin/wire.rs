@@ -162,5 +162,6 @@ mod tests {
             Rules::NAMES.iter().all(|name| rule_number(name) != 0 && rule_name(rule_number(name)) == *name)
         );
         check::<Outcome, pb::Outcome>();
+        check::<crate::telemetry::report::finding::Kind, pb::FindingKind>();
     }
 }

@@ -163,6 +163,7 @@ impl App {
             telemetry: Telemetry {
                 activity: Activity::default(),
                 metrics: metrics.as_ref().map(|_| Metrics::new(served.serves_several())),
+                report: Default::default(),
                 tracer: Tracer::from_env(!is_long_lived),
             },
             serves_one_program: settings.lifetime != Lifetime::Service,

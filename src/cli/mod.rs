@@ -17,6 +17,7 @@ mod output;
 mod plugin;
 mod policy_file;
 mod rehearsal;
+mod report;
 mod run;
 mod serve;
 mod sidecar;
@@ -67,6 +68,8 @@ enum Command {
     Status(admin::Flags),
     /// Print decisions as they are made
     Tail(admin::tail::Args),
+    /// Show what clients do wrong, or the Role that they need
+    Report(admin::Flags<report::Form>),
     /// Show what would become of a request, without sending it
     Explain(admin::explain::Args),
     /// Show what deleting an object would remove, and which guards protect it
@@ -152,6 +155,7 @@ async fn dispatch(command: Command) -> anyhow::Result<Ending> {
         Command::Policy(args) => admin::policy::run(args).await,
         Command::Status(flags) => admin::status::run(flags).await,
         Command::Tail(args) => admin::tail::run(args).await,
+        Command::Report(flags) => report::run(flags).await,
         Command::Explain(args) => admin::explain::run(args).await,
         Command::Impact(args) => impact::run(args).await,
         Command::Allow(args) => admin::allow::run(args).await,

@@ -34,9 +34,11 @@ pub struct Args {
     /// The command and its arguments [default: $SHELL]
     #[arg(trailing_var_arg = true, value_name = "COMMAND", value_hint = clap::ValueHint::CommandWithArguments)]
     command: Vec<OsString>,
+    #[command(flatten)]
+    report: super::report::AtEnd,
 }
 
-pub async fn run(Args { mut proxy, mut command }: Args) -> anyhow::Result<Ending> {
+pub async fn run(Args { mut proxy, mut command, report }: Args) -> anyhow::Result<Ending> {
     proxy.take_kuberc_from(&command);
     let served = proxy.served(if proxy.names_a_context() { Reach::One } else { Reach::All })?;
     if command.is_empty() {
@@ -110,6 +112,7 @@ pub async fn run(Args { mut proxy, mut command }: Args) -> anyhow::Result<Ending
     if observing {
         output::note_lines(summary(&shared.telemetry.activity.counts()).lines());
     }
+    let ending = report.conclude(&shared, ending);
     Ok(signals.take_interrupt().map_or(ending, Ending::Signal))
 }
 

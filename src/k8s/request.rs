@@ -125,6 +125,10 @@ impl<'a> Resource<'a> {
         self.is("", "namespaces") || self.is("project.openshift.io", "projects")
     }
 
+    pub fn is_lease(&self) -> bool {
+        self.is("coordination.k8s.io", "leases")
+    }
+
     /// Whether it is of Kubernetes' own events. A CRD may have the same plural.
     pub fn is_event(&self) -> bool {
         self.is("", "events") || self.is("events.k8s.io", "events")

@@ -9,6 +9,7 @@ pub mod fair_queue;
 pub mod home;
 pub mod layers;
 pub mod listen;
+mod meter;
 pub mod pins;
 mod pods;
 pub mod state;
@@ -42,6 +43,8 @@ pub fn stack(shared: Arc<ProxyState>, port: Port) -> Proxy<impl Handler> {
         .layer_fn(read_only::ReadOnly)
         .layer_fn(token_review::ReviewOwnToken)
         .layer_fn(upgrade::Upgrade)
+        // Above the rules, so that a write which waits its turn holds none of their locks.
+        .layer_fn(layers::brake::Brake)
         // Above the rules, so that it learns what callers are shown and not what lookups find.
         .layer_fn(learn::Learn)
         .layer_fn(layers::command::OfCommand)

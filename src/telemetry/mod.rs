@@ -1,4 +1,4 @@
-//! Spans, metrics and logs. All three are made from one [`record::Record`] per request.
+//! Spans, metrics, logs and the report. All are made from one [`record::Record`] per request.
 
 pub mod activity;
 pub mod cache_outcome;
@@ -9,6 +9,7 @@ pub mod logs;
 pub mod metrics;
 mod otlp;
 pub mod record;
+pub mod report;
 mod sdk_warnings;
 mod settings;
 mod spans;
@@ -21,12 +22,14 @@ use std::sync::Arc;
 use self::activity::Activity;
 use self::metrics::Metrics;
 use self::record::Record;
+use self::report::reporter::Reporter;
 use self::tracer::Tracer;
 
 /// Everything that is told of each request.
 pub struct Telemetry {
     pub activity: Activity,
     pub metrics: Option<Metrics>,
+    pub report: Reporter,
     pub tracer: Option<Tracer>,
 }
 

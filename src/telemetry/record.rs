@@ -1,4 +1,4 @@
-//! What is known of one request. It holds no credential, no body and no query, so none can leak from it.
+//! What is known of one request. It holds no credential, no body, and of a query only selectors and `limit`.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -10,6 +10,9 @@ use opentelemetry::SpanId;
 use parking_lot::Mutex;
 
 use super::cache_outcome::CacheOutcome;
+use super::report::reporter::Verdict;
+use super::report::request::{Answered, Asked, Sent};
+use super::report::rights::Lookup;
 use super::trace::{Trace, new_span_id};
 use crate::cluster::body::Body;
 use crate::cluster::upstream::target::Server;
@@ -78,6 +81,24 @@ pub struct Notes {
     pub broken: bool,
     pub took: Duration,
     pub attempts: Vec<Attempt>,
+    /// `None` unless the request went to the apiserver.
+    pub sent: Option<Sent>,
+    /// In the answer, if it is a list that was scanned to its end.
+    pub objects: Option<usize>,
+    /// Those of the proxy's own lookups without which it would have been refused.
+    pub lookups: Vec<Lookup>,
+    /// Only with an exporter, and once the answer has ended.
+    pub measured: Option<Box<Measured>>,
+}
+
+/// What a span tells beyond the request's URL and status.
+pub struct Measured {
+    pub asked: Asked,
+    pub answered: Answered,
+    pub verdict: Verdict,
+    /// UIDs, since the apiserver does not tell the names.
+    pub priority_level: String,
+    pub flow_schema: String,
 }
 
 /// One request to the apiserver, up to its answer's head. Times count from the start of the [`Record`].
@@ -97,6 +118,11 @@ impl Record {
     /// Empty if no context admitted it.
     pub fn context(&self) -> Arc<str> {
         self.destination.as_ref().map(|destination| destination.context.clone()).unwrap_or_default()
+    }
+
+    /// The same, borrowed.
+    pub fn context_name(&self) -> &str {
+        self.destination.as_ref().map_or("", |destination| &destination.context)
     }
 
     pub fn start_time(&self) -> SystemTime {

@@ -10,7 +10,9 @@ use opentelemetry::{InstrumentationScope, KeyValue, SpanId};
 use opentelemetry_sdk::trace::SpanData;
 use opentelemetry_semantic_conventions::attribute as key;
 
-use super::record::{Attempt, Notes, Record};
+use super::record::{Attempt, Measured, Notes, Record};
+use super::report::finding::Kind;
+use super::report::request::cut;
 use super::trace::Trace;
 use crate::k8s::discovery::Endpoint;
 use crate::k8s::request::RequestInfo;
@@ -78,7 +80,7 @@ impl Spans {
             span_context: trace.context(trace.span_id),
             parent_span_id: trace.parent.as_ref().map_or(SpanId::INVALID, |parent| parent.span_id()),
             parent_span_is_remote: trace.parent.as_ref().is_some_and(|parent| parent.is_remote()),
-            attributes: Vec::with_capacity(if span_kind == SpanKind::Server { 16 } else { 8 }),
+            attributes: Vec::with_capacity(if span_kind == SpanKind::Server { 24 } else { 8 }),
             span_kind,
             name,
             start_time,
@@ -141,6 +143,7 @@ impl Spans {
         attributes.extend(notes.cache.map(|outcome| KeyValue::new("kubepawl.cache", outcome.as_str())));
         attributes
             .extend(notes.uid_source.map(|source| KeyValue::new("kubepawl.uid_source", source.as_str())));
+        notes.measured.iter().for_each(|measured| add_measures(measured, notes, attributes));
         span.events.events.extend(notes.decisions.iter().map(|decision| {
             let attributes = vec![
                 KeyValue::new("kubepawl.rule", decision.rule),
@@ -200,6 +203,31 @@ impl Spans {
         }
         span
     }
+}
+
+fn add_measures(measured: &Measured, notes: &Notes, attributes: &mut Vec<KeyValue>) {
+    let Measured { asked, answered, verdict, priority_level, flow_schema } = measured;
+    let numbers = [
+        (key::HTTP_REQUEST_BODY_SIZE, notes.sent.map(|sent| sent.bytes).filter(|bytes| *bytes > 0)),
+        (key::HTTP_RESPONSE_BODY_SIZE, answered.status.map(|_| answered.bytes)),
+        ("kubepawl.objects", answered.objects.map(|count| count as u64)),
+        ("kubepawl.limit", asked.limit.map(u64::from)),
+    ];
+    attributes.extend(
+        numbers.into_iter().filter_map(|(key, number)| Some(KeyValue::new(key, number?.cast_signed()))),
+    );
+    let kinds: Vec<_> =
+        Kind::ALL.iter().filter(|kind| verdict.has(**kind)).map(|kind| kind.as_str()).collect();
+    let texts = [
+        ("kubepawl.label_selector", &asked.label_selector),
+        ("kubepawl.field_selector", &asked.field_selector),
+        ("kubepawl.priority_level", priority_level),
+        ("kubepawl.flow_schema", flow_schema),
+        ("kubepawl.finding", &kinds.join(",")),
+    ];
+    let given = texts.into_iter().filter(|(_, text)| !text.is_empty());
+    attributes.extend(given.map(|(key, text)| KeyValue::new(key, cut(text))));
+    attributes.extend(verdict.changed.map(|changed| KeyValue::new("kubepawl.changed", changed)));
 }
 
 fn fail_if(span: &mut SpanData, error_type: Option<Cow<'static, str>>) {

@@ -45,6 +45,7 @@ mod racing;
 mod redirects;
 mod released;
 mod relists;
+mod report;
 mod restore;
 mod reverse;
 mod run;

@@ -20,10 +20,11 @@ use crate::fleet::manifest::layout::STATE_DIR;
 use crate::policy::Policy;
 use crate::store::grants::Grants;
 use crate::store::{ClusterKey, Store};
+use crate::text::keyword::Keyword;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Finding the proxy")]
-pub struct Flags {
+pub struct Flags<F: Keyword + Send + Sync = Format> {
     /// The proxy's state directory [default: that of the proxy that the kubeconfig points at, or that serves its context]
     #[arg(long, global = true, env = "KUBEPAWL_STATE_DIR", value_name = "DIR")]
     state_dir: Option<PathBuf>,
@@ -39,8 +40,8 @@ pub struct Flags {
     #[arg(long, global = true, env = "KUBEPAWL_ADMIN_CA_FILE", value_name = "FILE")]
     admin_ca_file: Option<PathBuf>,
     /// The form of the answer
-    #[arg(short, long, global = true, default_value = "text", value_parser = choice::<Format>(), help_heading = None)]
-    pub output: Format,
+    #[arg(short, long, global = true, default_value = "text", value_parser = choice::<F>(), help_heading = None)]
+    pub output: F,
 }
 
 /// Where the budget is read from: a running proxy, or else its store.
@@ -61,7 +62,9 @@ impl Flags {
             output: Format::Text,
         }
     }
+}
 
+impl<F: Keyword + Send + Sync> Flags<F> {
     pub fn source(&self) -> anyhow::Result<Source> {
         self.cluster.source()
     }

@@ -7,6 +7,7 @@ mod cbor;
 mod json;
 mod protobuf;
 mod schema;
+pub mod summary;
 mod yaml;
 
 use bytes::Bytes;

@@ -11,33 +11,33 @@ use crate::k8s::splice::{range_in, splice};
 const RAW: u32 = 2;
 
 /// A field's value as it is on the wire. Values of a fixed width are only skipped.
-enum Wire<'a> {
+pub(super) enum Wire<'a> {
     Varint(u64),
     Bytes(&'a [u8]),
     Fixed,
 }
 
-/// Each field's number, its value, and all of its bytes.
+/// Takes a field off the start of a message: its number, its value, and all of its bytes.
+pub(super) fn next_field<'a>(message: &mut &'a [u8]) -> Option<(u32, Wire<'a>, &'a [u8])> {
+    let before = *message;
+    let key = decode_varint(message).ok()?;
+    let number = u32::try_from(key >> 3).ok().filter(|number| (1..1 << 29).contains(number))?;
+    // The wire types: a varint, 64 bits, a length and bytes, 32 bits.
+    let wire = match key & 7 {
+        0 => Wire::Varint(decode_varint(message).ok()?),
+        1 => message.split_off(..8).map(|_| Wire::Fixed)?,
+        2 => {
+            let length = usize::try_from(decode_varint(message).ok()?).ok()?;
+            Wire::Bytes(message.split_off(..length)?)
+        }
+        5 => message.split_off(..4).map(|_| Wire::Fixed)?,
+        _ => return None,
+    };
+    Some((number, wire, &before[..before.len() - message.len()]))
+}
+
 fn walk(mut message: &[u8]) -> Option<Vec<(u32, Wire<'_>, &[u8])>> {
-    let mut fields = Vec::new();
-    while !message.is_empty() {
-        let before = message;
-        let key = decode_varint(&mut message).ok()?;
-        let number = u32::try_from(key >> 3).ok().filter(|number| (1..1 << 29).contains(number))?;
-        // The wire types: a varint, 64 bits, a length and bytes, 32 bits.
-        let wire = match key & 7 {
-            0 => Wire::Varint(decode_varint(&mut message).ok()?),
-            1 => message.split_off(..8).map(|_| Wire::Fixed)?,
-            2 => {
-                let length = usize::try_from(decode_varint(&mut message).ok()?).ok()?;
-                Wire::Bytes(message.split_off(..length)?)
-            }
-            5 => message.split_off(..4).map(|_| Wire::Fixed)?,
-            _ => return None,
-        };
-        fields.push((number, wire, &before[..before.len() - message.len()]));
-    }
-    Some(fields)
+    std::iter::from_fn(|| (!message.is_empty()).then(|| next_field(&mut message))).collect()
 }
 
 /// The object inside the envelope, and the bytes of the field that holds it.

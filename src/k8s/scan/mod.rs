@@ -16,6 +16,7 @@ mod websocket;
 pub use self::items::ItemSplitter;
 use self::place::Collector;
 pub use self::sighting::{Lost, Shape, Sighting, Sink};
+pub use self::skip::Skip;
 pub use self::websocket::WebSocketScanner;
 use super::encoding::Encoding;
 

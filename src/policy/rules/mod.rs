@@ -28,3 +28,4 @@ pub mod section;
 pub mod uid_precondition;
 pub mod undo;
 pub mod units;
+pub mod write_loop;

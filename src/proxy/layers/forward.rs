@@ -9,6 +9,7 @@ use crate::cluster::upstream::{Call, Error, Lane};
 use crate::k8s::body::MAX_BYTES;
 use crate::k8s::status::Status;
 use crate::proxy::exchange::{Exchange, Handler, Reply};
+use crate::proxy::meter;
 use crate::proxy::upload::{self, Buffered, Stall, try_buffer};
 
 /// The innermost handler, which has no layer below it.
@@ -25,7 +26,12 @@ impl Handler for Forward {
         }
         let (head, body) = request.into_parts();
         let call = Call { lane, is_lookup: false, observer: cx.observer() };
+        let whole = body.as_full().cloned();
+        meter::note_sent(&cx.record, &head.headers, whole.as_ref());
         let answer = cx.cluster.upstream.send(&head, body, call).await;
+        if !answer.as_ref().is_ok_and(|answer| answer.status().is_success()) {
+            meter::note_failed(&cx.record, whole.as_ref());
+        }
         if let Some(status) = stall.as_ref().and_then(Stall::status) {
             return Err(status.into());
         }

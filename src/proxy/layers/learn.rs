@@ -288,6 +288,9 @@ impl Tap for Learner {
     }
 
     fn ended(&mut self) {
+        if self.reader.is_some() && matches!(self.shown, Shown::List(_) | Shown::Deleted) {
+            self.record.notes.lock().objects = Some(self.count);
+        }
         if let Shown::List(view) = self.shown
             && self.reader.take().is_some()
             && self.count < self.page_size

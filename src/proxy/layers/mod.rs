@@ -1,5 +1,6 @@
 //! The layers of the stack, one in each file. `proxy::stack` has their order.
 
+pub mod brake;
 pub mod cache;
 pub mod classify;
 pub mod command;

@@ -4,6 +4,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
+use bytes::Bytes;
 use http::{Request, StatusCode};
 use tokio_util::sync::WaitForCancellationFutureOwned;
 
@@ -11,6 +12,7 @@ use super::upgrade::Tunnel;
 use crate::cluster::body::{Body, BoxError, Tap};
 use crate::k8s::request::Verb;
 use crate::proxy::exchange::{Connection, Exchange, Handler, Reply};
+use crate::proxy::meter::Meter;
 use crate::proxy::state::shared::ProxyState;
 use crate::telemetry::record::{Record, audit_id};
 
@@ -23,6 +25,7 @@ impl<H: Handler> Handler for Observe<H> {
             shared: cx.shared.clone(),
             record: cx.record.clone(),
             _connection: cx.connection.clone(),
+            meter: Meter::new(&cx.record, &cx.shared.telemetry.report, &request),
             answered: false,
             draining: None,
         };
@@ -34,6 +37,7 @@ impl<H: Handler> Handler for Observe<H> {
                 notes.audit_id = audit_id(response.headers());
             }
         }
+        open.meter.head(&cx.record, &cx.shared.telemetry.report, &response);
         open.answered = true;
         cx.shared.telemetry.answered(&cx.record);
         if response.status() == StatusCode::SWITCHING_PROTOCOLS
@@ -55,12 +59,21 @@ struct OpenRequest {
     shared: Arc<ProxyState>,
     record: Arc<Record>,
     _connection: Arc<Connection>,
+    meter: Meter,
     answered: bool,
     /// For a stream that would never end by itself.
     draining: Option<Pin<Box<WaitForCancellationFutureOwned>>>,
 }
 
 impl Tap for OpenRequest {
+    fn data(&mut self, chunk: &Bytes) {
+        self.meter.data(chunk);
+    }
+
+    fn ended(&mut self) {
+        self.meter.ended();
+    }
+
     fn failed(&mut self, _: &BoxError) {
         self.record.notes.lock().broken = true;
     }
@@ -83,7 +96,9 @@ impl Drop for OpenRequest {
         if !self.answered {
             self.shared.telemetry.answered(&self.record);
         }
-        self.record.notes.lock().took = self.record.started.elapsed();
+        let took = self.record.started.elapsed();
+        self.record.notes.lock().took = took;
+        self.meter.finish(&self.record, &self.shared.telemetry.report, took);
         self.shared.telemetry.finished(self.record.clone());
     }
 }

@@ -48,7 +48,17 @@ fn of_process(shared: &ProxyState, by_context: bool) -> Vec<Reading> {
     });
     let opened = shared.contexts.opened();
     let cache = counts.cache.iter().map(|(outcome, count)| (outcome.as_str(), *count));
+    let (found, dropped_counters) = shared.telemetry.report.totals();
+    let findings = found.iter().map(|(kind, totals)| (kind.as_str(), totals.findings));
+    let flagged = found.iter().map(|(kind, totals)| (kind.as_str(), totals.requests));
     vec![
+        by("findings_total", "Findings in the report", "kind", findings),
+        by("finding_requests_total", "Requests that showed a bad habit", "kind", flagged),
+        one(
+            "report_counters_dropped_total",
+            "Counters that the report dropped to make room",
+            dropped_counters,
+        ),
         by(
             "context_open",
             "1 for each context that is in use",

@@ -7,6 +7,7 @@ use tokio::sync::Mutex;
 
 use super::events::Events;
 use super::pending::PendingForces;
+use super::turns::Turns;
 use super::types::{Interests, Types};
 use crate::cluster::impact::{Locks, Memory};
 use crate::cluster::upstream::kubeconfig::Source;
@@ -48,6 +49,7 @@ pub struct Cluster {
     /// The UID of kube-system, which identifies the cluster, and when it was read.
     pub uid: Mutex<Option<(Instant, String)>>,
     pub forces: PendingForces,
+    pub turns: Turns,
 }
 
 impl Cluster {
@@ -91,6 +93,7 @@ impl Cluster {
             events: Events::new(home),
             uid: Mutex::default(),
             forces: PendingForces::default(),
+            turns: Turns::default(),
         }
     }
 

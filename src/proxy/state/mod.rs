@@ -7,5 +7,6 @@ pub mod events;
 pub mod pending;
 pub mod policies;
 pub mod shared;
+pub mod turns;
 pub mod types;
 pub mod waiting;

@@ -52,6 +52,7 @@ rules! {
     uid_precondition: super::uid_precondition::UidPrecondition,
     delete_budget: super::delete_budget::DeleteBudget,
     undo: super::undo::Undo,
+    write_loop: super::write_loop::WriteLoop,
 }
 
 /// A rule, with the keys that every rule has.
