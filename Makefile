@@ -2,7 +2,7 @@ TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
 TOOLS := $(abspath $(or $(TOOLS_DIR),.tools))
 export PATH := $(TOOLS)/bin:$(TOOLS)/venv/bin:$(PATH)
 
-.PHONY: test test-oldest differential test-node lint demo static image dist bench bench-contexts bench-controller bench-distance bench-guards bench-history bench-micro bench-discovery bench-race bench-deletes bench-restore soak fuzz release peers
+.PHONY: test test-oldest differential test-node lint demo static image dist bench bench-contexts bench-controller bench-distance bench-guards bench-history bench-micro bench-discovery bench-race bench-deletes bench-report bench-restore soak fuzz release peers
 
 test:
 	tests/lab/tools cluster clients
@@ -62,7 +62,7 @@ release:
 	tests/lab/tools cluster
 	cargo build --locked --release
 
-bench bench-contexts bench-controller bench-discovery bench-distance bench-guards bench-history bench-race bench-deletes bench-restore soak: export KUBEPAWL ?= $(TARGET)/release/kubepawl
+bench bench-contexts bench-controller bench-discovery bench-distance bench-guards bench-history bench-race bench-deletes bench-report bench-restore soak: export KUBEPAWL ?= $(TARGET)/release/kubepawl
 
 # Before a release build, which takes minutes.
 peers:
@@ -99,6 +99,10 @@ bench-race: release
 
 bench-deletes: peers release
 	python3 benches/deletes.py
+
+# BASELINE is the path of a release build from before the report.
+bench-report: peers release
+	python3 benches/report.py
 
 bench-restore: release
 	python3 benches/restore.py

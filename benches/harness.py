@@ -124,13 +124,14 @@ def kubepawl(
     credentials: str = "client",
     env: dict[str, str] | None = None,
     more_flags: Sequence[str] = (),
+    binary: str = KUBEPAWL,
 ) -> Iterator[tuple[Process, Path]]:
     """The proxy, and its state directory."""
     with scratch() as directory:
         port, state = free_port(), directory / "state"
         (directory / "policy.yaml").write_text(policy)
         flags = ["--kubeconfig", kubeconfig, "--credentials", credentials, "--policy", directory / "policy.yaml"]
-        command = [KUBEPAWL, "serve", "--listen", f"127.0.0.1:{port}", "--state-dir", state, *flags, *more_flags]
+        command = [binary, "serve", "--listen", f"127.0.0.1:{port}", "--state-dir", state, *flags, *more_flags]
         with server(command, port, env) as process:
             until("it has written its kubeconfig", (state / "kubeconfig").exists)
             yield process, state
