@@ -50,7 +50,9 @@ def retry_storm():
 
 def big_list():
     for n in range(3):
-        api.create_namespaced_secret(namespace, {"metadata": {"name": f"s{n}"}, "stringData": {"k": "hunter2" * 60_000}})
+        api.create_namespaced_secret(
+            namespace, {"metadata": {"name": f"s{n}"}, "stringData": {"k": "hunter2" * 60_000}}
+        )
     api.list_namespaced_secret(namespace)
 
 

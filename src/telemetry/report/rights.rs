@@ -37,7 +37,7 @@ pub struct Rights {
 impl Rights {
     pub fn see(&mut self, call: &Call<'_>, method: &Method, lookups: &[Lookup]) {
         let (context, target) = (call.context, call.target);
-        if call.sent.is_none() || call.has_status(StatusCode::UNAUTHORIZED) {
+        if call.sent.is_none() && !call.answered.is_denied || call.has_status(StatusCode::UNAUTHORIZED) {
             return;
         }
         // All else is then done with the rights of that user.
