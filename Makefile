@@ -2,7 +2,7 @@ TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
 TOOLS := $(abspath $(or $(TOOLS_DIR),.tools))
 export PATH := $(TOOLS)/bin:$(TOOLS)/venv/bin:$(PATH)
 
-.PHONY: test test-oldest differential test-node lint demo static image dist bench bench-contexts bench-controller bench-distance bench-guards bench-history bench-micro bench-discovery bench-race bench-deletes bench-report bench-restore soak fuzz release peers
+.PHONY: test test-oldest differential test-node lint demo static image dist bench bench-always-on bench-contexts bench-controller bench-distance bench-guards bench-history bench-micro bench-discovery bench-race bench-deletes bench-report bench-restore soak fuzz release peers
 
 test:
 	tests/lab/tools cluster clients
@@ -33,7 +33,7 @@ lint:
 	rustfmt --check --edition 2024 tests/fuzz/lib.rs tests/fuzz/targets/*.rs benches/kube-rs/*.rs
 	cargo clippy --locked --all-targets --all-features -- -D warnings
 	tests/fuzz/run --lint
-	shellcheck .ci/run benches/kube-rs/build deploy/build-image deploy/build-static src/cli/child/start.bash tests/fuzz/run tests/lab/cluster tests/lab/demo tests/lab/pod-network tests/lab/says.bash tests/lab/tools tests/lab/try-installed tests/lab/try-release tests/released/record
+	shellcheck .ci/run benches/kube-rs/build deploy/build-image deploy/build-static src/cli/child/start.bash src/cli/links_dir/path.sh tests/fuzz/run tests/lab/cluster tests/lab/demo tests/lab/pod-network tests/lab/says.bash tests/lab/tools tests/lab/try-installed tests/lab/try-release tests/released/record
 	ruff check benches deploy tests
 	ruff format --check benches deploy tests
 	mypy --strict benches deploy tests/released
@@ -62,7 +62,7 @@ release:
 	tests/lab/tools cluster
 	cargo build --locked --release
 
-bench bench-contexts bench-controller bench-discovery bench-distance bench-guards bench-history bench-race bench-deletes bench-report bench-restore soak: export KUBEPAWL ?= $(TARGET)/release/kubepawl
+bench bench-always-on bench-contexts bench-controller bench-discovery bench-distance bench-guards bench-history bench-race bench-deletes bench-report bench-restore soak: export KUBEPAWL ?= $(TARGET)/release/kubepawl
 
 # Before a release build, which takes minutes.
 peers:
@@ -73,6 +73,10 @@ bench: peers release
 
 bench-micro:
 	cargo bench --locked --bench micro
+
+bench-always-on: release
+	tests/lab/tools helm
+	python3 benches/always_on.py
 
 bench-contexts: release
 	python3 benches/contexts.py

@@ -12,7 +12,7 @@ use tonic::transport::{Certificate, Channel, ClientTlsConfig};
 use tonic::{Code, Request, Status};
 
 use super::answers::{Applied, Explanation, Flushed, Provenance, Reset, Tailed};
-use super::endpoint::{Endpoint, read_token, with_short_path};
+use super::endpoint::{Endpoint, read_token};
 use super::pb::admin_service_client::AdminServiceClient;
 use super::{grants, pb, policy_message, status_answer, wire};
 use crate::policy::read::Stated;
@@ -22,6 +22,7 @@ use crate::policy::rules::scope::Selector;
 use crate::policy::rules::units::Period;
 use crate::policy::{Defaults, Policy};
 use crate::proxy::state::policies::Update;
+use crate::store::socket::with_short_path;
 use crate::telemetry::report::finding::Report;
 use crate::telemetry::report::role::Needed;
 

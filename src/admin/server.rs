@@ -16,11 +16,12 @@ use tonic::transport::server::Connected;
 use tonic::transport::{Identity, Server, ServerTlsConfig};
 use tonic::{Request, Status};
 
-use super::endpoint::{Endpoint, read_token, with_short_path};
+use super::endpoint::{Endpoint, read_token};
 use super::pb::DESCRIPTORS;
 use super::pb::admin_service_server::AdminServiceServer;
 pub use super::service::Admin;
 use crate::cluster::crypto::is_bearer;
+use crate::store::socket::with_short_path;
 
 pub struct Settings {
     pub endpoint: Endpoint,

@@ -1,5 +1,6 @@
 //! Wiring, start-up and drain.
 
+pub mod background;
 pub mod budget_location;
 mod kubeconfig;
 mod ports;

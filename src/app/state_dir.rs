@@ -9,12 +9,13 @@ use std::{env, io};
 
 use anyhow::{Context, ensure};
 
-use crate::admin::endpoint::{Endpoint, with_short_path};
+use crate::admin::endpoint::Endpoint;
 use crate::cluster::crypto::sha256;
 use crate::cluster::upstream::kubeconfig::Source;
 use crate::cluster::upstream::target::Target;
 use crate::store::create_private_dir;
 use crate::store::files::write_atomically;
+use crate::store::socket::with_short_path;
 
 const RUN_PREFIX: &str = "kubepawl-run-";
 
@@ -30,6 +31,11 @@ pub struct StateDir {
 pub fn users_own() -> Option<PathBuf> {
     let xdg = env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|dir| dir.is_absolute());
     Some(xdg.or_else(|| Some(env::home_dir()?.join(".local/state")))?.join("kubepawl"))
+}
+
+/// Where `run` keeps what ends with it.
+pub fn for_temporary_files() -> PathBuf {
+    env::var_os("XDG_RUNTIME_DIR").map(PathBuf::from).filter(|dir| dir.is_dir()).unwrap_or_else(env::temp_dir)
 }
 
 /// One per context. Two kubeconfigs often use one context name for different clusters, so the server counts too.

@@ -14,7 +14,7 @@ use crate::proxy::{Cluster, ProxyState};
 use crate::undo::history;
 
 /// mimalloc returns freed memory only while it is being used, which an idle proxy does not do.
-const RETURN_MEMORY_INTERVAL: Duration = Duration::from_secs(3);
+pub const RETURN_MEMORY_INTERVAL: Duration = Duration::from_secs(3);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(30);
 const KUBECONFIG_POLL_INTERVAL: Duration = Duration::from_millis(500);
 

@@ -81,6 +81,9 @@ pub struct Proxy {
     credentials: Credentials,
     #[command(flatten)]
     pub serving: Serving,
+    /// Made the current context, as by `--context`, while the others are still served.
+    #[arg(skip)]
+    pub first_context: Option<String>,
 }
 
 impl Proxy {
@@ -94,7 +97,11 @@ impl Proxy {
     }
 
     pub fn served(&self, reach: Reach) -> anyhow::Result<ServedContexts> {
-        ServedContexts::new(&self.cluster.source()?, self.credentials, reach)
+        let mut source = self.cluster.source()?;
+        if let Some(name) = self.first_context.as_ref().filter(|_| reach == Reach::All) {
+            source = source.for_context(name);
+        }
+        ServedContexts::new(&source, self.credentials, reach)
     }
 }
 

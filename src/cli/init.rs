@@ -17,12 +17,8 @@ use crate::policy::rules::scope::Subject;
 
 const HOW_TO_USE: &str = r#"
 The guards hold only what goes through kubepawl. To make that the default, add to your shell's start-up file:
-  alias kubectl='kubepawl run -- kubectl'
-  alias helm='kubepawl run -- helm'
-In zsh, where an alias would lose tab completion, add these instead:
-  function kubectl { kubepawl run -- kubectl "$@" }
-  function helm { kubepawl run -- helm "$@" }
-Or work in a shell that is behind it, scripts included:
+  eval "$(kubepawl shellenv)"
+Or, for one command or one shell:
   kubepawl run"#;
 
 // The arguments of `init`.

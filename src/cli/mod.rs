@@ -2,6 +2,7 @@
 
 mod admin;
 mod ask;
+mod background;
 mod child;
 mod flags;
 mod history;
@@ -12,6 +13,8 @@ mod init;
 mod inject;
 mod injector;
 mod kubectl_cache;
+mod link;
+mod links_dir;
 mod open_files;
 mod output;
 mod plugin;
@@ -20,6 +23,7 @@ mod rehearsal;
 mod report;
 mod run;
 mod serve;
+mod shellenv;
 mod sidecar;
 mod signals;
 mod terminal;
@@ -52,6 +56,12 @@ struct Cli {
 enum Command {
     /// Write the built-in policy to a file of yours, to be edited
     Init(init::Args),
+    /// Print the lines that put kubectl, helm and the like behind the proxy, for every command of a shell
+    Shellenv(shellenv::Args),
+    /// End the background process that keeps connections and logins warm for shellenv's links
+    Stop,
+    #[command(hide = true)]
+    Background,
     /// Run a command, or a shell, with KUBECONFIG pointed at a proxy that lives as long as it does
     Run(run::Args),
     /// Start a long-lived proxy, and print the line that points KUBECONFIG at it
@@ -93,6 +103,13 @@ enum Command {
     Completions { shell: clap_complete::Shell },
 }
 
+/// What the process was started for.
+enum Task {
+    Command(Box<Command>),
+    /// To stand in for the client of this name.
+    Link(String),
+}
+
 /// Runs the command that the process's arguments name, and returns its exit code.
 ///
 /// It does not return if `run`'s child died of a signal: the process then dies of the same one.
@@ -113,7 +130,7 @@ fn run_command() -> ExitCode {
         return output::raw(&plugin::complete(Cli::command(), &words))
             .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
     }
-    let command = parse().command;
+    let task = link::called_as().map_or_else(|| Task::Command(parse().command.into()), Task::Link);
     // One thread: a second costs half as much CPU again for each request, and a proxy is seldom short of one core.
     let runtime = tokio::runtime::Builder::new_current_thread()
         .max_blocking_threads(8)
@@ -121,7 +138,10 @@ fn run_command() -> ExitCode {
         .enable_all()
         .build();
     let result = runtime.map_err(Into::into).and_then(|runtime| {
-        let result = runtime.block_on(dispatch(command));
+        let result = match task {
+            Task::Command(command) => runtime.block_on(dispatch(*command)),
+            Task::Link(name) => runtime.block_on(link::run(&name)),
+        };
         // Dropping the runtime would wait for any blocking task that still runs.
         runtime.shutdown_background();
         result
@@ -148,6 +168,9 @@ async fn dispatch(command: Command) -> anyhow::Result<Ending> {
         Command::Run(args) => return run::run(args).await,
         Command::Ask(args) => return Ok(ask::run(&args)),
         Command::Init(args) => init::run(&args),
+        Command::Shellenv(args) => shellenv::run(&args),
+        Command::Stop => background::stop().await,
+        Command::Background => background::run().await,
         Command::Serve(args) => serve::run(args).await,
         Command::Sidecar(args) => sidecar::run(args).await,
         Command::Inject(args) => inject::run(args),

@@ -17,6 +17,11 @@ pub fn is_completer() -> bool {
     is_called(COMPLETER)
 }
 
+/// Whether this program is itself under that name, and no link to a client.
+pub fn is_own_name(name: &str) -> bool {
+    ["kubepawl", PLUGIN, COMPLETER].contains(&name)
+}
+
 fn is_called(name: &str) -> bool {
     env::args_os().next().is_some_and(|path| Path::new(&path).ends_with(name))
 }

@@ -16,7 +16,7 @@ use super::signals::{Ending, Signals};
 use super::{huge_pages, kubectl_cache, open_files, output};
 use crate::admin::endpoint::Endpoint;
 use crate::app::served::{Reach, ServedContexts};
-use crate::app::state_dir::StateDir;
+use crate::app::state_dir::{StateDir, for_temporary_files};
 use crate::app::{App, Lifetime};
 use crate::policy::rules::decision::Mode;
 use crate::policy::rules::decision::Outcome;
@@ -36,28 +36,36 @@ pub struct Args {
     command: Vec<OsString>,
     #[command(flatten)]
     report: super::report::AtEnd,
+    #[arg(skip)]
+    pub link: Option<Link>,
 }
 
-pub async fn run(Args { mut proxy, mut command, report }: Args) -> anyhow::Result<Ending> {
+/// What a link of `shellenv` adds to the command that it runs.
+#[derive(Clone)]
+pub struct Link {
+    /// The context to open first, if it is not the current one.
+    pub context: Option<String>,
+    pub variable: (&'static str, String),
+}
+
+pub async fn run(Args { mut proxy, mut command, report, link }: Args) -> anyhow::Result<Ending> {
     proxy.take_kuberc_from(&command);
+    proxy.first_context = link.as_ref().and_then(|link| link.context.clone());
     let served = proxy.served(if proxy.names_a_context() { Reach::One } else { Reach::All })?;
     if command.is_empty() {
         command.push(env::var_os("SHELL").unwrap_or("/bin/sh".into()));
     }
-    // Before signals are caught, so that Ctrl-C still ends a login.
-    log_in(&served, &command).await?;
+    // Before signals are caught, so that Ctrl-C still ends a login. A link's command may need none.
+    if link.is_none() {
+        log_in(&served, &command).await?;
+    }
     let mut kubectl = Kubectl::of(&command)?;
     let inherited_limit = open_files::raise();
     let mut signals = Signals::catch()?;
     let state_dir = match &proxy.serving.state_dir {
         // Runs may share a --state-dir. One that finds it taken makes a temporary one inside it.
         Some(dir) => StateDir::lock(dir)?.map_or_else(|| StateDir::temporary(dir), Ok)?,
-        None => StateDir::temporary(
-            &env::var_os("XDG_RUNTIME_DIR")
-                .map(PathBuf::from)
-                .filter(|dir| dir.is_dir())
-                .unwrap_or_else(env::temp_dir),
-        )?,
+        None => StateDir::temporary(&for_temporary_files())?,
     };
     // Inside another `run`, KUBEPAWL_ADMIN names the outer proxy's endpoint, which is taken.
     let outer_admin = env::var(ADMIN).ok().filter(|_| env::var_os("KUBEPAWL_RUN").is_some());
@@ -74,6 +82,7 @@ pub async fn run(Args { mut proxy, mut command, report }: Args) -> anyhow::Resul
         Some(signal) => Ending::Signal(signal),
         None => {
             let mut child = child::command(&command, &session(&app, &kubeconfig, cache))?;
+            child.envs(link.map(|link| link.variable));
             if drops_outer_admin {
                 child.env_remove(ADMIN);
             }
@@ -139,15 +148,17 @@ fn takes_the_terminal(command: &[OsString]) -> bool {
     is_shell && command[1..].iter().all(|word| word.as_encoded_bytes().starts_with(b"-"))
 }
 
-/// A command that cannot be started ends with the code that a shell would give.
 async fn run_to_end(mut command: Command, limit: Rlimit, signals: &mut Signals) -> Ending {
     match open_files::with_limit(limit, || huge_pages::allowed_in(|| command.spawn())) {
         Ok(child) => signals.relay_to(child).await.unwrap_or(Ending::Code(1)),
-        Err(error) => {
-            output::note(&format!("cannot run {}: {error}", command.as_std().get_program().display()));
-            Ending::Code(if error.kind() == ErrorKind::NotFound { 127 } else { 126 })
-        }
+        Err(error) => cannot_start(command.as_std().get_program(), &error),
     }
+}
+
+/// Says why, and ends with the code that a shell would give.
+pub fn cannot_start(program: &std::ffi::OsStr, error: &std::io::Error) -> Ending {
+    output::note(&format!("cannot run {}: {error}", program.display()));
+    Ending::Code(if error.kind() == ErrorKind::NotFound { 127 } else { 126 })
 }
 
 fn session<'a>(app: &'a App, kubeconfig: &'a Path, kubectl_cache: Option<PathBuf>) -> Session<'a> {

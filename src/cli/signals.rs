@@ -63,7 +63,7 @@ impl Ending {
 }
 
 /// Our core file would hold credentials, and could overwrite the child's.
-fn forbid_core_file() {
+pub fn forbid_core_file() {
     _ = process::setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) });
     // The limit does not apply when cores are piped to a program.
     #[cfg(target_os = "linux")]

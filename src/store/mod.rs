@@ -14,6 +14,7 @@ pub mod migrations;
 pub mod presence;
 mod salvage;
 pub mod seal;
+pub mod socket;
 mod worker;
 
 use std::path::{Path, PathBuf};

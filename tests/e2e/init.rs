@@ -32,7 +32,7 @@ fn the_starter_policy_guards_data_in_the_contexts_that_init_names_and_labels_in_
     assert_has(&said, &format!("Wrote {}.", home.path(POLICY)));
     assert_has(&said, &format!("are guarded in:\n  {}\nThey are not", guarded.join("\n  ")));
     assert_has(&said, &format!("local by name:\n  {}\nIf one of those is not local", local.join("\n  ")));
-    assert_has(&said, "alias kubectl='kubepawl run -- kubectl'");
+    assert_has(&said, r#"eval "$(kubepawl shellenv)""#);
 
     namespace.config_map("kept");
     let name = &namespace.name;
@@ -83,10 +83,10 @@ fn init_overwrites_nothing_and_follows_no_link() {
 }
 
 #[test]
-fn the_lines_for_zsh_put_kubectl_behind_the_proxy() {
+fn the_line_that_init_suggests_puts_kubectl_behind_the_proxy() {
     let home = home_with(&["prod"]);
     let said = at(&home, "init").ok().stdout;
-    let functions: Vec<_> = said.lines().filter(|line| line.starts_with("  function ")).collect();
-    let script = format!("{}\nkubectl delete namespace 'default' --dry-run=server", functions.join("\n"));
+    let lines: Vec<_> = said.lines().filter(|line| line.starts_with("  eval ")).collect();
+    let script = format!("{}\nkubectl delete namespace 'default' --dry-run=server", lines.join("\n"));
     assert_has(&tool("zsh -fc").arg(script).env("HOME", home.path("")).run().stderr, "guard \"data\"");
 }

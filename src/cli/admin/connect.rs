@@ -74,6 +74,11 @@ impl<F: Keyword + Send + Sync> Flags<F> {
         self.admin.is_some() || self.target().is_ok_and(|target| target.proxy_state_dir().is_some())
     }
 
+    /// Whether one proxy is meant and no other, by a flag, by the kubeconfig, or by being in a sidecar's container.
+    pub fn names_a_proxy(&self) -> bool {
+        self.state_dir.is_some() || self.is_for_a_proxy() || Path::new(STATE_DIR).is_dir()
+    }
+
     /// Fails if the kubeconfig points at a locked proxy, or this process was started under a locked `run`.
     pub fn check_is_not_locked(&self) -> anyhow::Result<()> {
         let of_run =

@@ -1,6 +1,7 @@
 //! The commands that talk to a running proxy. Some of them can do without one.
 
 pub mod allow;
+mod always_on;
 pub mod budget;
 pub mod cache;
 mod connect;

@@ -1,5 +1,9 @@
 //! `kubepawl status`. It succeeds exactly when the proxy answers: scripts wait on that, and so does a sidecar's probe.
+//! With the links of `shellenv` each command has its own proxy, so there it shows them and the background process.
 
+use serde::Serialize;
+
+use super::always_on::AlwaysOn;
 use super::connect::Budgets;
 use super::describe::or_empty;
 use super::offline::StoredStatus;
@@ -14,19 +18,48 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
             flags.tell_damage().await;
         }
     };
-    match flags.budgets().await? {
-        Budgets::Proxy(mut client) => {
+    let always_on = if flags.names_a_proxy() { None } else { AlwaysOn::find().await };
+    match flags.budgets().await {
+        Ok(Budgets::Proxy(mut client)) => {
             let status = client.status().await?;
             tell_damage(&status.damaged_files).await;
-            flags.output.print(&status, lines)
+            print(&flags, Some(status), always_on, lines)
         }
-        Budgets::Store(store) => {
-            let status = store.status();
+        Ok(Budgets::Store(store)) => {
+            let (status, is_always_on) = (store.status(), always_on.is_some());
             tell_damage(&status.damaged_files).await;
-            flags.output.print(&status, stored_lines)?;
-            anyhow::bail!("no proxy answers, so that is only what is stored")
+            print(&flags, Some(status), always_on, stored_lines)?;
+            anyhow::ensure!(is_always_on, "no proxy answers, so that is only what is stored");
+            Ok(())
         }
+        Err(_) if always_on.is_some() => {
+            tell_damage(&[]).await;
+            print(&flags, None, always_on, stored_lines)
+        }
+        Err(error) => Err(error),
     }
+}
+
+/// The whole answer.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Answer<T> {
+    #[serde(flatten)]
+    status: Option<T>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    always_on: Option<AlwaysOn>,
+}
+
+fn print<T: Serialize>(
+    flags: &Flags,
+    status: Option<T>,
+    always_on: Option<AlwaysOn>,
+    lines: fn(&T) -> Vec<String>,
+) -> anyhow::Result<()> {
+    flags.output.print(&Answer { status, always_on }, |answer| {
+        let first = answer.always_on.iter().flat_map(AlwaysOn::rows).map(line);
+        first.chain(answer.status.iter().flat_map(lines)).collect()
+    })
 }
 
 /// A label and its value.

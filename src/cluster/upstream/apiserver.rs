@@ -11,6 +11,7 @@ use http::request::Parts;
 use http::uri::PathAndQuery;
 use http::{HeaderMap, Method, Request, Response, StatusCode};
 
+use super::background::{Background, Relay, Way, is_relayed};
 use super::call::{Call, Route};
 use super::error::Error;
 use super::kubeconfig::Source;
@@ -33,6 +34,8 @@ pub struct Upstream {
     pub credentials: Credentials,
     sessions: Arc<Sessions>,
     pool: Pool,
+    /// For a command that a link started: the way for its reads, through the background process.
+    relay: Option<Relay>,
     failing: AtomicBool,
 }
 
@@ -44,7 +47,25 @@ impl Upstream {
     /// For a target that was just read from `source`.
     pub fn of(target: Target, source: &Source, credentials: Credentials) -> anyhow::Result<Self> {
         let sessions = Arc::new(Sessions::new(source, &target, credentials)?);
-        Ok(Self { target, credentials, sessions, pool: Pool::default(), failing: false.into() })
+        let relay = Background::in_use().map(|background| Relay::new(background, &target.context));
+        Ok(Self { target, credentials, sessions, pool: Pool::default(), relay, failing: false.into() })
+    }
+
+    /// For the background process, which reads no kubeconfig. Each request brings its own Authorization.
+    pub fn along(way: Way, context: String) -> anyhow::Result<Self> {
+        let nowhere = Source::Kubeconfig { files: Vec::new(), context: None };
+        Self::of(way.into_target(context)?, &nowhere, Credentials::Proxy)
+    }
+
+    /// Whether there is a connection for short requests, or one could be opened.
+    pub async fn connect(&self) -> bool {
+        let dialer = self.sessions.dialer();
+        self.pool.reuse(Lane::Short, &dialer).is_some() || self.pool.open(Lane::Short, &dialer).await.is_ok()
+    }
+
+    /// Whether the server answers a ping. It may never end.
+    pub async fn ping(&self) -> bool {
+        self.pool.ping(&self.sessions.dialer()).await
     }
 
     /// From now on a connection to this address is a loop, and is refused.
@@ -56,8 +77,24 @@ impl Upstream {
         self.pool.open_connections()
     }
 
-    /// Opens the connections that a first command is likely to need. It runs no plugin, and sends no request.
+    /// Opens the connections that a first command is likely to need. It sends no request, and runs a plugin only
+    /// for a link's command that is going to write.
     pub async fn dial_ahead(&self) {
+        let Some(relay) = &self.relay else { return self.dial_both_lanes().await };
+        let borrowed = self.sessions.borrowed().await;
+        let session = borrowed.clone().unwrap_or_else(|| self.sessions.current());
+        if !relay.expects_writes() {
+            if relay.attach(&session.dialer, || session.launch()).await.is_none() {
+                self.connect().await;
+            }
+            return;
+        }
+        // A held login shows that the plugin has just worked. Any other may prompt, so it waits until it is needed.
+        let log_in = async { borrowed.is_some() && self.log_in().await.is_ok() };
+        tokio::join!(relay.attach(&session.dialer, || session.launch()), self.connect(), log_in);
+    }
+
+    async fn dial_both_lanes(&self) {
         let dialer = self.sessions.dialer();
         let open = async |lane| match self.pool.open(lane, &dialer).await {
             // An HTTP/1.1 server may take one connection at a time, and any lane can use this one. The error cancels
@@ -91,17 +128,31 @@ impl Upstream {
         mut body: Body,
     ) -> Result<Response<Body>, Error> {
         let replayable = body.as_full().cloned();
-        let mut session = self.session().await?;
+        let is_read = request.method == Method::GET && route.call.lane != Lane::Upgrade;
+        // What a lookup finds decides about a write, so both are made as the same person.
+        let may_borrow = is_read
+            && !route.call.is_lookup
+            && self.relay.as_ref().is_some_and(|relay| !relay.expects_writes());
+        let borrowed = if may_borrow { Box::pin(self.sessions.borrowed()).await } else { None };
+        let is_borrowed = borrowed.is_some();
+        let mut session = match borrowed {
+            Some(session) => session,
+            None => self.session().await?,
+        };
         let mut may_renew = self.credentials == Credentials::Proxy;
         // A GET changes nothing, so it is sent once more if its connection turns out to be dead.
-        let mut may_repeat = request.method == Method::GET && route.call.lane != Lane::Upgrade;
+        let mut may_repeat = is_read;
         let mut resends = 0;
         loop {
             let result = self.attempt(&session, route, request, body, resends).await;
             let again = replayable.is_some()
                 && resends + 1 < MAX_ATTEMPTS
                 && match result.as_ref().map(Response::status) {
-                    Ok(StatusCode::UNAUTHORIZED) => {
+                    // After a 403 too, if the login is borrowed: the person may have logged in anew to get the right.
+                    Ok(status)
+                        if status == StatusCode::UNAUTHORIZED
+                            || is_borrowed && status == StatusCode::FORBIDDEN =>
+                    {
                         take(&mut may_renew) && self.renew_after_401(&mut session).await?
                     }
                     Err(Error::Unprocessed(_)) => true,
@@ -149,7 +200,12 @@ impl Upstream {
         let attempt = call
             .observer
             .map(|observer| (observer, observer.started(parts, resends, call.is_lookup, headers)));
-        let result = async {
+        let relay = self.relay.as_ref().filter(|_| {
+            // A redirect that is followed here has left the prefix, which the background process would add.
+            route.prefix == self.target.server.prefix && is_relayed(call.lane, parts, request.body())
+        });
+        let relayed = relay.map(|relay| (relay, request.headers().clone()));
+        let direct = async {
             let mut lease = match self.pool.reuse(call.lane, &session.dialer) {
                 Some(lease) => lease,
                 None => Box::pin(self.pool.open(call.lane, &session.dialer)).await?,
@@ -160,8 +216,19 @@ impl Upstream {
             let response = lease.send(request).await?;
             // The body holds the lease, so the stream counts as in use until the body is dropped.
             Ok(response.map(|body| body.tapped(lease)))
-        }
-        .await;
+        };
+        let result = match relayed {
+            None => direct.await,
+            Some((relay, headers)) => {
+                Box::pin(async {
+                    match relay.attach(&session.dialer, || session.launch()).await {
+                        Some(attached) => attached.get(parts, headers, direct).await,
+                        None => direct.await,
+                    }
+                })
+                .await
+            }
+        };
         attempt.inspect(|(observer, attempt)| observer.ended(*attempt, result.as_ref()));
         result
     }

@@ -33,6 +33,8 @@ pub struct Dialer {
     pub certificate: Option<ClientCertificate>,
     address: Uri,
     proxy: Option<Intercept>,
+    /// The URL of that proxy, whether the kubeconfig names it or the environment.
+    proxy_url: Option<String>,
     tls: Option<Tls>,
 }
 
@@ -71,14 +73,20 @@ impl Dialer {
                 http1_only: offering(&[b"http/1.1"]),
             })
         });
-        let proxy = proxy(target, &address)?;
+        let (proxy, proxy_url) = proxy(target, &address)?.unzip();
         Ok(Self {
             target: without_user(target),
             certificate: certificate.cloned(),
             address,
             proxy,
+            proxy_url,
             tls: tls.transpose()?,
         })
+    }
+
+    /// What it was made from, with the proxy that this process's environment chose.
+    pub fn resolved_target(&self) -> Target {
+        Target { proxy_url: self.proxy_url.clone(), ..self.target.clone() }
     }
 
     pub fn is_for(&self, target: &Target, certificate: Option<&ClientCertificate>) -> bool {
@@ -195,7 +203,7 @@ fn is_socks(proxy: &Intercept) -> bool {
 }
 
 /// `proxy-url`, or else what Go makes of the environment, which never sends loopback through a proxy.
-fn proxy(target: &Target, address: &Uri) -> anyhow::Result<Option<Intercept>> {
+fn proxy(target: &Target, address: &Uri) -> anyhow::Result<Option<(Intercept, String)>> {
     let variable = |name: &str| {
         [name.to_owned(), name.to_lowercase()].into_iter().flat_map(std::env::var).find(|v| !v.is_empty())
     };
@@ -213,7 +221,7 @@ fn proxy(target: &Target, address: &Uri) -> anyhow::Result<Option<Intercept>> {
     if !Matcher::builder().all(url.clone()).build().intercept(address).is_some_and(|proxy| usable(&proxy)) {
         bail!("proxy-url or HTTPS_PROXY is not an http://, https:// or socks5:// URL");
     }
-    Ok(Matcher::builder().all(url).no(except).build().intercept(address))
+    Ok(Matcher::builder().all(url.clone()).no(except).build().intercept(address).zip(Some(url)))
 }
 
 /// Go also allows `*.example.com` and `host:port` in the list.

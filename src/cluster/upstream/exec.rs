@@ -1,6 +1,9 @@
 //! Runs a kubeconfig's credential plugin. No error quotes what it printed.
 
+use std::collections::BTreeSet;
+use std::ffi::OsString;
 use std::os::fd::AsFd;
+use std::path::PathBuf;
 use std::process::Stdio;
 use std::time::Duration;
 
@@ -8,6 +11,7 @@ use anyhow::{Context, bail, ensure};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use rustix::process::{Pid, Signal, kill_process_group};
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::io::AsyncReadExt;
 use tokio::process::{Child, Command};
@@ -17,6 +21,7 @@ use super::kuberc;
 use super::login::{Interaction, Plugin};
 use super::paths::find_program;
 use super::target::{ClientCertificate, Credential, Target};
+use crate::cluster::crypto::sha256;
 use crate::k8s::fields::text;
 use crate::k8s::kubeconfig::extension;
 use crate::k8s::{time, yaml};
@@ -27,6 +32,59 @@ const TIME_LIMIT: Duration = Duration::from_secs(60);
 const SLOW: Duration = Duration::from_secs(5);
 const MAX_OUTPUT: usize = 1 << 20;
 const API_VERSIONS: [&str; 2] = ["client.authentication.k8s.io/v1", "client.authentication.k8s.io/v1beta1"];
+
+/// Shells change these from one command to the next, and no login depends on them.
+const INCIDENTAL_VARIABLES: [&str; 6] = ["_", "COLUMNS", "LINES", "OLDPWD", "PWD", "SHLVL"];
+
+/// A plugin, with all that it would see if this process ran it. So another process can run it in our place.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Launch {
+    pub context: String,
+    server: String,
+    plugin: Plugin,
+    program: PathBuf,
+    info: String,
+    variables: BTreeSet<(OsString, OsString)>,
+    dir: PathBuf,
+}
+
+impl Launch {
+    /// Fails if the plugin is missing, or may not run.
+    pub(super) fn of(plugin: &Plugin, target: &Target) -> anyhow::Result<Self> {
+        plugin.check_allowed()?;
+        Ok(Self {
+            context: target.context.clone(),
+            server: target.server.to_string(),
+            plugin: plugin.clone(),
+            program: plugin.program()?,
+            info: plugin.info(target, false),
+            variables: std::env::vars_os().collect(),
+            dir: std::env::current_dir()?,
+        })
+    }
+
+    /// Equal for two launches only if the plugin cannot tell them apart. Any variable may choose the identity, as
+    /// `AWS_PROFILE` does, and so may the directory, under a version manager.
+    pub fn key(&self) -> anyhow::Result<String> {
+        let mut steady = self.clone();
+        steady.variables.retain(|(name, _)| !INCIDENTAL_VARIABLES.iter().any(|other| name == other));
+        Ok(sha256(&serde_json::to_vec(&steady)?))
+    }
+
+    pub fn needs_terminal(&self) -> bool {
+        self.plugin.interaction == Interaction::Always
+    }
+
+    /// Runs it with no terminal.
+    pub async fn run(&self) -> anyhow::Result<Credential> {
+        let start = || {
+            let mut command = Command::new(&self.program);
+            command.env_clear().envs(self.variables.iter().cloned()).current_dir(&self.dir);
+            self.plugin.start(command, &self.info, false)
+        };
+        self.plugin.finish(start(), false).await
+    }
+}
 
 /// A running plugin. If it is dropped before it ends it is killed, with its process group if it has one.
 struct Process {
@@ -80,7 +138,19 @@ impl Plugin {
             interactive || self.interaction != Interaction::Always,
             "the credential plugin {name:?} needs a terminal, and the proxy has none"
         );
-        let mut process = self.start(target, interactive).with_context(|| {
+        let info = self.info(target, interactive);
+        let started =
+            self.program().and_then(|program| self.start(Command::new(program), &info, interactive));
+        self.finish(started, interactive).await
+    }
+
+    async fn finish(
+        &self,
+        started: anyhow::Result<Process>,
+        interactive: bool,
+    ) -> anyhow::Result<Credential> {
+        let name = &self.command;
+        let mut process = started.with_context(|| {
             let hint: Vec<_> =
                 self.install_hint.split(char::is_control).filter(|part| !part.is_empty()).collect();
             let hint = if hint.is_empty() { String::new() } else { format!(" ({})", hint.join(" ")) };
@@ -95,15 +165,17 @@ impl Plugin {
             .map_err(|error| anyhow::anyhow!("the credential plugin {name:?} {error:#}"))
     }
 
-    fn start(&self, target: &Target, interactive: bool) -> anyhow::Result<Process> {
-        // Found first, because the plugin's own `env` may set PATH, and kubectl does not look there.
-        let program = find_program(&self.command).context("there is no such program")?;
-        let mut command = Command::new(program);
+    /// Found before the start, because the plugin's own `env` may set PATH, and kubectl does not look there.
+    fn program(&self) -> anyhow::Result<PathBuf> {
+        find_program(&self.command).context("there is no such program")
+    }
+
+    fn start(&self, mut command: Command, info: &str, interactive: bool) -> anyhow::Result<Process> {
         command
             .arg0(&self.command)
             .args(&self.args)
             .envs(self.env.iter().cloned())
-            .env("KUBERNETES_EXEC_INFO", self.info(target, interactive))
+            .env("KUBERNETES_EXEC_INFO", info)
             .stdin(if interactive { Stdio::inherit() } else { Stdio::null() })
             .stdout(Stdio::piped())
             .kill_on_drop(true);

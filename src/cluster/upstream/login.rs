@@ -3,8 +3,10 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use serde::{Deserialize, Serialize};
+
 /// A user's `exec`.
-#[derive(Clone, PartialEq)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Plugin {
     /// An absolute path, or a name on `PATH`.
     pub command: String,
@@ -18,7 +20,7 @@ pub struct Plugin {
 }
 
 /// `interactiveMode`: whether a plugin is given the terminal.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Interaction {
     Never,
     IfAvailable,

@@ -1,6 +1,7 @@
 //! The apiserver: where it is, the credentials for it, and connections to it.
 
 mod apiserver;
+pub mod background;
 mod call;
 mod dial;
 mod error;
@@ -21,5 +22,7 @@ mod whoami;
 pub use self::apiserver::{ANONYMOUS_TOKEN, Upstream};
 pub use self::call::{Call, Observer};
 pub use self::error::Error;
+pub use self::exec::Launch;
+pub use self::paths::is_program;
 pub use self::pool::Lane;
 pub use self::session::Credentials;

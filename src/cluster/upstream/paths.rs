@@ -16,10 +16,14 @@ pub fn clean(path: &Path) -> PathBuf {
     cleaned
 }
 
+/// Whether it is a file that can be run.
+pub fn is_program(file: &Path) -> bool {
+    file.metadata().is_ok_and(|it| it.is_file() && it.permissions().mode() & 0o111 != 0)
+}
+
 /// The program that a command names. One without a slash is looked up on `PATH`.
 pub fn find_program(command: &str) -> Option<PathBuf> {
-    let can_run =
-        |file: &PathBuf| file.metadata().is_ok_and(|it| it.is_file() && it.permissions().mode() & 0o111 != 0);
+    let can_run = |file: &PathBuf| is_program(file);
     if command.contains('/') {
         return Some(clean(command.as_ref())).filter(can_run);
     }

@@ -128,6 +128,17 @@ impl Pool {
         self.connect(lane, dialer).await.inspect_err(|error| *failure = Some((Instant::now(), error.clone())))
     }
 
+    /// Ends when the server has answered a ping on each connection for short requests. False if there can be no
+    /// such answer: the server is not reached, or speaks HTTP/1.1.
+    pub async fn ping(&self, dialer: &Arc<Dialer>) -> bool {
+        if self.http1.load(Relaxed) || !self.open(Lane::Short, dialer).await.is_ok_and(|it| it.is_http2()) {
+            return false;
+        }
+        let connections = self.short.connections.lock().clone();
+        futures_util::future::join_all(connections.iter().map(|it| it.connection.ping())).await;
+        true
+    }
+
     async fn connect(&self, lane: Lane, dialer: &Arc<Dialer>) -> Result<Lease, Error> {
         let connect = async {
             let (io, http2) = dialer.dial(lane != Lane::Upgrade, self.own_address.get().copied()).await?;

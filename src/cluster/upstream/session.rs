@@ -7,10 +7,13 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, ensure};
 use arc_swap::ArcSwap;
 use http::{HeaderMap, HeaderValue};
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, OnceCell};
 
+use super::background::{Background, Loan};
 use super::dial::Dialer;
+use super::exec::Launch;
 use super::kubeconfig::Source;
+use super::login::Plugin;
 use super::target::{Basic, ClientCertificate, Credential, Login, Target, User};
 
 /// How often, at most, the files are looked at.
@@ -48,6 +51,9 @@ pub struct Sessions {
     current: ArcSwap<Session>,
     /// Locked while renewing. It holds the last failure and its time, for the requests that were queued behind it.
     renewal: Mutex<Option<(Instant, String)>>,
+    background: Option<&'static Background>,
+    /// The login that the background process held when it was first asked.
+    borrowed: OnceCell<Option<(Arc<Session>, Loan)>>,
 }
 
 impl Sessions {
@@ -55,13 +61,41 @@ impl Sessions {
         // `kubectl config use-context` must not move this to another cluster.
         let source = source.for_context(&target.context);
         let session = Session::new(only_for(credentials, target.clone()), None, None)?;
-        Ok(Self { source, credentials, current: ArcSwap::from_pointee(session), renewal: Mutex::default() })
+        Ok(Self {
+            source,
+            credentials,
+            current: ArcSwap::from_pointee(session),
+            renewal: Mutex::default(),
+            background: Background::in_use(),
+            borrowed: OnceCell::new(),
+        })
+    }
+
+    /// A login that the background process holds, for as long as this process has none of its own. The person may
+    /// have become someone else since, so it is only for reads.
+    pub async fn borrowed(&self) -> Option<Arc<Session>> {
+        let (background, own) = (self.background?, self.current.load_full());
+        if own.issued.is_some() {
+            return None;
+        }
+        let borrow = async || {
+            let (credential, loan) = background.borrow(own.launch()?).await?;
+            let session = Session::new(own.target.clone(), Some(credential.into()), Some(&own)).ok()?;
+            Some((Arc::new(session), loan))
+        };
+        let (session, _) = self.borrowed.get_or_init(borrow).await.as_ref()?;
+        (!session.needs_login()).then(|| session.clone())
     }
 
     /// The session, if it needs no renewing.
     pub fn fresh(&self) -> Option<Arc<Session>> {
         Some(self.current.load_full())
             .filter(|session| session.checked.elapsed() < RECHECK && !session.needs_login())
+    }
+
+    /// The session as it is, whether or not it has logged in.
+    pub fn current(&self) -> Arc<Session> {
+        self.current.load_full()
     }
 
     /// A login changes it only if it issues a certificate.
@@ -116,11 +150,22 @@ impl Sessions {
                 None => return Ok(None),
                 Some(Login::Oidc(provider)) => return provider.credential().await.map(Some),
                 Some(Login::Plugin(plugin)) => tokio::select! {
-                    credential = plugin.run(target) => return credential.map(Some),
+                    credential = self.run_plugin(plugin, target) => return credential.map(Some),
                     changed = self.other_login(target, old) => changed,
                 },
             };
         }
+    }
+
+    async fn run_plugin(&self, plugin: &Plugin, target: &Target) -> anyhow::Result<Credential> {
+        let started = jiff::Timestamp::now();
+        let credential = plugin.run(target).await?;
+        if let Some(background) = self.background
+            && let Ok(launch) = Launch::of(plugin, target)
+        {
+            background.hand_over(launch, started, credential.clone()).await;
+        }
+        Ok(credential)
     }
 
     /// Ends when the files name another way to log in.
@@ -200,6 +245,12 @@ impl Session {
 
     pub fn certificate(&self) -> Option<&ClientCertificate> {
         self.dialer.certificate.as_ref()
+    }
+
+    /// `None` unless the user has a plugin that can be run.
+    pub fn launch(&self) -> Option<Launch> {
+        let Some(Login::Plugin(plugin)) = &self.target.user.login else { return None };
+        Launch::of(plugin, &self.target).ok()
     }
 
     fn needs_login(&self) -> bool {

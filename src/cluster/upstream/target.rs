@@ -10,6 +10,7 @@ use http::uri::{Authority, Scheme};
 use http::{HeaderMap, Uri};
 use jiff::Timestamp;
 use percent_encoding::percent_decode_str;
+use serde::{Deserialize, Serialize};
 
 use super::login::{Plugin, Provider};
 use super::paths::clean;
@@ -65,6 +66,7 @@ pub enum Login {
 }
 
 /// What a [`Login`] gives.
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Credential {
     pub token: Option<String>,
     pub certificate: Option<ClientCertificate>,
@@ -72,7 +74,7 @@ pub struct Credential {
 }
 
 /// Both in PEM.
-#[derive(Clone, PartialEq)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct ClientCertificate {
     pub chain: Vec<u8>,
     pub key: Vec<u8>,

@@ -14,6 +14,7 @@ use super::store::{Answer, Class, Flight};
 use super::{Cache, State, reply};
 use crate::cluster::body::Body;
 use crate::cluster::client::{Client, TIMEOUT};
+use crate::cluster::upstream::background::MaxAge;
 use crate::cluster::upstream::{Call, Error, Observer, Upstream};
 use crate::k8s::discovery::{ACCEPT_AGGREGATED, Aggregated, Endpoint};
 use crate::policy::DiscoverySettings;
@@ -135,6 +136,9 @@ impl Cache {
 
     async fn fetch(&self, query: &Query, stale: Option<Answer>) -> Result<(Fetched, CacheOutcome), Error> {
         let mut request = query.request.clone();
+        // How old a document may be, should the background process answer from its own cache.
+        let may_be_cached = query.settings.enabled && stale.is_none();
+        request.extensions.insert(MaxAge(if may_be_cached { query.settings.ttl.0 } else { Duration::ZERO }));
         // Last-Modified counts in seconds, which is too coarse to revalidate by.
         request.headers.remove(IF_MODIFIED_SINCE);
         request.headers.remove(IF_NONE_MATCH);

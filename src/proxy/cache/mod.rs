@@ -18,11 +18,12 @@ use parking_lot::Mutex;
 pub use self::query::Query;
 pub use self::shown::ChangeDetector;
 use self::store::{Class, Store};
+use crate::cluster::upstream::background::Background;
 use crate::k8s::request::Resource;
 use crate::policy::DiscoverySettings;
 
 /// The apiserver's own documents lag a CRD write by up to a second, so one flush would refill with old data.
-const BYPASS: Duration = Duration::from_secs(3);
+pub const BYPASS: Duration = Duration::from_secs(3);
 
 /// All that changes, under one lock.
 #[derive(Default)]
@@ -86,6 +87,7 @@ impl Cache {
 
     /// Drops the documents, and stores none until the apiserver's own have caught up.
     pub fn discovery_changed(&self) {
+        Background::in_use().inspect(|background| background.place.note_discovery_change());
         let mut state = self.state.lock();
         state.drop_all(|class| class == Class::Document);
         state.bypass_until = Some(Instant::now() + BYPASS);

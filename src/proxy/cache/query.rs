@@ -43,7 +43,9 @@ impl Query {
     }
 
     pub(super) fn identity(&self) -> [u8; 16] {
-        let caller = Identity::of(&self.request.headers).0.to_le_bytes();
+        // The background process names the caller itself, since a plugin's token is new at each command.
+        let named = self.request.extensions.get::<Identity>().copied();
+        let caller = named.unwrap_or_else(|| Identity::of(&self.request.headers)).0.to_le_bytes();
         digest([&caller, self.upstream.target.context.as_bytes()]).to_le_bytes()
     }
 

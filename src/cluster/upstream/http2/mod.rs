@@ -16,8 +16,8 @@ use h2::{Ping, PingPong};
 use http::header::CONTENT_LENGTH;
 use http::{Method, Request, Response};
 use http_body::Body as _;
-use tokio::sync::oneshot;
-use tokio::time::{sleep, timeout};
+use tokio::sync::{Notify, oneshot};
+use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
 use self::download::Download;
@@ -55,6 +55,8 @@ struct Health {
     has_heard: Arc<AtomicBool>,
     is_silent: AtomicBool,
     is_closed: AtomicBool,
+    wants_ping: Notify,
+    got_pong: Notify,
 }
 
 impl Connection {
@@ -90,6 +92,13 @@ impl Connection {
 
     pub fn is_closed(&self) -> bool {
         self.health.is_closed.load(Relaxed)
+    }
+
+    /// Pings the server now. It ends when that answers, which may be never.
+    pub async fn ping(&self) {
+        let pong = self.health.got_pong.notified();
+        self.health.wants_ping.notify_one();
+        pong.await;
     }
 
     /// How many streams the server allows, once it has said so.
@@ -158,9 +167,9 @@ async fn until_silent(pings: Option<PingPong>, health: Arc<Health>, round_trip: 
     let mut is_alive = answers_ping(&mut pings, &health).await;
     _ = round_trip.send(started.elapsed());
     while is_alive {
+        health.got_pong.notify_waiters();
         let mut quiet = Duration::ZERO;
-        while quiet < PING_AFTER {
-            sleep(CHECK_INTERVAL).await;
+        while quiet < PING_AFTER && timeout(CHECK_INTERVAL, health.wants_ping.notified()).await.is_err() {
             quiet =
                 if health.has_heard.swap(false, Relaxed) { Duration::ZERO } else { quiet + CHECK_INTERVAL };
         }
@@ -182,6 +191,8 @@ async fn answers_ping(pings: &mut PingPong, health: &Health) -> bool {
 #[cfg(test)]
 mod tests {
     use std::future::poll_fn;
+
+    use tokio::time::sleep;
 
     use super::*;
 

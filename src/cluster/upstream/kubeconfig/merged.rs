@@ -111,6 +111,11 @@ impl Kubeconfig {
         marks.map(|mark| PathBuf::from(mark.state_dir)).find(|dir| file.parent() == Some(dir))
     }
 
+    /// Whether any cluster's server is something other than a kubepawl.
+    pub fn has_cluster_without_proxy(&self) -> bool {
+        self.clusters().any(|entry| ProxyMark::among(&entry.fields.extensions).is_none())
+    }
+
     pub fn is_of_locked_proxy(&self) -> bool {
         self.marks().any(|mark| mark.locked)
     }

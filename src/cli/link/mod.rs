@@ -1,0 +1,93 @@
+//! The program under the name of a client, such as `kubectl`: it runs the real one, as `kubepawl run` would.
+
+pub mod clients;
+pub mod real;
+
+use std::ffi::OsString;
+use std::io::Write;
+use std::os::unix::fs::FileTypeExt;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+use anyhow::Context;
+use clap::{Args as _, FromArgMatches};
+use tempfile::NamedTempFile;
+
+use self::clients::{Invocation, Need};
+use self::real::Real;
+use super::signals::Ending;
+use super::{huge_pages, links_dir, output, plugin, run};
+use crate::app::{background, state_dir};
+use crate::cluster::upstream::background::Background;
+use crate::cluster::upstream::kubeconfig::{Kubeconfig, Source};
+
+/// The client's name, if a link started this process.
+pub fn called_as() -> Option<String> {
+    let path = PathBuf::from(env::args_os().next()?);
+    let name = path.file_name()?.to_str().filter(|name| !plugin::is_own_name(name))?;
+    let mut dirs = path.parent().map(PathBuf::from).into_iter().chain(links_dir::search_path());
+    let is_link = clients::USUAL.contains(&name)
+        || dirs.any(|dir| links_dir::holds_links(&dir) && dir.join(name).exists());
+    is_link.then(|| name.into())
+}
+
+pub async fn run(name: &str) -> anyhow::Result<Ending> {
+    let args: Vec<_> = env::args_os().skip(1).collect();
+    let Some(real) = Real::find(name, &args)? else {
+        output::note(&format!("{name} is not installed: PATH has only the link to kubepawl"));
+        return Ok(Ending::Code(127));
+    };
+    let invocation = Invocation::read(name, &args, |name| env::var(name).ok());
+    match &invocation.need {
+        Need::Nothing => return Ok(run_directly(&real, &args)),
+        Need::OwnWay(setting) => {
+            output::note(&format!(
+                "with {setting}, {name} goes around the proxy: no guard applies, and nothing can be undone"
+            ));
+            return Ok(run_directly(&real, &args));
+        }
+        Need::Reads | Need::Writes => {}
+    }
+    let copy = invocation.kubeconfig.as_deref().and_then(copy_of_pipe).transpose()?;
+    let file = copy.as_ref().map(NamedTempFile::path).or(invocation.kubeconfig.as_deref());
+    // A kubeconfig that cannot be read is an error, since the client might make more of it than we do.
+    let kubeconfig = Source::find(file, None).ok().map(|source| Kubeconfig::read(&source)).transpose()?;
+    // With no cluster, the client says what is missing. Behind a proxy already, as a plugin's kubectl is, it needs none.
+    let Some(kubeconfig) = kubeconfig.filter(|it| copy.is_some() || it.has_cluster_without_proxy()) else {
+        return Ok(run_directly(&real, &args));
+    };
+    if let Some(place) = background::place() {
+        Background::use_in(place, invocation.need == Need::Writes);
+    }
+    let mut words: Vec<OsString> = vec!["run".into()];
+    words.extend(file.into_iter().flat_map(|file| ["--kubeconfig".into(), file.into()]));
+    words.extend(["--".into(), real.path.clone().into()]);
+    words.extend(invocation.args.iter().cloned());
+    // Through clap, so that `KUBEPAWL_POLICY` and its kin mean what they mean to `run`.
+    let mut run = run::Args::from_arg_matches(
+        &run::Args::augment_args(clap::Command::new("run")).try_get_matches_from(words)?,
+    )?;
+    run.link = Some(run::Link {
+        context: invocation.context.filter(|name| kubeconfig.context(name).is_ok()),
+        variable: real.trail(&invocation.args),
+    });
+    run::run(run).await
+}
+
+/// Becomes the real program. It returns only if that cannot be started.
+fn run_directly(real: &Real, args: &[OsString]) -> Ending {
+    let mut command = std::process::Command::new(&real.path);
+    let error = huge_pages::allowed_in(|| command.args(args).envs([real.trail(args)]).exec());
+    run::cannot_start(real.path.as_os_str(), &error)
+}
+
+/// `--kubeconfig <(...)` can be read only once, and a proxy reads its kubeconfig again and again.
+fn copy_of_pipe(file: &Path) -> Option<anyhow::Result<NamedTempFile>> {
+    let copy = || {
+        let mut copy = NamedTempFile::new_in(state_dir::for_temporary_files())?;
+        copy.write_all(&fs::read(file)?).map(|()| copy)
+    };
+    let is_pipe = file.metadata().is_ok_and(|it| it.file_type().is_fifo());
+    is_pipe.then(|| copy().with_context(|| format!("cannot read the kubeconfig {}", file.display())))
+}
