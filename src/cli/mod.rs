@@ -204,10 +204,12 @@ mod tests {
     fn the_arguments_are_consistent_and_each_flag_is_documented() {
         fn check(command: &clap::Command) {
             for flag in command.get_arguments().filter_map(|argument| argument.get_long()) {
-                assert!(
-                    include_str!("../../docs/command-line.md").contains(&format!("`--{flag}")),
-                    "--{flag}"
-                );
+                let page = match command.get_name() {
+                    "inject" => include_str!("../../docs/sidecar.md"),
+                    "injector" => include_str!("../../docs/fleet.md"),
+                    _ => include_str!("../../docs/command-line.md"),
+                };
+                assert!(page.contains(&format!("`--{flag}")), "--{flag}");
             }
             command.get_subcommands().for_each(check);
         }
