@@ -120,6 +120,11 @@ impl Grants {
     }
 }
 
+/// The login name of whoever runs this process, for the record of a grant.
+pub fn login_name() -> String {
+    ["SUDO_USER", "USER", "LOGNAME"].into_iter().flat_map(std::env::var).next().unwrap_or_default()
+}
+
 fn insert(
     db: &rusqlite::Connection,
     cluster: &ClusterKey,

@@ -11,7 +11,7 @@ use crate::cli::output;
 use crate::policy::rules::against::Against;
 use crate::policy::rules::grant::Grant;
 use crate::policy::rules::units::Period;
-use crate::store::grants::Grants;
+use crate::store::grants::{Grants, login_name};
 
 // The arguments of `allow`.
 #[derive(clap::Args)]
@@ -78,7 +78,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
 
 async fn add(backend: &mut Backend, args: &Args) -> anyhow::Result<Vec<Grant>> {
     args.flags.check_is_not_locked()?;
-    let of_user = |grant| Grant { by: Grant::user(), action: args.action, ..grant };
+    let of_user = |grant| Grant { by: login_name(), action: args.action, ..grant };
     let namespace = args.namespace.clone().or_else(|| args.flags.namespace()).unwrap_or_default();
     let guards = args.guard.iter().map(|guard| Grant { guard: guard.clone(), ..Grant::default() });
     let mut wanted: Vec<_> = guards.chain(named(&args.object, &namespace)).collect();

@@ -51,11 +51,6 @@ impl Grant {
         }
     }
 
-    /// The login name of whoever runs this process.
-    pub fn user() -> String {
-        ["SUDO_USER", "USER", "LOGNAME"].into_iter().flat_map(std::env::var).next().unwrap_or_default()
-    }
-
     /// A used grant is in the facts only for the command that used it. That command may then read the object too, as
     /// `kubectl delete` does while it waits.
     pub fn is_for(&self, action: Against) -> bool {

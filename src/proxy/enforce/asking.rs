@@ -10,6 +10,7 @@ use crate::k8s::status::Status;
 use crate::policy::rules::grant::{Grant, Question};
 use crate::policy::rules::request::Request;
 use crate::proxy::exchange::Exchange;
+use crate::store::grants::login_name;
 
 /// How a refusal ends that the person has asked for.
 pub const DECLINED: &str = "not confirmed, so it was not sent";
@@ -65,6 +66,6 @@ pub async fn ask(cx: &Exchange, request: &Request, command: u128, question: &Que
 
 /// In the store, where `allow --list` shows it and an outer `run` finds it.
 async fn grant(cx: &Exchange, command: u128, question: &Question) -> Result<(), crate::store::Error> {
-    let of = |grant: &Grant| Grant { by: Grant::user(), action: Some(question.action), ..grant.clone() };
+    let of = |grant: &Grant| Grant { by: login_name(), action: Some(question.action), ..grant.clone() };
     cx.cluster.grants.add_used(question.grants.iter().map(of).collect(), GRANT_LASTS, command).await
 }

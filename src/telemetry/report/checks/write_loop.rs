@@ -134,7 +134,13 @@ mod tests {
         let (key, writer) = (object_key("c", Resource::of("nodes", "", "n")), client_key("c", "operator/1"));
         let mut check = WriteLoops::default();
         counted(|call| check.see(call), &format!("{PUT} version=1"), 100, 10);
-        let asked = [(client_key("c", "other"), 1000), (writer, 1000), (writer, 1500), (writer, 2000), (writer, 9000)];
+        let asked = [
+            (client_key("c", "other"), 1000),
+            (writer, 1000),
+            (writer, 1500),
+            (writer, 2000),
+            (writer, 9000),
+        ];
         let answers = asked.map(|(client, now)| check.is_hot(key, client, now));
         assert_eq!(answers, [Some(false), Some(true), Some(false), Some(true), None]);
         counted(|call| check.see(call), &format!("{PUT} version=new# content=#"), 2, 10);
