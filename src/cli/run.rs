@@ -21,8 +21,9 @@ use crate::app::{App, Lifetime};
 use crate::policy::rules::decision::Mode;
 use crate::policy::rules::decision::Outcome;
 use crate::proxy::enforce::asking::DECLINED;
-use crate::proxy::state::commands::Run;
+use crate::proxy::state::commands::{self, Run};
 use crate::telemetry::activity::{Counts, MAX_REFUSALS};
+use crate::undo::history::SESSION_VARIABLE;
 
 const ADMIN: &str = "KUBEPAWL_ADMIN";
 
@@ -83,6 +84,9 @@ pub async fn run(Args { mut proxy, mut command, report, link }: Args) -> anyhow:
         None => {
             let mut child = child::command(&command, &session(&app, &kubeconfig, cache))?;
             child.envs(link.map(|link| link.variable));
+            let id = format!("{:016x}", fastrand::u64(..));
+            child.env(SESSION_VARIABLE, &id);
+            _ = app.shared.commands.session.set(commands::Session { id, words: command.clone() });
             if drops_outer_admin {
                 child.env_remove(ADMIN);
             }

@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use http::{HeaderMap, Request, Response};
 use parking_lot::Mutex;
-use tokio::sync::OwnedSemaphorePermit;
+use tokio::sync::{OnceCell, OwnedSemaphorePermit};
 
+use super::peer::Peer;
 use super::state::cluster::Cluster;
 use super::state::contexts::Context;
 use super::state::policies::Snapshot;
@@ -63,6 +64,8 @@ pub struct Connection {
     /// Counts against the proxy's limit on connections.
     _permit: OwnedSemaphorePermit,
     pub programs: Programs,
+    /// The process at its other end, once that has been looked for.
+    pub peer: OnceCell<Option<Peer>>,
     /// The last few programs that have opened watches on it.
     watchers: Mutex<Vec<u128>>,
 }
@@ -74,6 +77,7 @@ impl Connection {
             id: fastrand::u64(..),
             _permit: permit,
             programs: Programs::default(),
+            peer: OnceCell::new(),
             watchers: Mutex::default(),
         }
     }

@@ -10,8 +10,11 @@ pub mod home;
 pub mod layers;
 pub mod listen;
 mod meter;
+mod origin;
+pub mod peer;
 pub mod pins;
 mod pods;
+mod record;
 pub mod state;
 mod upload;
 
@@ -50,6 +53,8 @@ pub fn stack(shared: Arc<ProxyState>, port: Port) -> Proxy<impl Handler> {
         .layer_fn(layers::command::OfCommand)
         .layer_fn(rules::ApplyRules::new)
         .layer_fn(layers::cache::Cached)
+        // Last, so that it records each write as it is sent, and keeps only answers that are the cluster's own.
+        .layer_fn(layers::record::RecordChanges::new)
         .service(forward::Forward);
     Proxy::new(shared, port, stack)
 }

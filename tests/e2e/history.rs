@@ -52,7 +52,7 @@ fn an_entry_is_one_command_and_has_only_what_was_deleted() {
     assert_eq!(all.iter().map(|entry| objects(&proxy, &entry["id"]).len()).collect::<Vec<_>>(), [1, 1, 5]);
     assert_has(
         &proxy.admin("history").ok().stdout,
-        &format!("lab      kubectl delete  5 ConfigMaps, in {}\n", namespace.name),
+        &format!("  deleted 5 ConfigMaps, in {}\n", namespace.name),
     );
     assert_eq!(
         proxy.admin(&format!("undo {} -o yaml", all[2]["id"])).ok().stdout.matches("kind: ConfigMap").count(),

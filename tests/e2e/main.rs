@@ -43,6 +43,7 @@ mod plugin_answers;
 mod policy_files;
 mod project;
 mod racing;
+mod recording;
 mod redirects;
 mod released;
 mod relists;

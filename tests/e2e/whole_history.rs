@@ -267,7 +267,7 @@ fn the_caller_and_the_history_are_told_when_the_disk_takes_nothing() {
     std::fs::create_dir(proxy.file("state.db-lock")).unwrap();
     let history = proxy.admin("history").ok();
     assert_has(&history.stdout, "configmap/saved");
-    assert_has(&history.stderr, "no delete can be saved now");
+    assert_has(&history.stderr, "nothing can be saved now");
     assert_has(&proxy.admin("undo 1 -o yaml").ok().stdout, "name: saved");
 }
 

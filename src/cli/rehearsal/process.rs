@@ -9,14 +9,12 @@ use std::path::{Path, PathBuf};
 use tokio::process::Command;
 
 use super::words::Several;
+use crate::proxy::peer::{self, Peer};
 
 /// Its command line, and a command with all else that it was started with.
 pub fn behind(client: SocketAddr) -> Option<(Several, Command)> {
-    let mut candidates = fs::read_dir("/proc").ok()?.filter_map(|entry| {
-        let process = entry.ok()?.path();
-        Some((Several::of(&words(&process.join("cmdline"))?)?, process))
-    });
-    let (several, process) = candidates.find(|(_, process)| has_connection(process, client))?;
+    let Peer { dir: process, words: own } = peer::behind(client)?;
+    let several = Several::of(&own)?;
     let dir = process.join("cwd");
     // To run a sandboxed program outside its sandbox would let it out.
     if confinement(&process)? != confinement(Path::new("/proc/self"))? || several.reads_a_pipe(&dir) {
@@ -24,36 +22,13 @@ pub fn behind(client: SocketAddr) -> Option<(Several, Command)> {
     }
     let mut command = Command::new(process.join("exe"));
     command.arg0(&several.0[0]).current_dir(dir).env_clear();
-    for pair in words(&process.join("environ"))? {
+    for pair in peer::words(&process.join("environ"))? {
         let mut parts = pair.as_bytes().splitn(2, |byte| *byte == b'=').map(OsStr::from_bytes);
         command.envs(parts.next().zip(parts.next()));
     }
     let input = process.join("fd/0");
     command.stdin(File::open(if input.is_file() { input } else { PathBuf::from("/dev/null") }).ok()?);
     Some((several, command))
-}
-
-fn words(file: &Path) -> Option<Vec<OsString>> {
-    let bytes = fs::read(file).ok()?;
-    Some(
-        bytes
-            .strip_suffix(b"\0")?
-            .split(|byte| *byte == 0)
-            .map(|word| OsStr::from_bytes(word).into())
-            .collect(),
-    )
-}
-
-fn has_connection(process: &Path, client: SocketAddr) -> bool {
-    let open: Vec<_> = fs::read_dir(process.join("fd")).into_iter().flatten().flatten().collect();
-    let open: Vec<_> = open.iter().filter_map(|file| fs::read_link(file.path()).ok()).collect();
-    let port = format!(":{:04X}", client.port());
-    let table = fs::read_to_string(if client.is_ipv4() { "/proc/net/tcp" } else { "/proc/net/tcp6" });
-    table.unwrap_or_default().lines().any(|line| {
-        let fields: Vec<_> = line.split_whitespace().collect();
-        matches!(fields[..], [_, local, _, _, _, _, _, _, _, inode, ..]
-            if local.ends_with(&port) && open.contains(&format!("socket:[{inode}]").into()))
-    })
 }
 
 /// All by which Linux limits what a process may do.

@@ -9,6 +9,7 @@ pub mod learn;
 pub mod malformed;
 pub mod observe;
 pub mod read_only;
+pub mod record;
 pub mod rescue;
 pub mod route;
 pub mod rules;

@@ -7,6 +7,7 @@ use tokio::sync::Mutex;
 
 use super::events::Events;
 use super::pending::PendingForces;
+use super::reads::Reads;
 use super::turns::Turns;
 use super::types::{Interests, Types};
 use crate::cluster::impact::{Locks, Memory};
@@ -50,6 +51,7 @@ pub struct Cluster {
     pub uid: Mutex<Option<(Instant, String)>>,
     pub forces: PendingForces,
     pub turns: Turns,
+    pub reads: Reads,
 }
 
 impl Cluster {
@@ -94,6 +96,7 @@ impl Cluster {
             uid: Mutex::default(),
             forces: PendingForces::default(),
             turns: Turns::default(),
+            reads: Reads::default(),
         }
     }
 

@@ -1,6 +1,7 @@
 //! What is known of the commands behind the proxy, beyond their single requests.
 
 use std::collections::{HashMap, VecDeque};
+use std::ffi::OsString;
 use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock};
 
@@ -33,6 +34,13 @@ pub struct Run {
     pub rehearser: Box<dyn Rehearser>,
 }
 
+/// One `run`, as the history knows it.
+pub struct Session {
+    pub id: String,
+    /// Its child's program and arguments.
+    pub words: Vec<OsString>,
+}
+
 /// An object that a command is about to delete.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Target {
@@ -56,6 +64,7 @@ pub struct Command {
 #[derive(Default)]
 pub struct Commands {
     pub run: OnceLock<Run>,
+    pub session: OnceLock<Session>,
     /// Held while a question is open.
     pub asking: tokio::sync::Mutex<()>,
     /// The deletes of each rehearsal so far, by the `timeout` that marks its requests.

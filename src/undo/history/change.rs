@@ -13,6 +13,16 @@ pub enum Change {
     Changed,
 }
 
+impl Change {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Deleted => "deleted",
+            Self::Created => "created",
+            Self::Changed => "changed",
+        }
+    }
+}
+
 /// Whole objects as the apiserver gave them. Its JSON is stored, so a field can be added, and none removed or renamed.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Versions {

@@ -6,6 +6,7 @@ mod problems;
 mod prune;
 mod read;
 mod restored;
+mod step;
 mod write;
 
 pub use self::change::{Change, Versions};
@@ -14,6 +15,7 @@ pub use self::problems::{damage, evictions, note_missed, problems};
 pub use self::prune::{expire, purge};
 pub use self::read::{Entry, WENT_UNSAVED, body, check_key, entries, entry, versions};
 pub use self::restored::{Remade, mark_restored, note_remade};
+pub use self::step::{Content, Stage, Step};
 pub use self::write::{Origin, SESSION_VARIABLE, Save, UNDOES_HEADER};
 
 #[cfg(test)]

@@ -1,12 +1,13 @@
 //! What an entry says of one object, apart from its content.
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::change::Change;
 use crate::k8s::discovery::Kind;
 use crate::k8s::graph::Item;
 use crate::k8s::impact::Reason;
-use crate::k8s::object::Owner;
+use crate::k8s::object::{Metadata, Owner};
 use crate::k8s::request::Resource;
 
 /// Its JSON is stored, so a field can be added, and none removed or renamed.
@@ -68,6 +69,33 @@ impl SavedObject {
             finalizers: metadata.finalizers.clone(),
             root: root.into(),
             ..Self::default()
+        }
+    }
+
+    /// As far as a request's URL tells.
+    pub fn at(target: Resource<'_>) -> Self {
+        let Resource { group, version, namespace, resource, name, subresource } = target;
+        let [group, version, namespace, resource, name, subresource] =
+            [group, version, namespace, resource, name, subresource].map(String::from);
+        Self {
+            group,
+            version,
+            namespace,
+            resource,
+            name,
+            subresource,
+            kind: target.type_name(),
+            ..Self::default()
+        }
+    }
+
+    /// Takes the rest from one of its versions.
+    pub fn describe(&mut self, object: &Value) {
+        let Metadata { uid, name, owner_references, finalizers, .. } = Metadata::of(object);
+        (self.root, self.uid, self.name) = (uid.clone(), uid, name);
+        (self.owners, self.finalizers) = (owner_references, finalizers);
+        if let Some(kind) = object["kind"].as_str() {
+            self.kind = kind.into();
         }
     }
 

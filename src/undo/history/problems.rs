@@ -15,10 +15,10 @@ use crate::policy::rules::units::Size;
 use crate::store::migrations::clear_text;
 use crate::store::{Store, begin, create_private};
 
-/// An empty file, whose time is that of the last delete that got no entry. It takes no block, so a full disk has room.
+/// An empty file, whose time is that of the last change that got no entry. It takes no block, so a full disk has room.
 pub(super) const MISSED: &str = "unsaved";
 
-/// Notes that a delete goes ahead with no entry at all.
+/// Notes that a change goes ahead with no entry at all.
 pub fn note_missed(store: &Store) {
     static IS_QUEUED: AtomicBool = AtomicBool::new(false);
     let (Ok(file), now) = (store.dir().map(|dir| dir.join(MISSED)), SystemTime::now()) else { return };
@@ -50,7 +50,7 @@ pub async fn problems(store: &Store) -> Vec<String> {
     if store.exists()
         && let Err(error) = store.run(|db: &mut Connection| Ok(begin(db).map(drop)?)).await
     {
-        problems.push(format!("no delete can be saved now: {error}"));
+        problems.push(format!("nothing can be saved now: {error}"));
     }
     problems
 }
@@ -79,7 +79,7 @@ fn missed(store: &Store) -> Option<String> {
     let is_recent = time.elapsed().unwrap_or_default() < Undo::default().keep.0;
     let time = Timestamp::try_from(time).ok().filter(|_| is_recent)?;
     Some(format!(
-        "a delete at {time:.0}, and perhaps some before it, has no entry: the disk was full or could not be written"
+        "a change at {time:.0}, and perhaps some before it, has no entry: the disk was full or could not be written"
     ))
 }
 

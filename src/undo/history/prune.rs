@@ -94,22 +94,40 @@ fn ids(db: &Connection, query: &str, values: impl Params) -> rusqlite::Result<Ve
 }
 
 /// Removes the oldest entries until the rest fit, and says so if there were any. `newest` stays, and so does
-/// one that is being written. Emptying the log would cost more than the save, so that is left to [`expire`].
+/// one that is being written. Those of controllers go first, and a controller's never takes a person's place.
+/// Emptying the log would cost more than the save, so that is left to [`expire`].
 pub(super) fn make_room(db: &Connection, newest: i64, max_bytes: Size) -> rusqlite::Result<Option<String>> {
-    let oldest = "SELECT id, expires FROM entries WHERE id != ?
-        AND NOT EXISTS (SELECT 1 FROM saves WHERE entry = entries.id AND state = 'writing') ORDER BY id LIMIT 1";
+    let oldest = |among: &str| {
+        let query = format!(
+            "SELECT id, expires FROM entries WHERE {among} AND id != ?
+             AND NOT EXISTS (SELECT 1 FROM saves WHERE entry = entries.id AND state = 'writing') ORDER BY id LIMIT 1"
+        );
+        db.prepare_cached(&query)?.query_row([newest], |row| <(i64, i64)>::try_from(row)).optional()
+    };
     let note = "UPDATE history SET evicted = iif(evicted_until > ?1, evicted, 0) + 1, last_evicted = ?2,
         evicted_until = max(evicted_until, ?3), max_bytes = ?4, needs_scrub = 1";
     let (now, most) = (Timestamp::now().as_millisecond(), i64::try_from(max_bytes.0).unwrap_or(i64::MAX));
     let (mut count, mut last) = (0, None);
-    while db.prepare_cached("SELECT 1 FROM history WHERE bytes > ?")?.exists([most])? {
-        let found = db.prepare_cached(oldest)?.query_row([newest], |row| <(i64, i64)>::try_from(row));
-        let Some((id, expires)) = found.optional()? else { break };
+    while is_over(db, max_bytes)? {
+        let found = match oldest("is_automatic")? {
+            None if !is_automatic(db, newest)? => oldest("TRUE")?,
+            found => found,
+        };
+        let Some((id, expires)) = found else { break };
         remove_entry(db, id)?;
         db.prepare_cached(note)?.execute(params![now, id, expires, most])?;
         (count, last) = (count + 1, Some(id));
     }
     Ok(last.map(|last| eviction_in_words(count, last, max_bytes)))
+}
+
+pub(super) fn is_over(db: &Connection, max_bytes: Size) -> rusqlite::Result<bool> {
+    db.prepare_cached("SELECT 1 FROM history WHERE bytes > ?")?
+        .exists([i64::try_from(max_bytes.0).unwrap_or(i64::MAX)])
+}
+
+pub(super) fn is_automatic(db: &Connection, entry: i64) -> rusqlite::Result<bool> {
+    db.prepare_cached("SELECT 1 FROM entries WHERE id = ? AND is_automatic")?.exists([entry])
 }
 
 /// If a reader is in the way, the next removal empties the log.

@@ -1,6 +1,7 @@
 //! Reading entries.
 
 use std::collections::HashMap;
+use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use jiff::Timestamp;
@@ -16,6 +17,8 @@ use crate::store::{ClusterKey, Damaged, Error, Store, is_intact};
 
 /// How much content a list of entries checks for damage. An entry that is asked for alone is checked whole.
 const CHECKED_BYTES: usize = 16 << 20;
+/// A proxy that has been reading a write's versions for so many milliseconds is not waited for.
+const READING: i64 = 3000;
 const GARBLED: Damaged = Damaged("part of the history is garbled");
 /// As `store/salvage/repair.sql` puts it.
 const LOST: &str = "part of this entry was lost when the store was damaged";
@@ -36,8 +39,6 @@ pub struct Entry {
     pub session: String,
     /// The entry that it reverses.
     pub undoes: Option<i64>,
-    /// Whether a controller made it.
-    pub is_automatic: bool,
     pub time: Timestamp,
     pub restored: Option<Timestamp>,
     /// In the order of the requests. A deleted object is there once, and another once for each write.
@@ -80,6 +81,7 @@ async fn find(
     if !store.exists() {
         return Ok(Vec::new());
     }
+    wait_for_versions(store).await;
     let job = move |db: &mut Connection| -> anyhow::Result<_> {
         let db = db.transaction()?;
         // A condition that holds "or is NULL" would keep SQLite from its indexes.
@@ -89,8 +91,8 @@ async fn find(
             (None, None) => "TRUE",
         };
         let visible = format!(
-            "SELECT id, cluster, cluster_uid, context, client, created, restored, command_line, session, undoes,
-                is_automatic FROM entries
+            "SELECT id, cluster, cluster_uid, context, client, created, restored, command_line, session, undoes
+             FROM entries
              WHERE {chosen} AND +expires > ?1 AND EXISTS (SELECT 1 FROM saves WHERE entry = entries.id AND state != 'writing')
              ORDER BY updated DESC, id DESC LIMIT ?4"
         );
@@ -111,6 +113,19 @@ async fn find(
         }
     }
     Ok(entries)
+}
+
+/// A proxy answers a write before it has read all of its versions, so the very next command may come too soon.
+async fn wait_for_versions(store: &Store) {
+    let asked = Timestamp::now().as_millisecond();
+    let is_reading = move |db: &mut Connection| {
+        let query = "SELECT 1 FROM (SELECT state, started FROM saves ORDER BY id DESC LIMIT 100)
+            WHERE state = 'reading' AND started BETWEEN ? AND ?";
+        Ok(db.prepare_cached(query)?.exists([Timestamp::now().as_millisecond() - READING, asked])?)
+    };
+    while store.read(is_reading).await == Ok(true) {
+        tokio::time::sleep(Duration::from_millis(10)).await;
+    }
 }
 
 /// The tables are strict, so a value of another type has been garbled.
@@ -152,7 +167,6 @@ fn without_objects(row: &Row<'_>) -> rusqlite::Result<Entry> {
         sealed_command_line: row.get(7)?,
         session: row.get(8)?,
         undoes: row.get(9)?,
-        is_automatic: row.get(10)?,
         time: time(row.get(5)?),
         restored: row.get::<_, Option<i64>>(6)?.map(time),
         objects: Vec::new(),
@@ -173,7 +187,7 @@ fn fill(db: &Connection, entry: &mut Entry) -> anyhow::Result<()> {
     let mut places = HashMap::new();
     for save in saves.query_map([entry.id], |row| row.try_into())? {
         let (save, state, gaps, notes): (i64, String, String, String) = save?;
-        entry.is_confirmed &= state == "deleted";
+        entry.is_confirmed &= state != "sent";
         add_new(&mut entry.gaps, serde_json::from_str(&gaps).unwrap_or_else(|_| vec![GARBLED.to_string()]));
         add_new(&mut entry.notes, serde_json::from_str(&notes).unwrap_or_default());
         for row in objects.query_map([save], |row| row.try_into())? {

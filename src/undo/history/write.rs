@@ -17,6 +17,10 @@ use crate::store::{ClusterKey, Error, Store, begin, checksum, durably};
 /// Where a command's end cannot be seen, its entry ends at a pause this long, or at this length. In milliseconds.
 const PAUSE: i64 = 5000;
 const LENGTH: i64 = 60_000;
+/// A controller never ends, and only a closed entry can make room. So one of its is closed at this length, or at
+/// this share of `maxBytes`.
+const CONTROLLER_LENGTH: i64 = 600_000;
+const CONTROLLER_SHARE: u64 = 8;
 
 /// The variable that tells the children of `run` their session.
 pub const SESSION_VARIABLE: &str = "KUBEPAWL_SESSION";
@@ -194,12 +198,14 @@ impl Drop for Save {
 }
 
 /// The command's entry so far, or a new one.
-fn entry_for(db: &Connection, origin: &Origin, key: &PublicKey, now: i64) -> anyhow::Result<i64> {
+pub(super) fn entry_for(db: &Connection, origin: &Origin, key: &PublicKey, now: i64) -> anyhow::Result<i64> {
     let command = format!("{:032x}", origin.command);
     // Only its last can be open, and a controller's one connection may have any number.
     let open = "UPDATE entries SET updated = ?1 WHERE id = (SELECT max(id) FROM entries WHERE command = ?2)
-        AND restored IS NULL AND expires > ?1 AND (?3 OR updated > ?1 - ?4 AND created > ?1 - ?5) RETURNING id";
-    let values = params![now, command, origin.is_one_command, PAUSE, LENGTH];
+        AND restored IS NULL AND expires > ?1 AND (?3 OR updated > ?1 - ?4 AND created > ?1 - ?5)
+        AND (NOT is_automatic OR created > ?1 - ?6 AND bytes < ?7) RETURNING id";
+    let share = (origin.max_bytes.0 / CONTROLLER_SHARE) as i64;
+    let values = params![now, command, origin.is_one_command, PAUSE, LENGTH, CONTROLLER_LENGTH, share];
     let open = db.prepare_cached(open)?.query_row(values, |row| row.get(0));
     if let Some(id) = open.optional()? {
         return Ok(id);

@@ -14,7 +14,9 @@ use super::impact::Roots;
 use crate::cluster::client::{Client, Failure, TIMEOUT};
 use crate::cluster::discovery::kinds::Kinds;
 use crate::cluster::impact::cluster_uid;
+use crate::k8s::caller::KUBECTL_SESSION;
 use crate::k8s::discovery::{Endpoint, Kind};
+use crate::k8s::helm;
 use crate::k8s::object::{
     ACCEPT_JSON, ACCEPT_METADATA, ACCEPT_METADATA_LIST, List, Metadata, Object, conditions,
 };
@@ -25,6 +27,7 @@ use crate::policy::rules::facts::{Facts, Found, Needs, Pods, Source};
 use crate::policy::rules::grant::Grant;
 use crate::proxy::pins::Pin;
 use crate::proxy::pods::{PodRemoval, look_by_dry_run};
+use crate::proxy::state::reads::{FRESH, Key};
 
 /// How long the apiserver itself gives a request.
 const APISERVER_TIMEOUT: Duration = Duration::from_secs(60);
@@ -118,7 +121,7 @@ impl Gatherer<'_> {
     }
 
     /// Asked anew after a minute, since a tunnel's other end can change.
-    async fn cluster_uid(&self) -> String {
+    pub async fn cluster_uid(&self) -> String {
         let mut known = self.cluster.uid.lock().await;
         match &*known {
             Some((asked, uid)) if asked.elapsed().as_secs() < 60 => uid.clone(),
@@ -166,9 +169,29 @@ impl Gatherer<'_> {
             let (object, now) = client.json::<Object>(&url, ACCEPT_METADATA).await?;
             return Ok(Targets { metadata: vec![object.metadata], now, ..Targets::default() });
         }
-        let (object, now) = client.json::<Value>(&url, ACCEPT_JSON).await?;
+        let (object, now) = if self.request.info.is_update() {
+            (self.about_to_change(client, &url).await?, Timestamp::now())
+        } else {
+            client.json::<Value>(&url, ACCEPT_JSON).await?
+        };
         let pods = vec![Pod::from_json(&object).unwrap_or_default()];
         Ok(Targets { metadata: vec![Metadata::of(&object)], pods, whole: object, now })
+    }
+
+    /// kubectl and helm read an object just before they write it. Any other read serves the write's record too.
+    async fn about_to_change(&self, client: &Client<'_>, url: &str) -> Result<Value, Failure> {
+        let (reads, headers) = (&self.cluster.reads, &self.request.parts.headers);
+        let key = Key::new(headers, self.request.subject().target);
+        let is_a_command =
+            headers.contains_key(KUBECTL_SESSION) || self.request.user_agent.starts_with(helm::AGENT);
+        let recent =
+            reads.find(key).filter(|read| is_a_command && !self.is_retry && read.at.elapsed() < FRESH);
+        match recent.filter(|read| !read.is_own).and_then(|read| read.object()) {
+            Some(found) => found,
+            None => {
+                reads.look_up(client, key, url).await?.object().unwrap_or_else(|| Err(Failure::unexpected()))
+            }
+        }
     }
 
     fn is_collection(&self) -> bool {

@@ -1,7 +1,5 @@
 //! Saves what a delete takes before it is sent, and afterwards keeps only what it did take.
 
-mod origin;
-
 use std::collections::HashSet;
 use std::sync::Arc;
 
@@ -19,6 +17,7 @@ use crate::policy::rules::facts::{Facts, Found};
 use crate::policy::rules::rule::Rule;
 use crate::policy::rules::undo::{OnFailure, Undo};
 use crate::proxy::exchange::Exchange;
+use crate::proxy::origin;
 use crate::undo::history::{self, Save, SavedObject};
 use crate::undo::save::contents::{Contents, Gathered, Going};
 
@@ -64,15 +63,13 @@ pub async fn before(
         Found::Yes(roots) => Ok(roots),
         Found::Unknown { why, .. } => Err(why),
     };
-    let mut save =
-        match Save::begin(cx.cluster.store.clone(), origin::of(cx, &gatherer.request.parts.headers, facts))
-            .await
-        {
-            Ok(save) => save,
-            Err(error) => {
-                return failed(cx, mode, format!("{target} was not saved: {error}")).map(|()| missed(cx));
-            }
-        };
+    let origin = origin::of(cx, &gatherer.request.parts.headers, facts.cluster_uid.clone()).await;
+    let mut save = match Save::begin(cx.cluster.store.clone(), origin).await {
+        Ok(save) => save,
+        Err(error) => {
+            return failed(cx, mode, format!("{target} was not saved: {error}")).map(|()| missed(cx));
+        }
+    };
     warn_of_missing_key(cx, mode);
     let gathered = match roots {
         Ok(roots) => fill(&save, gatherer, facts, roots).await,
