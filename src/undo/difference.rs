@@ -34,6 +34,10 @@ pub fn is_all_by_others(before: &Value, after: &Value, manager: &str) -> bool {
     has_other_writer(before, after, manager) && own(before) == own(after)
 }
 
+pub fn has_manager(object: &Value, manager: &str) -> bool {
+    managers(object).any(|it| it["manager"] == manager)
+}
+
 /// A manager's time moves when it writes, and stays when another takes its fields.
 fn writers<'a>(before: &'a Value, after: &'a Value) -> impl Iterator<Item = &'a str> {
     let is_same = |a: &Value, b: &Value| ["manager", "operation", "time"].iter().all(|key| a[key] == b[key]);

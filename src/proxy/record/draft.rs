@@ -232,13 +232,16 @@ impl<'a> Draft<'a> {
         if is_unseen && let Some(after) = revision::made(&self.client, &self.object).await {
             self.set_after(after);
         }
-        if self.is_in_doubt() {
-            if let Some(before) = revision::replaced(&self.client, &self.object).await {
-                self.set_before(before);
-            }
-            // A write that changes nothing is answered with the version that someone else has made.
+        if self.is_in_doubt()
+            && let Some(before) = revision::replaced(&self.client, &self.object).await
+        {
+            self.set_before(before);
+            // A write that changes nothing is answered with the version that someone else has made. A manager's name
+            // that is only guessed from the User-Agent, which a gateway may change, must be borne out by the object.
+            let manager = &self.object.manager;
             if let Versions { before: Some(before), after: Some(after) } = &self.versions
-                && difference::is_all_by_others(before, after, &self.object.manager)
+                && (self.write.names_its_manager || difference::has_manager(after, manager))
+                && difference::is_all_by_others(before, after, manager)
             {
                 return false;
             }

@@ -23,6 +23,7 @@ pub struct Write {
     pub is_create: bool,
     /// The version that an update names. It then replaces that one or fails.
     pub stated_version: String,
+    pub names_its_manager: bool,
     pub is_by_helm: bool,
     pub headers: HeaderMap,
     pub body_bytes: usize,
@@ -75,6 +76,7 @@ impl Write {
             object,
             is_create,
             stated_version: stated.resource_version,
+            names_its_manager: manager.is_some(),
             is_by_helm: cx.record.user_agent.starts_with(helm::AGENT),
             headers: headers.clone(),
             body_bytes: body.len(),
