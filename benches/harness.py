@@ -165,14 +165,13 @@ class Endpoint:
 
 
 @contextmanager
-def cluster(env: dict[str, str] | None = None) -> Iterator[tuple[Endpoint, Path]]:
+def cluster(env: dict[str, str] | None = None, flags: Sequence[str] = ()) -> Iterator[tuple[Endpoint, Path]]:
     """A real control plane, and its kubeconfig."""
     script = REPOSITORY / "tests/lab/cluster"
     with scratch() as directory:
         try:
-            subprocess.run(
-                [script, "up", directory], check=True, stdout=subprocess.DEVNULL, env={**os.environ, **(env or {})}
-            )
+            variables = {**os.environ, **(env or {})}
+            subprocess.run([script, "up", directory, *flags], check=True, stdout=subprocess.DEVNULL, env=variables)
             kubeconfig = directory / "root.kubeconfig"
             port = int(re.findall(r"127.0.0.1:(\d+)", kubeconfig.read_text())[0])
             yield Endpoint(port, directory / "ca.crt"), kubeconfig

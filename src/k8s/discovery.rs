@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::request;
 
@@ -177,7 +177,7 @@ impl Aggregated {
 }
 
 /// A resource type, in its preferred version.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Kind {
     /// As kubectl takes it: `pods`, `deployments.apps`.
     pub name: String,

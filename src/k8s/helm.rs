@@ -21,6 +21,9 @@ const MAX_RELEASE: u64 = 64 << 20;
 /// How its User-Agent begins.
 pub const AGENT: &str = "Helm/";
 
+/// The label that it puts on each object of a release.
+pub const MANAGED: &str = "app.kubernetes.io/managed-by=Helm";
+
 /// The values of a record's `status` label during an uninstall, and after one that keeps history.
 pub const UNINSTALLING: &str = "uninstalling";
 pub const UNINSTALLED: &str = "uninstalled";

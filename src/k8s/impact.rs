@@ -1,6 +1,6 @@
 //! What the cluster removes because of a request.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -125,6 +125,10 @@ pub struct Impact {
     pub ephemeral_claims: HashSet<usize>,
     /// By the index in `gone` of its claim, and by its own if it is deleted itself.
     pub data: HashMap<usize, Data>,
+    /// The indexes in `gone` of the claims whose volumes the caller may not read, and that are taken to lose their data.
+    pub unseen_data: BTreeSet<usize>,
+    /// By UID, the JSON of objects that were listed whole, so that they need not be read again to be saved.
+    pub contents: Vec<Arc<HashMap<String, Arc<str>>>>,
     /// The cluster's resource types.
     pub types: Arc<Catalog>,
 }
@@ -214,6 +218,10 @@ impl Impact {
             .chain(others.map(|(index, _)| index))
             .filter(|index| self.trigger.is_some() || !is_going(index))
             .collect()
+    }
+
+    pub fn content_of(&self, uid: &str) -> Option<&str> {
+        self.contents.iter().find_map(|listed| listed.get(uid)).map(|json| &**json)
     }
 
     /// The object at `index`, and each that takes it along, up to the one that was named.

@@ -65,6 +65,17 @@ pub fn made_by(workload: &str) -> &'static [&'static str] {
     }
 }
 
+/// The types of which Kubernetes' own controllers make objects for one of this type, less claims.
+pub fn usual_dependents(owner: &str) -> &'static [&'static str] {
+    match owner {
+        STATEFUL_SETS | DAEMON_SETS => &[PODS, "controllerrevisions.apps"],
+        "services" => &["endpoints", "endpointslices.discovery.k8s.io"],
+        "endpoints" => &["endpointslices.discovery.k8s.io"],
+        NODES => &["leases.coordination.k8s.io", "csinodes.storage.k8s.io", "resourceslices.resource.k8s.io"],
+        workload => made_by(workload),
+    }
+}
+
 fn is_lowered(key: &str, before: &Value, after: &Value) -> bool {
     let [before, after] = [before, after].map(|object| object["spec"][key].as_i64().unwrap_or(i64::MAX));
     after < before

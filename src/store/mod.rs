@@ -15,6 +15,7 @@ pub mod presence;
 mod salvage;
 pub mod seal;
 pub mod socket;
+pub mod type_notes;
 mod worker;
 
 use std::path::{Path, PathBuf};

@@ -175,7 +175,9 @@ fn a_save_that_fails_warns_or_refuses_and_never_looks_whole() {
         assert_has(&strict.client.token(token).delete(&url).status(403), cause);
         assert!(entries(&strict).is_empty() && strict.status()["limits"][0]["used"] == 0);
         let lenient = cluster().passthrough(&policy("forward"));
-        assert_has(&lenient.client.token(token).delete(&url).expect(200).header("warning"), cause);
+        // Whoever may not read would be warned at every delete, so only the history tells of that.
+        let warning = lenient.client.token(token).delete(&url).expect(200).header("warning");
+        assert_eq!(warning.contains(cause), token == "root-token", "{warning}");
         assert_has(&lenient.admin("history").ok().stdout, "NOT ALL SAVED");
     }
     // A store that cannot be opened, as on a full disk.

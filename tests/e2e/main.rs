@@ -13,6 +13,7 @@ mod clients;
 mod contexts;
 mod controllers;
 mod counting;
+mod delete_cost;
 mod deletes;
 mod differential;
 mod dist;

@@ -2,13 +2,15 @@
 
 use serde_json::Value;
 
-use super::lister::{Lister, throttled};
+use super::lister::Lister;
+use super::throttle::throttled;
 use crate::cluster::client::Failure;
 use crate::k8s::discovery::Kind;
 use crate::k8s::fields::{items, text};
 use crate::k8s::graph::Item;
 use crate::k8s::impact::Data;
 use crate::k8s::object::Metadata;
+use crate::k8s::request::Resource;
 use crate::k8s::volume::{claim_of, is_erased_with};
 
 async fn read(lister: &Lister<'_>, url: &str) -> Result<Value, Failure> {
@@ -38,6 +40,20 @@ pub async fn erased_volume(
     let volume = read(lister, &volumes.url("", name)).await?;
     let is_erased = is_erased_with(&volume, &claim.metadata.uid);
     Ok(is_erased.then(|| data_on(&volume)))
+}
+
+/// For a claim whose volume the caller may not read. Only a class that has provisioned the volume has a say in it.
+pub async fn is_retained_by_its_class(lister: &Lister<'_>, claim: &Item) -> bool {
+    let claim = read(lister, &claim.url()).await.unwrap_or_default();
+    let (annotations, name) = (&claim["metadata"]["annotations"], text(&claim["spec"]["storageClassName"]));
+    let Some(provisioner) = annotations["volume.kubernetes.io/storage-provisioner"].as_str() else {
+        return false;
+    };
+    let class = Resource::of("storageclasses.storage.k8s.io", "", name);
+    !name.is_empty()
+        && read(lister, &class.url())
+            .await
+            .is_ok_and(|class| class["provisioner"] == provisioner && class["reclaimPolicy"] == "Retain")
 }
 
 /// For a volume that is deleted itself. Its data is erased as soon as its claim lets go of it.

@@ -41,7 +41,7 @@ pub async fn find(
     }
 }
 
-/// What tells a cluster from a later one at the same URL. Empty if it cannot be read.
-pub async fn cluster_uid(client: &Client<'_>) -> String {
-    client.metadata("/api/v1/namespaces/kube-system").await.map(|namespace| namespace.uid).unwrap_or_default()
+/// What tells a cluster from a later one at the same URL.
+pub async fn cluster_uid(client: &Client<'_>) -> Result<String, Failure> {
+    Ok(client.metadata("/api/v1/namespaces/kube-system").await?.uid)
 }

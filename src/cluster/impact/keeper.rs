@@ -1,6 +1,7 @@
 //! Whether an owner outside a delete will stay, and so keep the garbage collector from removing its dependents.
 
-use super::lister::{Lister, throttled};
+use super::lister::Lister;
+use super::throttle::throttled;
 use crate::cluster::client::Failure;
 use crate::cluster::discovery::kinds::Kinds;
 use crate::k8s::object::{Metadata, Owner};

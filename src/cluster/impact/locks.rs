@@ -4,6 +4,7 @@
 //! other owners. So requests take a lock from before their lookups until their answer. Locks are files in the
 //! state directory, which the kernel releases when a process dies.
 
+use std::collections::HashMap;
 use std::fs::{self, File, TryLockError};
 use std::hash::Hasher;
 use std::io;
@@ -62,10 +63,21 @@ pub struct Locks {
 
 /// Released when it is dropped.
 pub struct Lock {
+    pub access: Access,
     files: Vec<File>,
     _in_process: Option<MutexGuard<'static, ()>>,
     /// Why other proxies are not kept out, if they are not.
     pub failure: Option<io::Error>,
+}
+
+/// By a hash of each type, when a write last gave one of its objects an owner or a guard's label.
+pub struct Linked(HashMap<u64, i64>);
+
+impl Linked {
+    /// It changes with each such write. Zero if there was none.
+    pub fn mark_of(&self, kind: &str) -> i64 {
+        self.0.get(&hash(kind)).copied().unwrap_or(0)
+    }
 }
 
 /// The same in every process.
@@ -88,7 +100,7 @@ impl Locks {
     pub async fn take(&self, access: Access, namespace: &str) -> Lock {
         // Without files, this still keeps one proxy from deleting both of an object's owners at once.
         static EXCLUSIVE: Mutex<()> = Mutex::const_new(());
-        let mut lock = Lock { files: Vec::new(), _in_process: None, failure: None };
+        let mut lock = Lock { access, files: Vec::new(), _in_process: None, failure: None };
         let is_stuck = self.last_timeout.lock().is_some_and(|time| time.elapsed() < REMEMBER_STUCK);
         let patience = if is_stuck && !access.is_exclusive() { PATIENCE / 20 } else { PATIENCE };
         lock.failure =
@@ -152,8 +164,34 @@ impl Locks {
 
     /// Tells every proxy that its lists of this type are out of date.
     pub fn note_attached(&self, kind: &str) {
+        self.touch(&marker(kind));
+    }
+
+    /// Tells every proxy that its notes on this type are out of date. An empty file needs no room on the disk.
+    pub fn note_linked(&self, kind: &str, namespace: &str) {
+        self.touch(&format!("{}.{}.linked", hash(namespace) % SHARDS, hash(kind)));
+    }
+
+    /// In a namespace and those that share its locks, or with an empty one in any.
+    pub fn linked(&self, namespace: &str) -> Linked {
+        let read = |file: fs::DirEntry| {
+            let name = file.file_name();
+            let (shard, kind) = name.to_str()?.strip_suffix(".linked")?.split_once('.')?;
+            (namespace.is_empty() || shard.parse() == Ok(hash(namespace) % SHARDS)).then_some(())?;
+            let time = jiff::Timestamp::try_from(file.metadata().ok()?.modified().ok()?).ok()?;
+            Some((kind.parse().ok()?, time.as_microsecond()))
+        };
+        let mut marks = HashMap::<u64, i64>::new();
+        for (kind, time) in self.dir.iter().flat_map(fs::read_dir).flatten().flatten().filter_map(read) {
+            let mark = marks.entry(kind).or_default();
+            *mark = mark.wrapping_add(time);
+        }
+        Linked(marks)
+    }
+
+    fn touch(&self, name: &str) {
         // The time that the kernel would give it is some milliseconds behind the clock.
-        let noted = self.open(&marker(kind)).and_then(|file| file.set_modified(SystemTime::now()));
+        let noted = self.open(name).and_then(|file| file.set_modified(SystemTime::now()));
         _ = noted.inspect_err(|error| tracing::debug!(error = error.to_string(), "a write was not marked"));
     }
 

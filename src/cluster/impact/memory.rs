@@ -11,13 +11,13 @@ use jiff::{SignedDuration, Timestamp};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
+use super::batch::Batches;
 use super::failure::lasts;
 use super::locks::Locks;
 use super::place::{Items, Place};
 use crate::cluster::client::Failure;
 use crate::cluster::discovery::kinds::Kinds;
 use crate::k8s::discovery::{DEFINITIONS, Kind};
-use crate::k8s::graph::Item;
 use crate::k8s::request::Resource;
 
 /// The longest that anything is reused.
@@ -25,14 +25,14 @@ const MAX_AGE: Duration = Duration::from_secs(10);
 /// A type that has objects is listed anew for each command, unless it has so many that this would be a burden.
 const AGE_PER_OBJECT: Duration = Duration::from_millis(5);
 /// The time that a controller is given to create a new object's first dependents, plus a second for rounded clocks.
-const SETTLING: SignedDuration = SignedDuration::from_secs(2);
+pub const SETTLING: SignedDuration = SignedDuration::from_secs(2);
 
 /// Whose request the lists are for.
 #[derive(Clone, Copy)]
 pub struct Requester {
     /// The context and the credentials.
     pub identity: u128,
-    /// One kubectl command, whose deletes are all judged by the same lists.
+    /// One kubectl or helm command, whose deletes are all judged by the same lists.
     pub command: Option<u128>,
     pub arrived: std::time::Instant,
     /// When the newest object that it deletes was created. With `None`, no other command's list is reused.
@@ -40,9 +40,18 @@ pub struct Requester {
 }
 
 /// One list.
+#[derive(Clone)]
 pub struct Listed {
     pub items: Items,
     pub server_time: Timestamp,
+    /// By UID, the JSON of each, if it was asked for.
+    pub contents: Arc<HashMap<String, Arc<str>>>,
+}
+
+impl Listed {
+    pub fn new(items: Items, server_time: Timestamp) -> Self {
+        Self { items, server_time, contents: Arc::default() }
+    }
 }
 
 struct Cached<T> {
@@ -58,12 +67,14 @@ type Slot<T> = Arc<tokio::sync::Mutex<Option<Cached<T>>>>;
 pub struct Memory {
     slots: Mutex<Slots>,
     pub locks: Locks,
+    pub batches: Batches,
 }
 
 #[derive(Default)]
 struct Slots {
     kinds: HashMap<u128, Slot<Arc<Kinds>>>,
-    lists: HashMap<(u128, String, Place), Slot<Listed>>,
+    /// By identity, type, version and place. A version from the stored notes may no longer be served.
+    lists: HashMap<(u128, String, String, Place), Slot<Listed>>,
     /// When each type was last written through the proxy.
     written: HashMap<String, Instant>,
     swept: Option<Instant>,
@@ -71,7 +82,7 @@ struct Slots {
 
 impl Memory {
     pub fn new(locks: Locks) -> Self {
-        Self { slots: Mutex::default(), locks }
+        Self { slots: Mutex::default(), locks, batches: Batches::default() }
     }
 
     pub fn note_write(&self, target: Resource<'_>) {
@@ -94,28 +105,11 @@ impl Memory {
             return;
         }
         slots.swept = Some(Instant::now());
+        self.batches.sweep();
         slots.lists.retain(|_, slot| is_live(slot));
         let has_lists = !slots.lists.is_empty();
         slots.kinds.retain(|_, slot| has_lists || is_live(slot));
         slots.written.retain(|_, written| written.elapsed() < MAX_AGE);
-    }
-
-    /// The list of the target's type that the requester's own command has made, if it is still of use.
-    pub fn listed_for(
-        &self,
-        requester: &Requester,
-        target: Resource<'_>,
-        place: Place,
-    ) -> Option<Arc<[Arc<Item>]>> {
-        let kind = target.type_name();
-        let slot = self.slots.lock().lists.get(&(requester.identity, kind.clone(), place))?.clone();
-        let slot = slot.try_lock().ok()?;
-        slot.as_ref()
-            .filter(|cached| self.is_reusable(cached, &kind, requester, false))?
-            .value
-            .items
-            .clone()
-            .ok()
     }
 
     pub(super) async fn kinds(
@@ -142,25 +136,24 @@ impl Memory {
         kind: &Kind,
         place: &Place,
         fetch: impl Future<Output = Listed>,
-    ) -> Items {
+    ) -> Listed {
         let slot = self
             .slots
             .lock()
             .lists
-            .entry((requester.identity, kind.name.clone(), place.clone()))
+            .entry((requester.identity, kind.name.clone(), kind.version.clone(), place.clone()))
             .or_default()
             .clone();
         let mut slot = slot.lock().await;
         if let Some(cached) = slot.as_ref().filter(|cached| {
             self.is_reusable(cached, &kind.name, requester, cached.may_serve_others(requester))
         }) {
-            return cached.value.items.clone();
+            return cached.value.clone();
         }
         let (started, value) = (Instant::now(), fetch.await);
-        let items = value.items.clone();
-        let is_transient = items.as_ref().is_err_and(|failure| !lasts(kind, failure));
-        *slot = (!is_transient).then_some(Cached { value, started, command: requester.command });
-        items
+        let is_transient = value.items.as_ref().is_err_and(|failure| !lasts(kind, failure));
+        *slot = (!is_transient).then(|| Cached { value: value.clone(), started, command: requester.command });
+        value
     }
 
     fn is_reusable<T>(
@@ -196,6 +189,7 @@ mod tests {
     use tokio::time::advance;
 
     use super::*;
+    use crate::k8s::graph::Item;
 
     /// Arrives now, to delete what was made so many seconds before the apiserver's time in each list.
     fn requester(identity: u128, command: Option<u128>, newest: Option<i64>) -> Requester {
@@ -212,7 +206,7 @@ mod tests {
         let mut fetched = false;
         let fetch = async {
             fetched = true;
-            Listed { items, server_time: Timestamp::UNIX_EPOCH }
+            Listed::new(items, Timestamp::UNIX_EPOCH)
         };
         memory.kinds(requester, async { Ok(Arc::new(Kinds::of_items(&[]))) }).await.unwrap();
         _ = memory.list(requester, &Kind::of_name("pods"), &Place::In("n".into()), fetch).await;

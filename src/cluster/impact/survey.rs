@@ -4,12 +4,14 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use futures_util::future::join_all;
+use jiff::Timestamp;
 
-use super::claims::{erased_data, erased_volume, is_ephemeral};
+use super::claims::{erased_data, erased_volume, is_ephemeral, is_retained_by_its_class};
 use super::failure::lasts;
 use super::keeper;
 use super::lister::Lister;
-use super::place::Place;
+use super::notes::{Notes, TypeMemory};
+use super::place::{Items, Place};
 use super::unowned;
 use crate::cluster::client::Failure;
 use crate::cluster::discovery::kinds::Kinds;
@@ -32,16 +34,29 @@ pub async fn survey(
     cascade: Option<Cascade>,
     wanted: Wanted<'_>,
 ) -> Impact {
+    survey_with(lister, kinds, roots, cascade, wanted, None).await
+}
+
+/// With `memory`, dependents are looked for only in the types that its notes suggest, and the notes are kept up.
+pub async fn survey_with(
+    lister: &Lister<'_>,
+    kinds: &Kinds,
+    roots: Vec<Arc<Item>>,
+    cascade: Option<Cascade>,
+    wanted: Wanted<'_>,
+    memory: Option<&TypeMemory<'_>>,
+) -> Impact {
     let mut survey = Survey {
         lister,
         kinds,
         wanted,
+        memory,
         impact: Impact { types: kinds.catalog.clone(), ..Impact::default() },
         going: HashMap::new(),
         widened: Vec::new(),
         emptied: HashSet::new(),
         graph: Graph::default(),
-        mapped: HashSet::new(),
+        mapped: HashMap::new(),
         keeps: HashMap::new(),
     };
     for mut root in roots {
@@ -67,13 +82,38 @@ pub async fn survey(
             survey.add_dependents(index).await;
         }
     }
+    survey.mapped.into_values().filter_map(|mapped| mapped.notes).for_each(Notes::store);
     survey.impact
+}
+
+/// How much of a place is in the graph.
+struct Mapped<'a> {
+    /// The wanted types that are not yet listed.
+    left: Vec<Arc<Kind>>,
+    listed: HashMap<String, Items>,
+    notes: Option<Notes<'a>>,
+    /// For each type of owner that the notes were asked about, when the newest was created.
+    asked: HashMap<String, Timestamp>,
+}
+
+impl Mapped<'_> {
+    /// The types that have yet to be listed for this owner's dependents.
+    fn take_due(&mut self, owner: &Item) -> Vec<Arc<Kind>> {
+        let Some(notes) = &self.notes else { return std::mem::take(&mut self.left) };
+        let created = owner.metadata.creation_timestamp.unwrap_or(Timestamp::MAX);
+        if self.asked.get(&owner.kind.name).is_some_and(|newest| *newest >= created) {
+            return Vec::new();
+        }
+        self.asked.insert(owner.kind.name.clone(), created);
+        notes.take_due(&mut self.left, &owner.kind.name, created)
+    }
 }
 
 struct Survey<'a> {
     lister: &'a Lister<'a>,
     kinds: &'a Kinds,
     wanted: Wanted<'a>,
+    memory: Option<&'a TypeMemory<'a>>,
     impact: Impact,
     /// For each object that goes, by UID: the furthest-reaching cascade that it may get, and its index in
     /// `impact.gone`.
@@ -84,12 +124,12 @@ struct Survey<'a> {
     emptied: HashSet<String>,
     graph: Graph,
     /// The places whose owned objects are in the graph.
-    mapped: HashSet<Place>,
+    mapped: HashMap<Place, Mapped<'a>>,
     /// By UID, whether an owner that does not go is there to keep its dependents.
     keeps: HashMap<String, bool>,
 }
 
-impl Survey<'_> {
+impl<'a> Survey<'a> {
     fn add(&mut self, item: Arc<Item>, link: Link, cause: Option<usize>, asked: Option<Cascade>) {
         let cascade = Cascade::of_delete(&item, asked);
         match self.going.get_mut(&item.metadata.uid) {
@@ -145,12 +185,9 @@ impl Survey<'_> {
         there.filter(|kind| (self.wanted)(kind, namespace) || leads_on(kind)).cloned().collect()
     }
 
-    async fn list(&mut self, kinds: &[Arc<Kind>], place: &Place, link: Link) -> Vec<Arc<Item>> {
-        let mut all = Vec::new();
-        let lists = match link {
-            Link::Owned => self.lister.lists(kinds, place).await,
-            _ => self.lister.contents(kinds, place).await,
-        };
+    /// The objects in a namespace, or of a CRD.
+    async fn contents(&mut self, kinds: &[Arc<Kind>], place: &Place, link: Link) -> Vec<Arc<Item>> {
+        let (mut all, lists) = (Vec::new(), self.lister.contents(kinds, place).await);
         for (kind, items) in kinds.iter().zip(lists) {
             match items {
                 Ok(items) => all.extend(items.iter().cloned()),
@@ -180,7 +217,7 @@ impl Survey<'_> {
             }
             _ => return,
         };
-        for item in self.list(&kinds, &place, link).await {
+        for item in self.contents(&kinds, &place, link).await {
             self.add(item, link, Some(index), (link == Link::Contained).then_some(Cascade::Background));
         }
     }
@@ -191,9 +228,16 @@ impl Survey<'_> {
         let Metadata { name, namespace, .. } = &service.metadata;
         let kind = self.kinds.named("endpoints").filter(|kind| (self.wanted)(kind, namespace));
         let Some(kind) = kind.filter(|_| !self.emptied.contains(namespace)) else { return };
-        let all = self.list(std::slice::from_ref(kind), &Place::In(namespace.clone()), Link::Owned).await;
-        if let Some(endpoints) = all.into_iter().find(|item| item.metadata.name == *name) {
-            self.add(endpoints, Link::Owned, Some(index), Some(Cascade::Background));
+        for listed in self.lister.dated_lists(std::slice::from_ref(kind), &Place::In(namespace.clone())).await
+        {
+            self.impact.contents.push(listed.contents);
+            match listed.items.map(|all| all.iter().find(|item| item.metadata.name == *name).cloned()) {
+                Ok(Some(endpoints)) => {
+                    self.add(endpoints, Link::Owned, Some(index), Some(Cascade::Background))
+                }
+                Ok(None) => {}
+                Err(failure) => self.could_not_see(kind, namespace, Link::Owned, &failure),
+            }
         }
     }
 
@@ -260,7 +304,7 @@ impl Survey<'_> {
             .iter()
             .map(|index| erased_volume(self.lister, volumes, &self.impact.gone[*index].item))
             .collect();
-        let found = join_all(reads).await;
+        let (found, mut unseen) = (join_all(reads).await, Vec::new());
         for (index, volume) in claims.into_iter().zip(found) {
             match volume {
                 Ok(Some(data)) => {
@@ -269,9 +313,18 @@ impl Survey<'_> {
                     self.add(item, Link::Volume, Some(index), None);
                 }
                 Ok(None) | Err(Failure::NOT_FOUND) => {}
-                Err(failure) => self.could_not_see(volumes, "", Link::Volume, &failure),
+                Err(failure) => {
+                    unseen.extend((failure == Failure::FORBIDDEN).then_some(index));
+                    self.could_not_see(volumes, "", Link::Volume, &failure);
+                }
             }
         }
+        let (gone, lister) = (&self.impact.gone, self.lister);
+        let check = |index: usize| async move {
+            (!is_retained_by_its_class(lister, &gone[index].item).await).then_some(index)
+        };
+        let found = join_all(unseen.into_iter().map(check).collect::<Vec<_>>()).await;
+        self.impact.unseen_data.extend(found.into_iter().flatten());
     }
 
     async fn add_dependents(&mut self, index: usize) {
@@ -284,12 +337,12 @@ impl Survey<'_> {
         // all that kept a dependent of another deleted owner.
         if self.going[uid].0 != Cascade::Orphan {
             let emptied = self.emptied.iter().min().cloned().unwrap_or_default();
-            self.map(if namespace.is_empty() {
+            let place = if namespace.is_empty() {
                 Place::OwnedOutside(emptied)
             } else {
                 Place::In(namespace.clone())
-            })
-            .await;
+            };
+            self.map(place, &owner).await;
         }
         let dependents: Vec<_> = self.graph.dependents(&owner.metadata).cloned().collect();
         for dependent in dependents {
@@ -311,26 +364,63 @@ impl Survey<'_> {
         }
     }
 
-    /// Puts a place's wanted objects in the graph, then the types of their owners, and so on up.
-    async fn map(&mut self, place: Place) {
-        if self.mapped.iter().any(|mapped| mapped.namespace().is_empty())
-            || !self.mapped.insert(place.clone())
-        {
-            return;
-        }
-        self.could_not_discover(place.namespace(), Link::Owned);
-        let mut kinds = self.kinds_to_list(&place);
-        let mut listed: HashSet<_> = kinds.iter().map(|kind| kind.name.clone()).collect();
-        while !kinds.is_empty() {
-            let items = self.list(&kinds, &place, Link::Owned).await;
-            items.iter().for_each(|item| self.graph.add(item));
-            let mut named = HashSet::new();
-            let owners = items.iter().flat_map(|item| &item.metadata.owner_references);
+    /// Puts in the graph the wanted objects that `owner` may own, then the types of their owners, and so on up.
+    async fn map(&mut self, place: Place, owner: &Item) {
+        // Lists of the whole cluster serve each namespace too.
+        let place = self.mapped.keys().find(|mapped| mapped.namespace().is_empty()).cloned().unwrap_or(place);
+        let mut mapped = match self.mapped.remove(&place) {
+            Some(mapped) => mapped,
+            None => self.begin_to_map(&place).await,
+        };
+        let due = mapped.take_due(owner);
+        self.add_to_graph(&mut mapped, &place, &due).await;
+        let is_exact = |kind: &Arc<Kind>| mapped.notes.as_ref().is_none_or(|notes| notes.is_exact(kind));
+        let mut below: Vec<_> = due.into_iter().filter(is_exact).collect();
+        let mut climbed: HashSet<_> = below.iter().map(|kind| kind.name.clone()).collect();
+        while !below.is_empty() {
+            let items = below.iter().filter_map(|kind| mapped.listed.get(&kind.name)?.as_deref().ok());
+            let (mut named, owners) =
+                (HashSet::new(), items.flatten().flat_map(|it| &it.metadata.owner_references));
             let owners = owners.filter(|owner| named.insert((&owner.api_version, &owner.kind)));
             let above = owners.filter_map(|owner| self.kinds.of_owner(owner));
             let above =
                 above.filter(|kind| kind.holds_things && (kind.namespaced || place.namespace().is_empty()));
-            kinds = above.filter(|kind| listed.insert(kind.name.clone())).cloned().collect();
+            below = above.filter(|kind| climbed.insert(kind.name.clone())).cloned().collect();
+            self.add_to_graph(&mut mapped, &place, &below).await;
+        }
+        self.mapped.insert(place, mapped);
+    }
+
+    async fn begin_to_map(&mut self, place: &Place) -> Mapped<'a> {
+        let namespace = place.namespace();
+        self.could_not_discover(namespace, Link::Owned);
+        let (mut left, mut listed, mut notes) = (self.kinds_to_list(place), HashMap::new(), None);
+        // Lists that leave a namespace out tell nothing of the whole cluster.
+        let is_partial = matches!(place, Place::OwnedOutside(emptied) if !emptied.is_empty());
+        if let Some(memory) = self.memory.filter(|_| !is_partial) {
+            let notes = notes.insert(memory.notes(namespace).await);
+            for kind in left.extract_if(.., |kind| notes.is_forbidden(kind)) {
+                self.could_not_see(&kind, namespace, Link::Owned, &Failure::FORBIDDEN);
+                listed.insert(kind.name.clone(), Err(Failure::FORBIDDEN));
+            }
+        }
+        Mapped { left, listed, notes, asked: HashMap::new() }
+    }
+
+    /// Lists those of the types that have not been.
+    async fn add_to_graph(&mut self, mapped: &mut Mapped<'_>, place: &Place, kinds: &[Arc<Kind>]) {
+        let new: Vec<_> =
+            kinds.iter().filter(|kind| !mapped.listed.contains_key(&kind.name)).cloned().collect();
+        for (kind, listed) in new.iter().zip(self.lister.dated_lists(&new, place).await) {
+            if let Some(notes) = &mut mapped.notes {
+                notes.add(self.kinds, kind, &listed);
+            }
+            self.impact.contents.extend(Some(listed.contents).filter(|it| !it.is_empty()));
+            match &listed.items {
+                Ok(items) => items.iter().for_each(|item| self.graph.add(item)),
+                Err(failure) => self.could_not_see(kind, place.namespace(), Link::Owned, failure),
+            }
+            mapped.listed.insert(kind.name.clone(), listed.items);
         }
     }
 
@@ -363,9 +453,11 @@ impl Survey<'_> {
         let keeps = match keeper::owner_stays(self.lister, self.kinds, owner, &url, 0).await {
             Ok(stays) => stays,
             Err(failure) => {
+                let is_forbidden = failure == Failure::FORBIDDEN;
                 let failure =
                     Failure::Other(format!("the other owner of {dependent} cannot be read: {failure}"));
                 self.could_not_see(&dependent.kind, namespace, Link::Owned, &failure);
+                self.impact.unknown.last_mut().into_iter().for_each(|it| it.is_forbidden = is_forbidden);
                 true
             }
         };
@@ -402,14 +494,14 @@ mod tests {
                         Place::OwnedOutside(namespace) => {
                             namespace.is_empty() || item.metadata.namespace != *namespace
                         }
-                        Place::Everywhere => true,
+                        Place::Everywhere | Place::TokensIn(_) => true,
                     });
                 let items = if kind.name == "hidden" {
                     Err(Failure::FORBIDDEN)
                 } else {
                     Ok(there.cloned().collect())
                 };
-                let listed = Listed { items, server_time: jiff::Timestamp::UNIX_EPOCH };
+                let listed = Listed::new(items, Timestamp::UNIX_EPOCH);
                 _ = memory.list(&requester, kind, &place, async { listed }).await;
             }
         }

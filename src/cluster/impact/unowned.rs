@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::lister::{Lister, throttled};
+use super::lister::Lister;
+use super::place::{Place, TOKEN_TYPE};
+use super::throttle::throttled;
 use crate::cluster::client::Failure;
 use crate::k8s::discovery::Kind;
 use crate::k8s::graph::Item;
 use crate::k8s::object::{ACCEPT_JSON, ACCEPT_METADATA_LIST, Metadata};
 use crate::k8s::query::escape;
-
-pub const TOKEN_TYPE: &str = "kubernetes.io/service-account-token";
 
 /// The name of the account that a token Secret is for, and its UID, which may be empty.
 pub fn account_of(secret: &Value) -> [&str; 2] {
@@ -31,6 +31,11 @@ pub async fn tokens(
     secrets: &Arc<Kind>,
     account: &Metadata,
 ) -> Result<Vec<Arc<Item>>, Failure> {
+    // Few namespaces have any, and a command's accounts share this list.
+    let all = lister.lists(std::slice::from_ref(secrets), &Place::TokensIn(account.namespace.clone())).await;
+    if all.into_iter().collect::<Result<Vec<_>, _>>()?.concat().is_empty() {
+        return Ok(Vec::new());
+    }
     let (url, selector) = (secrets.url(&account.namespace, ""), format!("type={TOKEN_TYPE}"));
     select(lister, secrets, &url, &selector, ACCEPT_METADATA_LIST, |secret| is_token_of(secret, account))
         .await

@@ -7,8 +7,8 @@ use serde_json::Value;
 
 use super::keeper;
 use super::lister::Lister;
-use super::place::Place;
-use super::unowned::{self, TOKEN_TYPE};
+use super::place::{Place, TOKEN_TYPE};
+use super::unowned;
 use crate::cluster::client::Failure;
 use crate::k8s::discovery::{CLAIMS, VOLUMES};
 use crate::k8s::graph::Item;

@@ -116,6 +116,10 @@ impl<T> Found<T> {
         }
     }
 
+    pub fn is_forbidden(&self) -> bool {
+        matches!(self, Self::Unknown { status: Some(StatusCode::FORBIDDEN), .. })
+    }
+
     /// The status to refuse with, if the lookup failed for a reason that no policy or grant would cure.
     pub fn failure_to_pass_on(&self) -> Option<StatusCode> {
         let Self::Unknown { status: Some(status), .. } = *self else { return None };

@@ -94,7 +94,9 @@ impl Rule for Undo {
         }
         match &facts.impact {
             Found::Unknown { why, .. }
-                if request.may_remove_others_by_write() && may_remove_for_good(request) =>
+                if request.may_remove_others_by_write()
+                    && may_remove_for_good(request)
+                    && !facts.impact.is_forbidden() =>
             {
                 vec![Finding::Note(unchecked_write(why))]
             }

@@ -12,6 +12,7 @@ use super::gather::gatherer::Gatherer;
 use crate::cluster::body::Body;
 use crate::cluster::discovery::dry_run::honours_dry_run;
 use crate::k8s::encoding::is_apply;
+use crate::k8s::helm;
 use crate::k8s::object::{ACCEPT_JSON, ACCEPT_METADATA_LIST, List, Metadata, Object};
 use crate::k8s::query::{self, escape};
 use crate::k8s::request::Removal;
@@ -90,8 +91,9 @@ impl Judged {
             let has_owners = change.stated.as_ref().is_some_and(|stated| !stated.owner_references.is_empty());
             return if !is_apply || has_owners { Self::Absence } else { Self::Anything };
         }
-        let may_relabel =
-            change.stated.is_none() && gatherer.policy.rules.protect.settings.may_relabel(request);
+        let needs_no_trial =
+            change.stated.is_none() || !is_apply && helm::is_record(request.subject().target);
+        let may_relabel = needs_no_trial && gatherer.policy.rules.protect.settings.may_relabel(request);
         object.filter(|_| facts.trial.known().is_some() || may_relabel).map_or(Self::Anything, Self::Object)
     }
 

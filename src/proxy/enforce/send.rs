@@ -53,8 +53,12 @@ impl Passed {
     pub async fn send(self, inner: &impl Handler, cx: &Exchange) -> Sent {
         let Self { asked, sent, unread, facts, judged, pin, reservation, saved, lock, mut items } = self;
         let mut reply = judged.send(inner, cx, &sent, unread, &mut items).await;
-        if lock.is_some() && sent.info.removal().is_none() {
-            cx.cluster.inventory.locks.note_attached(&sent.subject().target.type_name());
+        if let Some(lock) = lock.as_ref().filter(|_| sent.info.removal().is_none()) {
+            let (locks, target) = (&cx.cluster.inventory.locks, sent.subject().target);
+            locks.note_attached(&target.type_name());
+            if lock.access.owners.is_some() && !effect::is_nothing(&reply, None) {
+                locks.note_linked(&target.type_name(), target.namespace);
+            }
         }
         drop(lock);
         let (gatherer, was_clamped) = (Gatherer::new(cx, &sent), force::was_clamped(&asked, &sent));

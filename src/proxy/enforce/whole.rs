@@ -44,7 +44,8 @@ pub async fn judge(cx: &Exchange, request: &Request, id: u128) -> Result<(), Sta
     let once = command.wholes.lock().entry(part.into()).or_default().clone();
     let mut refusal = None;
     let first_time = async {
-        let items = if is_helm { of_release(cx, request).await } else { of_kubectl(cx, request).await };
+        let gatherer = &Gatherer { command: id, ..Gatherer::new(cx, request) };
+        let items = if is_helm { of_release(gatherer).await } else { of_kubectl(cx, gatherer).await };
         refusal = refusal_of(cx, request, id, items).await;
         if let Some(refusal) = &refusal {
             // kubectl prints each of its errors, and helm few.
@@ -79,10 +80,11 @@ fn is_kubectl_delete(request: &Request) -> bool {
         && header_text(headers, KUBECTL_COMMAND) == "kubectl delete"
 }
 
-async fn of_release(cx: &Exchange, request: &Request) -> Vec<Arc<Item>> {
-    let (encoding, body, gatherer) = (request.encoding(), request.body.clone(), Gatherer::new(cx, request));
+async fn of_release(gatherer: &Gatherer<'_>) -> Vec<Arc<Item>> {
+    let (encoding, body) = (gatherer.request.encoding(), gatherer.request.body.clone());
     let read = tokio::task::spawn_blocking(move || helm::uninstalled_by(encoding, body));
-    let (Ok(Some(objects)), Ok(kinds)) = (read.await, gatherer.kinds(&gatherer.fresh_lister()).await) else {
+    let (Ok(Some(objects)), Ok(kinds)) = (read.await, gatherer.kinds(&gatherer.command_lister()).await)
+    else {
         return Vec::new();
     };
     let target = |(namespace, object): (String, _)| {
@@ -95,7 +97,7 @@ async fn of_release(cx: &Exchange, request: &Request) -> Vec<Arc<Item>> {
 
 /// A dry run on the server sends just the deletes that the real command will, each with its namespace, which
 /// `--dry-run=client -o name` leaves out. The proxy knows them by their odd timeout, and answers them itself.
-async fn of_kubectl(cx: &Exchange, request: &Request) -> Vec<Arc<Item>> {
+async fn of_kubectl(cx: &Exchange, gatherer: &Gatherer<'_>) -> Vec<Arc<Item>> {
     let commands = &cx.shared.commands;
     let Some(run) = commands.run.get() else { return Vec::new() };
     // Go prints a duration without trailing zeros.
@@ -107,7 +109,7 @@ async fn of_kubectl(cx: &Exchange, request: &Request) -> Vec<Arc<Item>> {
     if targets.len() < 2 {
         return Vec::new();
     }
-    Gatherer::new(cx, request).named(targets).await
+    gatherer.named(targets).await
 }
 
 async fn refusal_of(
@@ -121,7 +123,8 @@ async fn refusal_of(
     // What is looked up depends on the target, and a namespace's lookups cover those of any other.
     let delete = as_delete(request, items.iter().max_by_key(|item| item.resource().is_namespace())?)?;
     loop {
-        let (gatherer, grants) = (Gatherer::new(cx, &delete), cx.cluster.grants.usable_by(command).await);
+        let gatherer = Gatherer { command, ..Gatherer::new(cx, &delete) };
+        let grants = cx.cluster.grants.usable_by(command).await;
         let (grants, roots) = (grants.unwrap_or_default(), Roots { own: &[], others: &items, trigger: None });
         let facts =
             Facts { impact: gatherer.impact(&roots, &grants, false).await, grants, ..Facts::default() };

@@ -6,7 +6,9 @@ use http::header::{IF_MATCH, IF_RANGE, IF_UNMODIFIED_SINCE, RANGE, UPGRADE};
 use http::{Method, Request, StatusCode};
 
 use crate::cluster::body::Body;
+use crate::k8s::caller::{Caller, KUBECTL_COMMAND, header_text};
 use crate::k8s::discovery::Endpoint;
+use crate::k8s::query;
 use crate::k8s::request::{Action, Verb};
 use crate::k8s::scan::Shape;
 use crate::proxy::cache::probe::Command;
@@ -27,6 +29,11 @@ impl<H: Handler> Handler for Cached<H> {
                 None => self.0.handle(cx, request).await,
             };
         };
+        if cx.info().verb == Verb::List && header_text(request.headers(), KUBECTL_COMMAND) == "kubectl delete"
+        {
+            let selectors = query::selectors(request.uri().query().unwrap_or(""));
+            cx.cluster.inventory.batches.note_selectors(Caller::of(request.headers()).0, target, selectors);
+        }
         let invalidate_lists = || cx.cluster.inventory.note_write(cx.subject().target);
         let _lists = (cx.info().action == Action::Write).then(|| InvalidateAround::new(invalidate_lists));
         if Cache::is_changed_by(&target) && !cx.info().verb.is_write() {

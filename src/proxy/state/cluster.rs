@@ -49,6 +49,8 @@ pub struct Cluster {
     pub store: Arc<Store>,
     /// The UID of kube-system, which identifies the cluster, and when it was read.
     pub uid: Mutex<Option<(Instant, String)>>,
+    /// Who the kubeconfig's login is, and when that was asked.
+    pub user: Mutex<Option<(Instant, String)>>,
     pub forces: PendingForces,
     pub turns: Turns,
     pub reads: Reads,
@@ -94,6 +96,7 @@ impl Cluster {
             store: store.clone(),
             events: Events::new(home),
             uid: Mutex::default(),
+            user: Mutex::default(),
             forces: PendingForces::default(),
             turns: Turns::default(),
             reads: Reads::default(),

@@ -17,6 +17,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("4.sql"),
     include_str!("5.sql"),
     include_str!("6.sql"),
+    include_str!("7.sql"),
 ];
 
 /// A higher one is no later release's, but a garbled header.

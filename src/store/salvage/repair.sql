@@ -4,6 +4,7 @@ DELETE FROM clock WHERE rowid != 1;
 DELETE FROM history WHERE rowid != 1;
 -- The file that is set aside may be from before content was sealed.
 UPDATE history SET needs_sealing = 1;
+DELETE FROM type_notes;
 
 DELETE FROM spends WHERE limit_id NOT IN (SELECT id FROM limits);
 DELETE FROM flights WHERE limit_id NOT IN (SELECT id FROM limits);

@@ -96,7 +96,7 @@ impl Contents<'_> {
                 !written.contains_key(&item.metadata.uid) && self.why_not(item, &impact.types).is_none()
             });
             let missing: Vec<_> = missing.cloned().collect();
-            let read = async |sink| self.read_all(missing, &sink).await;
+            let read = async |sink| self.read_all(missing, &impact, &sink).await;
             let failures = self.writing(&mut written, &impact.types, read).await?;
             let notes = Unseen::of(&impact.unknown).notes;
             if !notes.is_empty() {
@@ -165,10 +165,28 @@ impl Contents<'_> {
     }
 
     /// Returns why some could not be read. One that has gone meanwhile is no failure.
-    async fn read_all(&self, items: Vec<Arc<Item>>, sink: &Sink) -> Vec<(Arc<Item>, Failure)> {
-        let mut groups = BTreeMap::<_, Vec<_>>::new();
+    async fn read_all(
+        &self,
+        items: Vec<Arc<Item>>,
+        impact: &Impact,
+        sink: &Sink,
+    ) -> Vec<(Arc<Item>, Failure)> {
+        let (mut groups, mut listed) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
+        let judged = self.judged.map(|object| &object["metadata"]["uid"]);
         for item in items {
-            groups.entry((item.kind.name.clone(), item.metadata.namespace.clone())).or_default().push(item);
+            // Of the request's own object, only the version that was judged will do.
+            let uid = &item.metadata.uid;
+            match impact.content_of(uid).filter(|_| judged.is_none_or(|judged| judged != uid)) {
+                Some(json) => listed.push((item, json.into())),
+                None => groups
+                    .entry((item.kind.name.clone(), item.metadata.namespace.clone()))
+                    .or_default()
+                    .push(item),
+            }
+        }
+        if !listed.is_empty() {
+            // It fails only if the writer has, which reports that itself.
+            _ = sink.send(listed).await;
         }
         let (many, few): (Vec<_>, Vec<_>) = groups.into_values().partition(|group| group.len() > FEW);
         let lists = join_all(many.iter().map(|group| self.read_group(group, sink)).collect::<Vec<_>>());

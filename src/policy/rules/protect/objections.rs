@@ -78,6 +78,10 @@ impl<'a> Objections<'a> {
                 let subject = caller.about(gone.item.resource(), Some(&gone.item.metadata.labels));
                 guard.only_with_data && gone.item.is_holder() && guard.scope.contains(subject)
             });
+            let has_unseen_data = impact.unseen_data.iter().any(|index| {
+                let is_going = impact.gone[*index].item.metadata.deletion_timestamp.is_some();
+                !is_going && !impact.is_scratch(*index) && !is_own(*index)
+            });
             for unknown in &impact.unknown {
                 let subject = caller.about_any(unknown.resource());
                 let is_content = matches!(unknown.link, Link::Contained | Link::Defined);
@@ -87,9 +91,11 @@ impl<'a> Objections<'a> {
                     _ => guard.scope.contains(subject),
                 };
                 // A claim that is bound to a volume most likely loses its data, and undo cannot bring that back.
-                let may_erase = guard.only_with_data && unknown.link == Link::Volume;
+                let may_erase = guard.only_with_data
+                    && unknown.link == Link::Volume
+                    && (has_unseen_data || !unknown.is_forbidden);
                 let may_hold_data = guards_holder && is_content && !unknown.is_forbidden;
-                let is_let_be = !guard.on_unreadable.is_deny() && unknown.lasts;
+                let is_let_be = !guard.on_unreadable.is_deny() && (unknown.lasts || unknown.is_forbidden);
                 if !matters || is_let_be && !may_erase && !may_hold_data {
                     continue;
                 }

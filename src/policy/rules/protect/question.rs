@@ -4,7 +4,7 @@ use super::message::{as_sentence, guard_names, some, unseen};
 use super::objections::Objections;
 use crate::k8s::catalog::spoken;
 use crate::k8s::contents::was_put_there;
-use crate::k8s::impact::{Gone, Impact, Link, counts_by_kind, in_words};
+use crate::k8s::impact::{Gone, Impact, Link, Unknown, counts_by_kind, in_words};
 use crate::policy::rules::request::Request;
 
 /// `said` follows "in CONTEXT,".
@@ -52,7 +52,12 @@ pub fn of_delete(objections: &Objections<'_>, impact: &Impact) -> String {
         let volumes = in_words(some(erased.into_iter().map(|(_, text)| text)));
         clauses.push(format!("erases the data of {volumes}, which undo cannot bring back"));
     }
-    if !objections.unknown.is_empty() {
+    let is_of_volume = |unknown: &&Unknown| unknown.link == Link::Volume && unknown.is_forbidden;
+    if !objections.unknown.is_empty() && objections.unknown.iter().all(is_of_volume) && is_for_data {
+        let claims = in_words(some(impact.unseen_data.iter().map(|index| name(*index))));
+        clauses
+            .push(format!("may erase the data of {claims}, as you may not read what becomes of the volume"));
+    } else if !objections.unknown.is_empty() {
         let roots = in_words(some((0..impact.roots().count()).map(name)));
         let deletes = if clauses.is_empty() { format!("deletes {roots}, and ") } else { String::new() };
         clauses.push(format!("{deletes}may take what cannot be read: {}", unseen(&objections.unknown)));

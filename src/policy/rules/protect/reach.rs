@@ -12,6 +12,7 @@ use crate::k8s::workload::{self, PODS, SECRETS, STATEFUL_SETS};
 use crate::policy::rules::against::Against;
 use crate::policy::rules::facts::Needs;
 use crate::policy::rules::request::{Head, Request};
+use crate::policy::rules::resource_name;
 use crate::policy::rules::scope::{Selector, Subject};
 
 impl Protect {
@@ -98,6 +99,26 @@ impl Protect {
             guard.scope.contains(caller.about_any(objects))
                 || guard.only_with_data && may_be_emptied && guard.scope.contains(namespace)
         })
+    }
+
+    /// Whether such a guard has the type among its `resources`.
+    pub fn names(&self, caller: Subject<'_>, objects: Resource<'_>) -> bool {
+        let subject = caller.about_any(objects);
+        self.against_deletes()
+            .any(|guard| guard.scope.names_type_of(subject) && !guard.scope.excepts(subject))
+    }
+
+    /// Whether an entry of such a guard's `resources` could mean a type that is not built in.
+    pub fn may_name_custom_types(&self) -> bool {
+        let selectors = self.against_deletes().flat_map(|guard| &guard.scope.r#match);
+        let mut entries = selectors.flat_map(|selector| &selector.resources);
+        entries.any(|entry| resource_name::is_pattern(entry) || resource_name::needs_discovery(entry))
+    }
+
+    /// Whether such a guard has the object.
+    pub fn has_item(&self, caller: Subject<'_>, item: &Item) -> bool {
+        let subject = caller.about(item.resource(), Some(&item.metadata.labels));
+        self.against_deletes().any(|guard| guard.scope.contains(subject))
     }
 
     /// Whether such a guard could match some objects of a type in a namespace, and not others.

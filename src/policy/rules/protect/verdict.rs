@@ -106,14 +106,17 @@ impl<'a> Judge<'a> {
 
     /// Whether the caller may not read its own object, and the guard is content with that.
     fn lets_be(self, guard: &Guard) -> bool {
-        let is_forbidden =
-            matches!(self.facts.subjects, Found::Unknown { status: Some(StatusCode::FORBIDDEN), .. });
-        is_forbidden && !guard.on_unreadable.is_deny()
+        !guard.on_unreadable.is_deny() && self.facts.subjects.is_forbidden()
+    }
+
+    /// The same, or it may not read what the request would remove.
+    fn lets_removal_be(self, guard: &Guard) -> bool {
+        self.lets_be(guard) || !guard.on_unreadable.is_deny() && self.facts.impact.is_forbidden()
     }
 
     /// Whether any guard wants it said that this request could not be checked.
     pub fn minds_unreadable(self) -> bool {
-        self.protect.guards.iter().any(|guard| !self.lets_be(guard))
+        self.protect.guards.iter().any(|guard| !self.lets_removal_be(guard))
     }
 
     fn failed_lookup(self) -> Option<(StatusCode, &'a str)> {
@@ -147,7 +150,9 @@ impl<'a> Judge<'a> {
         let uid = self.facts.uid.known().map(|(uid, _)| uid.as_str()).or(asked);
         let uid = uid.filter(|_| !target.name.is_empty());
         let concerned = self.protect.concerned(self.request.head());
-        for (guard, _) in concerned.filter(|(guard, it)| *it == Against::Delete && !self.lets_be(guard)) {
+        for (guard, _) in
+            concerned.filter(|(guard, it)| *it == Against::Delete && !self.lets_removal_be(guard))
+        {
             objections.add_unless_lifted(guard, self.asking(Against::Delete), uid);
         }
         let what = format!(
@@ -183,6 +188,8 @@ impl<'a> Judge<'a> {
             }
         }
         let concerned = protect.concerned(request.head()).filter(|(_, action)| counts(*action));
+        let concerned =
+            concerned.filter(|(guard, action)| *action != Against::Delete || !self.lets_removal_be(guard));
         let asked = concerned.filter_map(|(guard, action)| Some((guard, action, self.deed(action)?)));
         let lifted = protect.by_labels(request.head()).filter(|_| counts(Against::Write));
         let lifted = lifted.filter_map(|guard| Some((guard, Against::Write, self.unguarding(guard)?)));

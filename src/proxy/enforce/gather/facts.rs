@@ -1,7 +1,7 @@
 //! Fetches what the rules asked for, as the caller: each fact once, and side by side.
 
 use std::collections::HashSet;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
@@ -13,10 +13,7 @@ use super::gatherer::{Gatherer, found};
 use super::impact::Roots;
 use crate::cluster::client::{Client, Failure, TIMEOUT};
 use crate::cluster::discovery::kinds::Kinds;
-use crate::cluster::impact::cluster_uid;
-use crate::k8s::caller::KUBECTL_SESSION;
 use crate::k8s::discovery::{Endpoint, Kind};
-use crate::k8s::helm;
 use crate::k8s::object::{
     ACCEPT_JSON, ACCEPT_METADATA, ACCEPT_METADATA_LIST, List, Metadata, Object, conditions,
 };
@@ -42,6 +39,13 @@ struct Targets {
     now: Timestamp,
 }
 
+impl Targets {
+    fn of_one(object: Value) -> Self {
+        let pods = vec![Pod::from_json(&object).unwrap_or_default()];
+        Self { metadata: vec![Metadata::of(&object)], pods, whole: object, now: Timestamp::now() }
+    }
+}
+
 impl Gatherer<'_> {
     /// `remembered` is the UID that the caller knows by the name, which spares a lookup.
     pub async fn gather(&self, needs: Needs, remembered: Option<&Pin>) -> Facts {
@@ -50,15 +54,13 @@ impl Gatherer<'_> {
         let needs_impact = needs.impact || wants_all;
         let meant =
             self.request.delete().and_then(|delete| delete.uid()).or(remembered.map(|pin| pin.uid.as_str()));
-        // What is saved is read whole, and that read is then the one that is judged.
-        let recalled = (needs_impact && !needs.save).then(|| self.recalled(meant)).flatten();
         let saves_its_own = needs.save && (is_removal || self.request.info.is_update());
         let saves_one = saves_its_own && !self.is_collection();
         let tries_update = needs.trial && self.request.info.is_update();
+        // What is saved is read whole, and that read is then the one that is judged.
         let whole =
             needs.pods || needs.object || needs.held_by || needs.contents || tries_update || saves_one;
-        let wants_metadata =
-            needs.members || needs.subjects || (needs_impact || saves_its_own) && recalled.is_none();
+        let wants_metadata = needs.members || needs.subjects || needs_impact || saves_its_own;
         let must_read = whole || wants_metadata || needs.uid && remembered.is_none();
         // A pin can do without its lookup, so that is cut short. A guard or a save cannot.
         let mut client = self.client();
@@ -66,16 +68,23 @@ impl Gatherer<'_> {
             client = client.patient();
             client.timeout = APISERVER_TIMEOUT;
         }
-        let targets =
-            async { if must_read { found(self.targets(&client, whole).await) } else { Found::default() } };
+        let targets = async {
+            if !must_read {
+                return Found::default();
+            }
+            match Box::pin(self.copy(needs, meant, whole)).await {
+                Some(copy) => Found::Yes(Targets::of_one(copy)),
+                None => found(self.targets(&client, whole).await),
+            }
+        };
         let may_replace_guarded = async { needs.trial && Box::pin(self.may_replace_guarded()).await };
         let stale_groups = async {
             if needs.stale_groups { self.cached_kinds(&[Endpoint::Groups]).await.stale } else { Vec::new() }
         };
         let grants = async { if needs.grants { self.grants().await } else { Vec::new() } };
         let lists = async {
-            if needs_impact && recalled.is_none() {
-                Box::pin(self.list_ahead(wants_all)).await;
+            if needs_impact {
+                Box::pin(self.look_ahead(wants_all)).await;
             }
         };
         let cluster_uid = async { if needs.save { self.cluster_uid().await } else { String::new() } };
@@ -83,10 +92,7 @@ impl Gatherer<'_> {
             tokio::join!(targets, stale_groups, grants, lists, cluster_uid, may_replace_guarded);
 
         let mut facts = Facts { stale_groups, grants, cluster_uid, ..Facts::default() };
-        facts.subjects = match recalled.filter(|_| !must_read) {
-            Some(root) => Found::Yes(vec![root]),
-            None => targets.then(|targets| Found::Yes(targets.metadata.clone())),
-        };
+        facts.subjects = targets.then(|targets| Found::Yes(targets.metadata.clone()));
         if needs_impact {
             facts.impact = match &facts.subjects {
                 Found::Yes(own) => Box::pin(self.impact(&Roots::named(own), &facts.grants, wants_all)).await,
@@ -118,15 +124,6 @@ impl Gatherer<'_> {
             Box::pin(self.try_write(needs, may_replace_guarded, &mut facts)).await;
         }
         facts
-    }
-
-    /// Asked anew after a minute, since a tunnel's other end can change.
-    pub async fn cluster_uid(&self) -> String {
-        let mut known = self.cluster.uid.lock().await;
-        match &*known {
-            Some((asked, uid)) if asked.elapsed().as_secs() < 60 => uid.clone(),
-            _ => known.insert((Instant::now(), cluster_uid(&self.client()).await)).1.clone(),
-        }
     }
 
     /// Without the store, nothing is allowed.
@@ -174,18 +171,14 @@ impl Gatherer<'_> {
         } else {
             client.json::<Value>(&url, ACCEPT_JSON).await?
         };
-        let pods = vec![Pod::from_json(&object).unwrap_or_default()];
-        Ok(Targets { metadata: vec![Metadata::of(&object)], pods, whole: object, now })
+        Ok(Targets { now, ..Targets::of_one(object) })
     }
 
     /// kubectl and helm read an object just before they write it. Any other read serves the write's record too.
     async fn about_to_change(&self, client: &Client<'_>, url: &str) -> Result<Value, Failure> {
         let (reads, headers) = (&self.cluster.reads, &self.request.parts.headers);
         let key = Key::new(headers, self.request.subject().target);
-        let is_a_command =
-            headers.contains_key(KUBECTL_SESSION) || self.request.user_agent.starts_with(helm::AGENT);
-        let recent =
-            reads.find(key).filter(|read| is_a_command && !self.is_retry && read.at.elapsed() < FRESH);
+        let recent = reads.find(key).filter(|read| self.own_command().is_some() && read.at.elapsed() < FRESH);
         match recent.filter(|read| !read.is_own).and_then(|read| read.object()) {
             Some(found) => found,
             None => {

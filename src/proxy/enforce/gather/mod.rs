@@ -4,4 +4,5 @@ pub mod facts;
 pub mod gatherer;
 pub mod impact;
 mod named;
+mod remembered;
 pub mod write;

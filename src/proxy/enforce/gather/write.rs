@@ -16,13 +16,13 @@ use crate::k8s::graph::Item;
 use crate::k8s::impact::{Impact, Trigger};
 use crate::k8s::object::{ACCEPT_JSON, Metadata};
 use crate::k8s::request::Verb;
-use crate::k8s::workload;
+use crate::k8s::{helm, workload};
 use crate::policy::rules::against::Against;
 use crate::policy::rules::facts::{Facts, Found, Needs, Trial};
 use crate::policy::rules::protect::Protect;
 
 impl Gatherer<'_> {
-    fn protect(&self) -> &Protect {
+    pub(super) fn protect(&self) -> &Protect {
         &self.policy.rules.protect.settings
     }
 
@@ -123,13 +123,15 @@ impl Gatherer<'_> {
     }
 
     /// Whether it is an update with no version, which would overwrite a guard's label that came meanwhile. It gets
-    /// one only after a dry run, since for many types the lack of it is an error that must not be mended.
+    /// one only after a dry run, since for many types the lack of it is an error that must not be mended. For the
+    /// types of helm's records it is none.
     fn is_unconditional(&self, before: &Value) -> bool {
         let has_no_version =
             self.request.change().stated.as_ref().is_some_and(|it| it.resource_version.is_empty());
         self.request.info.verb == Verb::Update
             && has_no_version
             && !before.is_null()
+            && !helm::is_record(self.request.subject().target)
             && self.protect().may_relabel(self.request)
     }
 

@@ -92,7 +92,14 @@ pub async fn before(
         }
         Err(error) => {
             let failure = format!("{target} was not saved: {error:#}");
-            failed(cx, mode, failure.clone())?;
+            // Whoever may delete and not read would be warned at every command, and can do nothing about it.
+            if facts.subjects.is_forbidden()
+                && cx.policy().rules.undo.settings.on_failure == OnFailure::Forward
+            {
+                cx.record_decisions([Decision::new(Undo::NAME, mode, Outcome::Passed, failure.clone())]);
+            } else {
+                failed(cx, mode, failure.clone())?;
+            }
             // An entry that says so keeps `undo` from taking an earlier one for this.
             let named = roots.into_iter().flatten().map(|root| unsaved(Kind::assumed(target), root));
             if save.finish(named.collect::<Vec<_>>(), vec![failure]).await.is_err() {

@@ -1,0 +1,2 @@
+# Each is five objects.
+components: 10
