@@ -88,7 +88,7 @@ enum Command {
     Allow(admin::allow::Args),
     /// Show what was deleted, and saved
     History(history::Args),
-    /// Bring back what the last command deleted, or an entry of the history
+    /// Take back what the last command did, or an entry of the history
     Undo(undo::Args),
     /// Manage the delete budget
     Budget(admin::budget::Args),

@@ -5,7 +5,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::header::{ACCEPT, CONTENT_TYPE, DATE, RETRY_AFTER, USER_AGENT};
 use http::request::Parts;
-use http::{HeaderMap, HeaderValue, Method, Request, StatusCode};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, StatusCode};
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -158,6 +158,11 @@ impl<'a> Client<'a> {
         let mut headers: HeaderMap = identity.map(|(name, value)| (name.clone(), value.clone())).collect();
         headers.insert(USER_AGENT, HeaderValue::from_static(OWN_AGENT));
         Self { upstream, headers, observer: None, timeout: TIMEOUT, retries: 0 }
+    }
+
+    pub fn with_headers(mut self, headers: impl IntoIterator<Item = (HeaderName, HeaderValue)>) -> Self {
+        self.headers.extend(headers);
+        self
     }
 
     /// For reads that matter more than their time. They wait as long as a 429 asks, and try again.

@@ -7,6 +7,7 @@ mod prune;
 mod read;
 mod restored;
 mod step;
+mod undone;
 mod write;
 
 pub use self::change::{Change, Versions};
@@ -14,8 +15,9 @@ pub use self::object::SavedObject;
 pub use self::problems::{damage, evictions, note_missed, problems};
 pub use self::prune::{expire, purge};
 pub use self::read::{Entry, WENT_UNSAVED, body, check_key, entries, entry, versions};
-pub use self::restored::{Remade, mark_restored, note_remade};
+pub use self::restored::{Remade, mark_restored, note_remade, note_undone, remade};
 pub use self::step::{Content, Stage, Step};
+pub use self::undone::{next_to_undo, open_in_session};
 pub use self::write::{Origin, SESSION_VARIABLE, Save, UNDOES_HEADER};
 
 #[cfg(test)]

@@ -50,6 +50,12 @@ pub struct SavedObject {
     /// The resourceVersion that the write made.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub version_after: String,
+    /// An undo has reversed this write, and not yet all of its entry.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_undone: bool,
+    /// The entry's first write to an object that it went on to delete. Only an undo sets it.
+    #[serde(skip)]
+    pub first_write: Option<Box<Self>>,
     /// Where its content is. Only a reader sets it.
     #[serde(skip)]
     pub save: i64,
@@ -131,6 +137,10 @@ impl SavedObject {
             Reason::Autoscaled => "when the autoscaler has scaled its workload down",
             Reason::Adopted => "when the workload that adopts it can do without it",
         })
+    }
+
+    pub fn is_scale(&self) -> bool {
+        self.subresource == "scale"
     }
 
     /// Whether the request itself named or selected it.

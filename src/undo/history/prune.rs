@@ -94,12 +94,13 @@ fn ids(db: &Connection, query: &str, values: impl Params) -> rusqlite::Result<Ve
 }
 
 /// Removes the oldest entries until the rest fit, and says so if there were any. `newest` stays, and so does
-/// one that is being written. Those of controllers go first, and a controller's never takes a person's place.
+/// one that it is undoing or that is being written. Those of controllers go first, and a controller's never takes a
+/// person's place.
 /// Emptying the log would cost more than the save, so that is left to [`expire`].
 pub(super) fn make_room(db: &Connection, newest: i64, max_bytes: Size) -> rusqlite::Result<Option<String>> {
     let oldest = |among: &str| {
         let query = format!(
-            "SELECT id, expires FROM entries WHERE {among} AND id != ?
+            "SELECT id, expires FROM entries WHERE {among} AND id != ?1 AND id IS NOT (SELECT undoes FROM entries WHERE id = ?1)
              AND NOT EXISTS (SELECT 1 FROM saves WHERE entry = entries.id AND state = 'writing') ORDER BY id LIMIT 1"
         );
         db.prepare_cached(&query)?.query_row([newest], |row| <(i64, i64)>::try_from(row)).optional()

@@ -22,7 +22,7 @@ const KUBE_SYSTEM: &str = "/api/v1/namespaces/kube-system";
 
 /// The cluster, as the user.
 pub struct Api<'a> {
-    pub(super) client: Client<'a>,
+    pub(in crate::undo) client: Client<'a>,
     /// When all waits for deletions end.
     pub(super) deadline: Instant,
     step_began: Cell<Instant>,
@@ -48,11 +48,11 @@ impl<'a> Api<'a> {
         }
     }
 
-    pub(super) fn check_is_answering(&self) -> Result<(), Rejected> {
+    pub(in crate::undo) fn check_is_answering(&self) -> Result<(), Rejected> {
         self.silence.get().map_or(Ok(()), |why| Err(Rejected::because(why)))
     }
 
-    pub(super) async fn get(&self, url: &str) -> Result<Option<Value>, Rejected> {
+    pub(in crate::undo) async fn get(&self, url: &str) -> Result<Option<Value>, Rejected> {
         match self.call(Method::GET, url, ACCEPT_JSON, String::new()).await {
             Err(rejected) if rejected.is(StatusCode::NOT_FOUND) => Ok(None),
             other => other.map(Some),
@@ -109,8 +109,22 @@ impl<'a> Api<'a> {
         form: &'static str,
         body: String,
     ) -> Result<Value, Rejected> {
+        self.call_within(self.client.timeout, method, url, form, body).await
+    }
+
+    /// For a request that may take longer than others.
+    pub(in crate::undo) async fn call_within(
+        &self,
+        limit: Duration,
+        method: Method,
+        url: &str,
+        form: &'static str,
+        body: String,
+    ) -> Result<Value, Rejected> {
         self.check_is_answering()?;
-        let answer = match self.client.send_as(form, method, url, body).await {
+        let mut client = self.client.clone();
+        client.timeout = client.timeout.max(limit);
+        let answer = match client.send_as(form, method, url, body).await {
             Ok(answer) => answer,
             Err(failure) => return Err(self.failed(failure).await),
         };
@@ -118,7 +132,7 @@ impl<'a> Api<'a> {
     }
 
     /// Stops the restore if the apiserver is silent. One slow webhook is no reason to, while there is time.
-    pub(super) async fn failed(&self, failure: Failure) -> Rejected {
+    pub(in crate::undo) async fn failed(&self, failure: Failure) -> Rejected {
         if matches!(failure, Failure::Other(_)) && (Instant::now() >= self.deadline || !self.answers().await)
         {
             self.silence.get_or_init(|| format!("the apiserver does not answer: {failure}"));

@@ -53,7 +53,7 @@ async fn try_to_create(
     }
     if object.is_erased {
         let fate = volumes::fate_of_erased(run.api, &saved).await?;
-        task.end(if fate == Fate::AlreadyThere && is_to_go(object) { Fate::NotGone } else { fate });
+        task.end(if fate == Fate::AlreadyThere && is_to_go(run, object) { Fate::NotGone } else { fate });
         return Ok(());
     }
     if run.stuck.borrow().contains(object.root.as_str()) {
@@ -90,8 +90,8 @@ async fn try_to_create(
 }
 
 /// Whether a change, and no delete, was to have the cluster remove it.
-fn is_to_go(object: &SavedObject) -> bool {
-    object.trigger.is_some() && object.is_named()
+fn is_to_go(run: &Run<'_>, object: &SavedObject) -> bool {
+    object.trigger.is_some() && object.is_named() && !run.settings.is_cause_undone
 }
 
 /// What a dry run can tell of a claim's data.
@@ -170,7 +170,7 @@ async fn meet(
     mut live: Value,
 ) -> Result<(), Rejected> {
     let is_same = live["metadata"]["uid"] == saved.about.uid;
-    if is_same && is_to_go(saved.about) {
+    if is_same && is_to_go(run, saved.about) {
         run.owners.note(saved.about, &live);
         task.end(Fate::NotGone);
         return Ok(());

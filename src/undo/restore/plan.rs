@@ -2,8 +2,6 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use anyhow::{Context, ensure};
-
 use super::order::{self, Stage, is_revision};
 use super::outcome::Fate;
 use super::saved::{Saved, built_in};
@@ -20,22 +18,18 @@ pub struct Plan<'a> {
     /// Those that are in no step.
     pub(super) left_out: Vec<(&'a SavedObject, Fate)>,
     /// All of the entry's objects, picked or not.
-    pub(super) by_uid: HashMap<&'a str, &'a SavedObject>,
+    pub(in crate::undo) by_uid: HashMap<&'a str, &'a SavedObject>,
     /// Whether the user named the objects, and so wants each whatever its controller.
     pub is_picked: bool,
 }
 
 impl<'a> Plan<'a> {
     /// Each of `picks` is `TYPE/NAME` or `TYPE`. Without any, it is the whole entry.
-    pub fn new(
-        objects: &'a [SavedObject],
-        picks: &[String],
-        namespace: Option<&str>,
-    ) -> anyhow::Result<Self> {
+    pub fn new(objects: &'a [SavedObject], picks: &[String], namespace: Option<&str>) -> Self {
         let by_uid: HashMap<_, _> = objects.iter().map(|object| (object.uid.as_str(), object)).collect();
         let (is_picked, mut names) = (!picks.is_empty(), HashSet::new());
         let (mut left_out, mut steps) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
-        for object in choose(objects, picks, namespace)? {
+        for object in choose(objects, picks, namespace) {
             if !is_picked && is_made_again(object, &by_uid) {
                 left_out.push((object, Fate::LeftToController));
             } else if !object.unsaved.is_empty() {
@@ -47,11 +41,11 @@ impl<'a> Plan<'a> {
             }
         }
         let steps = steps.into_iter().map(|((stage, _), objects)| (stage, objects)).collect();
-        Ok(Self { steps, left_out, by_uid, is_picked })
+        Self { steps, left_out, by_uid, is_picked }
     }
 
     /// Those of all steps, in order.
-    pub(super) fn objects(&self) -> impl Iterator<Item = &'a SavedObject> {
+    pub(in crate::undo) fn objects(&self) -> impl Iterator<Item = &'a SavedObject> {
         self.steps.iter().flat_map(|(_, objects)| objects).copied()
     }
 
@@ -88,20 +82,11 @@ impl<'a> Plan<'a> {
 }
 
 /// With the namespaces and CRDs that they need, the revisions of a workload, and the claims of a StatefulSet.
-fn choose<'a>(
-    objects: &'a [SavedObject],
-    picks: &[String],
-    namespace: Option<&str>,
-) -> anyhow::Result<Vec<&'a SavedObject>> {
+fn choose<'a>(objects: &'a [SavedObject], picks: &[String], namespace: Option<&str>) -> Vec<&'a SavedObject> {
     let is_there = |object: &&SavedObject| namespace.is_none_or(|namespace| object.namespace == namespace);
-    for pick in picks {
-        let found = objects.iter().filter(is_there).find(|object| is_picked_by(pick, object));
-        found.with_context(|| format!("the entry has no {pick}; `kubepawl history ID` lists what it has"))?;
-    }
     let is_picked =
         |object: &&SavedObject| picks.is_empty() || picks.iter().any(|pick| is_picked_by(pick, object));
     let picked: Vec<_> = objects.iter().filter(is_there).filter(is_picked).collect();
-    ensure!(!picked.is_empty() || objects.is_empty(), "the entry has nothing in that namespace");
     let uids: HashSet<_> = picked.iter().map(|object| &object.uid).collect();
     let namespaces: HashSet<_> = picked.iter().map(|object| &object.namespace).collect();
     let types: HashSet<_> = picked.iter().map(|object| object.kind().name).collect();
@@ -113,7 +98,7 @@ fn choose<'a>(
         CLAIMS => sets.iter().any(|set| template_of(object, set).is_some()),
         _ => is_revision(object) && controller(object).is_some_and(|owner| uids.contains(&owner.uid)),
     };
-    Ok(objects.iter().filter(|object| uids.contains(&object.uid) || is_needed(object)).collect())
+    objects.iter().filter(|object| uids.contains(&object.uid) || is_needed(object)).collect()
 }
 
 /// The name of the template that a StatefulSet has made a claim from, if the claim is named like one of its own.
@@ -124,7 +109,7 @@ pub(super) fn template_of<'a>(claim: &'a SavedObject, set: &SavedObject) -> Opti
     rest.strip_suffix(&set.name)?.strip_suffix('-').filter(|_| is_its_own)
 }
 
-fn is_picked_by(pick: &str, object: &SavedObject) -> bool {
+pub fn is_picked_by(pick: &str, object: &SavedObject) -> bool {
     let (kind, name) = pick.split_once('/').unwrap_or((pick, &object.name));
     let (word, group) = kind.split_once('.').unwrap_or((kind, ""));
     let is_own_name = [&object.resource, &object.kind].iter().any(|own| own.eq_ignore_ascii_case(word))
@@ -201,7 +186,7 @@ mod tests {
         ];
         for (picks, expected) in cases {
             let picks: Vec<_> = picks.split_whitespace().map(String::from).collect();
-            let plan = Plan::new(&objects, &picks, None).unwrap();
+            let plan = Plan::new(&objects, &picks, None);
             assert_eq!(plan.objects().map(|it| it.name.as_str()).collect::<Vec<_>>().join(" "), expected);
         }
     }

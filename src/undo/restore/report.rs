@@ -1,6 +1,6 @@
 //! What a restore did, in lines and in JSON.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use serde_json::{Value, json};
 
@@ -57,7 +57,7 @@ impl Summary {
     }
 }
 
-fn counts(objects: &[&SavedObject]) -> String {
+pub fn counts(objects: &[&SavedObject]) -> String {
     counts_by_kind(&objects.iter().map(|object| object.kind()).collect::<Vec<_>>()).join(", ")
 }
 
@@ -104,6 +104,22 @@ impl<'a> Report<'a> {
                 outcome.fate = Fate::NotGone;
             }
         }
+    }
+
+    /// For a second try, to which all that the first one made was already there.
+    pub fn after(mut self, first: Self) -> Self {
+        let made = first.objects.into_iter().filter(|(_, outcome)| outcome.fate == Fate::Restored);
+        let mut made: HashMap<_, _> = made.map(|(object, outcome)| (&object.uid, outcome)).collect();
+        for (object, outcome) in &mut self.objects {
+            if let Some(first) = made.remove(&object.uid).filter(|_| outcome.fate == Fate::AlreadyThere) {
+                *outcome = first;
+            }
+        }
+        self
+    }
+
+    pub fn has_restored(&self) -> bool {
+        self.objects.iter().any(|(_, outcome)| outcome.fate == Fate::Restored)
     }
 
     /// Whether the history may call the entry restored.

@@ -19,6 +19,8 @@ pub struct Settings<'a> {
     pub store: &'a Store,
     pub api: &'a Api<'a>,
     pub is_dry_run: bool,
+    /// Whether the changes that were to have the cluster remove something have been reversed.
+    pub is_cause_undone: bool,
     pub progress: &'a dyn Fn(&str),
 }
 

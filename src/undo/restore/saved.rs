@@ -17,7 +17,7 @@ pub struct Saved<'a> {
 
 impl<'a> Saved<'a> {
     pub async fn load(store: &Store, about: &'a SavedObject) -> anyhow::Result<Self> {
-        Ok(Self::new(about, history::body(store, about).await?))
+        Ok(Self::new(about, history::body(store, about.first_write.as_deref().unwrap_or(about)).await?))
     }
 
     /// The content's own version counts, since that is the shape of its fields. An item of a list may name none.

@@ -20,14 +20,12 @@ fn a_running_job_that_gets_a_ttl_is_said_not_to_have_gone_and_once_it_has_does_n
     let user = user();
     user.start_job();
     user.proxied(r#"patch job j -p '{"spec":{"ttlSecondsAfterFinished":0}}'"#).ok();
-    let told = user.undo_ending(1, "");
-    assert_has(&told, "not gone yet: 1 Job, 1 Pod (each goes when the Job has finished");
     let entry = &user.entries()[0];
-    assert_eq!(
-        entry["summary"],
-        format!("job/j, with 1 Pod, in {} (may go only later)", user.namespace.name)
-    );
+    assert_has(entry["summary"].as_str().unwrap(), "(may go only later)");
     assert_eq!(entry["goesLater"], true);
+    // While a conflict keeps the change from being reversed.
+    user.direct(r#"patch job j -p '{"spec":{"ttlSecondsAfterFinished":1}}'"#).ok();
+    assert_has(&user.undo_ending(1, ""), "not gone yet: 1 Job, 1 Pod (each goes when the Job has finished");
 
     user.end_job();
     until("it has gone", || user.all("jobs,pods").is_empty());
@@ -58,7 +56,7 @@ fn a_job_whose_ttl_is_up_is_no_failure_and_comes_without_its_ttl_if_it_is_picked
 }
 
 #[test]
-fn a_claim_that_a_scale_down_has_yet_to_take_keeps_its_volume_retained() {
+fn a_claim_that_a_scale_down_has_yet_to_take_keeps_its_volume_retained_until_that_is_reversed() {
     let user = user();
     user.bind("data-db-1", "Delete", true, "");
     let spec = "replicas: 2, persistentVolumeClaimRetentionPolicy: {whenScaled: Delete}, volumeClaimTemplates:
@@ -66,10 +64,16 @@ fn a_claim_that_a_scale_down_has_yet_to_take_keeps_its_volume_retained() {
     // Its first pod never gets ready, so it goes no further.
     user.apply(&workload("StatefulSet", "db", spec, ""));
     user.proxied("scale sts db --replicas 1").ok();
+    // A conflict, so that the scale is not reversed.
+    user.direct("scale sts db --replicas 0").ok();
     let told = user.undo_ending(1, "");
     assert_has(&told, "not gone yet: 1 PersistentVolumeClaim, 1 PersistentVolume");
     assert_has(&told, "its data is safe");
     assert_eq!(user.get("pv NS-data-db-1")["spec"]["persistentVolumeReclaimPolicy"], "Retain");
+
+    assert!(!user.undo("--force").contains("not gone yet"));
+    assert_eq!(user.get("sts db")["spec"]["replicas"], 2);
+    assert_eq!(user.get("pv NS-data-db-1")["spec"]["persistentVolumeReclaimPolicy"], "Delete");
 }
 
 #[test]
@@ -78,9 +82,11 @@ fn a_pod_is_not_put_back_on_a_node_whose_taint_would_evict_it_again() {
     user.apply("{apiVersion: v1, kind: Node, metadata: {name: NS}}");
     user.apply(&bare_pod("p", "nodeName: NS"));
     user.proxied("taint node NS harsh=x:NoExecute").ok();
+    // Taints have no keys to the schema, so this is a conflict, and the first one stays.
+    user.direct("taint node NS mild=x:NoSchedule").ok();
     assert_has(&user.undo_ending(1, ""), "not gone yet: 1 Pod (each goes when the node's taint evicts it)");
     user.direct("delete pod p --force").ok();
     assert_has(&user.undo_ending(1, ""), "has the taint harsh, which would evict it again");
-    user.direct("taint node NS harsh-").ok();
-    assert_eq!(user.undo(""), "restored pod/p in lab\n");
+    user.direct("taint node NS mild-").ok();
+    assert_has(&user.undo(""), "changed back in lab: 1 Node\nrestored pod/p in lab\n");
 }
