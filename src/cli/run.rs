@@ -44,7 +44,7 @@ pub struct Args {
 /// What a link of `shellenv` adds to the command that it runs.
 #[derive(Clone)]
 pub struct Link {
-    /// The context to open first, if it is not the current one.
+    /// The context to open first.
     pub context: Option<String>,
     pub variable: (&'static str, String),
 }

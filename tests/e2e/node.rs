@@ -134,8 +134,14 @@ fn exec_attach_logs_cp_and_port_forward_work_over_websocket_and_spdy() {
     let content: Vec<u8> =
         std::iter::repeat_with(|| fastrand::u64(..).to_le_bytes()).take(50_000_000 / 8).flatten().collect();
     let original = files.write("original", &content);
-    for name in ["kubectl", "kubectl-1.29.4"] {
-        let kubectl = |words: &str| node.proxy.tool(&format!("{name} -n {} {words}", namespace.name));
+    for name in ["kubectl", "kubectl-1.29.4", "link"] {
+        let kubectl = |words: &str| {
+            let words = format!("-n {} {words}", namespace.name);
+            if name != "link" {
+                return node.proxy.tool(&format!("{name} {words}"));
+            }
+            node.cluster.tool("bash -c").arg(format!("eval \"$(kubepawl shellenv)\"; exec kubectl {words}"))
+        };
         let ran = kubectl("exec -i p -- sh -c 'cat; exit 3'").stdin("typed").run();
         assert_eq!((ran.code, &*ran.stdout), (3, "typed"));
         for follow in [kubectl("logs -f --tail 0 p").spawn(), kubectl("attach p").spawn()] {

@@ -74,6 +74,11 @@ const LEADING_FLAGS: &str = "-n --namespace --context --kube-context --kubeconfi
 /// Cobra's hidden subcommands. The last word after one is what is being completed.
 const COMPLETING: &str = "__complete __completeNoDesc";
 
+/// For the setting in a [`Need::OwnWay`].
+pub fn names_a_server(setting: &str) -> bool {
+    has("--server -s --kube-apiserver HELM_KUBEAPISERVER", setting)
+}
+
 fn has(list: &str, word: &str) -> bool {
     list.split(' ').any(|listed| listed == word) && !word.is_empty()
 }
@@ -152,6 +157,13 @@ fn is_offline(name: &str, client: &Client, words: &[&str], is_completing: bool) 
         _ if words.contains(&"--help") || is_known && words.last() == Some(&"-h") => true,
         (_, None) => words.is_empty() && (is_known || is_completing),
         ("kubectl", Some("version")) => words.contains(&"--client") || words.contains(&"--client=true"),
+        // A plugin that logs in writes the kubeconfig. After kubectl's own verbs, that word could be a resource type.
+        ("kubectl", Some(verb))
+            if matches!(words, ["login" | "logout", ..] | [_, "login" | "logout", ..])
+                && words[0] == verb =>
+        {
+            !has(client.writing, verb) && verb != "rollout"
+        }
         ("helm", Some("template")) => !has_flag("--validate") && !has_flag("--dry-run"),
         ("k9s", Some("info" | "version")) => true,
         (_, Some(verb)) => has(client.offline, verb),
@@ -208,6 +220,8 @@ mod tests {
             ("kubectl __complete config use-context ''", Nothing),
             ("helm repo add a b --username c", Nothing),
             ("helm template a ./b", Nothing),
+            ("kubectl vsphere login --server a", Nothing),
+            ("kubectl delete login a", Writes),
             ("kubectl version", Reads),
             ("kubectl get config", Reads),
             ("kubectl __complete delete pod ''", Reads),

@@ -39,12 +39,10 @@ pub async fn run(name: &str) -> anyhow::Result<Ending> {
         return Ok(Ending::Code(127));
     };
     let invocation = Invocation::read(name, &args, |name| env::var(name).ok());
-    match &invocation.need {
+    match invocation.need {
         Need::Nothing => return Ok(run_directly(&real, &args)),
         Need::OwnWay(setting) => {
-            output::note(&format!(
-                "with {setting}, {name} goes around the proxy: no guard applies, and nothing can be undone"
-            ));
+            note_way_around(name, setting, invocation.kubeconfig.as_deref());
             return Ok(run_directly(&real, &args));
         }
         Need::Reads | Need::Writes => {}
@@ -68,11 +66,25 @@ pub async fn run(name: &str) -> anyhow::Result<Ending> {
     let mut run = run::Args::from_arg_matches(
         &run::Args::augment_args(clap::Command::new("run")).try_get_matches_from(words)?,
     )?;
-    run.link = Some(run::Link {
-        context: invocation.context.filter(|name| kubeconfig.context(name).is_ok()),
-        variable: real.trail(&invocation.args),
-    });
+    // Even the current one is named, so that a switch in another terminal draws no warning when the command ends.
+    let context = invocation.context.or_else(|| kubeconfig.chosen_context().map(Into::into));
+    let context = context.filter(|name| kubeconfig.target(name).is_ok());
+    run.link = Some(run::Link { context, variable: real.trail(&invocation.args) });
     run::run(run).await
+}
+
+fn note_way_around(name: &str, setting: &str, file: Option<&Path>) {
+    let is_behind_a_proxy = || {
+        let kubeconfig = Source::find(None, None).and_then(|source| Kubeconfig::read(&source));
+        file.is_none()
+            && kubeconfig.is_ok_and(|it| it.clusters().next().is_some() && !it.has_cluster_without_proxy())
+    };
+    // Under `run --credentials client`, a token of one's own still goes through that proxy.
+    if clients::names_a_server(setting) || !is_behind_a_proxy() {
+        output::note(&format!(
+            "with {setting}, {name} goes around the proxy: no guard applies, and nothing can be undone"
+        ));
+    }
 }
 
 /// Becomes the real program. It returns only if that cannot be started.

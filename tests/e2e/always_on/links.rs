@@ -88,6 +88,31 @@ fn a_flag_with_credentials_of_its_own_works_and_says_in_one_line_that_it_is_not_
     assert_has(&said, "with --token, kubectl goes around the proxy");
     assert_eq!(said.lines().count(), 1);
     assert_eq!(upstream.seen("/pods")[0].headers()["authorization"], "Bearer mine");
+    let passed_on = format!("kubepawl run --credentials client -- {READ} --token mine");
+    assert_eq!(Laptop::with(upstream.plain_kubeconfig()).sh(&passed_on).ok().stderr, "");
+}
+
+#[test]
+fn a_switch_of_context_meanwhile_neither_moves_a_command_nor_is_undone_by_it() {
+    let upstream = StandIn::agreeable();
+    let laptop = Laptop::with(upstream.plain_kubeconfig());
+    let switch = format!("kubectl --kubeconfig {} config", laptop.kubeconfig);
+    laptop.script(
+        "bin/kubectl-long",
+        &format!("{switch} set-context other && {switch} use-context other && {READ}"),
+    );
+    let ran = laptop.sh("kubectl long; kubectl config current-context").ok();
+    assert!(ran.stdout.ends_with("{}other\n") && ran.stderr.is_empty(), "{ran:?}");
+}
+
+#[test]
+fn with_no_terminal_the_allow_command_that_a_refusal_prints_lets_the_next_through() {
+    let namespace = cluster().namespace();
+    let laptop = Laptop::in_namespace(&namespace);
+    protected(&namespace, "kept");
+    let refusal = laptop.sh("setsid --wait kubectl delete configmap kept").fails();
+    let allow = refusal[refusal.find("kubepawl allow").unwrap()..].lines().next().unwrap();
+    laptop.sh(&format!("{allow}; kubectl delete configmap kept")).ok();
 }
 
 #[test]

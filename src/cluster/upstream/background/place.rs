@@ -17,8 +17,7 @@ use crate::store::{create_private, create_private_dir};
 
 /// Set only for the background process, to its directory.
 const DIR_VARIABLE: &str = "KUBEPAWL_BACKGROUND_DIR";
-/// All that it keeps of the environment of the command that started it. They choose the system's roots.
-const INHERITED: [&str; 2] = ["SSL_CERT_FILE", "SSL_CERT_DIR"];
+
 const SOCKET: &str = "socket";
 /// Locked for as long as the process lives.
 const LOCK: &str = "lock";
@@ -43,8 +42,8 @@ impl Place {
     pub fn build() -> io::Result<String> {
         let program = env::current_exe()?;
         let file = program.metadata()?;
-        let (network, roots) = (fs::read_link("/proc/self/ns/net").ok(), INHERITED.map(env::var_os));
-        Ok(format!("{:?}", (program, file.ino(), file.len(), file.modified()?, network, roots)))
+        let network = fs::read_link("/proc/self/ns/net").ok();
+        Ok(format!("{:?}", (program, file.ino(), file.len(), file.modified()?, network)))
     }
 
     /// The connection, and the id of the process behind it. That works even if the process is hung.
@@ -87,8 +86,8 @@ impl Place {
     /// The process gets the lock as its stdin. So it is never free in between, and of many commands only one starts it.
     pub fn start(&self, lock: File) -> io::Result<()> {
         let mut command = tokio::process::Command::new(env::current_exe()?);
-        let inherited = INHERITED.into_iter().filter_map(|name| Some((name, env::var_os(name)?)));
-        command.arg0("kubepawl").arg("background").env_clear().envs(inherited).env(DIR_VARIABLE, &self.0);
+        // With none of our variables: an `HTTPS_PROXY` or a secret belongs to this command alone.
+        command.arg0("kubepawl").arg("background").env_clear().env(DIR_VARIABLE, &self.0);
         command.current_dir("/").stdin(lock).stdout(Stdio::null()).stderr(Stdio::null()).spawn().map(drop)
     }
 

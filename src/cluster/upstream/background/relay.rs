@@ -86,8 +86,9 @@ impl Relay {
         // Another dialer means another client certificate. A closed connection means that the process has ended.
         if !attached.as_ref().is_some_and(|it| Arc::ptr_eq(&it.dialer, dialer) && !it.connection.is_closed())
         {
+            let way = Way::of(dialer)?;
             let login = launch().and_then(|launch| launch.key().ok());
-            let question = Question::Relay { way: Way::of(dialer), context: self.context.clone(), login };
+            let question = Question::Relay { way, context: self.context.clone(), login };
             let ((), socket) = background.ask(&question).await?;
             let (connection, work) = Connection::start(Box::new(socket)).await.ok()?;
             tokio::spawn(work);

@@ -81,10 +81,13 @@ pub struct HeldLogin {
 }
 
 impl Way {
-    pub(super) fn of(dialer: &Dialer) -> Self {
+    /// `None` if the server is checked against roots that this process's environment names.
+    pub(super) fn of(dialer: &Dialer) -> Option<Self> {
         let Target { server, ca, insecure, tls_server_name, proxy_url, .. } = dialer.resolved_target();
         let (server, certificate) = (server.to_string(), dialer.certificate.clone());
-        Self { server, ca, insecure, tls_server_name, proxy_url, certificate }
+        let has_own_roots = ca.is_none()
+            && ["SSL_CERT_FILE", "SSL_CERT_DIR"].iter().any(|name| std::env::var_os(name).is_some());
+        (!has_own_roots).then_some(Self { server, ca, insecure, tls_server_name, proxy_url, certificate })
     }
 
     pub fn into_target(self, context: String) -> anyhow::Result<Target> {
