@@ -11,7 +11,7 @@ use super::contents::was_put_there;
 use super::discovery::{DEFINITIONS, Kind, NAMESPACES, VOLUMES};
 use super::graph::Item;
 use super::object::Metadata;
-use super::request::Resource;
+use super::request::{Resource, Verb};
 use crate::text::keyword::keywords;
 
 keywords!(
@@ -102,6 +102,16 @@ pub struct Unknown {
     pub is_forbidden: bool,
 }
 
+/// A lookup on which an impact rests, whether it was made now or is remembered.
+#[derive(Clone, Debug)]
+pub struct Read {
+    pub verb: Verb,
+    pub kind: Arc<Kind>,
+    /// Empty for any.
+    pub namespace: String,
+    pub link: Link,
+}
+
 /// A volume whose data is erased.
 #[derive(Clone, Debug)]
 pub struct Data {
@@ -121,6 +131,7 @@ pub struct Impact {
     pub counts_on_other_owners: bool,
     pub gone: Vec<Gone>,
     pub unknown: Vec<Unknown>,
+    pub reads: Vec<Read>,
     /// The indexes in `gone` of the claims that were made for an `ephemeral` volume of the pod that they go with.
     pub ephemeral_claims: HashSet<usize>,
     /// By the index in `gone` of its claim, and by its own if it is deleted itself.

@@ -161,14 +161,14 @@ impl Exchange {
         is_helm.then(|| digest([&Caller::of(headers).0.to_le_bytes()[..], &self.connection.id.to_le_bytes()]))
     }
 
-    /// `None` if the request is not traced.
+    /// `None` if nobody is to be told of the request's calls.
     pub fn observer(&self) -> Option<&dyn Observer> {
-        self.record.trace.as_ref().map(|_| &*self.record as &dyn Observer)
+        self.record.is_observed().then(|| &*self.record as &dyn Observer)
     }
 
     /// For work that may outlive the request.
     pub fn shared_observer(&self) -> Option<Arc<dyn Observer>> {
-        self.record.trace.as_ref().map(|_| self.record.clone() as Arc<dyn Observer>)
+        self.record.is_observed().then(|| self.record.clone() as Arc<dyn Observer>)
     }
 
     /// For reads as the caller who sent these headers.

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use super::cache_outcome::CacheOutcome;
 use super::report::reporter::Verdict;
 use super::report::request::{Answered, Asked, Sent};
-use super::report::rights::Lookup;
+use super::report::role::{Lookup, Right};
 use super::trace::{Trace, new_span_id};
 use crate::cluster::body::Body;
 use crate::cluster::upstream::target::Server;
@@ -87,6 +87,8 @@ pub struct Notes {
     pub objects: Option<usize>,
     /// Those of the proxy's own lookups without which it would have been refused.
     pub lookups: Vec<Lookup>,
+    /// Whether all further lookups count among those.
+    pub needs_every_lookup: bool,
     /// Only with an exporter, and once the answer has ended.
     pub measured: Option<Box<Measured>>,
 }
@@ -125,6 +127,19 @@ impl Record {
         self.destination.as_ref().map_or("", |destination| &destination.context)
     }
 
+    pub fn is_observed(&self) -> bool {
+        self.trace.is_some() || self.notes.lock().needs_every_lookup
+    }
+
+    fn note_lookup(&self, request: &Parts) {
+        let mut notes = self.notes.lock();
+        let info = notes.needs_every_lookup.then(|| RequestInfo::new(&request.method, &request.uri));
+        let right = info.as_ref().and_then(|info| Some(Right::of(info.verb.as_str(), info.resource()?)));
+        if let Some(lookup) = right.map(Lookup::from).filter(|lookup| !notes.lookups.contains(lookup)) {
+            notes.lookups.push(lookup);
+        }
+    }
+
     pub fn start_time(&self) -> SystemTime {
         SystemTime::now() - self.started.elapsed()
     }
@@ -137,6 +152,9 @@ pub fn audit_id(headers: &HeaderMap) -> Option<HeaderValue> {
 
 impl Observer for Record {
     fn started(&self, request: &Parts, resends: u32, is_lookup: bool, headers: &mut HeaderMap) -> usize {
+        if is_lookup {
+            self.note_lookup(request);
+        }
         let Some(trace) = &self.trace else { return NOT_RECORDED };
         let span_id = new_span_id();
         trace.propagate(span_id, headers);

@@ -27,19 +27,21 @@ pub async fn is_ephemeral(lister: &Lister<'_>, claim: &Item, owner: &Item) -> bo
     volumes.any(|volume| volume["name"] == name && volume["ephemeral"].is_object())
 }
 
-/// The claim's volume, if its data is erased once the claim has gone.
-pub async fn erased_volume(
-    lister: &Lister<'_>,
-    volumes: &Kind,
-    claim: &Item,
-) -> Result<Option<Data>, Failure> {
+/// What becomes of a claim's volume once the claim has gone.
+pub enum Volume {
+    Unbound,
+    Kept,
+    Erased(Data),
+}
+
+pub async fn volume_of(lister: &Lister<'_>, volumes: &Kind, claim: &Item) -> Result<Volume, Failure> {
     let whole = read(lister, &claim.url()).await?;
     let Some(name) = whole["spec"]["volumeName"].as_str().filter(|name| !name.is_empty()) else {
-        return Ok(None);
+        return Ok(Volume::Unbound);
     };
     let volume = read(lister, &volumes.url("", name)).await?;
     let is_erased = is_erased_with(&volume, &claim.metadata.uid);
-    Ok(is_erased.then(|| data_on(&volume)))
+    Ok(if is_erased { Volume::Erased(data_on(&volume)) } else { Volume::Kept })
 }
 
 /// For a claim whose volume the caller may not read. Only a class that has provisioned the volume has a say in it.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use futures_util::future::join_all;
 use jiff::Timestamp;
 
-use super::claims::{erased_data, erased_volume, is_ephemeral, is_retained_by_its_class};
+use super::claims::{Volume, erased_data, is_ephemeral, is_retained_by_its_class, volume_of};
 use super::failure::lasts;
 use super::keeper;
 use super::lister::Lister;
@@ -17,8 +17,9 @@ use crate::cluster::client::Failure;
 use crate::cluster::discovery::kinds::Kinds;
 use crate::k8s::discovery::{CLAIMS, DEFINITIONS, Kind, NAMESPACES, VOLUMES};
 use crate::k8s::graph::{Graph, Item};
-use crate::k8s::impact::{Cascade, Gone, Impact, Link, Unknown};
+use crate::k8s::impact::{Cascade, Gone, Impact, Link, Read, Unknown};
 use crate::k8s::object::{Metadata, Owner};
+use crate::k8s::request::Verb;
 use crate::k8s::workload::{NODES, PODS, SECRETS};
 
 /// Whether objects of a type, in a namespace or with an empty one anywhere, are of interest. Other types are
@@ -145,6 +146,10 @@ impl<'a> Survey<'a> {
         }
     }
 
+    fn note_read(&mut self, verb: Verb, kind: &Arc<Kind>, namespace: &str, link: Link) {
+        self.impact.reads.push(Read { verb, kind: kind.clone(), namespace: namespace.into(), link });
+    }
+
     fn could_not_see(&mut self, kind: &Arc<Kind>, namespace: &str, link: Link, failure: &Failure) {
         let why = failure.briefly();
         let (what, namespace) = (kind.name.clone(), namespace.into());
@@ -189,6 +194,7 @@ impl<'a> Survey<'a> {
     async fn contents(&mut self, kinds: &[Arc<Kind>], place: &Place, link: Link) -> Vec<Arc<Item>> {
         let (mut all, lists) = (Vec::new(), self.lister.contents(kinds, place).await);
         for (kind, items) in kinds.iter().zip(lists) {
+            self.note_read(Verb::List, kind, place.namespace(), link);
             match items {
                 Ok(items) => all.extend(items.iter().cloned()),
                 Err(failure) => self.could_not_see(kind, place.namespace(), link, &failure),
@@ -230,6 +236,7 @@ impl<'a> Survey<'a> {
         let Some(kind) = kind.filter(|_| !self.emptied.contains(namespace)) else { return };
         for listed in self.lister.dated_lists(std::slice::from_ref(kind), &Place::In(namespace.clone())).await
         {
+            self.note_read(Verb::List, kind, namespace, Link::Owned);
             self.impact.contents.push(listed.contents);
             match listed.items.map(|all| all.iter().find(|item| item.metadata.name == *name).cloned()) {
                 Ok(Some(endpoints)) => {
@@ -250,6 +257,7 @@ impl<'a> Survey<'a> {
             Link::Token => unowned::tokens(self.lister, kind, &holder.metadata).await,
             _ => unowned::pods_on(self.lister, kind, name, |_| true).await,
         };
+        self.note_read(Verb::List, kind, namespace, link);
         match found {
             Ok(items) => items.into_iter().for_each(|item| self.add(item, link, Some(index), None)),
             Err(failure) => self.could_not_see(kind, namespace, link, &failure),
@@ -302,17 +310,22 @@ impl<'a> Survey<'a> {
         let claims: Vec<_> = wave.filter(|index| self.impact.gone[*index].item.kind.name == CLAIMS).collect();
         let reads: Vec<_> = claims
             .iter()
-            .map(|index| erased_volume(self.lister, volumes, &self.impact.gone[*index].item))
+            .map(|index| volume_of(self.lister, volumes, &self.impact.gone[*index].item))
             .collect();
         let (found, mut unseen) = (join_all(reads).await, Vec::new());
         for (index, volume) in claims.into_iter().zip(found) {
+            let claim = self.impact.gone[index].item.clone();
+            self.note_read(Verb::Get, &claim.kind, &claim.metadata.namespace, Link::Volume);
+            if !matches!(volume, Ok(Volume::Unbound)) {
+                self.note_read(Verb::Get, volumes, "", Link::Volume);
+            }
             match volume {
-                Ok(Some(data)) => {
+                Ok(Volume::Erased(data)) => {
                     let item = Arc::new(Item { kind: volumes.clone(), metadata: data.volume.clone() });
                     self.impact.data.insert(index, data);
                     self.add(item, Link::Volume, Some(index), None);
                 }
-                Ok(None) | Err(Failure::NOT_FOUND) => {}
+                Ok(Volume::Unbound | Volume::Kept) | Err(Failure::NOT_FOUND) => {}
                 Err(failure) => {
                     unseen.extend((failure == Failure::FORBIDDEN).then_some(index));
                     self.could_not_see(volumes, "", Link::Volume, &failure);
@@ -415,6 +428,7 @@ impl<'a> Survey<'a> {
             if let Some(notes) = &mut mapped.notes {
                 notes.add(self.kinds, kind, &listed);
             }
+            self.note_read(Verb::List, kind, place.namespace(), Link::Owned);
             self.impact.contents.extend(Some(listed.contents).filter(|it| !it.is_empty()));
             match &listed.items {
                 Ok(items) => items.iter().for_each(|item| self.graph.add(item)),

@@ -78,7 +78,7 @@ async fn reserve(
 }
 
 /// A large body is read on another thread, and one at a time, so that it holds up no other caller.
-async fn without_stalling<T: Send + 'static>(
+pub(super) async fn without_stalling<T: Send + 'static>(
     rules: &Rules,
     request: &Request,
     facts: &Facts,

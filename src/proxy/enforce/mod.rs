@@ -7,6 +7,7 @@ pub mod gather;
 pub mod judge;
 pub mod latch;
 pub mod locking;
+pub mod needed;
 pub mod pins;
 pub mod preconditions;
 pub mod rejection;

@@ -30,7 +30,7 @@ use crate::proxy::enforce::preconditions::Judged;
 use crate::proxy::enforce::send::{Passed, Sent};
 use crate::proxy::enforce::spending::Spending;
 use crate::proxy::enforce::waiting::Waiting;
-use crate::proxy::enforce::{effect, latch, locking, pins, rejection, save, whole};
+use crate::proxy::enforce::{effect, latch, locking, needed, pins, rejection, save, whole};
 use crate::proxy::exchange::{Exchange, Failure, Handler, Reply};
 use crate::proxy::pins::Pin;
 use crate::proxy::upload::buffer_up_to;
@@ -243,6 +243,7 @@ impl Attempts {
             self.spending.add_reads(&facts);
             return Err(status.into());
         }
+        needed::note(&cx, &self.asked, &facts, &plan).await;
         let saved = match self.spend_and_save(&plan, &facts).await {
             Ok(Some(saved)) => saved,
             unsent => {

@@ -18,6 +18,7 @@ use crate::policy::rules::decision::{Decision, Mode, Outcome};
 use crate::policy::rules::rule::Rule;
 use crate::policy::rules::undo::{OnFailure, Undo};
 use crate::proxy::enforce::gather::gatherer::Gatherer;
+use crate::proxy::enforce::needed;
 use crate::proxy::exchange::{Exchange, Failure, Handler, Reply, buffer_answer};
 use crate::proxy::origin;
 use crate::undo::history::{self, Stage, Step};
@@ -49,6 +50,9 @@ pub async fn send(
             origin.as_mut().take_output().ok_or_else(|| anyhow::anyhow!("its command is unknown"))?;
         Step::begin(cx.cluster.store.clone(), origin, content, reserve).await
     }));
+    if is_strict && !write.is_create && write.object.unsaved.is_empty() {
+        needed::note_own_read(cx);
+    }
     if is_strict {
         let failure = match draft.unread.as_ref().filter(|_| write.object.unsaved.is_empty()) {
             Some(failure) => Some(format!("it cannot be read: {failure}")),

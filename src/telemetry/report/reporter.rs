@@ -18,8 +18,8 @@ use super::finding::{Kind, Report};
 use super::ledger::{Ledger, Totals};
 use super::probes::Probes;
 use super::request::{Call, Millis, Sender};
-use super::rights::{Lookup, Rights};
-use super::role::Needed;
+use super::rights::Rights;
+use super::role::{Lookup, Needed};
 use super::streaks::{Cost, Hit};
 
 /// What the checks have made of one request, for its span.

@@ -1,12 +1,10 @@
 //! The RBAC rights that requests have needed.
 
-use std::collections::hash_map::Entry;
-
 use foldhash::HashMap;
 use http::{Method, StatusCode};
 
-use super::request::{Call, cut};
-use super::role::{Needed, Right};
+use super::request::Call;
+use super::role::{Lookup, Needed, Right, unnamed};
 use crate::k8s::body::summary::quick_hash;
 use crate::k8s::discovery::Endpoint;
 use crate::k8s::request::{Resource, Verb};
@@ -15,21 +13,10 @@ use crate::k8s::request::{Resource, Verb};
 const MAX_RIGHTS: usize = 7000;
 pub const RBAC: &str = "rbac.authorization.k8s.io";
 
-/// A right that something other than a request's URL asks for.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Lookup {
-    pub verb: &'static str,
-    pub group: String,
-    pub resource: String,
-    pub namespace: String,
-    /// It counts only for a Namespace.
-    pub name: String,
-}
-
 #[derive(Default)]
 pub struct Rights {
     /// With their contexts.
-    needed: HashMap<u64, (String, Right)>,
+    needed: HashMap<u64, (String, Lookup)>,
     /// Requests whose rights found no room.
     dropped: u64,
 }
@@ -62,12 +49,13 @@ impl Rights {
         if target.resource.starts_with("selfsubject") && target.group.ends_with(".k8s.io") {
             return;
         }
-        for Lookup { verb, group, resource, namespace, name } in lookups {
-            let target = Resource { group, resource, namespace, name, ..Resource::default() };
-            self.add(context, verb, unnamed(target));
+        for lookup in lookups {
+            self.keep(context, quick_hash((context, lookup)), || lookup.clone());
         }
-        let verb = if call.info.verb == Verb::Other { "*" } else { call.info.verb.as_str() };
-        self.add(context, verb, unnamed(target));
+        if call.info.verb == Verb::Other {
+            return;
+        }
+        self.add(context, call.info.verb.as_str(), unnamed(target));
         let has_created = call.has_status(StatusCode::CREATED) && target.subresource.is_empty();
         if has_created {
             // An apply or an update that makes its object is authorized a second time, as a create.
@@ -87,25 +75,21 @@ impl Rights {
         }
     }
 
+    /// It allocates only for a right that is new.
     fn add(&mut self, context: &str, verb: &str, target: Resource<'_>) {
         let Resource { group, resource, subresource, namespace, name, .. } = target;
-        let has_room = self.needed.len() < MAX_RIGHTS;
-        match self.needed.entry(quick_hash((context, verb, group, resource, subresource, namespace, name))) {
-            Entry::Occupied(_) => {}
-            Entry::Vacant(_) if !has_room => self.dropped += 1,
-            // In a rule, a `*` that a client put in its URL would stand for everything.
-            Entry::Vacant(_) if [verb, group, resource, subresource].iter().any(|it| it.contains('*')) => {}
-            Entry::Vacant(_) if resource.is_empty() && name.ends_with('*') => {}
-            Entry::Vacant(place) => {
-                let resource = if subresource.is_empty() {
-                    resource.into()
-                } else {
-                    format!("{resource}/{subresource}")
-                };
-                let [verb, group, resource, namespace, name] =
-                    [verb, group, &resource, namespace, name].map(cut);
-                place.insert((context.into(), Right { namespace, group, resource, name, verb }));
-            }
+        let key = quick_hash((context, verb, group, resource, subresource, namespace, name));
+        self.keep(context, key, || Right::named(verb, target).into());
+    }
+
+    fn keep(&mut self, context: &str, key: u64, make: impl FnOnce() -> Lookup) {
+        if self.needed.contains_key(&key) {
+            return;
+        }
+        if self.needed.len() < MAX_RIGHTS {
+            self.needed.insert(key, (context.into(), make()));
+        } else {
+            self.dropped += 1;
         }
     }
 
@@ -113,11 +97,6 @@ impl Rights {
         let own = self.needed.values().filter(|(of, _)| of == context);
         Needed::of(own.map(|(_, right)| right.clone()).collect(), self.dropped)
     }
-}
-
-/// Names differ from one run to the next, so rights are for all of a type. But a right on every Namespace is too much.
-fn unnamed(target: Resource<'_>) -> Resource<'_> {
-    if target.is("", "namespaces") { target } else { Resource { name: "", ..target } }
 }
 
 #[cfg(test)]

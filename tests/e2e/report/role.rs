@@ -61,7 +61,7 @@ impl User {
                 call.json(&review).send().json()["status"]["allowed"] == true
             });
         }
-        // A certificate would need the cluster's key. A gateway's impersonation gives the same rights.
+        // The proxy sends each request and lookup as that user, who is in no group but the one that all are in.
         let mut config = cluster.tool("kubectl config view --raw --flatten -o json").json();
         config["users"][0]["user"]["as"] = name.as_str().into();
         Self { kubeconfig: files.write("kubeconfig", config.to_string()), name, _files: files }
@@ -129,4 +129,70 @@ fn a_job_passes_with_the_printed_role_and_fails_without_any_one_of_its_verbs() {
         "create serviceaccounts/token",
     ];
     assert_eq!(check("", job, set_up), expected);
+}
+
+const DELETE: &str = "kubectl -n $NS delete --wait=false";
+
+#[test]
+fn under_the_built_in_policy_a_delete_needs_none_of_the_proxys_lookups() {
+    let job = format!("{DELETE} configmap c");
+    assert_eq!(check("", &job, |namespace| _ = namespace.config_map("c")), ["delete configmaps"]);
+}
+
+#[test]
+fn the_role_has_the_lookups_that_a_stricter_policy_insists_on() {
+    let guard = "rules: {protect: {guards: [{name: g, match: [{resources: [secrets], labels: [a=b]}]}]}}";
+    for (policy, expected) in [
+        (guard, &["delete configmaps", "get configmaps", "list secrets"][..]),
+        ("rules: {uidPrecondition: {onUnknown: deny}}", &["delete configmaps", "get configmaps"]),
+        ("rules: {undo: {onFailure: deny}}", &["delete configmaps", "get configmaps"]),
+    ] {
+        let job = format!("{DELETE} configmap c");
+        assert_eq!(check(policy, &job, |namespace| _ = namespace.config_map("c")), expected, "{policy}");
+    }
+}
+
+#[test]
+fn a_write_needs_a_read_only_if_undo_insists_on_recording_it() {
+    let object =
+        r#"{"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "c"}, "data": {"a": "b"}}"#;
+    let job = format!(
+        "echo '{object}' | kubectl replace --raw /api/v1/namespaces/$NS/configmaps/c --validate=false -f -"
+    );
+    let set_up = |namespace: &Namespace<'_>| _ = namespace.config_map("c");
+    assert_eq!(check("", &job, set_up), ["update configmaps"]);
+    assert_eq!(
+        check("rules: {undo: {onFailure: deny}}", &job, set_up),
+        ["get configmaps", "update configmaps"]
+    );
+}
+
+#[test]
+fn a_claims_volume_is_in_the_role_only_if_the_job_can_read_the_claim() {
+    let set_up = |namespace: &Namespace<'_>| {
+        let (name, modes, size) = (&namespace.name, ["ReadWriteOnce"], json!({"storage": "1Gi"}));
+        let volume = json!({"accessModes": modes, "capacity": size, "hostPath": {"path": "/none"}});
+        cluster()
+            .direct
+            .create("/api/v1/persistentvolumes", &json!({"metadata": {"name": name}, "spec": volume}));
+        let claim = json!({"accessModes": modes, "resources": {"requests": size}, "volumeName": name});
+        let claims = namespace.path("persistentvolumeclaims");
+        cluster().direct.create(&claims, &json!({"metadata": {"name": "c"}, "spec": claim}));
+    };
+    assert_eq!(check("", &format!("{DELETE} pvc c"), set_up), ["delete persistentvolumeclaims"]);
+    assert_eq!(
+        check("", &format!("kubectl -n $NS get pvc c; {DELETE} pvc c"), set_up),
+        ["get persistentvolumes everywhere", "delete persistentvolumeclaims", "get persistentvolumeclaims"]
+    );
+}
+
+#[test]
+fn a_job_that_makes_a_namespace_and_roles_in_it_passes_with_the_printed_cluster_role() {
+    let job = "
+        kubectl create namespace $NS-own
+        kubectl -n $NS-own create role r --verb list --resource secrets
+        kubectl -n $NS-own create rolebinding r --role r --user someone";
+    let expected =
+        ["create namespaces", "create rolebindings", "create roles", "escalate roles", "bind roles"];
+    assert_eq!(check("", job, |_| {}), expected.map(|right| format!("{right} everywhere")));
 }
