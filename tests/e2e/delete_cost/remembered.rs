@@ -88,3 +88,36 @@ fn what_a_controller_or_an_operator_has_made_since_the_notes_is_found() {
     set_notes(&user, &notes);
     assert!(is_refused(&user, "deployment web-0"));
 }
+
+#[test]
+fn what_one_user_of_a_plugin_may_not_list_is_not_hidden_from_another_and_a_named_type_from_nobody() {
+    let (user, namespace) = (User::without_rights(cluster()), cluster().namespace());
+    namespace.allow("--user alice", "get,list,delete", "configmaps");
+    let version = "client.authentication.k8s.io/v1";
+    let plugin =
+        json!({"apiVersion": version, "interactiveMode": "Never", "command": "printenv", "args": ["LOGIN"]});
+    let config = cluster().tool("kubectl config view --raw --minify --flatten -o json").json();
+    let config = json!({
+        "clusters": config["clusters"], "users": [{"name": "sso", "user": {"exec": plugin}}], "current-context": "c",
+        "contexts": [{"name": "c", "context": {"cluster": config["clusters"][0]["name"], "user": "sso"}}],
+    });
+    user.home.write(".kube/config", config.to_string());
+    let delete_as = |token: &str, name: &str| {
+        let login = json!({"apiVersion": version, "kind": "ExecCredential", "status": {"token": token}});
+        let command = user.behind(&format!("kubectl -n {} delete configmap {name}", namespace.name));
+        command.env("LOGIN", login.to_string())
+    };
+    let guarded = |resource: &str, owner: &str| {
+        let object = json!({"metadata": guarded_under(owner, &namespace.config_map(owner))});
+        cluster().direct.create(&namespace.path(resource), &object);
+    };
+    guarded("secrets", "a");
+    namespace.config_map("first");
+    delete_as("alice-token", "first").ok();
+    assert_has(&delete_as("root-token", "a").fails(), "secret/of-a");
+
+    guarded("limitranges", "b");
+    let guard = "{name: exact, match: [{resources: [limitranges], labels: [kubepawl/protect=true]}]}";
+    user.home.write(".config/kubepawl/policy.yaml", format!("rules: {{protect: {{guards: [{guard}]}}}}"));
+    assert_has(&delete_as("root-token", "b").fails(), "limitrange/of-b");
+}

@@ -95,7 +95,10 @@ impl Protect {
         // Whether a namespace holds anything takes a look at every type in it.
         let namespace = caller.about_any(Resource::of(NAMESPACES, "", objects.namespace));
         let may_be_emptied = caller.target.is_namespace() && !objects.namespace.is_empty();
-        self.against_deletes().any(|guard| {
+        // This is asked of every type at each delete, so the guards with no names of types to resolve come first.
+        let names_types = |guard: &&Guard| guard.scope.r#match.iter().any(|it| !it.resources.is_empty());
+        let quick = self.against_deletes().filter(|guard| !names_types(guard));
+        quick.chain(self.against_deletes().filter(names_types)).any(|guard| {
             guard.scope.contains(caller.about_any(objects))
                 || guard.only_with_data && may_be_emptied && guard.scope.contains(namespace)
         })

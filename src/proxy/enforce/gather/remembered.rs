@@ -19,7 +19,6 @@ use crate::k8s::request::{Removal, Resource};
 use crate::policy::rules::against::Against;
 use crate::policy::rules::decision::Mode;
 use crate::policy::rules::facts::Needs;
-use crate::proxy::state::reads::{FRESH, Key};
 use crate::store::type_notes::{Stored, TypeNotes};
 
 /// The cluster and the user are asked anew after so long, since a tunnel's other end and a login can change.
@@ -96,14 +95,10 @@ impl Gatherer<'_> {
     /// The object to delete, if its command has read it already. `meant` is its UID, if that is known.
     pub async fn copy(&self, needs: Needs, meant: Option<&str>, is_whole: bool) -> Option<Value> {
         let (target, client) = (self.request.subject().target, self.client());
-        let command = self.own_command().filter(|_| self.is_tied_to_its_copy(needs))?;
-        let copy = if helm::is_record(target) {
-            // helm reads a record just before it deletes it.
-            let read = self.cluster.reads.find(Key::new(&self.request.parts.headers, target));
-            read.filter(|read| read.at.elapsed() < FRESH)?.object()?.ok()?
-        } else {
-            self.batch(command, target, is_whole).await.take(&client, target).await?
-        };
+        // helm's records lack the label by which its other objects are listed.
+        let command =
+            self.own_command().filter(|_| self.is_tied_to_its_copy(needs) && !helm::is_record(target))?;
+        let copy = self.batch(command, target, is_whole).await.take(&client, target).await?;
         let Metadata { uid, labels, .. } = Metadata::of(&copy);
         // No precondition would correct a refusal, so a guard gets the object as it is now.
         let is_guarded = self.protect().has_object(self.request, &labels, Against::Delete);
