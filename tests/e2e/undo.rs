@@ -2,10 +2,10 @@
 
 use crate::support::*;
 
-pub const ON: &str = "rules: {undo: {mode: enforce}}";
+pub const ON: &str = "rules: {undo: {mode: enforce}, protect: {guards: []}}";
 /// The history's key, in a home with no keyring.
 pub const KEY: &str = ".local/share/kubepawl/history.key";
-pub const WITH_SECRETS: &str = "rules: {undo: {mode: enforce, secrets: true}}";
+pub const WITH_SECRETS: &str = "rules: {undo: {mode: enforce, secrets: true}, protect: {guards: []}}";
 
 /// Someone with a policy, a store and a namespace of their own.
 pub struct User {
@@ -308,20 +308,17 @@ fn install(user: &User) {
 }
 
 #[test]
-fn a_helm_release_comes_back_for_an_upgrade_even_if_a_guard_stopped_its_uninstall() {
-    for (guards, flags) in [("", ""), ("", "--keep-history"), ("{name: g, match: [{names: [b]}]}", "")] {
-        let user = User::new(&format!(
-            "rules: {{undo: {{mode: enforce, secrets: true}}, protect: {{guards: [{guards}]}}}}"
-        ));
+fn a_helm_release_comes_back_for_an_upgrade_even_if_a_budget_stopped_its_uninstall() {
+    for (limits, flags) in
+        [("", ""), ("", "--keep-history"), ("{name: g, match: [{names: [b]}], max: 0}", "")]
+    {
+        let user = User::new(&format!("rules: {{deleteBudget: {{mode: enforce, limits: [{limits}]}}}}"));
         install(&user);
         let objects = "cm,secret -l app.kubernetes.io/managed-by=Helm";
         let before = (all_of(&user, objects), all_of(&user, "secret -l owner=helm"));
         let ran = user.tool(&format!("kubepawl run -- helm -n NS uninstall r {flags}")).run();
-        assert_eq!(
-            ran.stderr.contains("kubepawl: refused: lab: guard \"g\" protects configmap/b"),
-            !guards.is_empty(),
-            "{ran:?}"
-        );
+        let is_left = controlled().direct.exists(&user.namespace.path("configmaps/b"));
+        assert_eq!([ran.stderr.contains("kubepawl: refused: "), is_left], [!limits.is_empty(); 2], "{ran:?}");
         assert!(!controlled().direct.exists(&user.namespace.path("configmaps/a")));
         assert_eq!(user.entries().iter().map(|entry| &entry["client"]).collect::<Vec<_>>(), ["Helm"]);
         user.undo("");
@@ -330,7 +327,7 @@ fn a_helm_release_comes_back_for_an_upgrade_even_if_a_guard_stopped_its_uninstal
         assert_eq!(all_of(&user, objects), before.0);
         assert!(
             records.iter().map(|it| &it["data"]).eq(before.1.iter().map(|it| &it["data"])),
-            "{guards} {flags}"
+            "{limits} {flags}"
         );
         user.tool(&format!("helm -n NS upgrade r {} --set v=3", user.home.path("chart"))).ok();
         assert_eq!(user.get("cm a")["data"]["v"], "3");

@@ -32,6 +32,9 @@ use crate::undo::history::{Entry, UNDOES_HEADER};
 use crate::undo::restore::Api;
 use crate::undo::reverse::Work;
 
+/// Each write was recorded before it was answered, so what takes longer than this waits for a silent apiserver.
+const TO_FINISH: Duration = Duration::from_secs(3);
+
 /// One way for each context that the entries came from.
 pub struct Connections<'a> {
     flags: &'a Flags,
@@ -97,7 +100,7 @@ impl<'a> Connections<'a> {
     /// Waits until the undo's own entry is written.
     pub async fn close(self) {
         for app in self.ways.into_values().filter_map(|way| way.own_proxy) {
-            app.drain().await;
+            _ = tokio::time::timeout(TO_FINISH, app.drain()).await;
         }
     }
 
@@ -133,7 +136,9 @@ impl<'a> Connections<'a> {
     }
 
     async fn start_proxy(&self, served: ServedContexts) -> anyhow::Result<App> {
-        let dir = StateDir::temporary(&for_temporary_files())?;
+        // In a sidecar, only the store's directory can be written.
+        let dir = StateDir::temporary(&for_temporary_files())
+            .or_else(|_| StateDir::temporary(self.store.dir()?))?;
         let usual = FromEnvironment::try_parse_from(["kubepawl"])?
             .serving
             .into_settings(Lifetime::Command, dir.path());

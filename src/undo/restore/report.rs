@@ -36,6 +36,8 @@ pub enum Verdict {
 pub struct Report<'a> {
     entry: &'a Entry,
     is_dry_run: bool,
+    /// Whether its helm records stand for a whole release. An upgrade deletes old ones too.
+    pub(in crate::undo) is_of_uninstall: bool,
     objects: Vec<(&'a SavedObject, Outcome)>,
 }
 
@@ -89,7 +91,12 @@ impl<'a> Report<'a> {
     pub(super) fn new(entry: &'a Entry, plan: &Plan<'a>, is_dry_run: bool) -> Self {
         let objects =
             plan.left_out.iter().map(|(object, fate)| (*object, Outcome::of(fate.clone()))).collect();
-        Self { entry, is_dry_run, objects }
+        Self {
+            entry,
+            is_dry_run,
+            is_of_uninstall: entry.client == helm::AGENT.trim_end_matches('/'),
+            objects,
+        }
     }
 
     pub(super) fn add(&mut self, object: &'a SavedObject, outcome: Outcome) {
@@ -154,7 +161,7 @@ impl<'a> Report<'a> {
     fn release(&self) -> Option<&'a str> {
         let records = self.with(&Fate::Restored).into_iter().filter(|object| object.is_named());
         let mut releases = records.filter_map(|object| helm::release_of(object.resource()));
-        let first = releases.next().filter(|_| self.entry.client == helm::AGENT.trim_end_matches('/'))?;
+        let first = releases.next().filter(|_| self.is_of_uninstall)?;
         releases.all(|other| other == first).then_some(first)
     }
 

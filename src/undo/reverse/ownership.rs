@@ -9,6 +9,9 @@ use super::fields::Segment;
 use crate::k8s::fields::text;
 use crate::undo::restore::managers::{self, UNFINISHED};
 
+const CONTROL_PLANE: [&str; 3] =
+    ["kube-controller-manager", "kube-scheduler", "clusterrole-aggregation-controller"];
+
 /// The members of a `fieldsV1`, each as the keys that lead to it.
 type Fields = BTreeSet<Vec<String>>;
 
@@ -105,7 +108,7 @@ impl Ownership {
         let is_controller = |manager: &Manager| {
             let name = text(&manager.entry["manager"]);
             let reports = |it: &Manager| it.is_of_status() && it.entry["manager"] == name;
-            ["kube-controller-manager", "kube-scheduler"].contains(&name) || self.0.iter().any(reports)
+            CONTROL_PLANE.contains(&name) || self.0.iter().any(reports)
         };
         let mut owners: Vec<_> = self.0.iter().filter(|it| it.has_part_of(path)).collect();
         if owners.is_empty() {

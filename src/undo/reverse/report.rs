@@ -148,7 +148,8 @@ pub struct Report<'w> {
 }
 
 impl<'w> Report<'w> {
-    pub(super) fn new(mut written: Fates<'w>, restored: restore::Report<'w>, is_dry_run: bool) -> Self {
+    pub(super) fn new(mut written: Fates<'w>, mut restored: restore::Report<'w>, is_dry_run: bool) -> Self {
+        restored.is_of_uninstall &= written.is_empty();
         for (_, fate) in &mut written {
             *fate = match std::mem::replace(fate, Fate::Open) {
                 Fate::ToChange(phrase) if is_dry_run => Fate::ChangedBack(phrase),

@@ -112,11 +112,9 @@ fn take_written(steps: &mut Vec<SavedObject>) -> Vec<Written> {
         }
         false
     });
-    // And so was what went along with it, such as its pods.
+    // Nor was what went along with it, such as its pods.
     let kept: HashSet<_> = steps.iter().map(|step| step.uid.clone()).collect();
-    steps.retain(|step| {
-        kept.contains(&step.root) || !places.contains_key(&step.root) || step.owners.is_empty()
-    });
+    steps.retain(|step| kept.contains(&step.root) || !places.contains_key(&step.root));
     steps.shrink_to_fit();
     written.retain(|it| !it.steps.is_empty());
     written

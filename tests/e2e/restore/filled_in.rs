@@ -20,7 +20,8 @@ fn an_autoscaler_that_was_deleted_as_v1_comes_back_whole_also_from_an_entry_with
         if is_v1_saved {
             // As version 0.2.0 saved it.
             let store = rusqlite::Connection::open(user.home.path(".local/state/kubepawl/state.db")).unwrap();
-            assert_eq!(store.execute("UPDATE bodies SET body = ?, checksum = NULL", [v1.as_bytes()]), Ok(2));
+            let last = "UPDATE bodies SET body = ?, checksum = NULL WHERE save = (SELECT max(id) FROM saves)";
+            assert_eq!(store.execute(last, [v1.as_bytes()]), Ok(1));
         }
         assert_eq!(user.undo(""), "restored horizontalpodautoscaler/h in lab\n");
         assert_eq!(user.get("hpa h")["spec"], spec);

@@ -13,7 +13,8 @@ use super::*;
 fn relay(around: impl Fn(bool, &mut dyn FnMut() -> u16) + Send + Sync + 'static) -> StandIn {
     StandIn::start(move |seen| {
         let mut answer = full(503, "{}");
-        around(seen.method() != "GET", &mut || {
+        // The proxy tries some writes as a dry run first.
+        around(seen.method() != "GET" && !seen.uri().to_string().contains("dryRun"), &mut || {
             let path = seen.uri().path_and_query().unwrap().as_str();
             let mut call =
                 fully_controlled().direct.call(seen.method().as_str(), path).body(seen.body().clone());
@@ -110,7 +111,8 @@ fn a_frozen_apiserver_ends_the_undo_after_the_requests_that_were_under_way() {
     may_freeze.store(false, SeqCst);
 
     assert_has(&ran.stdout, "FAILED: 200 ConfigMaps (the apiserver does not answer");
-    assert!(ran.code == 1 && sent <= 16, "{sent} requests: {ran:?}");
+    // 16 creates, and the look at which cluster it is that goes with their record.
+    assert!(ran.code == 1 && sent <= 17, "{sent} requests: {ran:?}");
     assert_has(&again, "nothing was restored: the apiserver does not answer");
     assert_has(&relayed("kubepawl undo").ok().stdout, "restored 200 ConfigMaps");
 }

@@ -146,7 +146,8 @@ fn what_was_replaced_is_not_called_restored_and_no_value_is_shown() {
         format!("{{apiVersion: v1, kind: Secret, metadata: {{name: s}}, stringData: {{a: {value}}}}}")
     };
     user.apply(&secret("hunter2"));
-    user.proxied("replace --force -f -").stdin(secret("other")).ok();
+    user.proxied("delete secret s").ok();
+    user.direct("create -f -").stdin(secret("other")).ok();
     let told = user.undo_ending(1, "");
     assert_has(&told, "not restored: secret/s (another object has its name");
     assert_has(&told, "data.a differs");
@@ -187,7 +188,7 @@ fn a_bare_undo_takes_the_last_entry_of_the_current_context_only() {
 
 #[test]
 fn what_was_not_saved_makes_the_exit_status_1() {
-    let user = User::on(fully_controlled(), crate::undo::ON);
+    let user = User::on(fully_controlled(), &WITH_SECRETS.replace("true", "false"));
     user.direct("create secret generic s").ok();
     user.proxied("delete secret s").ok();
     assert_has(&user.undo_ending(1, ""), "not restored: 1 Secret (undo.secrets is off)");

@@ -66,7 +66,7 @@ fn a_dry_run_tells_of_a_volume_a_type_or_a_namespace_that_has_gone() {
 
 #[test]
 fn an_entry_of_which_nothing_came_back_is_not_marked_restored() {
-    let user = User::on(fully_controlled(), crate::undo::ON);
+    let user = User::on(fully_controlled(), &WITH_SECRETS.replace("true", "false"));
     user.direct("create secret generic s").ok();
     user.proxied("delete secret s").ok();
     user.undo_ending(1, "");

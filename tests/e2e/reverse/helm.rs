@@ -82,10 +82,11 @@ fn after_the_undo_of_an_upgrade_values_upgrades_and_rollbacks_are_as_if_it_had_n
         let first = state();
         user.helm("helm upgrade web CHART --set tag=2,extra=old").ok();
         let second = state();
-        user.helm("kubepawl run -- helm upgrade web CHART --set tag=3,replicas=0,extra=new").ok();
+        user.helm("kubepawl run -- helm upgrade web CHART --set tag=3,replicas=0,extra=new --history-max 2")
+            .ok();
 
         // With no terminal the new record is not deleted, so the old one must not say `deployed` beside it.
-        user.undo_ending(1, "");
+        assert!(!user.undo_ending(1, "").contains("restored release"));
         assert_eq!(user.revisions(), "1 superseded, 2 superseded, 3 deployed");
         user.undo("--yes");
         assert_eq!((state(), user.revisions()), (second, "1 superseded, 2 deployed".into()));

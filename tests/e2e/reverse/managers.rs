@@ -72,3 +72,15 @@ fn a_later_apply_of_other_fields_stays_and_the_next_one_still_removes_what_its_f
     user.direct("apply -f -").stdin(config_map("m", json!({"b": "2"}))).ok();
     assert_eq!(user.data("m"), json!({"b": "2"}));
 }
+
+#[test]
+fn an_undo_that_was_interrupted_between_its_two_writes_is_finished_by_the_next() {
+    let user = user();
+    user.direct("apply --server-side -f -").stdin(config_map("m", json!({"v": "old"}))).ok();
+    user.proxied(r#"patch cm m -p '{"data":{"v":"new"}}'"#).ok();
+    user.direct(r#"patch cm m -p '{"data":{"v":"old"}}' --field-manager kubepawl-undo"#).ok();
+    let next = || user.direct("apply --server-side -f -").stdin(config_map("m", json!({"v": "next"})));
+    assert_has(&next().fails(), "conflict with \"kubepawl-undo\"");
+    assert_has(&user.undo(""), "its field managers change back");
+    next().ok();
+}

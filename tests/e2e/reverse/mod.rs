@@ -10,8 +10,9 @@ mod random;
 use crate::support::*;
 use crate::undo::{User, WITH_SECRETS};
 
+/// With the built-in policy.
 fn user() -> User {
-    User::on(fully_controlled(), WITH_SECRETS)
+    User::on(fully_controlled(), "{}")
 }
 
 fn deployment(image: &str, replicas: u32) -> Value {

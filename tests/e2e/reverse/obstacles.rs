@@ -139,3 +139,39 @@ fn a_user_who_may_only_scale_or_only_update_can_undo_that() {
         (&json!(1), &json!("old"))
     );
 }
+
+#[test]
+fn a_write_that_got_no_answer_is_reversed_only_by_force() {
+    let user = user();
+    user.direct("create cm m --from-literal v=old").ok();
+    let url = user.namespace.path("configmaps/m");
+    let gateway = relay(fully_controlled(), |seen| {
+        let patch = serde_json::from_slice(seen.body()).ok().filter(|it: &Value| it["data"]["v"] == "new")?;
+        fully_controlled().direct.merge(seen.uri().path(), &patch);
+        Some(full(504, ""))
+    });
+    let proxy = gateway.proxy(WITH_SECRETS);
+    proxy.client.try_merge(&url, &json!({"data": {"v": "new"}})).expect(504);
+    assert_has(
+        &proxy.tool("kubepawl undo").run().stdout,
+        "conflict: configmap/m: no answer came to its write",
+    );
+    assert_eq!(user.data("m")["v"], "new");
+    proxy.tool("kubepawl undo --force").ok();
+    assert_eq!(user.data("m")["v"], "old");
+}
+
+#[test]
+fn an_undo_does_not_push_the_entry_that_it_is_undoing_out_of_a_full_history() {
+    let user = User::on(fully_controlled(), "rules: {undo: {maxBytes: 1Mi}}");
+    let noise = || std::iter::repeat_with(fastrand::alphanumeric).take(10_000).collect::<String>();
+    for number in 0..40 {
+        user.cluster.direct.create(
+            &user.namespace.path("configmaps"),
+            &config_map(&format!("m{number}"), json!({"v": noise()})),
+        );
+    }
+    user.proxied("label cm --all a=b").ok();
+    user.undo("");
+    assert_eq!(user.direct("get cm -l a=b -o name").ok().stdout, "");
+}
