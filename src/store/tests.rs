@@ -138,7 +138,8 @@ async fn what_only_the_log_has_is_salvaged_and_what_was_deleted_is_not() {
     let store = open(&dir);
     let change = |db: &mut Connection| {
         Ok(db.execute_batch(
-            "DELETE FROM entries WHERE id > 10; UPDATE grants SET expires = 2, used_by = 'x'",
+            "DELETE FROM entries WHERE id > 10; UPDATE grants SET expires = 2, used_by = 'x';
+             INSERT INTO type_notes VALUES (x'01', 'n', 1, '{}')",
         )?)
     };
     store.run(change).await.unwrap();
@@ -147,8 +148,10 @@ async fn what_only_the_log_has_is_salvaged_and_what_was_deleted_is_not() {
     assert!(everything(&store).await == expected);
     assert_eq!(number(&store, "SELECT seq FROM sqlite_sequence WHERE name = 'entries'").await, 40);
     let tables = "SELECT count(*) FROM sqlite_schema WHERE type = 'table' AND name NOT GLOB 'sqlite_*'";
-    // With `limits` and `damage`. A new table needs rows here, which show that salvage tells it from the others.
-    assert_eq!(number(&store, tables).await, TABLES.len() as i64 + 2);
+    // Notes on types have no checksum, and the next delete makes them again.
+    assert_eq!(number(&store, "SELECT count(*) FROM type_notes").await, 0);
+    // With those, `limits` and `damage`. A new table needs rows here, which show that salvage tells it from the others.
+    assert_eq!(number(&store, tables).await, TABLES.len() as i64 + 3);
 }
 
 #[tokio::test]
