@@ -43,13 +43,10 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
 
 /// This program as `PATH` has it. Package managers keep that name across upgrades, and remove the file behind it.
 fn lasting_path() -> std::io::Result<PathBuf> {
-    let named = ["kubepawl", plugin::PLUGIN]
+    let mut named = ["kubepawl", plugin::PLUGIN]
         .into_iter()
         .flat_map(|name| links_dir::search_path().into_iter().map(move |dir| dir.join(name)));
-    named
-        .into_iter()
-        .find(|file| file.is_absolute() && real::is_this_program(file))
-        .map_or_else(env::current_exe, Ok)
+    named.find(|file| file.is_absolute() && real::is_this_program(file)).map_or_else(env::current_exe, Ok)
 }
 
 /// For fish too, where a backslash is special between single quotes.
