@@ -7,9 +7,9 @@ use http::{HeaderMap, HeaderName, StatusCode};
 
 use crate::k8s::body::summary::{Summary, quick_hash};
 use crate::k8s::caller::{KUBECTL_COMMAND, KUBECTL_SESSION, header_text};
-use crate::k8s::query;
 use crate::k8s::request::{RequestInfo, Resource, Verb};
 use crate::k8s::status::told;
+use crate::k8s::{helm, query};
 
 const IMPERSONATE_USER: HeaderName = HeaderName::from_static("impersonate-user");
 const IMPERSONATE_GROUP: HeaderName = HeaderName::from_static("impersonate-group");
@@ -86,13 +86,13 @@ impl Asked {
 }
 
 fn sender(headers: &HeaderMap, user_agent: &str, port: u16) -> Sender {
-    let session = headers.get(KUBECTL_SESSION);
+    let (session, is_helm) = (headers.get(KUBECTL_SESSION), user_agent.starts_with(helm::AGENT));
     match user_agent.split('/').next().unwrap_or("") {
         "kubepawl" => Sender::Kubepawl,
         "kube-controller-manager" => Sender::ControllerManager,
-        program if session.is_some() || matches!(program, "kubectl" | "Helm" | "helm") => Sender::Command {
+        program if session.is_some() || program == "kubectl" || is_helm => Sender::Command {
             id: session.map_or(port.into(), quick_hash),
-            is_kubectl: !program.eq_ignore_ascii_case("helm"),
+            is_kubectl: !is_helm,
             is_get: header_text(headers, KUBECTL_COMMAND).ends_with(" get"),
         },
         _ => Sender::Program,

@@ -133,9 +133,10 @@ pub struct Needed {
 impl Needed {
     pub fn of(needs: Vec<Lookup>, dropped: u64) -> Self {
         let rights = to_grant(&needs);
-        let is_implied = |right: &Right| right.is_implied_by(&rights);
         let mut verbs = BTreeMap::<_, Vec<String>>::new();
-        for Right { namespace, group, resource, name, verb } in rights.iter().filter(|it| !is_implied(it)) {
+        for Right { namespace, group, resource, name, verb } in
+            rights.iter().filter(|it| !it.is_implied_by(&rights))
+        {
             verbs.entry((namespace, group, resource, name)).or_default().push(verb.clone());
         }
         let mut roles = BTreeMap::<String, Vec<Rule>>::new();

@@ -95,7 +95,7 @@ pub struct Recent<V, const SIZE: usize> {
 }
 
 impl<V: Default, const SIZE: usize> Recent<V, SIZE> {
-    /// The value matters until that time, and then can go unmourned.
+    /// Once `matters_for` has passed, the value can make room without counting as dropped.
     pub fn entry(&mut self, key: u64, now: Millis, matters_for: Millis) -> &mut V {
         if self.young.len() >= SIZE && !self.young.contains_key(&key) {
             let kept = self.old.remove_entry(&key);

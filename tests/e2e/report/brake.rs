@@ -35,7 +35,7 @@ fn enforced_a_hot_loop_gets_a_write_a_second_the_last_wins_and_other_objects_go_
     // Only a lower bound, which no load on the machine can break.
     assert!(start.elapsed() > Duration::from_secs(2));
 
-    // Each is sent once the one before has joined the queue, which a later request on its connection shows.
+    // The other object's round trip also lets each join the queue before the next is sent.
     let queued: Vec<_> = (0..8)
         .map(|n| {
             let patch = if n < 6 { json!({}) } else { json!({"data": {"last": n.to_string()}}) }.to_string();

@@ -66,7 +66,8 @@ fn the_controller_manager_and_the_scheduler_roll_out_100_pods_with_an_election_a
 
 #[test]
 fn helm_and_kubectl_wait_and_apply_as_they_like() {
-    let (namespace, proxy, files) = (cluster().namespace(), cluster().proxy(""), Scratch::new());
+    let (namespace, files) = (cluster().namespace(), Scratch::new());
+    let proxy = Proxy::start(&cluster().file("admin.kubeconfig"), "", "--defaults personal", &[]);
     let run =
         |words: &str| proxy.tool(&format!("{words} -n {}", namespace.name)).env("HOME", files.path("home"));
     let quietly = |words: &str| assert!(!run(words).ok().stderr.contains("kubepawl"), "{words}");
@@ -104,4 +105,16 @@ fn helm_and_kubectl_wait_and_apply_as_they_like() {
     }
     quietly(&format!("helm upgrade r {chart} --wait"));
     assert_quiet(&proxy, 800);
+}
+
+#[test]
+fn a_candidate_may_keep_reading_a_config_map_that_is_a_lock_and_no_other() {
+    let (namespace, proxy) = (cluster().namespace(), cluster().proxy(""));
+    for (name, key) in [("lock", "control-plane.alpha.kubernetes.io/leader"), ("plain", "other")] {
+        let object = json!({"metadata": {"name": name, "annotations": {key: "{}"}}});
+        cluster().direct.create(&namespace.path("configmaps"), &object);
+        (0..30)
+            .for_each(|_| _ = proxy.client.get(&namespace.path(&format!("configmaps/{name}"))).expect(200));
+    }
+    assert_eq!(findings(&report_of(&proxy)), ["polling configmap/plain 30"]);
 }

@@ -7,7 +7,7 @@ use crate::telemetry::report::streaks::Hit;
 /// A Warning has no type. These are the apiserver's words for a version or a field that is on its way out.
 const WORDS: [&str; 3] = ["deprecated", "non-functional in", "no longer"];
 
-pub fn see<'a>(call: &'a Call<'_>) -> impl Iterator<Item = Hit> + 'a {
+pub fn see(call: &Call<'_>) -> impl Iterator<Item = Hit> {
     // Admission warns of other things, such as pod security, but it sees no read. So a read's warning is about its
     // API, in whatever words a CRD has chosen.
     let is_deprecation = |text: &&String| {

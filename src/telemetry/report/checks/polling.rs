@@ -39,7 +39,8 @@ impl Polls {
         let is_missing = call.info.verb == Verb::Get && call.has_status(StatusCode::NOT_FOUND);
         let can_be_watched = matches!(call.target.subresource, "" | "status") && !call.is_computed();
         let is_election = call.info.verb == Verb::Get && call.target.is_lease() || call.answered.is_lock;
-        if !(call.succeeded() || is_missing) || !can_be_watched || is_election {
+        let is_answered = call.succeeded() || is_missing;
+        if !is_answered || !can_be_watched || is_election {
             return None;
         }
         let key = call.target_key();
