@@ -24,9 +24,8 @@ def config_maps(count: int) -> list[Json]:
 
 
 def pods_by_label(apiserver: Endpoint, kubeconfig: Path, home: Path) -> None:
-    """Under `run` and the starter policy, so every round begins with nothing known."""
+    """Under `run` and the built-in policy."""
     env = ["env", "-u", "XDG_CONFIG_HOME", "-u", "XDG_STATE_HOME", f"HOME={home}", f"KUBECONFIG={kubeconfig}"]
-    subprocess.run([*env, KUBEPAWL, "init"], check=True, stdout=subprocess.DEVNULL)
     spec = {"containers": [{"name": "c", "image": "none"}]}
     pods = [{"metadata": {"name": f"p{n}", "labels": {"app": "web"}}, "spec": spec} for n in range(100)]
 
@@ -40,7 +39,7 @@ def pods_by_label(apiserver: Endpoint, kubeconfig: Path, home: Path) -> None:
         rounds = [[delete(way, flags) for way in ([], [KUBEPAWL, "run", "--"])] for _ in range(ROUNDS)]
         direct, proxied = map(median, zip(*rounds, strict=True))
         rows.append([" ".join(flags) or "waiting", f"{direct:.1f}", f"{proxied:.1f}", f"{proxied / direct:.2f}"])
-    table(["100 pods by label", "Directly, s", "Starter policy, s", "Ratio"], rows)
+    table(["100 pods by label", "Directly, s", "Built-in policy, s", "Ratio"], rows)
 
 
 def one_delete(apiserver: Endpoint, kubeconfig: Path) -> None:
