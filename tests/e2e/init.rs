@@ -24,7 +24,7 @@ fn at(home: &Scratch, words: &str) -> Cmd {
 }
 
 #[test]
-fn the_starter_policy_guards_data_in_the_contexts_that_init_names_and_labels_in_all() {
+fn the_written_policy_guards_data_in_the_contexts_that_init_names_and_labels_in_all() {
     let guarded = ["prod", "kindergarten-prod", "minikube-prod", "prod-kind-1", "k3d", "default"];
     let local = ["kind-kind", "minikube", "k3d-dev", "docker-desktop", "colima"];
     let (home, namespace) = (home_with(&[&guarded[..], &local].concat()), cluster().namespace());
