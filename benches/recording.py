@@ -72,7 +72,8 @@ def times(near: Endpoint, far: Endpoint, home: Path) -> None:
     def patch() -> Command:
         return ["kubectl", "patch", "configmap", "m0", "-p", json.dumps({"data": {"b": f"v{next(fresh)}"}})]
 
-    apply, one_more = ["kubectl", "apply", "-f"], "1 round trip, and starting `run`"
+    # Or kubectl would parse the schema for each object, which takes longer than the round trips and would hide ours.
+    apply, one_more = ["kubectl", "apply", "--openapi-patch=false", "-f"], "1 round trip, and starting `run`"
     rows = [
         compare("`kubectl apply` of 100 changed objects", "1.1", 1, lambda: [*apply, manifests(home, "m", 100)]),
         compare("`helm upgrade` of 10", "1.1", 3, lambda: ["helm", "upgrade", "web", web, f"--set=a={next(fresh)}"]),
