@@ -40,6 +40,16 @@ pub fn release_of(object: Resource<'_>) -> Option<&str> {
     Some(rest.rsplit_once(".v").map_or(rest, |(release, _)| release))
 }
 
+/// Whether it is helm that asks about one of its records.
+pub fn is_its_own_record(user_agent: &str, object: Resource<'_>) -> bool {
+    user_agent.starts_with(AGENT) && is_record(object)
+}
+
+/// Whether it is the record of an install, an upgrade or a rollback that is under way.
+pub fn is_pending(record: &Value) -> bool {
+    record["metadata"]["labels"]["status"].as_str().is_some_and(|status| status.starts_with("pending-"))
+}
+
 /// helm deletes such an object only when it has run, or to make it again.
 pub fn is_hook(object: &Value) -> bool {
     object["metadata"]["annotations"]["helm.sh/hook"].is_string()

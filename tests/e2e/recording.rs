@@ -327,3 +327,40 @@ fn a_controller_stays_within_max_bytes_and_pushes_no_entry_of_a_person_out() {
     assert_eq!(entries(&proxy).last().unwrap()["client"], "kubectl label");
     assert!(last_change(&proxy).last().unwrap().starts_with("+a: v99-"));
 }
+
+#[test]
+fn what_the_policy_leaves_out_is_not_stored() {
+    let user =
+        User::on(cluster(), "rules: {undo: {mode: enforce, secrets: false, except: [{names: ['tmp-*']}]}}");
+    for metadata in ["name: tmp-a", "generateName: tmp-"] {
+        user.proxied("create -f -")
+            .stdin(format!("{{apiVersion: v1, kind: ConfigMap, metadata: {{{metadata}}}}}"))
+            .ok();
+    }
+    user.proxied("label cm --all a=b").ok();
+    assert_eq!(user.entries(), [Value::Null; 0]);
+    user.proxied("create secret generic s --from-literal a=b").ok();
+    user.proxied("label secret s a=b").ok();
+    assert!(user.entries().iter().all(|entry| entry["whole"] == false));
+    assert_eq!(user.stored().into_iter().map(|(_, clear)| clear).collect::<Vec<_>>(), ["", ""]);
+}
+
+#[test]
+fn a_helm_upgrade_waits_for_one_read_of_ours_and_no_dry_run() {
+    let user = User::on(cluster(), ON);
+    user.home.write("chart/Chart.yaml", "{apiVersion: v2, name: c, version: 1.0.0}");
+    user.home.write(
+        "chart/templates/m.yaml",
+        "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: m}\ndata: {a: {{ .Values.a }} }",
+    );
+    let chart = user.home.path("chart");
+    user.tool(&format!("helm -n NS install web {chart} --set a=one")).ok();
+    user.tool(&format!("kubepawl run -- helm -n NS upgrade web {chart} --set a=two")).ok();
+    // The install has made one of the updates.
+    let records = eventually("the log has it all", || {
+        let events = cluster().audit(&user.namespace.path("secrets/sh.helm"));
+        (events.iter().filter(|event| event["verb"] == "update").count() >= 3).then_some(events)
+    });
+    let verbs: Vec<_> = records.iter().map(|event| &event["verb"]).collect();
+    assert_eq!(verbs, ["update", "get", "update", "update"]);
+}

@@ -11,7 +11,7 @@ use crate::cluster::body::{Body, Tap};
 use crate::k8s::body::MAX_BYTES;
 use crate::k8s::encoding::Encoding;
 use crate::k8s::query;
-use crate::k8s::request::Verb;
+use crate::k8s::request::{Action, Verb};
 use crate::k8s::status::Status;
 use crate::policy::rules::decision::Mode;
 use crate::proxy::exchange::{Exchange, Handler, Reply};
@@ -27,7 +27,12 @@ impl<H: Handler> Handler for RecordChanges<H> {
         if cx.policy().rules.undo.mode == Mode::Disabled || !record::is_recorded_type(target) {
             return self.0.handle(cx, request).await;
         }
-        if let Some(write) = Write::of(cx, &request) {
+        let (parts, body) = request.into_parts();
+        let is_write = cx.info().action == Action::Write;
+        let write =
+            if is_write { Box::pin(Write::of(cx, &parts, body.as_full().cloned())).await } else { None };
+        let request = Request::from_parts(parts, body);
+        if let Some(write) = write {
             // In a task of its own, so that what it did is known even if the caller hangs up.
             let (inner, own, (answer, answered)) = (self.0.clone(), cx.clone(), oneshot::channel());
             cx.shared.tasks.spawn(async move { record::send(&*inner, &own, write, request, answer).await });

@@ -9,7 +9,7 @@ use http::{Request, StatusCode};
 use tokio::sync::oneshot::Sender;
 
 use super::draft::Draft;
-use super::write::{Write, prefer_json};
+use super::write::{Write, mode_for, prefer_json};
 use crate::cluster::body::Body;
 use crate::cluster::client::Failure as Lookup;
 use crate::k8s::status::Status;
@@ -84,7 +84,8 @@ pub async fn send(
         never = async { begun.as_mut().await; std::future::pending().await } => never,
     };
     let did_something = match did_something(&mut draft, &reply) {
-        Some(known) => known,
+        // A name that the server has generated may be one that the policy leaves out.
+        Some(known) => known && mode_for(cx, draft.object.resource()).is_some(),
         None => !draft.is_as_before().await,
     };
     let stage = match did_something {

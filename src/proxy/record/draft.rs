@@ -1,7 +1,5 @@
 //! What is known of one write, from before it is sent until its record is final.
 
-use std::time::Duration;
-
 use http::{HeaderMap, Response, StatusCode};
 use serde_json::Value;
 
@@ -15,12 +13,10 @@ use crate::k8s::encoding::Encoding;
 use crate::k8s::fields::text;
 use crate::k8s::object::Metadata;
 use crate::k8s::{helm, json};
-use crate::proxy::state::reads::{FRESH, Key, Read, Reads, is_whole};
+use crate::proxy::state::reads::{Key, Read, Reads, is_whole};
 use crate::undo::difference;
 use crate::undo::history::{Change, Content, SavedObject, Versions};
 
-/// Only helm writes its records, and it may wait this long for a release between two writes.
-const HELMS_WAIT: Duration = Duration::from_secs(300);
 const IDENTITY: Schema = &[field(
     1,
     "metadata",
@@ -75,11 +71,10 @@ impl<'a> Draft<'a> {
     }
 
     async fn find(&mut self) -> Result<Value, Failure> {
-        let max_age = if self.is_helms_own() { HELMS_WAIT } else { FRESH };
         if let Some(read) = self.reads.find(self.key())
             && let Some(found) = read.object()
             && match self.write.stated_version.as_str() {
-                "" => read.at.elapsed() < max_age,
+                "" => read.is_fresh(&self.write.user_agent, self.object.resource()),
                 _ => found.as_ref().is_ok_and(|it| self.is_stated(it)),
             }
         {
@@ -95,7 +90,7 @@ impl<'a> Draft<'a> {
     }
 
     fn is_helms_own(&self) -> bool {
-        self.write.is_by_helm && helm::is_record(self.object.resource())
+        helm::is_its_own_record(&self.write.user_agent, self.object.resource())
     }
 
     fn is_stated(&self, object: &Value) -> bool {
@@ -183,7 +178,8 @@ impl<'a> Draft<'a> {
         !self.object.is_uncertain
             && (is_unchanged
                 || self.object.version_after.is_empty() && self.write.is_create
-                || self.write.is_by_helm && after.as_ref().is_some_and(helm::is_hook))
+                || self.write.user_agent.starts_with(helm::AGENT)
+                    && after.as_ref().is_some_and(helm::is_hook))
     }
 
     /// After a 500, which most often means that the write was not applied.

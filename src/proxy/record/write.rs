@@ -1,13 +1,15 @@
 //! Which writes are recorded, and what their requests say of them.
 
+use bytes::Bytes;
 use http::header::ACCEPT;
-use http::{HeaderMap, HeaderValue, Request};
+use http::request::Parts;
+use http::{HeaderMap, HeaderValue};
 
-use crate::cluster::body::Body;
+use crate::k8s::body::cheap_size;
 use crate::k8s::caller::header_text;
 use crate::k8s::change::Change;
 use crate::k8s::encoding::{Encoding, is_apply};
-use crate::k8s::object::{ACCEPT_JSON, created_name};
+use crate::k8s::object::{ACCEPT_JSON, Metadata, created_name};
 use crate::k8s::request::{Action, Resource, Verb};
 use crate::k8s::{helm, query};
 use crate::policy::rules::decision::Mode;
@@ -24,7 +26,7 @@ pub struct Write {
     /// The version that an update names. It then replaces that one or fails.
     pub stated_version: String,
     pub names_its_manager: bool,
-    pub is_by_helm: bool,
+    pub user_agent: String,
     pub headers: HeaderMap,
     pub body_bytes: usize,
 }
@@ -36,24 +38,14 @@ pub fn is_recorded_type(target: Resource<'_>) -> bool {
 
 impl Write {
     /// Call it below the rules, which have read the body and told a true dry run.
-    pub fn of(cx: &Exchange, request: &Request<Body>) -> Option<Self> {
-        let (info, target, headers) = (cx.info(), cx.subject().target, request.headers());
+    pub async fn of(cx: &Exchange, parts: &Parts, body: Option<Bytes>) -> Option<Self> {
+        let (info, target, headers) = (cx.info(), cx.subject().target, &parts.headers);
         let is_create = info.action == Action::Write && info.verb == Verb::Create && target.name.is_empty();
-        if !(is_create || info.is_update() && matches!(target.subresource, "" | "scale")) {
-            return None;
-        }
-        let (is_dry_run, types) = {
-            let notes = cx.record.notes.lock();
-            (notes.dry_run, notes.types.clone())
-        };
-        let body = request.body().as_full().filter(|_| !is_dry_run)?;
-        let name = if is_create { created_name(Encoding::of(headers), body.clone()) } else { None };
-        let target = Resource { name: name.as_deref().unwrap_or(target.name), ..target };
-        let undo = &cx.policy().rules.undo;
-        let mode = undo.mode_for(Subject { target, types: types.as_deref(), ..cx.subject() })?;
-        let stated =
-            (info.verb == Verb::Update).then(|| Change::read(info.verb, target.subresource, headers, body));
-        let stated = stated.and_then(|change| change.stated).unwrap_or_default();
+        let counts = is_create || info.is_update() && matches!(target.subresource, "" | "scale");
+        let body = body.filter(|_| counts && !cx.record.notes.lock().dry_run)?;
+        let stated = stated(info.verb, target.subresource, headers, &body).await;
+        let target = Resource { name: if is_create { &stated.name } else { target.name }, ..target };
+        let (undo, mode) = (&cx.policy().rules.undo, mode_for(cx, target)?);
         // These marks are part of an uninstall, whose deletes save the record as it was before them.
         let status = stated.labels.get("status").map(String::as_str);
         if helm::is_record(target) && matches!(status, Some(helm::UNINSTALLING | helm::UNINSTALLED)) {
@@ -64,7 +56,7 @@ impl Write {
         // The apiserver's own default.
         let program = cx.record.user_agent.split('/').next().unwrap_or_default();
         let manager =
-            query::first(request.uri().query().unwrap_or(""), "fieldManager").filter(|it| !it.is_empty());
+            query::first(parts.uri.query().unwrap_or(""), "fieldManager").filter(|it| !it.is_empty());
         let object = SavedObject {
             unsaved: if is_left_out { "undo.secrets is off".into() } else { String::new() },
             manager: manager.as_deref().unwrap_or(program).chars().take(128).collect(),
@@ -77,7 +69,7 @@ impl Write {
             is_create,
             stated_version: stated.resource_version,
             names_its_manager: manager.is_some(),
-            is_by_helm: cx.record.user_agent.starts_with(helm::AGENT),
+            user_agent: cx.record.user_agent.clone(),
             headers: headers.clone(),
             body_bytes: body.len(),
         })
@@ -85,6 +77,32 @@ impl Write {
 
     pub fn is_scale(&self) -> bool {
         self.object.subresource == "scale"
+    }
+}
+
+/// `None` if the policy leaves the object out.
+pub fn mode_for(cx: &Exchange, target: Resource<'_>) -> Option<Mode> {
+    let types = cx.record.notes.lock().types.clone();
+    cx.policy().rules.undo.mode_for(Subject { target, types: types.as_deref(), ..cx.subject() })
+}
+
+/// The name in a create, or the labels and version in an update. A large body is decoded on another thread.
+async fn stated(verb: Verb, subresource: &str, headers: &HeaderMap, body: &Bytes) -> Metadata {
+    if verb == Verb::Patch {
+        return Metadata::default();
+    }
+    let (encoding, subresource, headers, bytes) =
+        (Encoding::of(headers), subresource.to_owned(), headers.clone(), body.clone());
+    let decode = move || match verb {
+        Verb::Create => {
+            Metadata { name: created_name(encoding, bytes).unwrap_or_default(), ..Metadata::default() }
+        }
+        _ => Change::read(verb, &subresource, &headers, &bytes).stated.unwrap_or_default(),
+    };
+    if body.len() <= cheap_size(encoding) {
+        decode()
+    } else {
+        tokio::task::spawn_blocking(decode).await.unwrap_or_default()
     }
 }
 

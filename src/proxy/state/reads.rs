@@ -13,12 +13,14 @@ use crate::cluster::body::inflate;
 use crate::cluster::client::{Client, Failure};
 use crate::k8s::body::MAX_BYTES;
 use crate::k8s::caller::{Caller, digest};
-use crate::k8s::json;
 use crate::k8s::object::ACCEPT_JSON;
 use crate::k8s::request::Resource;
+use crate::k8s::{helm, json};
 
 /// For so long an answer is taken to be how the object still is.
-pub const FRESH: Duration = Duration::from_secs(1);
+const FRESH: Duration = Duration::from_secs(1);
+/// A pending record is one command's lock on its release, and helm may wait this long before it writes that again.
+const HELMS_WAIT: Duration = Duration::from_secs(300);
 const MAX_COUNT: usize = 256;
 const MAX_HELD: usize = 6 << 20;
 
@@ -46,7 +48,7 @@ pub struct Read {
     body: Option<Bytes>,
     /// Only for their `Content-Encoding`. Most answers are never needed, and so never inflated.
     headers: HeaderMap,
-    pub at: Instant,
+    at: Instant,
     /// A revision that the cluster had reached before this was read.
     pub floor: u64,
     /// Whether the proxy has read it, for the write at hand.
@@ -56,6 +58,16 @@ pub struct Read {
 impl Read {
     pub fn new(body: Option<Bytes>, headers: HeaderMap, floor: u64) -> Self {
         Self { body, headers, at: Instant::now(), floor, is_own: false }
+    }
+
+    /// Whether it can stand in for a read by this program.
+    pub fn is_fresh(&self, user_agent: &str, target: Resource<'_>) -> bool {
+        let (age, is_pending) =
+            (self.at.elapsed(), |read: Result<Value, _>| read.is_ok_and(|it| helm::is_pending(&it)));
+        age < FRESH
+            || age < HELMS_WAIT
+                && helm::is_its_own_record(user_agent, target)
+                && self.object().is_some_and(is_pending)
     }
 
     /// As a lookup would give it. `None` if the answer was something else, such as a table.

@@ -24,7 +24,7 @@ use crate::policy::rules::facts::{Facts, Found, Needs, Pods, Source};
 use crate::policy::rules::grant::Grant;
 use crate::proxy::pins::Pin;
 use crate::proxy::pods::{PodRemoval, look_by_dry_run};
-use crate::proxy::state::reads::{FRESH, Key};
+use crate::proxy::state::reads::Key;
 
 /// How long the apiserver itself gives a request.
 const APISERVER_TIMEOUT: Duration = Duration::from_secs(60);
@@ -177,8 +177,11 @@ impl Gatherer<'_> {
     /// kubectl and helm read an object just before they write it. Any other read serves the write's record too.
     async fn about_to_change(&self, client: &Client<'_>, url: &str) -> Result<Value, Failure> {
         let (reads, headers) = (&self.cluster.reads, &self.request.parts.headers);
-        let key = Key::new(headers, self.request.subject().target);
-        let recent = reads.find(key).filter(|read| self.own_command().is_some() && read.at.elapsed() < FRESH);
+        let target = self.request.subject().target;
+        let key = Key::new(headers, target);
+        let recent = reads
+            .find(key)
+            .filter(|read| self.own_command().is_some() && read.is_fresh(&self.request.user_agent, target));
         match recent.filter(|read| !read.is_own).and_then(|read| read.object()) {
             Some(found) => found,
             None => {
