@@ -228,7 +228,8 @@ fn a_store_of_the_first_format_keeps_its_latches_and_gains_a_history() {
 
 #[test]
 fn what_is_excepted_by_a_name_that_takes_discovery_never_reaches_the_disk() {
-    let user = User::new("rules: {undo: {mode: enforce, except: [{resources: [Keyring]}]}}");
+    let user =
+        User::new("rules: {undo: {mode: enforce, except: [{resources: [Keyring]}]}, protect: {guards: []}}");
     controlled().define(&format!("{}.example.com", user.namespace.name), "Keyring", "Namespaced");
     user.apply("{apiVersion: NS.example.com/v1, kind: Keyring, metadata: {name: k}, key: not-for-the-disk}");
     user.direct("create cm m --from-literal v=for-the-history").ok();
