@@ -18,6 +18,9 @@ use super::yaml;
 /// A record holds at most 1 MiB, and manifests shrink to about a twentieth.
 const MAX_RELEASE: u64 = 64 << 20;
 
+/// helm keeps 10 records of a release, unless it is told otherwise.
+const MAX_RECORDS: usize = 1000;
+
 /// How its User-Agent begins.
 pub const AGENT: &str = "Helm/";
 
@@ -48,6 +51,13 @@ pub fn is_its_own_record(user_agent: &str, object: Resource<'_>) -> bool {
 /// Whether it is the record of an install, an upgrade or a rollback that is under way.
 pub fn is_pending(record: &Value) -> bool {
     record["metadata"]["labels"]["status"].as_str().is_some_and(|status| status.starts_with("pending-"))
+}
+
+/// The name of a record, and those that the earlier revisions of its release would have.
+pub fn records_up_to(name: &str) -> impl Iterator<Item = String> {
+    let (stem, revision) = name.rsplit_once(".v").unwrap_or_default();
+    let revisions = (1..=revision.parse::<u32>().unwrap_or(0)).rev().take(MAX_RECORDS);
+    revisions.map(move |revision| format!("{stem}.v{revision}"))
 }
 
 /// helm deletes such an object only when it has run, or to make it again.

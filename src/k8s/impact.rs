@@ -173,10 +173,22 @@ impl Cascade {
     }
 }
 
-impl Gone {
-    /// The index of the namespace or the CRD that it goes with.
-    pub fn holder(&self) -> Option<usize> {
-        self.cause.filter(|_| matches!(self.link, Link::Contained | Link::Defined))
+/// Finds an object's relatives in [`Impact::gone`]. Its `cause` is only the first of them, and one that is named has none.
+pub struct Relatives<'a> {
+    by_uid: HashMap<&'a str, usize>,
+    namespaces: HashMap<&'a str, usize>,
+    definitions: HashMap<&'a str, usize>,
+}
+
+impl Relatives<'_> {
+    /// The indexes of its namespace and of its CRD, if they go.
+    fn namespace_and_definition(&self, item: &Item) -> [Option<usize>; 2] {
+        [self.namespaces.get(&*item.metadata.namespace), self.definitions.get(&*item.kind.name)]
+            .map(Option::<&usize>::copied)
+    }
+
+    pub fn holders(&self, item: &Item) -> impl Iterator<Item = usize> + use<> {
+        self.namespace_and_definition(item).into_iter().flatten()
     }
 }
 
@@ -205,6 +217,32 @@ impl Impact {
         self.gone.iter().take_while(|gone| gone.link == Link::Named)
     }
 
+    pub fn relatives(&self) -> Relatives<'_> {
+        let places = |key: fn(&Item) -> Option<&str>| -> HashMap<_, _> {
+            self.gone.iter().enumerate().filter_map(|(index, gone)| Some((key(&gone.item)?, index))).collect()
+        };
+        Relatives {
+            by_uid: places(|item| Some(&item.metadata.uid)),
+            namespaces: places(|item| (item.kind.name == NAMESPACES).then_some(&item.metadata.name)),
+            definitions: places(|item| (item.kind.name == DEFINITIONS).then_some(&item.metadata.name)),
+        }
+    }
+
+    /// The indexes of the nearest named objects by which these could go, in whatever order those are deleted.
+    pub fn roots_above(&self, indexes: &[usize]) -> HashSet<usize> {
+        let (relatives, mut seen, mut open) = (self.relatives(), HashSet::new(), indexes.to_vec());
+        while let Some(index) = open.pop() {
+            let Gone { item, link, cause } = &self.gone[index];
+            if seen.insert(index) && *link != Link::Named {
+                let owners = item.metadata.owner_references.iter();
+                let owners = owners.filter_map(|owner| relatives.by_uid.get(&*owner.uid).copied());
+                open.extend(owners.chain(relatives.holders(item)).chain(*cause));
+            }
+        }
+        seen.retain(|index| self.gone[*index].link == Link::Named);
+        seen
+    }
+
     /// Whether it is a volume whose data is erased.
     pub fn erases(&self, gone: &Gone) -> bool {
         let has_lost_its_claim = self.trigger.as_ref().is_some_and(|it| it.reason == Reason::ClaimGone);
@@ -213,7 +251,9 @@ impl Impact {
 
     /// The indexes of the claims and volumes whose data is erased, and of the namespaces and CRDs that hold something.
     pub fn with_data(&self) -> HashSet<usize> {
-        let holders = self.gone.iter().filter(|gone| was_put_there(&gone.item)).filter_map(Gone::holder);
+        let (relatives, contents) =
+            (self.relatives(), self.gone.iter().filter(|gone| was_put_there(&gone.item)));
+        let holders = contents.flat_map(|gone| relatives.holders(&gone.item));
         // The contents of a namespace that goes with its owner are not all looked at.
         let others = self.gone.iter().enumerate().filter(|(index, gone)| {
             self.data.contains_key(index)
@@ -251,22 +291,18 @@ impl Impact {
     /// For each object, whether it goes in whatever order the controllers act. An owner that may orphan its
     /// dependents races with whatever else would take them.
     pub fn certain(&self, asked: Option<Cascade>) -> Vec<bool> {
-        let places = |key: fn(&Item) -> Option<&str>| -> HashMap<_, _> {
-            self.gone.iter().enumerate().filter_map(|(index, gone)| Some((key(&gone.item)?, index))).collect()
-        };
-        let by_uid = places(|item| Some(&item.metadata.uid));
-        let namespaces = places(|item| (item.kind.name == NAMESPACES).then_some(&item.metadata.name));
-        let definitions = places(|item| (item.kind.name == DEFINITIONS).then_some(&item.metadata.name));
+        let relatives = self.relatives();
         // For each object that is known to go, the weakest cascade that it may get. Owners can come after their
         // dependents in the list, so this is repeated until nothing changes.
         let mut least: Vec<Option<Cascade>> = vec![None; self.gone.len()];
         loop {
             let before = least.clone();
             for (index, Gone { item, link, cause }) in self.gone.iter().enumerate() {
-                let holders = [namespaces.get(&*item.metadata.namespace), definitions.get(&*item.kind.name)];
+                let holders = relatives.namespace_and_definition(item);
                 let references = item.metadata.owner_references.iter();
-                let mut owners = references.filter_map(|it| Some((it, least[*by_uid.get(&*it.uid)?])));
-                let goes = holders.iter().flatten().any(|holder| least[**holder].is_some())
+                let mut owners =
+                    references.filter_map(|it| Some((it, least[*relatives.by_uid.get(&*it.uid)?])));
+                let goes = holders.iter().flatten().any(|holder| least[*holder].is_some())
                     || match link {
                         Link::Owned => owners.clone().all(|(_, way)| way > Some(Cascade::Orphan)),
                         _ => cause.is_none_or(|cause| least[cause].is_some()),

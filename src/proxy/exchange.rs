@@ -150,6 +150,7 @@ impl Exchange {
     }
 
     /// What the request is part of. kubectl names its commands, and helm makes one connection for each.
+    /// Without HTTP/2 it makes several, which can be told to belong together if it is the child of `run`.
     pub fn command(&self, headers: &HeaderMap) -> Option<u128> {
         if let Ok(of_inner_proxy) = header_text(headers, COMMAND).parse() {
             return Some(of_inner_proxy);
@@ -158,7 +159,10 @@ impl Exchange {
             return Some(Caller::of(headers).0);
         }
         let is_helm = self.record.user_agent.starts_with(helm::AGENT);
-        is_helm.then(|| digest([&Caller::of(headers).0.to_le_bytes()[..], &self.connection.id.to_le_bytes()]))
+        is_helm.then(|| {
+            let connection = if self.shared.commands.is_run_of("helm") { 0 } else { self.connection.id };
+            digest([&Caller::of(headers).0.to_le_bytes()[..], &connection.to_le_bytes()])
+        })
     }
 
     /// `None` if nobody is to be told of the request's calls.

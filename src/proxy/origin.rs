@@ -1,7 +1,5 @@
 //! Which command a change is part of, and which cluster it is in.
 
-use std::path::Path;
-
 use http::HeaderMap;
 
 use super::exchange::Exchange;
@@ -20,10 +18,8 @@ pub async fn of(cx: &Exchange, headers: &HeaderMap, cluster_uid: String) -> Orig
     let (named, session) = (cx.command(headers), cx.shared.commands.session.get());
     let is_interactive = INTERACTIVE.contains(&program);
     let child = session.map(|session| &session.words);
-    let is_the_child = child.and_then(|words| Path::new(words.first()?).file_name()).is_some_and(|name| {
-        // Each is one command. Any other program may start more of its own name.
-        name.eq_ignore_ascii_case(program) && named.is_some()
-    });
+    // Each is one command. Any other program may start more of its own name.
+    let is_the_child = named.is_some() && cx.shared.commands.is_run_of(program);
     // Outside `run`, a program of no known kind may open a connection for each request, and is not looked for.
     let is_sought = !is_the_child && (named.is_some() || session.is_some());
     let peer = if is_sought { peer_of(cx).await } else { None };

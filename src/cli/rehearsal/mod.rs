@@ -18,6 +18,8 @@ use self::words::Several;
 use crate::proxy::state::commands::Rehearser;
 
 const MAX_INPUT: u64 = 256 << 20;
+/// For the question of `--interactive`, which a kuberc may add.
+const YES: &[u8] = b"y\n";
 
 /// The kubectl of one `run`: its child, or any that the child starts.
 #[derive(Default)]
@@ -68,8 +70,8 @@ impl Kubectl {
                 None => command.env_remove(name),
             };
         }
-        command.stdin(piped(self.input.clone().unwrap_or_default()).ok()?);
-        Some((Several(several.0.clone()), command))
+        command.stdin(piped(self.input.clone().unwrap_or(YES.into())).ok()?);
+        Some((several.clone(), command))
     }
 }
 

@@ -4,17 +4,22 @@ use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
 use std::net::SocketAddr;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use tokio::process::Command;
 
 use super::words::Several;
+use super::{YES, piped};
 use crate::proxy::peer::{self, Peer};
 
 /// Its command line, and a command with all else that it was started with.
 pub fn behind(client: SocketAddr) -> Option<(Several, Command)> {
-    let Peer { dir: process, words: own } = peer::behind(client)?;
-    let several = Several::of(&own)?;
+    let Peer { dir: process, words: mut own } = peer::behind(client)?;
+    let several = Several::of(&own).or_else(|| {
+        // It may have been started by a link with another name, such as `k`.
+        *own.first_mut()? = fs::read_link(process.join("exe")).ok()?.into();
+        Several::of(&own)
+    })?;
     let dir = process.join("cwd");
     // To run a sandboxed program outside its sandbox would let it out.
     if confinement(&process)? != confinement(Path::new("/proc/self"))? || several.reads_a_pipe(&dir) {
@@ -27,7 +32,13 @@ pub fn behind(client: SocketAddr) -> Option<(Several, Command)> {
         command.envs(parts.next().zip(parts.next()));
     }
     let input = process.join("fd/0");
-    command.stdin(File::open(if input.is_file() { input } else { PathBuf::from("/dev/null") }).ok()?);
+    if !several.reads_stdin() {
+        command.stdin(piped(YES.into()).ok()?);
+    } else if input.is_file() {
+        command.stdin(File::open(input).ok()?);
+    } else {
+        return None;
+    }
     Some((several, command))
 }
 

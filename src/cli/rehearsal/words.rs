@@ -4,7 +4,10 @@ use std::ffi::OsString;
 use std::os::unix::fs::FileTypeExt;
 use std::path::Path;
 
-/// The flags whose value may be the next word. One that is missing here only costs a needless rehearsal.
+/// Before the verb, kubectl takes the next word for the value of any other flag.
+const GLOBAL_SWITCHES: [&str; 4] =
+    ["--insecure-skip-tls-verify", "--match-server-version", "--warnings-as-errors", "--disable-compression"];
+/// After it, the flags whose value may be the next word. One that is missing here only costs a needless rehearsal.
 const WITH_VALUE: [&str; 19] = [
     "-n",
     "--namespace",
@@ -31,7 +34,11 @@ const SELECTING: [&str; 8] =
     ["-f", "-k", "-l", "-R", "--filename", "--kustomize", "--selector", "--field-selector"];
 const STDIN: [&str; 2] = ["-", "/dev/stdin"];
 
-/// The program and the arguments of a `kubectl delete` that may name several objects.
+/// The starts of the flags that `replace` has and `delete` lacks.
+const OF_REPLACE: [&str; 3] = ["--save-config", "--validate", "--field-manager"];
+
+/// The program and the arguments of a `kubectl delete` or `kubectl replace --force` that may name several objects.
+#[derive(Clone)]
 pub struct Several(pub Vec<OsString>);
 
 impl Several {
@@ -41,8 +48,10 @@ impl Several {
         if !version.chars().all(|c| c.is_ascii_digit() || "-._v".contains(c)) {
             return None;
         }
+        let verb = place_of_verb(words)?;
         let (mut flags, mut plain) = (Vec::new(), Vec::new());
         let mut rest = words[1..].iter().map(|word| word.to_string_lossy());
+        flags.extend(rest.by_ref().take(verb - 1).filter(|word| word.starts_with('-')));
         while let Some(word) = rest.next() {
             if WITH_VALUE.contains(&&*word) {
                 rest.next();
@@ -60,7 +69,8 @@ impl Several {
             _ => false,
         };
         // `--raw` disregards a dry run.
-        let is_several = plain[0] == "delete" && !has(&["--raw"]) && (!names_one || has(&SELECTING));
+        let deletes = words[verb] == "delete" || words[verb] == "replace" && has(&["--force"]);
+        let is_several = deletes && !has(&["--raw"]) && (!names_one || has(&SELECTING));
         is_several.then(|| Self(words.into()))
     }
 
@@ -83,15 +93,37 @@ impl Several {
         })
     }
 
-    /// Its arguments, with `flags` where they override its own, and with no question of kubectl's.
+    /// The arguments of a `delete` of its objects, with `flags` where they override its own.
     pub fn arguments_with(&self, flags: Vec<String>) -> Vec<OsString> {
-        let is_interactive =
-            |word: &OsString| word == "-i" || word.as_encoded_bytes().starts_with(b"--interactive");
-        let mut words: Vec<_> = self.0[1..].iter().filter(|word| !is_interactive(word)).cloned().collect();
+        let (verb, mut words) = (place_of_verb(&self.0), Vec::<OsString>::new());
+        let mut rest = self.0.iter().enumerate().skip(1);
+        while let Some((place, word)) = rest.next() {
+            if Some(place) == verb {
+                words.push("delete".into());
+            } else if word == "--field-manager" {
+                rest.next();
+            } else if !OF_REPLACE.iter().any(|flag| word.as_encoded_bytes().starts_with(flag.as_bytes())) {
+                words.push(word.clone());
+            }
+        }
         let end = words.iter().position(|word| word == "--").unwrap_or(words.len());
         words.splice(end..end, flags.into_iter().map(Into::into));
         words
     }
+}
+
+fn place_of_verb(words: &[OsString]) -> Option<usize> {
+    let mut rest = words.iter().map(|word| word.to_string_lossy()).enumerate().skip(1);
+    while let Some((place, word)) = rest.next() {
+        if !word.starts_with('-') {
+            return Some(place);
+        }
+        let has_its_value = word.contains('=') || !word.starts_with("--") && word.len() > 2;
+        if !has_its_value && !GLOBAL_SWITCHES.contains(&&*word) {
+            rest.next();
+        }
+    }
+    None
 }
 
 #[cfg(test)]
@@ -123,6 +155,7 @@ mod tests {
             "kubectl delete --raw /api/v1/nodes/a",
             "kubectl exec web -- delete a b c",
             "kubectl -n delete get cm a b",
+            "kubectl replace -f a.yaml",
             "kubectl-tidy delete cm a b",
             "helm delete a b c",
         ] {
@@ -150,7 +183,7 @@ mod tests {
 
     #[test]
     fn our_flags_come_after_its_own_and_before_a_double_dash() {
-        let words = several("kubectl delete -i cm --dry-run=none -- a b").unwrap();
+        let words = several("kubectl delete cm --dry-run=none -- a b").unwrap();
         assert_eq!(
             words.arguments_with(vec!["--x".into()]),
             ["delete", "cm", "--dry-run=none", "--x", "--", "a", "b"]

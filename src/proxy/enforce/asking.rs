@@ -5,7 +5,8 @@ use std::time::Duration;
 use http::StatusCode;
 use tokio::time::timeout;
 
-use crate::k8s::caller::digest;
+use crate::k8s::caller::{KUBECTL_COMMAND, KUBECTL_SESSION, digest, header_text};
+use crate::k8s::request::Removal;
 use crate::k8s::status::Status;
 use crate::policy::rules::grant::{Grant, Question};
 use crate::policy::rules::request::Request;
@@ -52,6 +53,10 @@ pub async fn ask(cx: &Exchange, request: &Request, command: u128, question: &Que
         None => Answer::NotAsked,
         Some(false) => {
             _ = asker.declined.set(());
+            // kubectl would go on to its other objects. helm must be left to record its failure.
+            if is_kubectl_delete(request) {
+                _ = asker.stopped.set(rest_of_command());
+            }
             Answer::Refuse(declined)
         }
         Some(true) => match grant(cx, command, question).await {
@@ -62,6 +67,19 @@ pub async fn ask(cx: &Exchange, request: &Request, command: u128, question: &Que
             }
         },
     }
+}
+
+/// `kubectl replace --force` too deletes all of its objects, and makes them again only if that has worked.
+pub fn is_kubectl_delete(request: &Request) -> bool {
+    let headers = &request.parts.headers;
+    request.info.removal() == Some(Removal::Object)
+        && headers.contains_key(KUBECTL_SESSION)
+        && ["kubectl delete", "kubectl replace"].contains(&header_text(headers, KUBECTL_COMMAND))
+}
+
+/// What kubectl gets for each object after the refusal.
+pub fn rest_of_command() -> Status {
+    Status::new(StatusCode::FORBIDDEN, "not sent, since a part of this command was refused")
 }
 
 /// In the store, where `allow --list` shows it and an outer `run` finds it.

@@ -7,16 +7,15 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::header::CONTENT_TYPE;
-use http::{HeaderValue, Method, StatusCode};
+use http::{HeaderValue, Method};
 use tokio::time::timeout;
 
-use super::asking::{self, Answer};
+use super::asking::{self, Answer, is_kubectl_delete};
 use super::gather::gatherer::Gatherer;
 use super::gather::impact::Roots;
-use crate::k8s::caller::{KUBECTL_COMMAND, KUBECTL_SESSION, header_text};
 use crate::k8s::graph::Item;
 use crate::k8s::helm;
-use crate::k8s::request::{Removal, RequestInfo, Verb};
+use crate::k8s::request::{RequestInfo, Verb};
 use crate::k8s::status::Status;
 use crate::policy::rules::decision::{Decision, Mode, Outcome};
 use crate::policy::rules::facts::Facts;
@@ -49,9 +48,7 @@ pub async fn judge(cx: &Exchange, request: &Request, id: u128) -> Result<(), Sta
         refusal = refusal_of(cx, request, id, items).await;
         if let Some(refusal) = &refusal {
             // kubectl prints each of its errors, and helm few.
-            let brief =
-                Status::new(StatusCode::FORBIDDEN, "not sent, since a part of this command was refused");
-            _ = command.stopped.set(if is_helm { refusal.clone() } else { brief });
+            _ = command.stopped.set(if is_helm { refusal.clone() } else { asking::rest_of_command() });
             cx.record_decisions([Decision::new(
                 Protect::NAME,
                 Mode::Enforce,
@@ -73,13 +70,6 @@ fn announces_uninstall(request: &Request) -> bool {
         && status().is_some_and(|status| status == helm::UNINSTALLING)
 }
 
-fn is_kubectl_delete(request: &Request) -> bool {
-    let headers = &request.parts.headers;
-    request.info.removal() == Some(Removal::Object)
-        && headers.contains_key(KUBECTL_SESSION)
-        && header_text(headers, KUBECTL_COMMAND) == "kubectl delete"
-}
-
 async fn of_release(gatherer: &Gatherer<'_>) -> Vec<Arc<Item>> {
     let (encoding, body) = (gatherer.request.encoding(), gatherer.request.body.clone());
     let read = tokio::task::spawn_blocking(move || helm::uninstalled_by(encoding, body));
@@ -92,7 +82,18 @@ async fn of_release(gatherer: &Gatherer<'_>) -> Vec<Arc<Item>> {
         let namespace = if kind.namespaced { namespace } else { String::new() };
         Some(Target { type_name: kind.name.clone(), namespace, name: object.name })
     };
-    gatherer.named(objects.into_iter().filter_map(target).collect()).await
+    gatherer.named(objects.into_iter().filter_map(target).chain(guarded_records(gatherer)).collect()).await
+}
+
+/// helm deletes the release's records last. They are looked up only if a guard has the one that it is writing.
+fn guarded_records(gatherer: &Gatherer<'_>) -> Vec<Target> {
+    let (request, subject) = (gatherer.request, gatherer.request.subject());
+    let (record, labels) = (subject.target, request.change().stated.as_ref().map(|it| &it.labels));
+    if !gatherer.protect().has_against_delete(subject.about(record, labels)) {
+        return Vec::new();
+    }
+    let target = |name| Target { type_name: record.type_name(), namespace: record.namespace.into(), name };
+    helm::records_up_to(record.name).map(target).collect()
 }
 
 /// A dry run on the server sends just the deletes that the real command will, each with its namespace, which
@@ -103,7 +104,7 @@ async fn of_kubectl(cx: &Exchange, gatherer: &Gatherer<'_>) -> Vec<Arc<Item>> {
     // Go prints a duration without trailing zeros.
     let mark = format!("59.{:08}1s", fastrand::u32(..100_000_000));
     commands.rehearsals.lock().insert(mark.clone(), Vec::new());
-    let flags = vec!["--dry-run=server".into(), format!("--request-timeout={mark}")];
+    let flags = vec!["--dry-run=server".into(), "--output=name".into(), format!("--request-timeout={mark}")];
     _ = timeout(PATIENCE, run.rehearser.rehearse(cx.connection.address, flags)).await;
     let targets = commands.rehearsals.lock().remove(&mark).unwrap_or_default();
     if targets.len() < 2 {

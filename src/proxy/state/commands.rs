@@ -3,6 +3,7 @@
 use std::collections::{HashMap, VecDeque};
 use std::ffi::OsString;
 use std::net::SocketAddr;
+use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 use futures_util::future::BoxFuture;
@@ -93,6 +94,12 @@ impl Commands {
 
     pub fn created_in(&self, cluster: &ClusterKey) -> Arc<Created> {
         self.created.lock().entry(cluster.0.clone()).or_default().clone()
+    }
+
+    /// Whether the child of `run` has this name.
+    pub fn is_run_of(&self, program: &str) -> bool {
+        let child = self.session.get().and_then(|session| Path::new(session.words.first()?).file_name());
+        child.is_some_and(|name| name.eq_ignore_ascii_case(program))
     }
 
     /// Whether all of its callers are one job, which nobody watches.

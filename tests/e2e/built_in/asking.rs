@@ -93,3 +93,12 @@ fn nothing_is_asked_where_nobody_can_or_may_answer() {
         assert!(shown.contains("guard \"labelled\" protects") && !shown.contains(ASKED), "{shown}");
     }
 }
+
+#[test]
+fn after_a_no_kubectl_deletes_nothing_more_even_if_its_objects_cannot_be_known() {
+    let laptop = Laptop::new();
+    laptop.config_maps(&["a", "b"], "a");
+    let delete = "kubepawl run -- kubectl delete -f <(kubectl get configmap a b -o json)\n";
+    laptop.types(&[(delete, ASKED), ("n\n", "prompt>")]);
+    assert!(laptop.has("configmaps/a") && laptop.has("configmaps/b"));
+}

@@ -12,6 +12,11 @@ fn a_kubectl_delete_is_refused_whole_however_its_objects_are_named() {
         format!("---\n{}\n---\n{}", plain("ConfigMap", "a"), plain("ConfigMap", "z")),
     );
     laptop.home.write("dir/kustomization.yaml", "resources: [both.yaml]");
+    laptop.home.write(
+        "asks",
+        "apiVersion: kubectl.config.k8s.io/v1beta1\nkind: Preference\n\
+         defaults: [{command: delete, options: [{name: interactive, default: 'true'}]}]",
+    );
     for line in [
         "kubepawl run -- kubectl delete configmap a z",
         "kubepawl run -- kubectl delete cm/a cm/missing cm/z --ignore-not-found",
@@ -23,6 +28,11 @@ fn a_kubectl_delete_is_refused_whole_however_its_objects_are_named() {
         "cat dir/both.yaml | kubepawl run -- kubectl delete -f -",
         "kubepawl run -- sh -c 'cd dir; echo a z | xargs kubectl delete cm'",
         "kubepawl run -- sh -c 'kubectl delete -f - <dir/both.yaml'",
+        "kubepawl run -- kubectl --log-flush-frequency 5s --match-server-version=false delete cm a z",
+        "kubepawl run -- kubectl replace --force --save-config --field-manager me -o yaml -f dir/both.yaml",
+        "ln -s $(command -v kubectl) k; kubepawl run -- ./k delete cm a z",
+        "echo y | KUBERC=asks kubepawl run -- kubectl delete cm a z",
+        "echo y | KUBERC=asks kubepawl run -- sh -c 'kubectl delete cm a z; exit'",
     ] {
         let refusal = laptop.shell(line).fails();
         assert_has(&refusal, "configmap/z. Nothing was deleted. To go ahead: kubepawl allow configmap/z -n");
@@ -75,4 +85,45 @@ fn a_helm_uninstall_is_refused_whole_unless_helm_would_keep_the_claim() {
         uninstall().ok();
         assert_eq!(laptop.has(&format!("persistentvolumeclaims/{name}")), name == "kept");
     }
+}
+
+#[test]
+fn a_namespace_holds_what_is_named_beside_it() {
+    let laptop = Laptop::new();
+    laptop.namespace.config_map("a");
+    let delete = format!("kubectl delete namespace/{} configmap/a --wait=false", laptop.namespace.name);
+    let refusal = laptop.behind(&delete).fails();
+    assert!(laptop.has("configmaps/a"), "{refusal}");
+    laptop.tool(way_ahead(&refusal)).ok();
+    laptop.behind(&delete).ok();
+}
+
+#[test]
+fn the_printed_allow_covers_each_way_by_which_a_guarded_object_can_go() {
+    let laptop = Laptop::new();
+    laptop.config_maps(&["owner", "owned"], "owned");
+    let uid = &laptop.tool("kubectl get configmap owner -o json").json()["metadata"]["uid"];
+    let owner = json!({"apiVersion": "v1", "kind": "ConfigMap", "name": "owner", "uid": uid});
+    let patch = json!({"metadata": {"ownerReferences": [owner]}});
+    laptop.tool("kubectl patch configmap owned -p").arg(patch.to_string()).ok();
+    let delete = format!("kubectl delete configmap/owner namespace/{} --wait=false", laptop.namespace.name);
+    laptop.tool(way_ahead(&laptop.behind(&delete).fails())).ok();
+    laptop.behind(&delete).ok();
+}
+
+#[test]
+fn a_release_whose_records_are_guarded_stays_whole_even_without_http2() {
+    let laptop = Laptop::new();
+    let maps: Vec<_> = ["a", "b", "c", "d", "e"].map(|name| plain("ConfigMap", name)).into();
+    let chart = laptop.chart("web", &maps);
+    for _ in 0..2 {
+        laptop.tool(&format!("helm upgrade --install web {chart} --labels kubepawl/protect=true")).ok();
+    }
+    let refusal = laptop.behind("helm uninstall web").env("DISABLE_HTTP2", "1").fails();
+    assert_eq!(laptop.release_status("web"), "deployed");
+    assert!(
+        maps.iter().all(|it| laptop.has(&format!("configmaps/{}", it["metadata"]["name"].as_str().unwrap())))
+    );
+    laptop.tool(way_ahead(refusal.lines().last().unwrap())).ok();
+    laptop.behind("helm uninstall web").ok();
 }

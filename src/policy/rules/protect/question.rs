@@ -35,7 +35,9 @@ pub fn of_delete(objections: &Objections<'_>, impact: &Impact) -> String {
     erased.dedup();
     let mut clauses = Vec::new();
     if !emptied.is_empty() {
-        let is_held = |gone: &&Gone| gone.holder().is_some_and(|it| emptied.binary_search(&it).is_ok());
+        let relatives = impact.relatives();
+        let is_held =
+            |gone: &&Gone| relatives.holders(&gone.item).any(|it| emptied.binary_search(&it).is_ok());
         let contents = impact.gone.iter().filter(is_held).filter(|gone| was_put_there(&gone.item));
         let counts = some(counts_by_kind(contents.map(|gone| &*gone.item.kind)));
         let with = if counts.is_empty() { String::new() } else { format!(" with {}", in_words(counts)) };

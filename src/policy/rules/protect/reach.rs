@@ -120,8 +120,11 @@ impl Protect {
 
     /// Whether such a guard has the object.
     pub fn has_item(&self, caller: Subject<'_>, item: &Item) -> bool {
-        let subject = caller.about(item.resource(), Some(&item.metadata.labels));
-        self.against_deletes().any(|guard| guard.scope.contains(subject))
+        self.has_against_delete(caller.about(item.resource(), Some(&item.metadata.labels)))
+    }
+
+    pub fn has_against_delete(&self, object: Subject<'_>) -> bool {
+        self.against_deletes().any(|guard| guard.scope.contains(object))
     }
 
     /// Whether such a guard could match some objects of a type in a namespace, and not others.

@@ -1,7 +1,5 @@
 //! What the guards say to one request, from the facts.
 
-use std::collections::HashSet;
-
 use http::StatusCode;
 
 use super::guard::{Guard, Protect};
@@ -132,14 +130,14 @@ impl<'a> Judge<'a> {
         if objections.guards.is_empty() {
             return Verdict::passing(objections);
         }
-        let held = objections.objects.iter().filter_map(|index| impact.chain(*index).last());
-        let held: HashSet<_> = held.map(|root| &root.item.metadata.uid).collect();
+        let held = impact.roots_above(&objections.objects);
         // What cannot be seen may go with any of them.
         let roots = impact
             .roots()
-            .filter(|root| !objections.unknown.is_empty() || held.contains(&root.item.metadata.uid));
+            .enumerate()
+            .filter(|(index, _)| !objections.unknown.is_empty() || held.contains(index));
         let objects =
-            roots.map(|root| Grant::for_object(root.item.resource(), &root.item.metadata.uid)).collect();
+            roots.map(|(_, root)| Grant::for_object(root.item.resource(), &root.item.metadata.uid)).collect();
         let what = message::of_delete(self.request, &objections, impact);
         self.refusing(objections, Against::Delete, &what, objects)
     }

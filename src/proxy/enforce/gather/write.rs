@@ -22,7 +22,7 @@ use crate::policy::rules::facts::{Facts, Found, Needs, Trial};
 use crate::policy::rules::protect::Protect;
 
 impl Gatherer<'_> {
-    pub(super) fn protect(&self) -> &Protect {
+    pub fn protect(&self) -> &Protect {
         &self.policy.rules.protect.settings
     }
 
