@@ -24,7 +24,7 @@ pub enum Finding {
     /// It is as it was before the entry.
     Nothing,
     ToChange(Box<ToChange>),
-    ToDelete(Metadata),
+    ToDelete(Box<Metadata>),
     /// Only `--force` undoes it, for this reason.
     Conflict(String),
     /// Nothing undoes it, for this reason.
@@ -223,7 +223,7 @@ async fn created(
             return Ok(Finding::Conflict(why));
         }
     }
-    Ok(Finding::ToDelete(Metadata::of(live)))
+    Ok(Finding::ToDelete(Metadata::of(live).into()))
 }
 
 /// What a delete would lose of other people's work. What controllers have filled in is not that.
