@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use std::{env, io};
 
 use anyhow::{Context, ensure};
+use rustix::fs::{Access, access};
 
 use crate::admin::endpoint::Endpoint;
 use crate::cluster::crypto::sha256;
@@ -33,9 +34,28 @@ pub fn users_own() -> Option<PathBuf> {
     Some(xdg.or_else(|| Some(env::home_dir()?.join(".local/state")))?.join("kubepawl"))
 }
 
+/// `XDG_RUNTIME_DIR`, unless it is another user's, as it is after `su`.
+pub fn users_runtime() -> Option<PathBuf> {
+    let dir = env::var_os("XDG_RUNTIME_DIR").map(PathBuf::from);
+    dir.filter(|dir| dir.is_absolute() && dir.metadata().is_ok_and(|found| found.is_dir() && is_ours(&found)))
+}
+
 /// Where `run` keeps what ends with it.
 pub fn for_temporary_files() -> PathBuf {
-    env::var_os("XDG_RUNTIME_DIR").map(PathBuf::from).filter(|dir| dir.is_dir()).unwrap_or_else(env::temp_dir)
+    first_writable(&["/tmp"])
+}
+
+/// The same for a link. It prefers memory, since a busy disk can take longer to remove a directory than a `get` takes.
+/// `run` does not, since its command may be a sandbox that hides `/dev`.
+pub fn for_a_links_files() -> PathBuf {
+    first_writable(&["/dev/shm", "/tmp"])
+}
+
+/// A variable may name a directory that is gone, which must not stop a client that needs none.
+fn first_writable(usual: &[&str]) -> PathBuf {
+    let named = users_runtime().into_iter().chain(env::var_os("TMPDIR").map(PathBuf::from));
+    let is_writable = |dir: &PathBuf| dir.is_dir() && access(dir, Access::WRITE_OK | Access::EXEC_OK).is_ok();
+    named.chain(usual.iter().map(PathBuf::from)).find(is_writable).unwrap_or_else(env::temp_dir)
 }
 
 /// One per context. Two kubeconfigs often use one context name for different clusters, so the server counts too.

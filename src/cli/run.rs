@@ -16,7 +16,7 @@ use super::signals::{Ending, Signals};
 use super::{huge_pages, kubectl_cache, open_files, output};
 use crate::admin::endpoint::Endpoint;
 use crate::app::served::{Reach, ServedContexts};
-use crate::app::state_dir::{StateDir, for_temporary_files};
+use crate::app::state_dir::{StateDir, for_a_links_files, for_temporary_files};
 use crate::app::{App, Lifetime};
 use crate::policy::rules::decision::Mode;
 use crate::policy::rules::decision::Outcome;
@@ -46,6 +46,7 @@ pub struct Args {
 pub struct Link {
     /// The context to open first.
     pub context: Option<String>,
+    pub expects_writes: bool,
     pub variable: (&'static str, String),
 }
 
@@ -66,6 +67,7 @@ pub async fn run(Args { mut proxy, mut command, report, link }: Args) -> anyhow:
     let state_dir = match &proxy.serving.state_dir {
         // Runs may share a --state-dir. One that finds it taken makes a temporary one inside it.
         Some(dir) => StateDir::lock(dir)?.map_or_else(|| StateDir::temporary(dir), Ok)?,
+        None if link.is_some() => StateDir::temporary(&for_a_links_files())?,
         None => StateDir::temporary(&for_temporary_files())?,
     };
     // Inside another `run`, KUBEPAWL_ADMIN names the outer proxy's endpoint, which is taken.
@@ -83,7 +85,12 @@ pub async fn run(Args { mut proxy, mut command, report, link }: Args) -> anyhow:
         Some(signal) => Ending::Signal(signal),
         None => {
             let mut child = child::command(&command, &session(&app, &kubeconfig, cache))?;
-            child.envs(link.map(|link| link.variable));
+            if let Some(Link { variable: (name, value), expects_writes, .. }) = link {
+                child.env(name, value);
+                if expects_writes {
+                    app.shared.contexts.store().open_ahead();
+                }
+            }
             let id = format!("{:016x}", fastrand::u64(..));
             child.env(SESSION_VARIABLE, &id);
             _ = app.shared.commands.session.set(commands::Session { id, words: command.clone() });

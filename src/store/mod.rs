@@ -74,6 +74,13 @@ impl Store {
         self.dir().is_ok_and(|dir| dir.join(FILE).exists())
     }
 
+    /// Opens it, if it exists, so that the first job need not wait for that. That job reports any failure.
+    pub fn open_ahead(&self) {
+        if self.exists() {
+            drop(self.run(|_: &mut Connection| Ok(())));
+        }
+    }
+
     /// The databases that were set aside as damaged, and their logs.
     pub fn set_aside(&self) -> Vec<PathBuf> {
         self.dir.iter().flat_map(|dir| file::set_aside(&dir.join(FILE))).collect()

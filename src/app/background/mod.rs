@@ -5,7 +5,6 @@ mod clusters;
 mod logins;
 mod reads;
 
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -39,8 +38,7 @@ struct State {
 
 /// The user's own: under `XDG_RUNTIME_DIR`, which belongs to this machine, or else in the state directory.
 pub fn place() -> Option<Place> {
-    let runtime = std::env::var_os("XDG_RUNTIME_DIR").map(PathBuf::from);
-    let runtime = runtime.filter(|dir| dir.is_absolute() && dir.is_dir()).map(|dir| dir.join("kubepawl"));
+    let runtime = state_dir::users_runtime().map(|dir| dir.join("kubepawl"));
     Some(Place(runtime.or_else(state_dir::users_own)?.join("background")))
 }
 

@@ -60,6 +60,13 @@ const HELM: Client = Client {
     context_flag: "--kube-context",
 };
 
+const KAPP: Client = Client {
+    own_way_flags: "--kubeconfig-yaml",
+    own_way_variables: "KAPP_KUBECONFIG KAPP_KUBECONFIG_YAML",
+    context_flag: "--kubeconfig-context",
+    ..OTHER
+};
+
 const OTHER: Client = Client {
     offline: "completion help",
     writing: "",
@@ -77,6 +84,8 @@ const COMPLETING: &str = "__complete __completeNoDesc";
 /// For the setting in a [`Need::OwnWay`].
 pub fn names_a_server(setting: &str) -> bool {
     has("--server -s --kube-apiserver HELM_KUBEAPISERVER", setting)
+        || has(KAPP.own_way_flags, setting)
+        || has(KAPP.own_way_variables, setting)
 }
 
 fn has(list: &str, word: &str) -> bool {
@@ -88,6 +97,7 @@ impl Invocation {
         let client = match name {
             "kubectl" => &KUBECTL,
             "helm" => &HELM,
+            "kapp" => &KAPP,
             _ => &OTHER,
         };
         let is_completing = args.first().is_some_and(|word| has(COMPLETING, &word.to_string_lossy()));
@@ -175,6 +185,7 @@ fn subcommand<'a>(words: &[&'a str]) -> Option<&'a str> {
     match words {
         [flag, _, rest @ ..] if has(LEADING_FLAGS, flag) => subcommand(rest),
         [flag, rest @ ..] if flag.starts_with('-') && flag.contains('=') => subcommand(rest),
+        [flag, rest @ ..] if flag.len() > 2 && matches!(flag.get(..2), Some("-n" | "-v")) => subcommand(rest),
         [word, ..] if !word.starts_with('-') => Some(word),
         _ => None,
     }
@@ -214,6 +225,7 @@ mod tests {
             ("kubectl", Nothing),
             ("kubectl --context a config view", Nothing),
             ("kubectl config set-credentials a --token b", Nothing),
+            ("kubectl -nshop -v6 config set-cluster a --server b", Nothing),
             ("kubectl version --client", Nothing),
             ("kubectl delete --help", Nothing),
             ("kubectl __complete ge", Nothing),
@@ -236,7 +248,10 @@ mod tests {
             ("kubectl exec a -- curl --help --user b", Writes),
             ("kubectl create rolebinding a --user=b", Writes),
             ("helm install a b --username c", Writes),
+            ("kubectl -nconfig delete cm a", Writes),
             ("k9s", Writes),
+            ("kapp delete -a b --kubeconfig-yaml c", OwnWay("--kubeconfig-yaml")),
+            ("KAPP_KUBECONFIG=a kapp delete -a b", OwnWay("KAPP_KUBECONFIG")),
             ("kubectl delete ns a --token=b", OwnWay("--token")),
             ("kubectl -s https://a get ns", OwnWay("-s")),
             ("kubectl get rolebinding --user a", OwnWay("--user")),

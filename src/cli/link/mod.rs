@@ -1,24 +1,21 @@
 //! The program under the name of a client, such as `kubectl`: it runs the real one, as `kubepawl run` would.
 
 pub mod clients;
+mod pipes;
 pub mod real;
 
+use std::env;
 use std::ffi::OsString;
-use std::io::Write;
-use std::os::unix::fs::FileTypeExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::{env, fs};
 
-use anyhow::Context;
 use clap::{Args as _, FromArgMatches};
-use tempfile::NamedTempFile;
 
 use self::clients::{Invocation, Need};
 use self::real::Real;
 use super::signals::Ending;
 use super::{huge_pages, links_dir, output, plugin, run};
-use crate::app::{background, state_dir};
+use crate::app::background;
 use crate::cluster::upstream::background::Background;
 use crate::cluster::upstream::kubeconfig::{Kubeconfig, Source};
 
@@ -47,16 +44,17 @@ pub async fn run(name: &str) -> anyhow::Result<Ending> {
         }
         Need::Reads | Need::Writes => {}
     }
-    let copy = invocation.kubeconfig.as_deref().and_then(copy_of_pipe).transpose()?;
-    let file = copy.as_ref().map(NamedTempFile::path).or(invocation.kubeconfig.as_deref());
+    let (flag, expects_writes) = (invocation.kubeconfig.as_deref(), invocation.need == Need::Writes);
+    let copies = pipes::is_any_named(flag).then(|| pipes::copy(flag)).transpose()?;
+    let file = copies.as_ref().map(|copies| &*copies.list).or(flag);
     // A kubeconfig that cannot be read is an error, since the client might make more of it than we do.
     let kubeconfig = Source::find(file, None).ok().map(|source| Kubeconfig::read(&source)).transpose()?;
     // With no cluster, the client says what is missing. Behind a proxy already, as a plugin's kubectl is, it needs none.
-    let Some(kubeconfig) = kubeconfig.filter(|it| copy.is_some() || it.has_cluster_without_proxy()) else {
+    let Some(kubeconfig) = kubeconfig.filter(|it| copies.is_some() || it.has_cluster_without_proxy()) else {
         return Ok(run_directly(&real, &args));
     };
     if let Some(place) = background::place() {
-        Background::use_in(place, invocation.need == Need::Writes);
+        Background::use_in(place, expects_writes);
     }
     let mut words: Vec<OsString> = vec!["run".into()];
     words.extend(file.into_iter().flat_map(|file| ["--kubeconfig".into(), file.into()]));
@@ -69,15 +67,17 @@ pub async fn run(name: &str) -> anyhow::Result<Ending> {
     // Even the current one is named, so that a switch in another terminal draws no warning when the command ends.
     let context = invocation.context.or_else(|| kubeconfig.chosen_context().map(Into::into));
     let context = context.filter(|name| kubeconfig.target(name).is_ok());
-    run.link = Some(run::Link { context, variable: real.trail(&invocation.args) });
+    run.link = Some(run::Link { context, expects_writes, variable: real.trail(&invocation.args) });
     run::run(run).await
 }
 
 fn note_way_around(name: &str, setting: &str, file: Option<&Path>) {
     let is_behind_a_proxy = || {
-        let kubeconfig = Source::find(None, None).and_then(|source| Kubeconfig::read(&source));
+        let read = || Source::find(None, None).and_then(|source| Kubeconfig::read(&source));
+        // A pipe is left for the client to read.
         file.is_none()
-            && kubeconfig.is_ok_and(|it| it.clusters().next().is_some() && !it.has_cluster_without_proxy())
+            && !pipes::is_any_named(None)
+            && read().is_ok_and(|it| it.clusters().next().is_some() && !it.has_cluster_without_proxy())
     };
     // Under `run --credentials client`, a token of one's own still goes through that proxy.
     if clients::names_a_server(setting) || !is_behind_a_proxy() {
@@ -92,14 +92,4 @@ fn run_directly(real: &Real, args: &[OsString]) -> Ending {
     let mut command = std::process::Command::new(&real.path);
     let error = huge_pages::allowed_in(|| command.args(args).envs([real.trail(args)]).exec());
     run::cannot_start(real.path.as_os_str(), &error)
-}
-
-/// `--kubeconfig <(...)` can be read only once, and a proxy reads its kubeconfig again and again.
-fn copy_of_pipe(file: &Path) -> Option<anyhow::Result<NamedTempFile>> {
-    let copy = || {
-        let mut copy = NamedTempFile::new_in(state_dir::for_temporary_files())?;
-        copy.write_all(&fs::read(file)?).map(|()| copy)
-    };
-    let is_pipe = file.metadata().is_ok_and(|it| it.file_type().is_fifo());
-    is_pipe.then(|| copy().with_context(|| format!("cannot read the kubeconfig {}", file.display())))
 }

@@ -121,11 +121,30 @@ fn a_kill_or_a_hang_in_mid_request_fails_no_read_and_repeats_no_write() {
 }
 
 #[test]
+fn an_answer_too_large_to_hold_does_not_depend_on_the_background_process() {
+    let asked = AtomicUsize::new(0);
+    let upstream = StandIn::start(move |seen| {
+        if seen.uri().path().ends_with("/huge") && asked.fetch_add(1, SeqCst) == 0 {
+            let mebibytes = stream::repeat(Bytes::from(vec![b' '; 1 << 20])).take(129);
+            return streamed(mebibytes.map(Ok).chain(stream::pending()));
+        }
+        full(200, "{}")
+    });
+    let laptop = Laptop::with(upstream.plain_kubeconfig());
+    laptop.warm_up();
+    assert_eq!(
+        laptop.sh("kubectl get --raw /api/v1/huge --request-timeout 60s | wc -c").ok().stdout.trim(),
+        "2"
+    );
+}
+
+#[test]
 fn a_killed_hung_or_outdated_process_is_replaced_and_no_command_goes_unprotected() {
     let namespace = cluster().namespace();
     let laptop = Laptop::in_namespace(&namespace);
     protected(&namespace, "kept");
-    let upgrade = format!("mkdir -p bin; cp {} bin/kubepawl", env!("CARGO_BIN_EXE_kubepawl"));
+    let upgrade =
+        format!("mkdir -p bin; ln {0} bin/kubepawl || cp {0} bin/kubepawl", env!("CARGO_BIN_EXE_kubepawl"));
     let faults: [&dyn Fn(i32); 3] =
         [&|pid| signal(pid, Signal::KILL), &|pid| signal(pid, Signal::STOP), &|_| {
             _ = laptop.sh(&upgrade).ok()

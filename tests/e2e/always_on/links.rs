@@ -14,6 +14,8 @@ fn scripts_xargs_timeout_and_a_kubeconfig_flag_are_all_protected() {
         "timeout 80 kubectl delete configmap kept",
         "KUBECONFIG=/none kubectl --kubeconfig ~/config delete configmap kept",
         "KUBECONFIG=/none kubectl delete configmap kept --kubeconfig=<(cat ~/config)",
+        "KUBECONFIG=/none:<(cat ~/config) kubectl delete configmap kept",
+        "TMPDIR=/gone XDG_RUNTIME_DIR=/gone kubectl delete configmap kept",
         "mkdir -p ~/.kube; cp config ~/.kube; env -u KUBECONFIG kubectl delete configmap kept",
     ] {
         assert_has(&laptop.sh(command).fails(), REFUSAL);
@@ -84,12 +86,14 @@ fn a_command_that_needs_no_cluster_starts_no_proxy_and_reads_no_policy() {
 #[test]
 fn a_flag_with_credentials_of_its_own_works_and_says_in_one_line_that_it_is_not_covered() {
     let upstream = StandIn::agreeable();
-    let said = Laptop::with(upstream.plain_kubeconfig()).sh(&format!("{READ} --token mine")).ok().stderr;
+    let laptop = Laptop::with(upstream.plain_kubeconfig());
+    let said =
+        laptop.sh(&format!("KUBECONFIG=<(kubectl config view --flatten) {READ} --token mine")).ok().stderr;
     assert_has(&said, "with --token, kubectl goes around the proxy");
     assert_eq!(said.lines().count(), 1);
     assert_eq!(upstream.seen("/pods")[0].headers()["authorization"], "Bearer mine");
     let passed_on = format!("kubepawl run --credentials client -- {READ} --token mine");
-    assert_eq!(Laptop::with(upstream.plain_kubeconfig()).sh(&passed_on).ok().stderr, "");
+    assert_eq!(laptop.sh(&passed_on).ok().stderr, "");
 }
 
 #[test]

@@ -5,6 +5,8 @@ mod links;
 mod logins;
 mod shells;
 
+use std::sync::LazyLock;
+
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::signals::DEFAULT_SIGNALS;
@@ -27,11 +29,11 @@ impl Laptop {
 
     /// With a kubeconfig that it may edit, whose context is in this namespace.
     fn in_namespace(namespace: &Namespace<'_>) -> Self {
-        let home = Scratch::new();
-        let flat = cluster().tool("kubectl config view --flatten").ok().stdout;
-        let laptop = Self { kubeconfig: home.write("config", flat), home };
-        laptop.sh(&format!("kubectl config set-context --current --namespace {}", namespace.name)).ok();
-        laptop
+        static FLAT: LazyLock<Value> =
+            LazyLock::new(|| cluster().tool("kubectl config view --flatten --minify -o json").json());
+        let (home, mut config) = (Scratch::new(), FLAT.clone());
+        config["contexts"][0]["context"]["namespace"] = namespace.name.clone().into();
+        Self { kubeconfig: home.write("config", config.to_string()), home }
     }
 
     /// Without the links.
@@ -60,17 +62,16 @@ impl Laptop {
     }
 
     fn reads_relayed(&self) -> u64 {
-        let clusters = self.background()["clusters"].as_array().cloned().unwrap_or_default();
-        clusters.iter().map(|cluster| cluster["reads"].as_u64().unwrap()).sum()
+        reads_in(&self.background())
     }
 
     /// Reads until one goes through the background process, which a busy machine may put off. Returns its id.
     fn warm_up(&self) -> i32 {
-        until("a read is relayed", || {
+        eventually("a read is relayed", || {
             self.sh(READ).ok();
-            self.reads_relayed() > 0
-        });
-        self.background()["pid"].as_i64().unwrap() as i32
+            let held = self.background();
+            (reads_in(&held) > 0).then(|| held["pid"].as_i64().unwrap() as i32)
+        })
     }
 }
 
@@ -78,6 +79,10 @@ impl Drop for Laptop {
     fn drop(&mut self) {
         self.tool("kubepawl stop").run();
     }
+}
+
+fn reads_in(held: &Value) -> u64 {
+    held["clusters"].as_array().into_iter().flatten().map(|cluster| cluster["reads"].as_u64().unwrap()).sum()
 }
 
 fn signal(pid: i32, signal: Signal) {

@@ -25,8 +25,9 @@ use crate::k8s::request::{RequestInfo, Verb};
 
 /// After this long with no news of a read, the way is checked. With [`PATIENCE`], it is all that a command can lose.
 const CHECK_AFTER: Duration = Duration::from_millis(300);
-/// An answer is held until it is whole, so that it can be asked for again if it breaks off. A larger one is streamed.
-const MAX_HELD_BYTES: usize = 32 << 20;
+/// An answer is held until it is whole, so that it can be asked for again if it breaks off. A larger one is left to
+/// the command's own connection, which can stream it.
+const MAX_HELD_BYTES: usize = 128 << 20;
 /// The process knows the real one.
 const ORIGIN: &str = "http://background";
 
@@ -144,7 +145,10 @@ impl Attached {
             has_news.store(true, Relaxed);
             size <= MAX_HELD_BYTES
         };
-        Ok(Response::from_parts(head, body.buffer(fits).await?))
+        match body.buffer(fits).await? {
+            whole @ Body::Full(_) => Ok(Response::from_parts(head, whole)),
+            _ => Err("the answer is too large to hold".into()),
+        }
     }
 
     /// Tells a slow apiserver, which still answers pings, from a hung process or a connection that a sleep or a
