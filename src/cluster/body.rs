@@ -127,11 +127,13 @@ impl<T: Tap> http_body::Body for Tapped<T> {
 
 /// A whole answer without its gzip, if it has any. `None` if it is damaged or too large.
 pub fn inflate(headers: &HeaderMap, body: &Bytes, limit: usize) -> Option<Bytes> {
-    if !is_gzipped(headers) {
-        return Some(body.clone());
-    }
+    if is_gzipped(headers) { gunzip(body, limit) } else { Some(body.clone()) }
+}
+
+/// `None` if it is damaged or too large.
+pub fn gunzip(zipped: &[u8], limit: usize) -> Option<Bytes> {
     let mut plain = Vec::new();
-    MultiGzDecoder::new(&body[..]).take(limit as u64 + 1).read_to_end(&mut plain).ok()?;
+    MultiGzDecoder::new(zipped).take(limit as u64 + 1).read_to_end(&mut plain).ok()?;
     (plain.len() <= limit).then(|| plain.into())
 }
 

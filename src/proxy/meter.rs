@@ -5,26 +5,29 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::header::CONTENT_LENGTH;
-use http::{HeaderMap, HeaderName, Method, Request, Response};
+use http::{HeaderMap, HeaderName, Method, Request, Response, StatusCode};
 use memchr::memmem::Finder;
+use tokio::sync::{Semaphore, SemaphorePermit};
 
-use crate::cluster::body::{Body, is_gzipped};
+use crate::cluster::body::{Body, gunzip, is_gzipped};
 use crate::k8s::body::summary::{Summary, quick_hash};
-use crate::k8s::body::{Document, Kind, Schema, field};
+use crate::k8s::body::{Document, Kind, MAX_BYTES, Schema, field};
 use crate::k8s::caller::header_text;
 use crate::k8s::encoding::Encoding;
 use crate::k8s::request::{Action, Verb};
 use crate::k8s::scan::{Scanner, Shape};
 use crate::telemetry::record::{Measured, Record};
 use crate::telemetry::report::reporter::{Reporter, Verdict};
-use crate::telemetry::report::request::{Answered, Asked, Call, Millis, Sent, client_key, cut};
+use crate::telemetry::report::request::{Answered, Asked, Call, Millis, Sent, client_key, cut, object_key};
 use crate::telemetry::report::rights::RBAC;
 
-/// The apiserver gzips larger answers. Of those only the version is read, as they stream past.
-const MAX_HELD: u64 = 128 << 10;
+/// The apiserver gzips larger answers. Of most of those only the version is read, as they stream past.
+const MAX_SMALL: u64 = 128 << 10;
 const PRIORITY_LEVEL: HeaderName = HeaderName::from_static("x-kubernetes-pf-prioritylevel-uid");
 const FLOW_SCHEMA: HeaderName = HeaderName::from_static("x-kubernetes-pf-flowschema-uid");
 
+/// Bounds the memory of the large answers that are held to be read whole.
+static LARGE_ANSWERS: Semaphore = Semaphore::const_new(2);
 static LOCK_ANNOTATION: LazyLock<Finder<'static>> =
     LazyLock::new(|| Finder::new("control-plane.alpha.kubernetes.io/leader"));
 
@@ -36,6 +39,7 @@ pub struct Meter {
     verdict: Verdict,
     started: Millis,
     reading: Reading,
+    room_for_large: Option<SemaphorePermit<'static>>,
     encoding: Option<Encoding>,
     announced: Option<u64>,
     has_ended: bool,
@@ -104,9 +108,23 @@ impl Meter {
         };
         if shows_object {
             (self.encoding, self.announced) = (Encoding::of(headers), content_length(headers));
-            let is_plain = self.gzip_tail.is_none() && self.encoding != Some(Encoding::Cbor);
-            self.reading = if is_plain { Reading::Whole(Vec::new()) } else { self.version_only() };
+            self.reading = Reading::Whole(Vec::new());
         }
+    }
+
+    /// Only a create's answer tells its owner, and only the content tells a flip from a change.
+    fn may_hold(&mut self, record: &Record, reporter: &Reporter) -> bool {
+        if self.gzip_tail.is_none() && self.answered.bytes <= MAX_SMALL {
+            return true;
+        }
+        let object = || object_key(record.context_name(), record.info.resource().unwrap_or_default());
+        if self.room_for_large.is_none()
+            && (self.answered.status == Some(StatusCode::CREATED)
+                || record.info.is_update() && reporter.wants_content(object()))
+        {
+            self.room_for_large = LARGE_ANSWERS.try_acquire().ok();
+        }
+        self.room_for_large.is_some() && self.answered.bytes <= MAX_BYTES as u64
     }
 
     fn version_only(&self) -> Reading {
@@ -114,7 +132,7 @@ impl Meter {
         scanner.and_then(Result::ok).map_or(Reading::Not, |scanner| Reading::Version(scanner.into(), None))
     }
 
-    pub fn data(&mut self, chunk: &Bytes) {
+    pub fn data(&mut self, record: &Record, reporter: &Reporter, chunk: &Bytes) {
         self.answered.bytes += chunk.len() as u64;
         if let Some(tail) = &mut self.gzip_tail {
             let last = &chunk[chunk.len().saturating_sub(4)..];
@@ -123,8 +141,9 @@ impl Meter {
         if std::mem::take(&mut self.may_be_lock) {
             self.answered.is_lock = LOCK_ANNOTATION.find(chunk).is_some();
         }
-        if let Reading::Whole(held) = &mut self.reading
-            && self.answered.bytes > MAX_HELD
+        if matches!(self.reading, Reading::Whole(_))
+            && !self.may_hold(record, reporter)
+            && let Reading::Whole(held) = &mut self.reading
         {
             let held = std::mem::take(held);
             self.reading = self.version_only();
@@ -164,11 +183,14 @@ impl Meter {
         let is_whole = self.has_ended || self.announced == Some(self.answered.bytes);
         self.answered.plain_bytes =
             self.gzip_tail.filter(|_| is_whole).map_or(self.answered.bytes, u64::from);
-        let held = match &self.reading {
+        let mut held = match &self.reading {
             Reading::Whole(chunks) if chunks.len() == 1 => chunks[0].clone(),
             Reading::Whole(chunks) => chunks.concat().into(),
             _ => Bytes::new(),
         };
+        if self.gzip_tail.is_some() && !held.is_empty() {
+            held = gunzip(&held, MAX_BYTES).unwrap_or_default();
+        }
         if target.group == RBAC && target.resource.ends_with("bindings") {
             self.answered.bound_role = bound_role(self.encoding, held.clone());
         }

@@ -4,6 +4,7 @@
 //! unknown fields survive, and a body that the apiserver would reject is never tidied into a valid one.
 
 mod cbor;
+mod cbor_cursor;
 mod json;
 mod protobuf;
 mod schema;

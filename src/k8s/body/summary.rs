@@ -1,12 +1,13 @@
 //! What tells one answer to a write from another: the object's version, and a hash of what it holds.
 //!
-//! It is made for every write, so it allocates nothing, and parses only as far as the end of the metadata.
+//! It is made for every write, so it allocates nothing. JSON and protobuf are parsed only to the metadata's end.
 
 use std::hash::{BuildHasher, Hash, Hasher};
 use std::sync::LazyLock;
 
 use foldhash::quality::RandomState;
 
+use super::cbor_cursor::{ARRAY, Cursor, MAP};
 use super::protobuf::{Wire, next_field};
 use crate::k8s::encoding::{Encoding, PROTOBUF_MAGIC};
 use crate::k8s::scan::Skip;
@@ -33,13 +34,14 @@ pub struct Summary<'a> {
 }
 
 impl<'a> Summary<'a> {
-    /// `None` unless it is an object in JSON or protobuf.
+    /// `None` unless it is an object in JSON, protobuf or CBOR.
     pub fn of(encoding: Option<Encoding>, object: &'a [u8]) -> Option<Self> {
         let (mut summary, mut content) = (Self::default(), SEED.build_hasher());
         match encoding? {
             Encoding::Json => summary.read_json(object, &mut content)?,
             Encoding::Protobuf => summary.read_protobuf(object, &mut content)?,
-            Encoding::Yaml | Encoding::Cbor => return None,
+            Encoding::Cbor => content.write_u64(summary.read_cbor(Cursor(object))?),
+            Encoding::Yaml => return None,
         }
         Some(Self { content: Some(content.finish()), ..summary })
     }
@@ -65,13 +67,37 @@ impl<'a> Summary<'a> {
                 b"ownerReferences" => self.owner = first_owner(Json(value)),
                 _ => {}
             }
-            if !matches!(key, b"resourceVersion" | b"generation" | b"managedFields") {
+            if is_content(key) {
                 content.write(key);
                 content.write(value);
             }
         }
         content.write(json.0);
         Some(())
+    }
+
+    /// Returns the hash of the content.
+    fn read_cbor(&mut self, mut cbor: Cursor<'a>) -> Option<u64> {
+        (0..cbor.enter(MAP)?).try_fold(0u64, |sum, _| {
+            let key = cbor.string()?;
+            let value = if key == b"metadata" { self.read_cbor_metadata(&mut cbor)? } else { cbor.hash()? };
+            Some(sum.wrapping_add(quick_hash((key, value))))
+        })
+    }
+
+    fn read_cbor_metadata(&mut self, cbor: &mut Cursor<'a>) -> Option<u64> {
+        (0..cbor.enter(MAP)?).try_fold(0u64, |sum, _| {
+            let (key, mut value) = (cbor.string()?, *cbor);
+            match key {
+                b"resourceVersion" => self.version = Self::hash_of_version(value.string()?),
+                b"name" => self.name = text(value.string()?),
+                b"generateName" => self.is_generated = !value.string()?.is_empty(),
+                b"ownerReferences" => self.owner = first_cbor_owner(value),
+                _ => {}
+            }
+            let entry = quick_hash((key, cbor.hash()?));
+            Some(if is_content(key) { sum.wrapping_add(entry) } else { sum })
+        })
     }
 
     /// By the field numbers of `runtime.Unknown`, `ObjectMeta` and `OwnerReference`.
@@ -98,6 +124,10 @@ impl<'a> Summary<'a> {
     }
 }
 
+fn is_content(key_in_metadata: &[u8]) -> bool {
+    !matches!(key_in_metadata, b"resourceVersion" | b"generation" | b"managedFields")
+}
+
 fn text(bytes: &[u8]) -> &str {
     str::from_utf8(bytes).unwrap_or("")
 }
@@ -121,6 +151,19 @@ fn first_owner(mut owners: Json<'_>) -> Option<(&str, &str)> {
             (b"kind", value) => kind = Some(text(value)),
             (b"name", value) => name = Some(text(value)),
             _ => {}
+        }
+    }
+    kind.zip(name)
+}
+
+fn first_cbor_owner(mut owners: Cursor<'_>) -> Option<(&str, &str)> {
+    owners.enter(ARRAY).filter(|length| *length > 0)?;
+    let (mut kind, mut name) = (None, None);
+    for _ in 0..owners.enter(MAP)? {
+        match owners.string()? {
+            b"kind" => kind = owners.string().map(text),
+            b"name" => name = owners.string().map(text),
+            _ => _ = owners.hash()?,
         }
     }
     kind.zip(name)
@@ -201,13 +244,30 @@ mod tests {
         [PROTOBUF_MAGIC, &field(1, b""), &field(2, &raw)].concat()
     }
 
+    /// The apiserver's order of keys differs from one answer to the next.
+    fn cbor(version: u8, value: &str) -> Vec<u8> {
+        fn turn(value: &mut ciborium::Value, by: usize) {
+            if let Some(entries) = value.as_map_mut() {
+                let by_few = by % entries.len();
+                entries.rotate_left(by_few);
+                entries.iter_mut().for_each(|(_, value)| turn(value, by));
+            }
+        }
+        let mut value = ciborium::Value::serialized(&object(version, value)).unwrap();
+        turn(&mut value, version.into());
+        let mut bytes = vec![0xd9, 0xd9, 0xf7];
+        ciborium::into_writer(&value, &mut bytes).unwrap();
+        bytes
+    }
+
     #[test]
     fn an_object_that_returns_to_a_value_has_that_content_again_under_a_new_version() {
         type Encode = fn(u8, &str) -> Vec<u8>;
-        let encodings: [(Encoding, Encode); 3] = [
+        let encodings: [(Encoding, Encode); 4] = [
             (Encoding::Json, |version, value| object(version, value).to_string().into()),
             (Encoding::Json, |version, value| format!("{:#}", object(version, value)).into()),
             (Encoding::Protobuf, protobuf),
+            (Encoding::Cbor, cbor),
         ];
         for (encoding, encode) in encodings {
             let answers = [encode(1, "a"), encode(2, "b"), encode(3, "a")];

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use http::Request;
-use tokio::time::{Instant, sleep_until, timeout_at};
+use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::cluster::body::Body;
 use crate::k8s::body::MAX_BYTES;
@@ -28,7 +28,11 @@ pub struct Brake<H>(pub H);
 
 impl<H: Handler> Handler for Brake<H> {
     async fn handle(&self, cx: &Exchange, mut request: Request<Body>) -> Reply {
-        if cx.policy().rules.write_loop.mode == Mode::Disabled || !WriteLoop::may_slow(cx.info()) {
+        let mode = cx.policy().rules.write_loop.mode;
+        if mode == Mode::Enforce && cx.info().removal().is_some() {
+            Box::pin(let_writes_go_first(cx)).await;
+        }
+        if mode == Mode::Disabled || !WriteLoop::may_slow(cx.info()) {
             return self.0.handle(cx, request).await;
         }
         let (context, record) = (cx.cluster.context(), &cx.record);
@@ -39,12 +43,21 @@ impl<H: Handler> Handler for Brake<H> {
             record.started,
         );
         // Once the loop has ended, a write must still not overtake those that wait.
-        if hot.is_none() && !cx.cluster.turns.has_queue(object) {
+        let must_wait = mode == Mode::Enforce && (hot.is_some() || cx.cluster.turns.has_queue(object));
+        if !must_wait && hot != Some(true) {
             return self.0.handle(cx, request).await;
         }
         // It is kept until the answer's head, so the last write to come is the last to be stored.
         let _turn = Box::pin(slow(cx, &mut request, object, hot)).await?;
         self.0.handle(cx, request).await
+    }
+}
+
+/// An apply that a delete had overtaken would bring its object back.
+async fn let_writes_go_first(cx: &Exchange) {
+    let object = object_key(cx.cluster.context(), cx.subject().target);
+    if cx.cluster.turns.has_queue(object) {
+        _ = timeout(MAX_WAIT, cx.cluster.turns.flush(object)).await;
     }
 }
 
@@ -76,8 +89,7 @@ async fn slow(
         return Ok(None);
     };
     if hot.is_some() {
-        let due = (turn.last_taken() + WriteLoop::PAUSE).min(arrived + MAX_WAIT);
-        cx.shared.draining.run_until_cancelled(sleep_until(due)).await;
+        cx.shared.draining.run_until_cancelled(turn.pause(WriteLoop::PAUSE, arrived + MAX_WAIT)).await;
     }
     turn.take();
     Ok(Some(turn))

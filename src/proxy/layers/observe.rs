@@ -67,7 +67,7 @@ struct OpenRequest {
 
 impl Tap for OpenRequest {
     fn data(&mut self, chunk: &Bytes) {
-        self.meter.data(chunk);
+        self.meter.data(&self.record, &self.shared.telemetry.report, chunk);
     }
 
     fn ended(&mut self) {

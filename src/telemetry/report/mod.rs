@@ -4,6 +4,7 @@
 
 mod checks;
 pub mod finding;
+mod informers;
 mod ledger;
 mod probes;
 pub mod reporter;

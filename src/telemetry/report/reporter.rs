@@ -15,6 +15,7 @@ use super::checks::watch_churn::WatchChurns;
 use super::checks::write_loop::WriteLoops;
 use super::checks::{big_list, deprecated_api, forbidden};
 use super::finding::{Kind, Report};
+use super::informers::Informers;
 use super::ledger::{Ledger, Totals};
 use super::probes::Probes;
 use super::request::{Call, Millis, Sender};
@@ -53,6 +54,7 @@ struct State {
     storms: RetryStorms,
     churns: WatchChurns,
     probes: Probes,
+    informers: Informers,
     ledger: Ledger,
     rights: Rights,
     /// By context.
@@ -88,7 +90,8 @@ impl Reporter {
         if !call.target.resource.is_empty() {
             state.ledger.take(Kind::DeprecatedApi, call, deprecated_api::see(call), verdict);
             state.ledger.take(Kind::RetryStorm, call, state.storms.see(call), verdict);
-            state.ledger.take(Kind::Polling, call, state.polls.see(call), verdict);
+            state.informers.answered(call);
+            state.ledger.take(Kind::Polling, call, state.polls.see(call, &state.informers), verdict);
         }
     }
 
@@ -99,6 +102,7 @@ impl Reporter {
         if verdict.is_probe || call.asked.sender == Sender::Kubepawl || call.target.resource.is_empty() {
             return;
         }
+        state.informers.ended(call);
         if call.info.is_update() && !call.asked.is_dry_run {
             let has_created = call.has_status(http::StatusCode::CREATED);
             verdict.changed = if has_created { Some(true) } else { state.write_loops.changed(call) };
@@ -112,6 +116,11 @@ impl Reporter {
     /// `None` unless the object is in a hot write loop. Then it says whether to tell this client so now.
     pub fn is_hot(&self, object: u64, client: u64, now: Instant) -> Option<bool> {
         self.state.lock().write_loops.is_hot(object, client, self.millis(now))
+    }
+
+    /// Whether to read all of a large answer to a write of this object.
+    pub fn wants_content(&self, object: u64) -> bool {
+        self.state.lock().write_loops.wants_content(object)
     }
 
     /// Of one context, or of all.

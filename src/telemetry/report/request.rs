@@ -33,7 +33,7 @@ pub enum Sender {
         /// Whether it is `kubectl get`, which does just what it is told.
         is_get: bool,
     },
-    /// kube-controller-manager, which creates what specs ask for, and must use every API that is served.
+    /// kube-controller-manager, which is what makes a deprecated API work, and so cannot move off it.
     ControllerManager,
     /// One of our own commands, or a proxy inside this one. It expects some of its lookups to be refused.
     Kubepawl,

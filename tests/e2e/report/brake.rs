@@ -59,6 +59,30 @@ fn enforced_a_hot_loop_gets_a_write_a_second_the_last_wins_and_other_objects_go_
 }
 
 #[test]
+fn enforced_a_delete_goes_after_the_applies_that_wait_so_the_object_stays_gone() {
+    let (namespace, proxy) = (cluster().namespace(), cluster().proxy(ENFORCED));
+    namespace.config_map("c");
+    let url = namespace.path("configmaps/c");
+    assert_has(&waste(&proxy.client, &url), "slowed to one a second");
+    let object = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "c"}}).to_string();
+    let head = "content-type: application/apply-patch+yaml\r\nconnection: close";
+    let rest = format!("{head}\r\ncontent-length: {}\r\n\r\n{object}", object.len());
+    let queued = [(); 5].map(|()| {
+        let socket = proxy.client.socket(&format!("PATCH {url}?fieldManager=m"), &rest);
+        // A round trip, in which it joins the queue.
+        proxy.client.get(&url);
+        socket
+    });
+    proxy.client.delete(&url).expect(200);
+    for mut socket in queued {
+        let mut status = [0; 12];
+        std::io::Read::read_exact(&mut socket, &mut status).unwrap();
+        assert_eq!(&status, b"HTTP/1.1 200");
+    }
+    assert!(!cluster().direct.exists(&url));
+}
+
+#[test]
 fn enforced_it_leaves_alone_a_lease_and_what_is_excepted() {
     let (namespace, proxy) = (cluster().namespace(), cluster().proxy(ENFORCED));
     let leases = namespace.group_path("coordination.k8s.io/v1", "leases");

@@ -89,24 +89,26 @@ fn a_loop_and_a_big_list_are_found_in_every_encoding_and_under_gzip() {
     let (namespace, proxy) = (cluster().namespace(), cluster().proxy(""));
     let client = proxy.client.with("accept-encoding", "gzip");
     let protobuf = "application/vnd.kubernetes.protobuf";
-    // In CBOR, and in an answer that is gzipped, only the version is read.
     for (name, accept, size, values) in [
         ("a", protobuf, 1, 1),
         ("b", protobuf, 1, 2),
         ("c", "application/cbor", 1, 1),
-        ("d", "application/json", 600_000, 1),
-        ("e", protobuf, 600_000, 1),
+        ("d", "application/cbor, application/json", 1, 2),
+        ("e", "application/json", 400_000, 1),
+        ("f", protobuf, 700_000, 2),
     ] {
         let object = json!({"metadata": {"name": name}, "data": {"padding": "x".repeat(size)}});
         cluster().direct.create(&namespace.path("configmaps"), &object);
-        for turn in 0..20 + values {
+        // A large object's content is read from its third write on.
+        let unread = if size > 1 && values > 1 { 2 } else { 0 };
+        for turn in 0..unread + 20 + values {
             let patch = json!({"data": {"value": (turn % values).to_string()}});
             client.with("accept", accept).merge(&namespace.path(&format!("configmaps/{name}")), &patch);
         }
     }
     let list = client.get(&namespace.path("configmaps"));
     assert!(list.header("content-encoding") == "gzip" && list.body.len() < 100_000);
-    let loops = ["a", "b", "c", "d", "e"].map(|name| format!("writeLoop configmap/{name} 20"));
+    let loops = ["a", "b", "c", "d", "e", "f"].map(|name| format!("writeLoop configmap/{name} 20"));
     assert_eq!(findings(&report_of(&proxy)), [&loops[..], &["bigList configmaps 1".into()]].concat());
 }
 

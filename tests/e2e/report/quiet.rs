@@ -58,6 +58,10 @@ fn the_controller_manager_and_the_scheduler_roll_out_100_pods_with_an_election_a
     until("100 pods run", || runs("0"));
     direct.merge(&format!("{deployments}/web"), &json!({"spec": {"template": template("1")}}));
     until("they are replaced", || runs("1"));
+    // The garbage collector gets the owner afresh for each pod.
+    direct.delete(&format!("{deployments}/web?propagationPolicy=Foreground")).expect(200);
+    until("they are collected", || !runs("1") && !direct.exists(&format!("{deployments}/web")));
+    assert!(proxy.metric("requests_total{verb=\"get\",resource=\"replicasets.apps\"") > 60.0);
     let asked = "requests_total{verb=\"get\",resource=\"leases.coordination.k8s.io\"";
     until("the loser has asked more often than polling takes", || proxy.metric(asked) > 60.0);
     assert!(programs.iter_mut().all(|program| !program.has_ended()));

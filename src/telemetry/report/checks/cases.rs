@@ -42,9 +42,9 @@ pub fn with_call<T>(line: &str, started: Millis, see: impl FnOnce(&Call<'_>) -> 
         sent: Some(Sent { hash: quick_hash(option("body")), ..Sent::default() }),
         answered: &answered,
         object: Some(Summary {
-            name: option("name").unwrap_or(""),
+            name: option("name").unwrap_or("o"),
             is_generated: option("generated").is_some(),
-            owner: option("owner").map(|name| ("Owner", name)),
+            owner: option("owner").map(|owner| owner.split_once('/').unwrap_or(("Owner", owner))),
             version: option("version").map(quick_hash),
             content: option("content").map(quick_hash),
         }),

@@ -3,6 +3,7 @@
 use http::StatusCode;
 
 use crate::k8s::request::Verb;
+use crate::telemetry::report::informers::Informers;
 use crate::telemetry::report::request::{Call, Millis, Sender};
 use crate::telemetry::report::streaks::{Cost, Hit, MANY, Recent, Streak};
 
@@ -20,7 +21,7 @@ const MAX_PAUSE_OF_COMMANDS: Millis = 5_000;
 pub struct Polls(pub Recent<Streak, MANY>);
 
 impl Polls {
-    pub fn see(&mut self, call: &Call<'_>) -> Option<Hit> {
+    pub fn see(&mut self, call: &Call<'_>, informers: &Informers) -> Option<Hit> {
         let (least, max_pause) = match (call.info.verb, call.asked.sender) {
             (Verb::Create | Verb::Other, _) => return None,
             // The read before it was an informer's first step, or the first half of a read-modify-write.
@@ -31,8 +32,8 @@ impl Polls {
             (_, Sender::Command { is_get: true, .. }) => (MIN_COMMANDS, MAX_PAUSE_OF_COMMANDS),
             // `helm --wait`, `kubectl drain` and `kubectl wait --for create` poll, and their user has no say in it.
             (_, Sender::Command { .. }) => return None,
-            // The garbage collector must read the owner afresh for each dependent that it deletes.
-            (Verb::Get, Sender::ControllerManager) => return None,
+            // It has the watch already, and reads past its cache on purpose, as a garbage collector does.
+            (Verb::Get, _) if informers.cover(call) => return None,
             (Verb::Get, _) => (MIN_GETS, MAX_PAUSE),
             (Verb::List, _) => (MIN_LISTS, MAX_PAUSE),
         };
@@ -57,7 +58,7 @@ impl Polls {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::telemetry::report::checks::cases::counted;
+    use crate::telemetry::report::checks::cases::{counted, with_call};
 
     #[test]
     fn only_a_repeated_read_that_a_watch_could_replace_is_polling() {
@@ -86,8 +87,37 @@ mod tests {
             ("GET /api/v1/nodes/n 404 by=kubectl/1 >kubectl-command=kubectl+wait", 600, 500, 0),
             ("GET /api/v1/pods 200 by=kubectl/1 >kubectl-command=kubectl+get", 1000, 20_000, 0),
         ] {
-            let mut check = Polls::default();
-            assert_eq!(counted(|call| check.see(call), lines, rounds, pause), expected, "{lines} {pause}");
+            let (mut check, none) = (Polls::default(), Informers::default());
+            assert_eq!(
+                counted(|call| check.see(call, &none), lines, rounds, pause),
+                expected,
+                "{lines} {pause}"
+            );
+        }
+    }
+
+    #[test]
+    fn gets_are_no_polling_only_while_their_program_watches_all_of_the_type() {
+        let get = "GET /api/v1/namespaces/n/pods/p 200";
+        for (watch, read, expected) in [
+            ("GET /api/v1/pods?watch=1 200 by=operator/1/informers", get, 0),
+            ("GET /api/v1/namespaces/n/pods?watch=1 200", get, 0),
+            ("GET /api/v1/namespaces/other/pods?watch=1 200", get, 30),
+            ("GET /api/v1/pods?watch=1&labelSelector=a 200", get, 30),
+            ("GET /api/v1/pods?watch=1 403", get, 30),
+            ("GET /api/v1/pods?watch=1 200 by=other/1", get, 30),
+            ("GET /api/v1/secrets?watch=1 200", get, 30),
+            ("GET /api/v1/pods?watch=1 200", "GET /api/v1/pods 200", 30),
+        ] {
+            let polls = |informers: &Informers| {
+                let mut check = Polls::default();
+                counted(|call| check.see(call, informers), read, 30, 10)
+            };
+            let mut informers = Informers::default();
+            with_call(watch, 0, |call| informers.answered(call));
+            assert_eq!(polls(&informers), expected, "{watch}");
+            with_call(watch, 0, |call| informers.ended(call));
+            assert_eq!(polls(&informers), 30, "{watch}");
         }
     }
 }

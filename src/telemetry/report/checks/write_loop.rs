@@ -20,6 +20,8 @@ const MAX_HOT_PAUSE: Millis = 2_000;
 const MAX_SCORE: u8 = 64;
 /// How often a hot loop's writers are told. Clients log each warning.
 const TELL_EVERY: Millis = 1_000;
+/// Of each so many writes of a large object, these are read whole. Three in a row show a flip.
+const SAMPLED: (u8, std::ops::Range<u8>) = (32, 2..5);
 
 #[derive(Default)]
 pub struct WriteLoops(pub Recent<Object, MANY>);
@@ -31,6 +33,8 @@ pub struct Object {
     contents: [u64; 2],
     /// A wasted write adds one, and a real change halves it. So a busy object that is mostly changing stays low.
     score: u8,
+    /// It wraps around.
+    writes: u8,
     is_looping: bool,
     has_flipped: bool,
     /// The last two clients that wasted a write.
@@ -55,6 +59,7 @@ impl WriteLoops {
         if !call.info.is_update() {
             return None;
         }
+        object.writes = object.writes.wrapping_add(1);
         let is_flip =
             !is_unchanged && answer.content.is_some_and(|content| object.contents.contains(&content));
         if let Some(content) = answer.content.filter(|content| *content != object.contents[0]) {
@@ -81,6 +86,14 @@ impl WriteLoops {
         object.is_looping |= object.score >= if is_command { MIN_WASTED_BY_COMMANDS } else { MIN_WASTED };
         let detail = if object.has_flipped { "it flips between two values" } else { "none changed it" };
         object.is_looping.then(|| object.wasted.hit(key, detail))
+    }
+
+    /// Whether the content after this object's next write is worth reading, even if it is large.
+    pub fn wants_content(&mut self, key: u64) -> bool {
+        let (period, sampled) = SAMPLED;
+        self.0
+            .get(key)
+            .is_some_and(|it| it.has_flipped && it.score > 0 || sampled.contains(&(it.writes % period)))
     }
 
     /// `None` unless the object is in a hot loop. Then it says whether to tell this client so now.
