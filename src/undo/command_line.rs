@@ -10,6 +10,9 @@ const MAX_CHARS: usize = 400;
 
 /// The programs whose flags are known.
 const KNOWN: [&str; 5] = ["kubectl", "helm", "oc", "k9s", "kubepawl"];
+/// Their own commands that write. Any other word may name a plugin, whose arguments can mean anything.
+const COMMANDS: &str = "annotate apply auth autoscale cordon create debug del delete drain edit expose install label patch \
+    replace rollback rollout run scale set taint test un uncordon undo uninstall upgrade";
 /// The flags whose value says where or how, and is shown.
 const SHOWN: &str = "f filename k kustomize n namespace context kube-context kubeconfig l selector field-selector o output \
     c container replicas current-replicas to-revision image port target-port name type field-manager version values \
@@ -49,23 +52,37 @@ fn of_unknown(arguments: &[&str]) -> Vec<String> {
 fn of_known(arguments: &[&str]) -> Vec<String> {
     let shows_pairs = arguments.windows(2).any(|pair| pair == ["set", "image"]);
     let (mut shown, mut rest) = (Vec::new(), arguments.iter().copied().peekable());
+    let mut command = None;
     while let Some(word) = rest.next() {
         if word == "--" {
             shown.push(format!("-- {MASK}"));
             break;
         }
         let Some((flag, attached)) = split_flag(word) else {
-            shown.push(if word.contains('=') && !shows_pairs { pair(word) } else { plain(word) });
+            if command.is_none() && !has(COMMANDS, word) {
+                shown.extend(shown.is_empty().then(|| plain(word)));
+                shown.push(MASK.into());
+                break;
+            }
+            // What follows the pod's name is its command, with or without `--`.
+            let is_the_pods = command == Some("run") && shown.last().is_some_and(|last| last != "run");
+            command.get_or_insert(word);
+            shown.push(match word {
+                _ if is_the_pods => MASK.into(),
+                _ if word.contains('=') && !shows_pairs => pair(word),
+                _ => plain(word),
+            });
             continue;
         };
-        let name = flag.trim_start_matches('-');
+        let name = flag.strip_prefix("--").or(flag.get(flag.len() - 1..)).unwrap_or_default();
         let value = |value: &str| match name {
             _ if has(SHOWN, name) => plain(value),
             _ if has(PAIRS, name) => pair(value),
             _ => MASK.into(),
         };
         // An unknown flag may be a switch, but a secret may start with a dash too.
-        let is_its_own = |next: &&str| !has(SWITCHES, name) && !is_known_flag(next);
+        let is_secret = name.ends_with("password") || name.ends_with("token");
+        let is_its_own = |next: &&str| is_secret || !has(SWITCHES, name) && !is_known_flag(next);
         shown.push(match attached.or_else(|| rest.next_if(is_its_own)) {
             Some(text) if attached.is_some() => format!("{}={}", shell_word(flag), value(text)),
             Some(text) => format!("{} {}", shell_word(flag), value(text)),
@@ -75,18 +92,21 @@ fn of_known(arguments: &[&str]) -> Vec<String> {
     shown
 }
 
-/// `--name=value`, `-nvalue` and `-n=value` have their value attached.
+/// `--name=value`, `-nvalue` and `-n=value` have their value attached. In `-Rp`, a switch leads the flag.
 fn split_flag(word: &str) -> Option<(&str, Option<&str>)> {
     if word.starts_with("--") {
         return Some(word.split_once('=').map_or((word, None), |(flag, value)| (flag, Some(value))));
     }
-    let (flag, value) = word.split_at_checked(2).filter(|_| word.starts_with('-'))?;
+    let letters = word.strip_prefix('-')?;
+    let rest = letters.trim_start_matches(|letter: char| has(SWITCHES, &letter.to_string()));
+    let rest = rest.strip_prefix(|letter: char| letter.is_ascii_alphabetic()).unwrap_or(rest);
+    let (flag, value) = word.split_at_checked((word.len() - rest.len()).max(2))?;
     Some((flag, (!value.is_empty()).then(|| value.trim_start_matches('='))))
 }
 
 /// Any long flag counts, since the word after it would otherwise be taken for no flag's value.
 fn is_known_flag(word: &str) -> bool {
-    let is_name = |name: &str| name.chars().all(|c| c.is_ascii_lowercase() || c == '-');
+    let is_name = |name: &str| name.chars().all(|c| c.is_ascii_lowercase() || c == '-' || c == '_');
     split_flag(word).is_some_and(|(flag, attached)| match flag.strip_prefix("--") {
         Some(name) => is_name(name),
         None => attached.is_none(),
@@ -102,10 +122,13 @@ fn pair(word: &str) -> String {
     key.map_or(MASK.into(), |key| format!("{}={MASK}", shell_word(key)))
 }
 
-/// A URL may have a password or a token in it.
 fn plain(word: &str) -> String {
-    let has_login = word.contains("://") && word.contains(['@', '?']);
-    if has_login || word.contains(['{', '\n']) { MASK.into() } else { shell_word(word) }
+    if may_have_login(word) || word.contains(['{', '\n']) { MASK.into() } else { shell_word(word) }
+}
+
+/// Whether it is a URL that may have a password or a token in it.
+pub fn may_have_login(word: &str) -> bool {
+    word.contains("://") && word.contains(['@', '?'])
 }
 
 #[cfg(test)]
@@ -142,6 +165,13 @@ mod tests {
                 "helm upgrade --install web ./chart --set a=PW,b=PW --new --password PW",
                 "helm upgrade --install web ./chart --set a=*** --new --password ***",
             ),
+            ("kubectl run p --image i login PW", "kubectl run p --image i *** ***"),
+            ("kubectl -n a run -it --rm p --image i PW", "kubectl -n a run -it --rm *** --image i ***"),
+            ("kubectl patch -Rf dir -Rp data:PW", "kubectl patch -Rf dir -Rp ***"),
+            ("kubectl create --new --docker_password PW", "kubectl create --new --docker_password ***"),
+            ("helm install a b --password --lower-case", "helm install a b --password ***"),
+            ("kubectl plugin PW -c PW", "kubectl plugin ***"),
+            ("helm --new plugin PW", "helm --new *** ***"),
             ("python3 deploy.py PW", "python3 deploy.py ***"),
             ("python3 -c PW", "python3 ***"),
         ] {

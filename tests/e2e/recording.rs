@@ -211,6 +211,41 @@ fn a_write_that_cannot_be_recorded_passes_with_a_warning_or_is_refused() {
 }
 
 #[test]
+fn a_write_that_changes_nothing_is_not_credited_with_the_very_next_revision() {
+    let (namespace, proxy) = (cluster().namespace(), cluster().proxy(ON));
+    let url = made(&namespace, "v");
+    let revision =
+        |object: Value| object["metadata"]["resourceVersion"].as_str().unwrap().parse::<u64>().unwrap();
+    let write = || {
+        let patch = json!({"data": {"b": fastrand::u64(..).to_string()}});
+        revision(cluster().direct.merge(&format!("{url}?fieldManager={}", fastrand::u64(..)), &patch).json())
+    };
+    until("no other test has written in between", || {
+        let read = write();
+        proxy.client.get(&url).expect(200);
+        let theirs = write();
+        proxy.client.merge(&format!("{url}?fieldManager=me"), &set("v"));
+        theirs == read + 1
+    });
+    assert_eq!(entries(&proxy), [Value::Null; 0]);
+}
+
+#[test]
+fn a_busy_store_holds_up_only_the_first_of_many_writes() {
+    let (namespace, proxy) = (cluster().namespace(), cluster().proxy(ON));
+    let (url, client) = (made(&namespace, "v"), proxy.client.with("kubectl-session", "one"));
+    client.merge(&url, &set("first"));
+    let db = rusqlite::Connection::open(proxy.file("state.db")).unwrap();
+    db.execute_batch("BEGIN IMMEDIATE").unwrap();
+    for n in 0..6 {
+        assert_has(&client.merge(&url, &set(&format!("v{n}"))).header("warning"), "the store is busy");
+    }
+    db.execute_batch("COMMIT").unwrap();
+    // Had each waited, the store would have given up on the first by now.
+    until("all are recorded", || entries(&proxy)[0]["objectCount"] == 7);
+}
+
+#[test]
 fn a_write_whose_answer_never_comes_is_uncertain() {
     let namespace = cluster().namespace();
     let url = made(&namespace, "v");

@@ -6,6 +6,7 @@ use anyhow::{Context, bail, ensure};
 
 use crate::cli::admin::Flags;
 use crate::cli::history::NOTHING_SAVED;
+use crate::cli::output;
 use crate::cluster::upstream::kubeconfig::Kubeconfig;
 use crate::store::Store;
 use crate::undo::history::{self, Change, Entry, SESSION_VARIABLE};
@@ -23,12 +24,18 @@ pub async fn last(store: &Store, flags: &Flags) -> anyhow::Result<Entry> {
     match history::next_to_undo(store, target.cluster_key(), others).await? {
         Some((id, is_undone)) => {
             let entry = history::entry(store, id).await?;
-            // With all undone, the last delete is checked once more. That overwrites nothing.
+            // With all undone, the last undo is checked once more if it only restored. That overwrites nothing.
             let only_deleted = entry.objects.iter().all(|object| object.change == Change::Deleted);
             ensure!(
                 !is_undone || only_deleted,
                 "nothing is left to undo in {context:?}; `kubepawl history` lists what was undone"
             );
+            // Someone who has just run a command in the wrong context expects that one.
+            if let Some((later, elsewhere)) = history::open_after(store, id).await? {
+                output::note(&format!(
+                    "this is the last entry in {context:?}; entry {later} in {elsewhere:?} is later, and `kubepawl undo {later}` takes that"
+                ));
+            }
             Ok(entry)
         }
         None if history::entries(store, None, 1).await?.is_empty() => bail!(NOTHING_SAVED),

@@ -1,6 +1,7 @@
 //! The steps of one write: read what it replaces, note it while it travels, and complete the note by its answer.
 
 use std::pin::pin;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -25,6 +26,8 @@ use crate::undo::history::{self, Stage, Step};
 
 /// The longest that an answer waits for the store, which another process may hold.
 const PATIENCE: Duration = Duration::from_secs(3);
+/// The same once that has run out, or a command of 100 writes would take 5 minutes.
+const WORN_PATIENCE: Duration = Duration::from_millis(50);
 
 /// Sends the write, and gives its reply to `answer`. It may go on for a round trip or two after that.
 pub async fn send(
@@ -107,16 +110,22 @@ pub async fn send(
         }
         step.update(content, stage).await.map(|evicted| (step, evicted))
     }));
-    _ = tokio::time::timeout(PATIENCE, stored.as_mut()).await;
+    let is_busy = &cx.cluster.is_store_busy;
+    let patience = if is_busy.load(Relaxed) { WORN_PATIENCE } else { PATIENCE };
+    if tokio::time::timeout(patience, stored.as_mut()).await.is_err() {
+        is_busy.store(true, Relaxed);
+    }
     if did_something {
         tell(cx, &write, &draft, stored.as_mut().output_mut().map(|it| &*it));
     }
     _ = answer.send(reply);
 
     stored.as_mut().await;
-    let Some(Ok((step, _))) = stored.as_mut().take_output().filter(|_| stage == Stage::Reading) else {
+    let Some(Ok((step, _))) = stored.as_mut().take_output() else { return };
+    is_busy.store(false, Relaxed);
+    if stage != Stage::Reading {
         return;
-    };
+    }
     if !draft.read_the_rest().await {
         return step.discard().await;
     }

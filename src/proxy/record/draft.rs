@@ -202,18 +202,19 @@ impl<'a> Draft<'a> {
             return false;
         };
         let is_next = [revision::of(before), Some(read.floor)].contains(&made.checked_sub(1));
-        if is_next || self.is_stated(before) {
+        let after = self.versions.after.as_ref();
+        let has_other_writer =
+            after.is_some_and(|it| difference::has_other_writer(before, it, &self.object.manager));
+        // The next revision may be someone else's, with which a write that changes nothing is answered.
+        if is_next && !has_other_writer || self.is_stated(before) {
             return false;
         }
         // After a read of our own, a check of every write would be a second round trip at the end of each command.
-        let after = self.versions.after.as_ref();
+        let generation = |object: &Value| object["metadata"]["generation"].as_u64().unwrap_or(0);
         !(read.is_own || self.is_helms_own())
             || !self.write.stated_version.is_empty()
-            || after.is_some_and(|after| {
-                let generation = |object: &Value| object["metadata"]["generation"].as_u64().unwrap_or(0);
-                generation(after) > generation(before) + 1
-                    || difference::has_other_writer(before, after, &self.object.manager)
-            })
+            || has_other_writer
+            || after.is_some_and(|after| generation(after) > generation(before) + 1)
     }
 
     /// Whether [`Self::read_the_rest`] has anything to do.

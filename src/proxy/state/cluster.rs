@@ -1,6 +1,7 @@
 //! A cluster, as one context reaches it.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Instant;
 
 use tokio::sync::Mutex;
@@ -54,6 +55,8 @@ pub struct Cluster {
     pub forces: PendingForces,
     pub turns: Turns,
     pub reads: Reads,
+    /// Whether the store has kept the record of the last write waiting.
+    pub is_store_busy: AtomicBool,
 }
 
 impl Cluster {
@@ -100,6 +103,7 @@ impl Cluster {
             forces: PendingForces::default(),
             turns: Turns::default(),
             reads: Reads::default(),
+            is_store_busy: AtomicBool::default(),
         }
     }
 

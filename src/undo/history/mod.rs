@@ -17,7 +17,7 @@ pub use self::prune::{expire, purge};
 pub use self::read::{Entry, WENT_UNSAVED, body, check_key, entries, entry, versions};
 pub use self::restored::{Remade, mark_restored, note_remade, note_undone, remade};
 pub use self::step::{Content, Stage, Step};
-pub use self::undone::{next_to_undo, open_in_session};
+pub use self::undone::{next_to_undo, open_after, open_in_session};
 pub use self::write::{Origin, SESSION_VARIABLE, Save, UNDOES_HEADER};
 
 #[cfg(test)]

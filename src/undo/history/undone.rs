@@ -9,7 +9,7 @@ use crate::store::{ClusterKey, Error, Store};
 const CANDIDATE: &str = "undoes IS NULL AND +expires > ?1
     AND EXISTS (SELECT 1 FROM saves WHERE entry = entries.id AND state != 'writing')";
 
-/// The last entry in the cluster that is not undone, or else the last, and whether it is undone.
+/// The last entry in the cluster that is not undone, or else the last to be undone, and whether it is undone.
 pub async fn next_to_undo(
     store: &Store,
     cluster: ClusterKey,
@@ -21,11 +21,24 @@ pub async fn next_to_undo(
     let job = move |db: &mut Connection| {
         let query = format!(
             "SELECT id, restored IS NOT NULL AS is_undone FROM entries WHERE cluster = ?2 AND {CANDIDATE}
-             AND context NOT IN (SELECT value FROM json_each(?3)) ORDER BY is_undone, updated DESC, id DESC LIMIT 1"
+             AND context NOT IN (SELECT value FROM json_each(?3))
+             ORDER BY is_undone, restored DESC, updated DESC, id DESC LIMIT 1"
         );
         let values =
             params![Timestamp::now().as_millisecond(), cluster.0, serde_json::to_string(&other_contexts)?];
         Ok(db.query_row(&query, values, |row| row.try_into()).optional()?)
+    };
+    store.read(job).await
+}
+
+/// The ID and the context of a person's last entry that is not undone, if it is later than this one.
+pub async fn open_after(store: &Store, id: i64) -> Result<Option<(i64, String)>, Error> {
+    let job = move |db: &mut Connection| {
+        let query = format!(
+            "SELECT id, context FROM entries WHERE restored IS NULL AND NOT is_automatic AND {CANDIDATE}
+             AND updated > (SELECT updated FROM entries WHERE id = ?2) ORDER BY updated DESC, id DESC LIMIT 1"
+        );
+        Ok(db.query_row(&query, [Timestamp::now().as_millisecond(), id], |row| row.try_into()).optional()?)
     };
     store.read(job).await
 }

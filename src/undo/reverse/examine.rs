@@ -3,21 +3,24 @@
 use std::collections::HashSet;
 use std::rc::Rc;
 
+use jiff::SignedDuration;
 use serde_json::Value;
 
-use super::contents;
 use super::fields::{self, Edit, OnConflict};
 use super::net::{LAST_APPLIED, Net, Version};
 use super::run::Run;
 use super::schema::{Schema, Shape};
 use super::words;
 use super::work::Written;
+use super::{adopted, contents};
 use crate::cluster::client::Rejected;
 use crate::k8s::object::Metadata;
 use crate::undo::history::{self, SavedObject};
 use crate::undo::restore::{Stage, built_in, is_terminating, managers, stage};
 
 const NO_ANSWER: &str = "no answer came to its write";
+/// How far the cluster's clock is trusted to agree with ours.
+const CLOCK_SKEW: SignedDuration = SignedDuration::from_mins(15);
 
 /// What an object needs.
 pub enum Finding {
@@ -210,11 +213,20 @@ async fn created(
     going: &HashSet<String>,
 ) -> Result<Finding, Rejected> {
     let object = written.object();
-    if is_terminating(live) {
+    let metadata = Metadata::of(live);
+    // A create that got no answer has failed if its name was taken, and not even `--force` deletes what had it.
+    let was_there = object.uid.is_empty()
+        && metadata
+            .creation_timestamp
+            .is_some_and(|made| run.work.entry.time.duration_since(made) > CLOCK_SKEW);
+    if was_there || is_terminating(live) {
         return Ok(Finding::Nothing);
     }
     if !run.settings.is_forced {
         if let Some(why) = changes_since_create(run, written, live).await? {
+            return Ok(Finding::Conflict(why));
+        }
+        if let Some(why) = adopted::by(run, object, &metadata).await? {
             return Ok(Finding::Conflict(why));
         }
         if stage(object) == Stage::Holders
@@ -223,7 +235,7 @@ async fn created(
             return Ok(Finding::Conflict(why));
         }
     }
-    Ok(Finding::ToDelete(Metadata::of(live).into()))
+    Ok(Finding::ToDelete(metadata.into()))
 }
 
 /// What a delete would lose of other people's work. What controllers have filled in is not that.

@@ -4,6 +4,7 @@
 //! `course` has the steps of one undo, `examine` decides on one object, and `write` carries that out. `fields`,
 //! `ownership`, `net`, `schema`, `work`, `words` and `report` are pure.
 
+mod adopted;
 mod contents;
 mod course;
 mod examine;

@@ -7,9 +7,10 @@ use std::time::Duration;
 
 use http::StatusCode;
 use serde_json::Value;
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, OnceCell};
 use tokio::time::{Instant, sleep};
 
+use super::adopted::Oldest;
 use super::schema::Schema;
 use super::words::Wording;
 use super::work::Work;
@@ -41,6 +42,7 @@ pub struct Run<'a> {
     pub owners: Owners<'a>,
     /// The UIDs of what the entry's changes were to have the cluster remove.
     pub to_go: HashSet<&'a str>,
+    pub oldest_dependents: OnceCell<Oldest>,
     /// By the UID of a deleted object, that of what an undo has made of it.
     remade: RefCell<HashMap<String, String>>,
     schemas: Mutex<HashMap<String, Rc<Schema>>>,
@@ -51,8 +53,15 @@ impl<'a> Run<'a> {
         let to_go =
             work.entry.objects.iter().filter(|it| it.trigger.is_some()).map(|it| it.uid.as_str()).collect();
         let owners = Owners::new(settings.restore.api, &plan.by_uid);
-        let run =
-            Self { settings, work, owners, to_go, remade: RefCell::default(), schemas: Mutex::default() };
+        let run = Self {
+            settings,
+            work,
+            owners,
+            to_go,
+            oldest_dependents: OnceCell::new(),
+            remade: RefCell::default(),
+            schemas: Mutex::default(),
+        };
         run.learn_what_is_remade().await;
         run
     }

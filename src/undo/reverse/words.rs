@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use super::fields::{Edit, Segment};
 use super::net::LAST_APPLIED;
+use crate::undo::command_line::may_have_login;
 
 /// How many phrases a line spells out, and how many characters of a value.
 const PHRASES: usize = 6;
@@ -13,7 +14,8 @@ const LETTERS: usize = 80;
 /// The maps whose keys say little alone.
 const MAPS: [&str; 7] = ["labels", "annotations", "limits", "requests", "selector", "nodeSelector", "hard"];
 /// A field with one of these in its path may hold a credential, and a plan may end up in a log.
-const PRIVATE: [&str; 7] = ["env", "data", "pass", "token", "secret", "key", "credential"];
+const PRIVATE: [&str; 10] =
+    ["env", "data", "annotations", "pass", "token", "secret", "key", "credential", "auth", "dsn"];
 
 /// How an object's fields are spoken of.
 #[derive(Clone, Copy)]
@@ -77,7 +79,9 @@ impl Wording {
             Value::String(text) if !text.is_empty() => text.clone(),
             other => other.to_string(),
         };
-        (text.chars().count() <= LETTERS && !text.contains('\n')).then_some(text)
+        // With a `=`, it may be a connection string or a command line.
+        (text.chars().count() <= LETTERS && !text.contains(['\n', '=']) && !may_have_login(&text))
+            .then_some(text)
     }
 }
 
@@ -162,6 +166,8 @@ mod tests {
             "data: {a: x, b: x, c: x} | data: {c: z, d: z} | 1 key changes back; 2 keys come back; 1 key goes",
             "containers: [{name: a, env: [{name: P, value: x}]}] | containers: [{name: a, env: [{name: P, value: z}]}] | env[P].value changes back",
             "dbPassword: x, labels: {a: x} | dbPassword: z, labels: {a: z} | dbPassword changes back; labels.a: z -> x",
+            "annotations: {a: x} | annotations: {a: z} | annotations.a changes back",
+            "a: x, b: x | a: 'pg://me:PW@db', b: 'user=me;pwd=PW' | a changes back; b changes back",
             "a: {v: 1}, b: {v: 1} | a: {v: 2}, b: {v: 2} | a.v: 2 -> 1; b.v: 2 -> 1",
         ] {
             let parts: Vec<_> = case.split(" | ").collect();

@@ -26,6 +26,16 @@ fn bare_undos_go_back_through_the_history_and_an_undo_is_undone_by_its_id() {
 }
 
 #[test]
+fn one_undo_too_many_does_not_bring_back_what_the_undo_before_deleted() {
+    let user = user();
+    user.proxied("create cm m").ok();
+    user.proxied("delete cm m").ok();
+    (0..2).for_each(|_| _ = user.undo("--yes"));
+    assert_has(&user.tool("kubepawl undo").fails(), "nothing is left to undo");
+    assert!(!user.has("cm/m"));
+}
+
+#[test]
 fn a_bare_undo_keeps_to_the_current_context_even_in_one_cluster() {
     let user = user();
     let kubeconfig = user.home.write("config", std::fs::read(user.cluster.file("root.kubeconfig")).unwrap());
@@ -36,7 +46,7 @@ fn a_bare_undo_keeps_to_the_current_context_even_in_one_cluster() {
     for context in ["lab", "other"] {
         tool(&format!("kubepawl run -- kubectl --context {context} -n NS create cm {context}")).ok();
     }
-    tool("kubepawl undo --yes").ok();
+    assert_has(&tool("kubepawl undo --yes").ok().stderr, "entry 2 in \"other\" is later");
     assert_has(&tool("kubepawl undo --yes").fails(), "nothing is left to undo in \"lab\"");
     assert_eq!((user.has("cm/lab"), user.has("cm/other")), (false, true));
 }

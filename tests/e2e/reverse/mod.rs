@@ -3,6 +3,7 @@
 mod choosing;
 mod helm;
 mod managers;
+mod not_its_own;
 mod obstacles;
 mod plan;
 mod random;
