@@ -35,13 +35,15 @@ const MAX_READS: usize = 8;
 const FREE_PAGES: usize = 3;
 const HITS_PER_PAGE: usize = 10;
 
+type ByCommand<T> = Mutex<HashMap<(u128, String), T>>;
+
 /// The commands that are deleting now.
 #[derive(Default)]
 pub struct Batches {
     /// By command and collection.
-    batches: Mutex<HashMap<(u128, String), Arc<tokio::sync::Mutex<Batch>>>>,
+    batches: ByCommand<Arc<tokio::sync::Mutex<Batch>>>,
     /// By command and type, the selectors with which it has chosen what to delete.
-    selectors: Mutex<HashMap<(u128, String), (String, Instant)>>,
+    selectors: ByCommand<(String, Instant)>,
 }
 
 /// One command's deletes in one collection.

@@ -31,7 +31,7 @@ pub async fn is_ephemeral(lister: &Lister<'_>, claim: &Item, owner: &Item) -> bo
 pub enum Volume {
     Unbound,
     Kept,
-    Erased(Data),
+    Erased(Box<Data>),
 }
 
 pub async fn volume_of(lister: &Lister<'_>, volumes: &Kind, claim: &Item) -> Result<Volume, Failure> {
@@ -41,7 +41,7 @@ pub async fn volume_of(lister: &Lister<'_>, volumes: &Kind, claim: &Item) -> Res
     };
     let volume = read(lister, &volumes.url("", name)).await?;
     let is_erased = is_erased_with(&volume, &claim.metadata.uid);
-    Ok(if is_erased { Volume::Erased(data_on(&volume)) } else { Volume::Kept })
+    Ok(if is_erased { Volume::Erased(data_on(&volume).into()) } else { Volume::Kept })
 }
 
 /// For a claim whose volume the caller may not read. Only a class that has provisioned the volume has a say in it.

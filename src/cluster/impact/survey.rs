@@ -322,7 +322,7 @@ impl<'a> Survey<'a> {
             match volume {
                 Ok(Volume::Erased(data)) => {
                     let item = Arc::new(Item { kind: volumes.clone(), metadata: data.volume.clone() });
-                    self.impact.data.insert(index, data);
+                    self.impact.data.insert(index, *data);
                     self.add(item, Link::Volume, Some(index), None);
                 }
                 Ok(Volume::Unbound | Volume::Kept) | Err(Failure::NOT_FOUND) => {}

@@ -160,7 +160,7 @@ fn releases<'t, 'w>(tasks: &'t mut [Task<'w>]) -> impl Iterator<Item = Vec<&'t m
 fn hold_together<'t, 'w>(mut records: Vec<&'t mut Task<'w>>, may_delete: bool) -> Vec<&'t mut Task<'w>> {
     let is_stuck =
         |task: &&mut Task<'_>| task.fate.obstacle().is_some() || task.fate == Fate::ToDelete && !may_delete;
-    let Some(stuck) = records.iter().position(|task| is_stuck(&task)) else {
+    let Some(stuck) = records.iter().position(is_stuck) else {
         records.retain(|task| task.fate != Fate::AsBefore);
         return records;
     };
