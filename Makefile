@@ -2,7 +2,7 @@ TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
 TOOLS := $(abspath $(or $(TOOLS_DIR),.tools))
 export PATH := $(TOOLS)/bin:$(TOOLS)/venv/bin:$(PATH)
 
-.PHONY: test test-oldest differential test-node lint demo static image dist bench bench-always-on bench-contexts bench-controller bench-distance bench-guards bench-history bench-micro bench-discovery bench-race bench-recording bench-delete-cost bench-deletes bench-report bench-restore soak fuzz release peers
+.PHONY: test test-oldest differential test-node lint demo static image dist bench bench-agents bench-always-on bench-contexts bench-controller bench-distance bench-guards bench-history bench-micro bench-discovery bench-race bench-recording bench-delete-cost bench-deletes bench-report bench-restore soak fuzz release peers
 
 test:
 	tests/lab/tools cluster clients
@@ -62,7 +62,7 @@ release:
 	tests/lab/tools cluster
 	cargo build --locked --release
 
-bench bench-always-on bench-contexts bench-controller bench-discovery bench-distance bench-guards bench-history bench-race bench-recording bench-delete-cost bench-deletes bench-report bench-restore soak: export KUBEPAWL ?= $(TARGET)/release/kubepawl
+bench bench-agents bench-always-on bench-contexts bench-controller bench-discovery bench-distance bench-guards bench-history bench-race bench-recording bench-delete-cost bench-deletes bench-report bench-restore soak: export KUBEPAWL ?= $(TARGET)/release/kubepawl
 
 # Before a release build, which takes minutes.
 peers:
@@ -73,6 +73,9 @@ bench: peers release
 
 bench-micro:
 	cargo bench --locked --bench micro
+
+bench-agents: release
+	python3 benches/agents.py
 
 bench-always-on: release
 	tests/lab/tools helm

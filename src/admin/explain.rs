@@ -34,7 +34,7 @@ pub async fn explain(
     let (given, facts) = (asked.request.unwrap_or_default(), asked.facts.unwrap_or_default());
     let mut request = request(&given)?;
     request.contexts = cluster.contexts.clone();
-    request.is_locked = shared.is_locked;
+    request.is_locked = shared.is_strict();
     request.state_dir.clone_from(&shared.state_dir);
     let policy = asked
         .policy

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 
 use super::{pb, policy_message};
 use crate::policy::diff::Change;
-use crate::policy::rules::decision::{Decision, Mode, Outcome, READ_ONLY};
+use crate::policy::rules::decision::{Decision, HIDE_SECRETS, Mode, Outcome, READ_ONLY};
 use crate::policy::rules::engine::Rules;
 use crate::policy::rules::scope::Selector;
 use crate::policy::rules::units::Period;
@@ -77,7 +77,8 @@ pub fn rule_number(name: &str) -> i32 {
 
 /// A rule of a later release stays a number.
 pub fn rule_name(number: i32) -> String {
-    let known = Rules::NAMES.iter().chain([&READ_ONLY]).find(|name| rule_number(name) == number);
+    let known =
+        Rules::NAMES.iter().chain([&READ_ONLY, &HIDE_SECRETS]).find(|name| rule_number(name) == number);
     known.map_or_else(|| number.to_string(), |name| (*name).to_owned())
 }
 

@@ -26,6 +26,7 @@ use self::sockets::{Sockets, bind};
 use self::state_dir::StateDir;
 use crate::admin::endpoint::Endpoint;
 use crate::admin::server::{self as admin, Admin};
+use crate::cluster::upstream::kubeconfig::Kubeconfig;
 use crate::cluster::upstream::target::Target;
 use crate::cluster::upstream::{Credentials, Upstream};
 use crate::k8s::kubeconfig::ProxyMark;
@@ -69,10 +70,17 @@ pub struct Settings {
     pub policy: Option<PathBuf>,
     pub mode: Option<Mode>,
     pub is_read_only: bool,
+    pub hides_secrets: bool,
     pub is_locked: bool,
     pub admin: admin::Settings,
     pub metrics_listen: Option<String>,
     pub max_remembered: usize,
+}
+
+impl Settings {
+    pub fn is_strict(&self) -> bool {
+        self.is_read_only || self.is_locked
+    }
 }
 
 /// A running proxy.
@@ -99,8 +107,14 @@ impl App {
         state_dir: StateDir,
     ) -> anyhow::Result<Self> {
         // A proxy started behind a locked one is locked too, or its grants would reach the store that they share.
-        settings.is_locked |= served.kubeconfig.is_of_locked_proxy();
-        settings.is_read_only |= served.kubeconfig.is_of_read_only_proxy();
+        for outer in Kubeconfig::proxies_around(Some(&served.kubeconfig)) {
+            settings.is_locked |= outer.locked;
+            settings.is_read_only |= outer.read_only;
+            settings.hides_secrets |= outer.hides_secrets;
+        }
+        if settings.is_strict() {
+            served.give_no_advice();
+        }
         let (dir, is_long_lived) = (state_dir.path(), settings.lifetime != Lifetime::Command);
         let open = if settings.lifetime == Lifetime::Pod {
             PolicyStore::open_or_last_good
@@ -169,6 +183,7 @@ impl App {
             },
             serves_one_program: settings.lifetime != Lifetime::Service,
             is_read_only: settings.is_read_only,
+            hides_secrets: settings.hides_secrets,
             is_locked: settings.is_locked,
             state_dir: store_flag.and_then(|dir| Some(std::path::absolute(dir).ok()?.display().to_string())),
             commands: Default::default(),
@@ -235,7 +250,13 @@ impl App {
         self.kubeconfig.as_ref().is_none_or(|generated| {
             let mut generated = generated.lock();
             generated.finish();
-            !(generated.has_unsaved_switch || every_edit && generated.has_other_edits())
+            let is_discarded = every_edit && generated.has_discarded_switch;
+            if is_discarded {
+                tracing::warn!(
+                    "under --read-only or --locked, a switch of context or namespace ends with the command"
+                );
+            }
+            !(generated.has_unsaved_switch || is_discarded || every_edit && generated.has_other_edits())
         })
     }
 
@@ -344,10 +365,13 @@ fn write_kubeconfig(
         store_dir: store_dir.to_string_lossy().into(),
         locked: settings.is_locked,
         read_only: settings.is_read_only,
+        hides_secrets: settings.hides_secrets,
         ..ProxyMark::default()
     };
     let content = kubeconfig::generate(served, ports, tokens, &identity.ca_certificate, dir, &mark)?;
-    let choices = if settings.lifetime == Lifetime::Command {
+    let choices = if settings.lifetime == Lifetime::Command && settings.is_strict() {
+        Choices::Discarded
+    } else if settings.lifetime == Lifetime::Command {
         Choices::CarriedTo(served.kubeconfig.source.clone())
     } else {
         Choices::Kept { context_flag: served.kubeconfig.named_context().map(Into::into) }

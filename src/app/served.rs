@@ -5,6 +5,7 @@ use anyhow::{Context, ensure};
 use crate::cluster::upstream::kubeconfig::{Kubeconfig, NO_CONTEXT, Source};
 use crate::cluster::upstream::target::{Login, Target, User};
 use crate::cluster::upstream::{Credentials, Upstream};
+use crate::k8s::status::deliberate;
 
 /// How many contexts are to be served.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -98,6 +99,15 @@ impl ServedContexts {
             access: Access::OwnCredentials(first.target.clone().into()),
         }];
         Ok(Self { kubeconfig, credentials: Credentials::Client, contexts, first: Some(first) })
+    }
+
+    /// For callers who are not to be told how to reach a context that is not served.
+    pub fn give_no_advice(&mut self) {
+        for ServedContext { name, access, .. } in &mut self.contexts {
+            if let Access::Refused(why) = access {
+                *why = deliberate(&format!("the context {name:?} is not served here"));
+            }
+        }
     }
 
     pub fn serves_several(&self) -> bool {

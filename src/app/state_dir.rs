@@ -55,7 +55,29 @@ pub fn for_a_links_files() -> PathBuf {
 fn first_writable(usual: &[&str]) -> PathBuf {
     let named = users_runtime().into_iter().chain(env::var_os("TMPDIR").map(PathBuf::from));
     let is_writable = |dir: &PathBuf| dir.is_dir() && access(dir, Access::WRITE_OK | Access::EXEC_OK).is_ok();
-    named.chain(usual.iter().map(PathBuf::from)).find(is_writable).unwrap_or_else(env::temp_dir)
+    let base = named.chain(usual.iter().map(PathBuf::from)).find(is_writable).unwrap_or_else(env::temp_dir);
+    let hidden = for_runs_in(&base);
+    if hidden.symlink_metadata().is_ok_and(|found| found.is_dir() && is_ours(&found)) { hidden } else { base }
+}
+
+/// The first confined `run` makes this, and hides it from its child. Every `run` after that has its directory in it.
+pub fn for_runs_in(base: &Path) -> PathBuf {
+    base.join(format!("kubepawl-{}", rustix::process::geteuid().as_raw()))
+}
+
+/// The temporary state directories of this user's.
+pub fn runs_in(parent: &Path) -> Vec<PathBuf> {
+    let is_run_dir = |entry: &fs::DirEntry| {
+        entry.file_name().to_string_lossy().starts_with(RUN_PREFIX)
+            && entry.metadata().is_ok_and(|found| found.is_dir() && is_ours(&found))
+    };
+    fs::read_dir(parent)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter(is_run_dir)
+        .map(|entry| entry.path())
+        .collect()
 }
 
 /// One per context. Two kubeconfigs often use one context name for different clusters, so the server counts too.
@@ -107,15 +129,12 @@ impl StateDir {
 
     /// A directory that goes when this is dropped. It first removes any that a killed `run` has left.
     pub fn temporary(parent: &Path) -> anyhow::Result<Self> {
-        for entry in fs::read_dir(parent).into_iter().flatten().flatten() {
-            let is_run_dir = entry.file_name().to_string_lossy().starts_with(RUN_PREFIX)
-                && entry.metadata().is_ok_and(|found| found.is_dir() && is_ours(&found));
+        for dir in runs_in(parent) {
             // The kubeconfig is written under the lock, so a run that is just starting is not taken for a dead one.
-            if is_run_dir
-                && entry.path().join("kubeconfig").exists()
-                && File::open(entry.path().join("lock")).is_ok_and(|lock| lock.try_lock().is_ok())
+            if dir.join("kubeconfig").exists()
+                && File::open(dir.join("lock")).is_ok_and(|lock| lock.try_lock().is_ok())
             {
-                _ = fs::remove_dir_all(entry.path());
+                _ = fs::remove_dir_all(dir);
             }
         }
         let made = tempfile::Builder::new()

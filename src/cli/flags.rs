@@ -136,6 +136,12 @@ pub struct Serving {
     /// Refuse every change and every exec. No policy, mode or grant lifts this
     #[arg(long, env = "KUBEPAWL_READ_ONLY", value_parser = BoolishValueParser::new())]
     read_only: bool,
+    /// Show the keys of Secrets and not their values, and refuse token requests [default: under --read-only]
+    #[arg(long, env = "KUBEPAWL_HIDE_SECRETS", value_parser = BoolishValueParser::new())]
+    hide_secrets: bool,
+    /// Show the values of Secrets even under --read-only
+    #[arg(long, env = "KUBEPAWL_SHOW_SECRETS", value_parser = BoolishValueParser::new(), conflicts_with = "hide_secrets")]
+    show_secrets: bool,
     /// Let nothing that is pointed at this proxy change its policy, reset a budget or allow anything
     #[arg(long, env = "KUBEPAWL_LOCKED", value_parser = BoolishValueParser::new())]
     locked: bool,
@@ -166,6 +172,10 @@ pub struct Serving {
 }
 
 impl Serving {
+    pub fn is_strict(&self) -> bool {
+        self.read_only || self.locked
+    }
+
     /// The proxy's settings. This starts the log too.
     pub fn into_settings(self, lifetime: Lifetime, state_dir: &Path) -> Settings {
         logs::start(
@@ -186,6 +196,7 @@ impl Serving {
             defaults: self.defaults,
             mode: self.mode,
             is_read_only: self.read_only,
+            hides_secrets: self.hide_secrets || self.read_only && !self.show_secrets,
             is_locked: self.locked,
             admin,
             metrics_listen: self.metrics_listen,

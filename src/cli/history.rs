@@ -62,8 +62,7 @@ pub async fn run(Args { id, diff, show_secrets, limit, purge, key, flags }: Args
         let problems = tell_problems(&store).await;
         let entry = entry?;
         if diff {
-            // What was saved may be more than a locked proxy lets its callers read.
-            flags.check_is_not_locked()?;
+            flags.check_may_see_saved()?;
             return print_diff(&store, &entry, show_secrets, flags.output).await;
         }
         let mut json = with_objects(&entry);

@@ -4,6 +4,8 @@ mod admin;
 mod ask;
 mod background;
 mod child;
+mod confine;
+mod confined;
 mod flags;
 mod history;
 mod huge_pages;
@@ -19,6 +21,7 @@ mod open_files;
 mod output;
 mod plugin;
 mod policy_file;
+mod refusals;
 mod rehearsal;
 mod report;
 mod run;
@@ -99,6 +102,9 @@ enum Command {
     /// Put a question of `run` on the terminal
     #[command(hide = true)]
     Ask(ask::Args),
+    /// Become the command of `run`, inside its sandbox
+    #[command(hide = true)]
+    Confined(confined::Args),
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },
 }
@@ -167,6 +173,7 @@ async fn dispatch(command: Command) -> anyhow::Result<Ending> {
     match command {
         Command::Run(args) => return run::run(args).await,
         Command::Ask(args) => return Ok(ask::run(&args)),
+        Command::Confined(args) => return Ok(confined::run(&args)),
         Command::Init(args) => init::run(&args),
         Command::Shellenv(args) => shellenv::run(&args),
         Command::Stop => background::stop().await,

@@ -4,13 +4,16 @@ use std::env;
 use std::ffi::OsString;
 use std::io::{ErrorKind, IsTerminal};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use rustix::process::Rlimit;
 use tokio::process::Command;
 
 use super::ask::AtTerminal;
 use super::child::{self, Session};
+use super::confine::{self, Handover, Own, Sandbox};
 use super::flags::Proxy;
+use super::refusals::Refusals;
 use super::rehearsal::Kubectl;
 use super::signals::{Ending, Signals};
 use super::{huge_pages, kubectl_cache, open_files, output};
@@ -20,9 +23,8 @@ use crate::app::state_dir::{StateDir, for_a_links_files, for_temporary_files};
 use crate::app::{App, Lifetime};
 use crate::policy::rules::decision::Mode;
 use crate::policy::rules::decision::Outcome;
-use crate::proxy::enforce::asking::DECLINED;
 use crate::proxy::state::commands::{self, Run};
-use crate::telemetry::activity::{Counts, MAX_REFUSALS};
+use crate::telemetry::activity::Counts;
 use crate::undo::history::SESSION_VARIABLE;
 
 const ADMIN: &str = "KUBEPAWL_ADMIN";
@@ -32,6 +34,8 @@ const ADMIN: &str = "KUBEPAWL_ADMIN";
 pub struct Args {
     #[command(flatten)]
     proxy: Proxy,
+    #[command(flatten)]
+    confine: confine::Flags,
     /// The command and its arguments [default: $SHELL]
     #[arg(trailing_var_arg = true, value_name = "COMMAND", value_hint = clap::ValueHint::CommandWithArguments)]
     command: Vec<OsString>,
@@ -50,7 +54,7 @@ pub struct Link {
     pub variable: (&'static str, String),
 }
 
-pub async fn run(Args { mut proxy, mut command, report, link }: Args) -> anyhow::Result<Ending> {
+pub async fn run(Args { mut proxy, confine, mut command, report, link }: Args) -> anyhow::Result<Ending> {
     proxy.take_kuberc_from(&command);
     proxy.first_context = link.as_ref().and_then(|link| link.context.clone());
     let served = proxy.served(if proxy.names_a_context() { Reach::One } else { Reach::All })?;
@@ -75,16 +79,29 @@ pub async fn run(Args { mut proxy, mut command, report, link }: Args) -> anyhow:
     let outer_admin = outer_admin.and_then(|text| text.parse::<Endpoint>().ok());
     let drops_outer_admin =
         proxy.serving.admin.take_if(|admin| Some(&*admin) == outer_admin.as_ref()).is_some();
-    let settings = proxy.serving.into_settings(Lifetime::Command, state_dir.path());
+    let confinement = confine.wanted(proxy.serving.is_strict(), served.credentials);
+    let mut settings = proxy.serving.into_settings(Lifetime::Command, state_dir.path());
+    // Or the child could change the policy, and allow itself anything, through the admin API.
+    settings.is_locked |= confinement.is_some();
+    let (source, policy) = (served.kubeconfig.source.clone(), settings.policy.clone());
+    let admin_key = settings.admin.tls.as_ref().map(|(_, key)| key);
+    let secret_files = settings.admin.token_file.iter().chain(admin_key).cloned().collect();
     let observing = settings.mode == Some(Mode::Observe);
     let app = App::start(settings, served, state_dir).await?;
 
     let (program, kubeconfig, cache) = (Path::new(&command[0]), app.kubeconfig(), kubectl_cache::link(&app));
+    let (is_kubectl, refusals) =
+        (program.file_name().is_some_and(|name| name == "kubectl"), Refusals::default());
     let mut ending = match signals.take_interrupt() {
         // It came while the proxy was starting, so a child would never hear of it.
         Some(signal) => Ending::Signal(signal),
         None => {
-            let mut child = child::command(&command, &session(&app, &kubeconfig, cache))?;
+            let bubblewrap = match confinement {
+                Some(wanted) => wanted.possible().await?,
+                None => None,
+            };
+            let mut child =
+                child::command(&command, &session(&app, &kubeconfig, cache, bubblewrap.is_some()))?;
             if let Some(Link { variable: (name, value), expects_writes, .. }) = link {
                 child.env(name, value);
                 if expects_writes {
@@ -97,6 +114,14 @@ pub async fn run(Args { mut proxy, mut command, report, link }: Args) -> anyhow:
             if drops_outer_admin {
                 child.env_remove(ADMIN);
             }
+            let mut handover = None;
+            if let Some(bubblewrap) = bubblewrap {
+                let (state_dir, store) = (app.state_dir.path(), app.shared.contexts.store());
+                let own = Own { source, generated: &kubeconfig, state_dir, store, policy, secret_files };
+                let sandbox = Arc::new(Sandbox::new(bubblewrap, &own)?);
+                let (confined, prepared) = Handover::prepare(sandbox.clone(), &child)?;
+                (child, handover, kubectl.sandbox) = (confined, Some(prepared), Some(sandbox));
+            }
             kubectl.attach(&mut child)?;
             let person = AtTerminal::open(takes_the_terminal(&command)).filter(|_| !app.shared.is_locked);
             let run = Run { person: person.map(|it| Box::new(it) as _), rehearser: Box::new(kubectl) };
@@ -105,11 +130,13 @@ pub async fn run(Args { mut proxy, mut command, report, link }: Args) -> anyhow:
             if let Some(cluster) = app.shared.contexts.opened().pop() {
                 tokio::spawn(async move { cluster.upstream.dial_ahead().await });
             }
-            run_to_end(child, inherited_limit, &mut signals).await
+            if (app.shared.is_strict() || app.shared.hides_secrets) && !is_kubectl {
+                refusals.tell_at_once(&app.shared.telemetry.activity);
+            }
+            run_to_end(child, handover, inherited_limit, &mut signals).await
         }
     };
     // If a `kubectl config` edit is lost, the command must fail, or the user's next one goes to the old cluster.
-    let is_kubectl = program.file_name().is_some_and(|name| name == "kubectl");
     let is_edit = is_kubectl && command.iter().any(|word| word == "config");
     if !app.finish_kubeconfig(is_edit) && ending == Ending::Code(0) {
         ending = Ending::Code(1);
@@ -125,9 +152,10 @@ pub async fn run(Args { mut proxy, mut command, report, link }: Args) -> anyhow:
         () = app.drain() => {}
         signal = signals.interrupt() => ending = Ending::Signal(signal),
     }
-    // helm, and many scripts, hide the errors of their deletes. kubectl has just printed its own.
+    // kubectl has just printed its own.
     if !is_kubectl {
-        repeat_refusals(&shared.telemetry.activity.counts());
+        let may_be_drawn_over = std::io::stderr().is_terminal() && !takes_the_terminal(&command);
+        refusals.repeat(&shared.telemetry.activity.counts(), may_be_drawn_over);
     }
     if observing {
         output::note_lines(summary(&shared.telemetry.activity.counts()).lines());
@@ -159,9 +187,18 @@ fn takes_the_terminal(command: &[OsString]) -> bool {
     is_shell && command[1..].iter().all(|word| word.as_encoded_bytes().starts_with(b"-"))
 }
 
-async fn run_to_end(mut command: Command, limit: Rlimit, signals: &mut Signals) -> Ending {
+async fn run_to_end(
+    mut command: Command,
+    handover: Option<Handover>,
+    limit: Rlimit,
+    signals: &mut Signals,
+) -> Ending {
     match open_files::with_limit(limit, || huge_pages::allowed_in(|| command.spawn())) {
-        Ok(child) => signals.relay_to(child).await.unwrap_or(Ending::Code(1)),
+        Ok(child) => match handover {
+            Some(handover) => handover.follow(child, signals).await,
+            None => signals.relay_to(child).await,
+        }
+        .unwrap_or(Ending::Code(1)),
         Err(error) => cannot_start(command.as_std().get_program(), &error),
     }
 }
@@ -172,23 +209,20 @@ pub fn cannot_start(program: &std::ffi::OsStr, error: &std::io::Error) -> Ending
     Ending::Code(if error.kind() == ErrorKind::NotFound { 127 } else { 126 })
 }
 
-fn session<'a>(app: &'a App, kubeconfig: &'a Path, kubectl_cache: Option<PathBuf>) -> Session<'a> {
+fn session<'a>(
+    app: &'a App,
+    kubeconfig: &'a Path,
+    kubectl_cache: Option<PathBuf>,
+    is_confined: bool,
+) -> Session<'a> {
     Session {
         kubeconfig,
         dir: app.state_dir.path(),
         address: app.host,
         kubectl_cache,
         traceparent: app.shared.telemetry.tracer.as_ref().and_then(|tracer| tracer.command_traceparent()),
-        is_strict: app.shared.is_read_only || app.shared.is_locked,
-    }
-}
-
-fn repeat_refusals(counts: &Counts) {
-    let unasked = counts.refusals.iter().filter(|refusal| !refusal.ends_with(DECLINED));
-    unasked.for_each(|refusal| output::note(&format!("refused: {refusal}")));
-    if counts.refusals.len() == MAX_REFUSALS {
-        let refused = counts.decisions.iter().filter(|((_, outcome), _)| *outcome == Outcome::Refused);
-        output::note(&format!("{} refusals in all", refused.map(|(_, count)| count).sum::<u64>()));
+        is_strict: app.shared.is_strict(),
+        is_confined,
     }
 }
 

@@ -5,7 +5,7 @@ use std::io;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{ExitCode, ExitStatus};
 
-use rustix::process::{self, Pid, Resource, Rlimit, Signal, WaitId, WaitIdOptions};
+use rustix::process::{self, Pid, Resource, Rlimit, Signal, WaitId, WaitIdOptions, WaitOptions};
 use rustix::termios::{tcgetpgrp, tcsetpgrp};
 use signal_hook::consts::{SIGALRM, SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2};
 use signal_hook::iterator::backend::SignalDelivery;
@@ -110,6 +110,17 @@ impl Signals {
         // Discard an unread Ctrl-C: the child got it too, and its exit status says what came of it.
         self.take_interrupt();
         Ok(status.into())
+    }
+
+    /// The same for a child that we did not start.
+    pub async fn relay_to_adopted(&mut self, pid: Pid) -> io::Result<Ending> {
+        loop {
+            if let Some((_, status)) = process::waitpid(Some(pid), WaitOptions::NOHANG)? {
+                self.take_interrupt();
+                return Ok(ExitStatus::from_raw(status.as_raw()).into());
+            }
+            relay(&self.next().await, pid);
+        }
     }
 
     async fn next(&mut self) -> Origin {

@@ -27,6 +27,9 @@ pub const AGENT: &str = "Helm/";
 /// The label that it puts on each object of a release.
 pub const MANAGED: &str = "app.kubernetes.io/managed-by=Helm";
 
+/// How the name of each record begins.
+pub const RECORD_PREFIX: &str = "sh.helm.release.v1.";
+
 /// The values of a record's `status` label during an uninstall, and after one that keeps history.
 pub const UNINSTALLING: &str = "uninstalling";
 pub const UNINSTALLED: &str = "uninstalled";
@@ -39,7 +42,7 @@ pub fn is_record(object: Resource<'_>) -> bool {
 /// The name of the release, if the object is one of its records: `web` for `sh.helm.release.v1.web.v3`.
 pub fn release_of(object: Resource<'_>) -> Option<&str> {
     let is_storage = object.is("", "secrets") || object.is("", "configmaps");
-    let rest = object.name.strip_prefix("sh.helm.release.v1.").filter(|_| is_storage)?;
+    let rest = object.name.strip_prefix(RECORD_PREFIX).filter(|_| is_storage)?;
     Some(rest.rsplit_once(".v").map_or(rest, |(release, _)| release))
 }
 
@@ -65,6 +68,16 @@ pub fn is_hook(object: &Value) -> bool {
     object["metadata"]["annotations"]["helm.sh/hook"].is_string()
 }
 
+/// The release in a record's `data.release`.
+pub fn release_json(encoded: &[u8]) -> Option<Vec<u8>> {
+    let once = BASE64_STANDARD.decode(encoded).ok()?;
+    // helm encodes it, and JSON does so again if the record is a Secret.
+    let zipped = BASE64_STANDARD.decode(&once).unwrap_or(once);
+    let mut json = Vec::new();
+    GzDecoder::new(&zipped[..]).take(MAX_RELEASE).read_to_end(&mut json).ok()?;
+    Some(json)
+}
+
 /// What an uninstall deletes, each object with its namespace, from the body that writes the release's record.
 pub fn uninstalled_by(encoding: Option<Encoding>, record: Bytes) -> Option<Vec<(String, Owner)>> {
     #[derive(Deserialize)]
@@ -74,11 +87,7 @@ pub fn uninstalled_by(encoding: Option<Encoding>, record: Bytes) -> Option<Vec<(
     }
     const RECORD: Schema = &[field(2, "data", Kind::TextMap)];
     let record = Document::read(encoding, record, RECORD).ok()?;
-    let once = BASE64_STANDARD.decode(record.fields()["data"]["release"].as_str()?).ok()?;
-    // helm encodes it, and JSON does so again if the record is a Secret.
-    let zipped = BASE64_STANDARD.decode(&once).unwrap_or(once);
-    let mut json = Vec::new();
-    GzDecoder::new(&zipped[..]).take(MAX_RELEASE).read_to_end(&mut json).ok()?;
+    let json = release_json(record.fields()["data"]["release"].as_str()?.as_bytes())?;
     let Release { namespace, manifest } = super::json::from_slice(&json).ok()?;
     // helm splits the manifest in the same plain way.
     let documents = manifest.split("\n---").filter_map(|document| yaml::manifest::read(document).ok());

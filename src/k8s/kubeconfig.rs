@@ -200,6 +200,8 @@ pub struct ProxyMark {
     pub locked: bool,
     #[serde(skip_serializing_if = "is_empty")]
     pub read_only: bool,
+    #[serde(skip_serializing_if = "is_empty")]
+    pub hides_secrets: bool,
     /// The apiserver behind it. Not `server`: scripts take the proxy's address from the only line with that key.
     #[serde(skip_serializing_if = "is_empty")]
     pub upstream: String,

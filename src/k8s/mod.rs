@@ -25,6 +25,7 @@ pub mod program;
 pub mod query;
 pub mod request;
 pub mod scan;
+pub mod secrets;
 mod splice;
 pub mod status;
 pub mod time;

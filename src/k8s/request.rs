@@ -221,6 +221,11 @@ impl RequestInfo {
         self.removal().is_some() && self.path.split('/').any(|segment| matches!(segment, "." | ".."))
     }
 
+    /// No `.`, `..` or `//`. A gateway that resolved those could turn it into another request.
+    pub fn has_clean_path(&self) -> bool {
+        !self.path.split('/').any(|part| matches!(part, "." | "..")) && !self.path.contains("//")
+    }
+
     /// Whether it deletes a collection where its URL has a place for a name, as in `configmaps/`.
     pub fn has_empty_name(&self) -> bool {
         let after_resource =

@@ -63,6 +63,12 @@ pub fn told(text: &str) -> String {
     format!("kubepawl: {}", escape(text, Syntax::Line))
 }
 
+/// A refusal for a caller that may be a coding agent, which would otherwise take it for a fault to work around.
+pub fn deliberate(refusal: &str) -> String {
+    let stop = if refusal.ends_with('.') { "" } else { "." };
+    format!("{refusal}{stop} This limit is deliberate. Stop, and ask the person you work for how to go on.")
+}
+
 /// How one proxy tells another that a dry run passed only because it was one. A Warning is for people.
 pub mod would_refuse {
     use http::{HeaderMap, HeaderName, HeaderValue};

@@ -110,6 +110,22 @@ impl TunnelTap {
     }
 }
 
+type Rewriter = dyn FnMut(&[u8]) -> Option<Vec<u8>> + Send;
+
+/// On a 101, for a layer that changes what the server then sends. `None` ends the tunnel.
+#[derive(Clone)]
+pub struct TunnelRewrite(Arc<Mutex<Rewriter>>);
+
+impl TunnelRewrite {
+    pub fn new(rewrite: impl FnMut(&[u8]) -> Option<Vec<u8>> + Send + 'static) -> Self {
+        Self(Arc::new(Mutex::new(rewrite)))
+    }
+
+    pub fn apply(&self, bytes: &[u8]) -> Option<Vec<u8>> {
+        self.0.lock()(bytes)
+    }
+}
+
 /// One request's context.
 #[derive(Clone)]
 pub struct Exchange {

@@ -50,6 +50,8 @@ pub fn stack(shared: Arc<ProxyState>, port: Port) -> Proxy<impl Handler> {
         .layer_fn(layers::brake::Brake)
         // Above the rules, so that it learns what callers are shown and not what lookups find.
         .layer_fn(learn::Learn)
+        // Above the rules too, since some of their answers are the apiserver's objects.
+        .layer_fn(layers::hide_secrets::HideSecrets)
         .layer_fn(layers::command::OfCommand)
         .layer_fn(rules::ApplyRules::new)
         .layer_fn(layers::cache::Cached)

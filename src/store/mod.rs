@@ -11,6 +11,7 @@ pub mod grants;
 mod job;
 mod key;
 pub mod migrations;
+pub mod pending;
 pub mod presence;
 mod salvage;
 pub mod seal;

@@ -1,7 +1,7 @@
 //! Counts since the start, the log line of each decision, and the stream that `tail` reads.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
@@ -53,15 +53,23 @@ pub struct Request {
     pub trace_id: String,
 }
 
+type Listener = dyn Fn(&str) + Send + Sync;
+
 /// The counts, and the stream of decisions.
 pub struct Activity {
     counts: Mutex<Counts>,
     events: broadcast::Sender<Event>,
+    /// Is given the reason of each refusal, before that is answered.
+    pub on_refusal: OnceLock<Box<Listener>>,
 }
 
 impl Default for Activity {
     fn default() -> Self {
-        Self { counts: Mutex::default(), events: broadcast::Sender::new(BACKLOG) }
+        Self {
+            counts: Mutex::default(),
+            events: broadcast::Sender::new(BACKLOG),
+            on_refusal: OnceLock::new(),
+        }
     }
 }
 
@@ -103,6 +111,9 @@ impl Activity {
                 decision.outcome == Outcome::Refused && !counts.refusals.contains(&decision.reason);
             if is_new_refusal && counts.refusals.len() < MAX_REFUSALS {
                 counts.refusals.push(decision.reason.clone());
+            }
+            if let Some(tell) = self.on_refusal.get().filter(|_| decision.outcome == Outcome::Refused) {
+                tell(&decision.reason);
             }
             log(decision, &request);
             _ = self.events.send(Event {

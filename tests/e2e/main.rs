@@ -2,6 +2,7 @@
 #![expect(clippy::unwrap_used, clippy::panic, reason = "in a test's helpers too, a panic is the failure")]
 
 mod admin;
+mod agents;
 mod always_on;
 mod apply;
 mod budget;

@@ -38,6 +38,8 @@ struct History {
 pub enum Choices {
     /// In the user's own kubeconfig.
     CarriedTo(Source),
+    /// Nowhere, since the clients are not the user.
+    Discarded,
     /// In the generated one, across restarts. `--context`, if it has changed, wins.
     Kept { context_flag: Option<String> },
 }
@@ -61,6 +63,8 @@ pub struct Generated {
     pub around: Vec<String>,
     /// Whether a switch of context or namespace could not be written to the user's own kubeconfig.
     pub has_unsaved_switch: bool,
+    /// Whether there is one that is not meant to be.
+    pub has_discarded_switch: bool,
 }
 
 impl Generated {
@@ -86,6 +90,7 @@ impl Generated {
             current_context: current_context.into(),
             around: Vec::new(),
             has_unsaved_switch: false,
+            has_discarded_switch: false,
         };
         let mut history = generated.history(dir, &content)?;
         if let Choices::Kept { context_flag } = &generated.choices {
@@ -144,15 +149,16 @@ impl Generated {
         fs::read(&self.path).ok().filter(|content| *content != self.settled)
     }
 
-    /// Handles the last edits, once no client is left. If switches go to the user's own kubeconfig, the file is then
-    /// removed.
+    /// Handles the last edits, once no client is left. Unless switches are kept in the file, it is then removed.
     pub fn finish(&mut self) {
         let content = if self.has_unsaved_switch { fs::read(&self.path).ok() } else { self.new_content() };
         if let Some(content) = content {
             self.settle(content);
         }
-        if let Choices::CarriedTo(source) = &self.choices {
+        if !matches!(self.choices, Choices::Kept { .. }) {
             _ = fs::remove_file(&self.path);
+        }
+        if let Choices::CarriedTo(source) = &self.choices {
             self.note_switch_from_outside(&source.clone());
         }
     }
@@ -209,6 +215,8 @@ impl Generated {
 
     /// Writes switches of context and namespace to the user's own kubeconfig, if that is where they last.
     fn carry(&mut self, chosen: &Chosen) {
+        self.has_discarded_switch =
+            matches!(self.choices, Choices::Discarded) && *chosen != Chosen::default();
         let Choices::CarriedTo(source) = &self.choices else { return };
         let carry = || {
             if *chosen == Chosen::default() {

@@ -3,7 +3,7 @@
 use anyhow::ensure;
 use serde_json::json;
 
-use super::{Flags, describe};
+use super::{Flags, describe, pending};
 use crate::admin::client::{Client, NeedsUid};
 use crate::admin::grants::grants_for;
 use crate::cli::flags::choice;
@@ -32,6 +32,9 @@ pub struct Args {
     /// How long the grant can be used [default: 5m]. A --guard then stays lifted for all of that time
     #[arg(long = "for", value_name = "DURATION", value_parser = length)]
     length: Option<Period>,
+    /// Show each request that a locked proxy holds or has just refused, and ask whether to allow it
+    #[arg(long, group = "what", conflicts_with = "action")]
+    pending: bool,
     /// Show the grants of the last 30 days
     #[arg(long, group = "what")]
     list: bool,
@@ -54,6 +57,12 @@ enum Backend {
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
     let flags = &args.flags;
+    if !args.list && args.revoke.is_none() {
+        flags.check_is_not_locked()?;
+    }
+    if args.pending {
+        return pending::run(flags, args.length).await;
+    }
     let mut backend = if flags.is_for_a_proxy() {
         Backend::Proxy(flags.connect().await?)
     } else {
@@ -77,7 +86,6 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
 }
 
 async fn add(backend: &mut Backend, args: &Args) -> anyhow::Result<Vec<Grant>> {
-    args.flags.check_is_not_locked()?;
     let of_user = |grant| Grant { by: login_name(), action: args.action, ..grant };
     let namespace = args.namespace.clone().or_else(|| args.flags.namespace()).unwrap_or_default();
     let guards = args.guard.iter().map(|guard| Grant { guard: guard.clone(), ..Grant::default() });

@@ -17,6 +17,7 @@ use crate::cluster::upstream::kubeconfig::{Kubeconfig, NO_CONTEXT, Source};
 use crate::cluster::upstream::target::Target;
 use crate::cluster::upstream::{Credentials, Upstream};
 use crate::fleet::manifest::layout::STATE_DIR;
+use crate::k8s::kubeconfig::ProxyMark;
 use crate::policy::Policy;
 use crate::store::grants::Grants;
 use crate::store::{ClusterKey, Store};
@@ -81,14 +82,21 @@ impl<F: Keyword + Send + Sync> Flags<F> {
 
     /// Fails if the kubeconfig points at a locked proxy, or this process was started under a locked `run`.
     pub fn check_is_not_locked(&self) -> anyhow::Result<()> {
-        let of_run =
-            env::var_os("KUBEPAWL_RUN").and_then(|file| Source::find(Some(file.as_ref()), None).ok());
-        let mut sources = self.cluster.source().ok().into_iter().chain(of_run);
-        ensure!(
-            !sources.any(|source| Kubeconfig::read(&source).is_ok_and(|it| it.is_of_locked_proxy())),
-            Locked
-        );
+        ensure!(!self.proxies_around().iter().any(|proxy| proxy.locked), Locked);
         Ok(())
+    }
+
+    /// Fails where what was saved may be more than a proxy lets its callers read.
+    pub fn check_may_see_saved(&self) -> anyhow::Result<()> {
+        self.check_is_not_locked()?;
+        let is_hidden = self.proxies_around().iter().any(|proxy| proxy.hides_secrets);
+        ensure!(!is_hidden, "Secrets are hidden here, and so is what the history has saved");
+        Ok(())
+    }
+
+    fn proxies_around(&self) -> Vec<ProxyMark> {
+        let own = self.cluster.source().and_then(|source| Kubeconfig::read(&source));
+        Kubeconfig::proxies_around(own.as_ref().ok())
     }
 
     fn target(&self) -> anyhow::Result<Target> {

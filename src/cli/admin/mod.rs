@@ -8,6 +8,7 @@ mod connect;
 mod describe;
 pub mod explain;
 mod offline;
+mod pending;
 pub mod policy;
 pub mod status;
 pub mod tail;

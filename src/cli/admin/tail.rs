@@ -9,7 +9,7 @@ use super::{Flags, describe};
 use crate::admin::answers::{Decision, Event, Tailed};
 use crate::cli::flags::choice;
 use crate::cli::output::{self, Format};
-use crate::policy::rules::decision::{Outcome, READ_ONLY};
+use crate::policy::rules::decision::{HIDE_SECRETS, Outcome, READ_ONLY};
 use crate::policy::rules::engine::Rules;
 use crate::policy::rules::scope::Selector;
 
@@ -32,7 +32,7 @@ pub struct Args {
 }
 
 fn rule_name() -> impl TypedValueParser<Value = &'static str> {
-    let names = || Rules::NAMES.iter().copied().chain([READ_ONLY]);
+    let names = || Rules::NAMES.iter().copied().chain([READ_ONLY, HIDE_SECRETS]);
     let known = move |text: String| names().find(|name| name.eq_ignore_ascii_case(&text));
     PossibleValuesParser::new(names()).try_map(move |text| known(text).ok_or("unknown"))
 }

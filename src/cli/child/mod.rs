@@ -15,6 +15,7 @@ use tokio::process::Command;
 
 use self::scripts::Scripts;
 use super::{output, plugin};
+use crate::k8s::status::deliberate;
 
 /// Variables that the child must not inherit. They would send admin commands to another proxy, and a nested `run`
 /// around this one or onto its ports.
@@ -35,6 +36,7 @@ pub struct Session<'a> {
     pub traceparent: Option<String>,
     /// Whether it is read-only or locked.
     pub is_strict: bool,
+    pub is_confined: bool,
 }
 
 /// The child, ready to be spawned. `words` is the program and its arguments, so it is not empty.
@@ -67,13 +69,17 @@ pub fn command(words: &[OsString], session: &Session<'_>) -> anyhow::Result<Comm
         && !OWN_NAMES.contains(&name)
         && args.iter().take_while(|word| *word != "--").any(names_a_file)
     {
-        let problem =
-            format!("with --kubeconfig, {name} goes around the proxy; give that flag to `kubepawl run`");
-        ensure!(!session.is_strict, "under --read-only or --locked, this is not run: {problem}");
-        output::note(&problem);
+        ensure!(
+            !session.is_strict,
+            deliberate(&format!("this is not run: {name} may not have a --kubeconfig here"))
+        );
+        output::note(&format!(
+            "with --kubeconfig, {name} goes around the proxy; give that flag to `kubepawl run`"
+        ));
     }
     // The pod's variables stay, since a program that knows no other way would break without them.
     if env::var_os("KUBERNETES_SERVICE_HOST").is_some_and(|host| !host.is_empty())
+        && !session.is_confined
         && !PREFER_KUBECONFIG.contains(&name)
         && !OWN_NAMES.contains(&name)
     {

@@ -8,6 +8,7 @@ use std::io::{self, IsTerminal, Read, Write};
 use std::net::SocketAddr;
 use std::path::Path;
 use std::process::Stdio;
+use std::sync::Arc;
 
 use anyhow::{Context, ensure};
 use bytes::Bytes;
@@ -15,6 +16,7 @@ use futures_util::future::BoxFuture;
 use tokio::process::Command;
 
 use self::words::Several;
+use super::confine::{Invocation, Sandbox};
 use crate::proxy::state::commands::Rehearser;
 
 const MAX_INPUT: u64 = 256 << 20;
@@ -31,6 +33,8 @@ pub struct Kubectl {
     input: Option<Bytes>,
     /// What `run` has changed in the child's environment.
     environment: Vec<(OsString, Option<OsString>)>,
+    /// The child's, if it is confined. Then so is each rehearsal.
+    pub sandbox: Option<Arc<Sandbox>>,
 }
 
 impl Kubectl {
@@ -61,9 +65,12 @@ impl Kubectl {
         Ok(())
     }
 
-    fn like_the_child(&self) -> Option<(Several, Command)> {
+    fn like_the_child(&self) -> Option<(Several, Invocation)> {
         let several = self.several.as_ref().filter(|several| !several.reads_a_pipe(Path::new(".")))?;
-        let mut command = Command::new(&several.0[0]);
+        let Invocation { mut command, files } = match &self.sandbox {
+            Some(sandbox) => process::confined(sandbox, Vec::new(), &several.0[0])?,
+            None => Invocation { command: Command::new(&several.0[0]), files: Vec::new() },
+        };
         for (name, value) in &self.environment {
             match value {
                 Some(value) => command.env(name, value),
@@ -71,7 +78,7 @@ impl Kubectl {
             };
         }
         command.stdin(piped(self.input.clone().unwrap_or(YES.into())).ok()?);
-        Some((several.clone(), command))
+        Some((several.clone(), Invocation { command, files }))
     }
 }
 
@@ -84,12 +91,16 @@ fn piped(input: Bytes) -> io::Result<Stdio> {
 impl Rehearser for Kubectl {
     fn rehearse(&self, client: SocketAddr, flags: Vec<String>) -> BoxFuture<'static, ()> {
         let known = self.is_the_child.then(|| self.like_the_child());
+        let sandbox = self.sandbox.clone();
         Box::pin(async move {
             let found = match known {
                 Some(child) => child,
-                None => tokio::task::spawn_blocking(move || process::behind(client)).await.ok().flatten(),
+                None => tokio::task::spawn_blocking(move || process::behind(client, sandbox.as_deref()))
+                    .await
+                    .ok()
+                    .flatten(),
             };
-            let Some((several, mut command)) = found else { return };
+            let Some((several, Invocation { mut command, files: _open })) = found else { return };
             command.args(several.arguments_with(flags)).stdout(Stdio::null()).stderr(Stdio::null());
             // Its errors are the real command's too, which reports them.
             _ = command.kill_on_drop(true).status().await;

@@ -10,10 +10,11 @@ use tokio::process::Command;
 
 use super::words::Several;
 use super::{YES, piped};
+use crate::cli::confine::{Invocation, Sandbox, limits_of};
 use crate::proxy::peer::{self, Peer};
 
-/// Its command line, and a command with all else that it was started with.
-pub fn behind(client: SocketAddr) -> Option<(Several, Command)> {
+/// Its command line, and a command with all else that it was started with. `sandbox` is that of a confined `run`.
+pub fn behind(client: SocketAddr, sandbox: Option<&Sandbox>) -> Option<(Several, Invocation)> {
     let Peer { dir: process, words: mut own } = peer::behind(client)?;
     let several = Several::of(&own).or_else(|| {
         // It may have been started by a link with another name, such as `k`.
@@ -22,35 +23,47 @@ pub fn behind(client: SocketAddr) -> Option<(Several, Command)> {
     })?;
     let dir = process.join("cwd");
     // To run a sandboxed program outside its sandbox would let it out.
-    if confinement(&process)? != confinement(Path::new("/proc/self"))? || several.reads_a_pipe(&dir) {
+    let is_like_ours = match sandbox {
+        Some(sandbox) => sandbox.holds(&process),
+        None => limits_of(&process)? == limits_of(Path::new("/proc/self"))?,
+    };
+    if !is_like_ours || several.reads_a_pipe(&dir) {
         return None;
     }
-    let mut command = Command::new(process.join("exe"));
-    command.arg0(&several.0[0]).current_dir(dir).env_clear();
-    for pair in peer::words(&process.join("environ"))? {
+    let pairs = peer::words(&process.join("environ"))?;
+    let variables = pairs.iter().filter_map(|pair| {
         let mut parts = pair.as_bytes().splitn(2, |byte| *byte == b'=').map(OsStr::from_bytes);
-        command.envs(parts.next().zip(parts.next()));
-    }
+        parts.next().filter(|name| !name.is_empty()).zip(parts.next())
+    });
+    let mut again = match sandbox {
+        Some(sandbox) => {
+            let mut options: Vec<OsString> =
+                vec!["--chdir".into(), fs::read_link(dir).ok()?.into(), "--clearenv".into()];
+            options
+                .extend(variables.flat_map(|(name, value)| ["--setenv".into(), name.into(), value.into()]));
+            confined(sandbox, options, fs::read_link(process.join("exe")).ok()?.as_ref())?
+        }
+        None => {
+            let mut command = Command::new(process.join("exe"));
+            command.arg0(&several.0[0]).current_dir(dir).env_clear().envs(variables);
+            Invocation { command, files: Vec::new() }
+        }
+    };
     let input = process.join("fd/0");
     if !several.reads_stdin() {
-        command.stdin(piped(YES.into()).ok()?);
+        again.command.stdin(piped(YES.into()).ok()?);
     } else if input.is_file() {
-        command.stdin(File::open(input).ok()?);
+        again.command.stdin(File::open(input).ok()?);
     } else {
         return None;
     }
-    Some((several, command))
+    Some((several, again))
 }
 
-/// All by which Linux limits what a process may do.
-fn confinement(process: &Path) -> Option<Vec<OsString>> {
-    let status = fs::read_to_string(process.join("status")).ok()?;
-    let keys = ["Uid:", "Gid:", "Groups:", "CapEff:", "NoNewPrivs:", "Seccomp"];
-    let lines = status.lines().filter(|line| keys.iter().any(|key| line.starts_with(key)));
-    let mut all: Vec<OsString> = lines.map(Into::into).collect();
-    for link in ["root", "ns/mnt", "ns/net", "ns/pid", "ns/user"] {
-        all.push(fs::read_link(process.join(link)).ok()?.into());
-    }
-    all.push(fs::read_to_string(process.join("attr/current")).unwrap_or_default().into());
-    Some(all)
+/// The program, in a sandbox like the child's. It ends with bubblewrap, which is all that we can kill.
+pub fn confined(sandbox: &Sandbox, mut options: Vec<OsString>, program: &OsStr) -> Option<Invocation> {
+    options.push("--die-with-parent".into());
+    let mut invocation = sandbox.with(options).ok()?;
+    invocation.command.arg(program);
+    Some(invocation)
 }

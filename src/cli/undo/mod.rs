@@ -121,7 +121,7 @@ pub async fn run(args: Args) -> anyhow::Result<Ending> {
         ));
     }
     if args.manner.output == Format::Yaml {
-        flags.check_is_not_locked()?;
+        flags.check_may_see_saved()?;
         return print_manifests(&store, works).await.map(|()| Ending::Code(0));
     }
 
@@ -134,7 +134,7 @@ pub async fn run(args: Args) -> anyhow::Result<Ending> {
             manner: &args.manner,
             store: &store,
             is_session: args.session,
-            is_locked: flags.check_is_not_locked().is_err(),
+            is_locked: flags.check_may_see_saved().is_err(),
             works: works.iter().filter_map(|work| Some((work, connections.way_for(work)?))).collect(),
         };
         let may_delete = undo.agree().await?;

@@ -23,6 +23,6 @@ pub use self::apiserver::{ANONYMOUS_TOKEN, Upstream};
 pub use self::call::{Call, Observer};
 pub use self::error::Error;
 pub use self::exec::Launch;
-pub use self::paths::is_program;
+pub use self::paths::{find_program, is_program};
 pub use self::pool::Lane;
 pub use self::session::Credentials;

@@ -1,4 +1,4 @@
-//! Splits a list in JSON into its items as it streams in, so that only one is held at a time.
+//! Splits a list in JSON into its items, or a Table into its rows, as it streams in, so that only one is held at a time.
 
 use super::sighting::Lost;
 use super::skip::Skip;
@@ -9,6 +9,8 @@ use crate::k8s::json::Strings;
 pub struct ItemSplitter {
     /// All but the items. It is a list that has none.
     envelope: Vec<u8>,
+    /// How much of the envelope comes before the first item.
+    head: usize,
     strings: Strings,
     depth: usize,
     is_among_items: bool,
@@ -48,6 +50,11 @@ impl ItemSplitter {
         &self.envelope
     }
 
+    /// All that comes before the first item, once there has been one.
+    pub fn head(&self) -> &[u8] {
+        &self.envelope[..self.head]
+    }
+
     fn between_items(&mut self, byte: u8) -> Result<(), Lost> {
         if self.is_among_items && byte != b']' {
             match byte {
@@ -62,9 +69,13 @@ impl ItemSplitter {
             _ if self.strings.take(byte) => {}
             b' ' | b'\n' | b'\r' | b'\t' => return Ok(()),
             b'{' | b'[' => {
-                let is_after = |key: &[u8]| self.envelope.ends_with(key);
+                let is_after =
+                    |key: &[u8]| matches!(self.envelope.strip_suffix(key), Some([.., b',' | b'{']));
                 self.is_among_items =
-                    byte == b'[' && self.depth == 1 && (is_after(b",\"items\":") || is_after(b"{\"items\":"));
+                    byte == b'[' && self.depth == 1 && (is_after(b"\"items\":") || is_after(b"\"rows\":"));
+                if self.is_among_items && self.head == 0 {
+                    self.head = self.envelope.len() + 1;
+                }
                 self.depth += 1;
             }
             b'}' | b']' => self.depth = self.depth.checked_sub(1).ok_or(Lost)?,

@@ -13,6 +13,7 @@ mod sighting;
 mod skip;
 mod websocket;
 
+pub use self::gzip::Inflater;
 pub use self::items::ItemSplitter;
 use self::place::Collector;
 pub use self::sighting::{Lost, Shape, Sighting, Sink};

@@ -12,6 +12,8 @@ use crate::text::keyword::keywords;
 
 /// What `--read-only` is called in its decisions. It is not a rule of the policy.
 pub const READ_ONLY: &str = "readOnly";
+/// The same for `--hide-secrets`.
+pub const HIDE_SECRETS: &str = "hideSecrets";
 
 keywords!(Mode {
     /// Do nothing.

@@ -28,9 +28,9 @@ impl Rule for EmptyName {
         if selects("labelSelector") || selects("fieldSelector") {
             return Vec::new();
         }
+        let way_past = if request.is_locked { "" } else { ", or leave out the / if all are meant" };
         let message = format!(
-            "the URL ends in / where a name would be, so it deletes all {}; \
-             give the name, or leave out the / if all are meant",
+            "the URL ends in / where a name would be, so it deletes all {}; give the name{way_past}",
             request.subject().target
         );
         vec![Finding::Refuse(Status::new(StatusCode::FORBIDDEN, message))]

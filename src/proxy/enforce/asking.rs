@@ -1,8 +1,10 @@
 //! Puts a guard's question to the person at `run`'s terminal, and makes a grant of a yes.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use http::StatusCode;
+use jiff::Timestamp;
 use tokio::time::timeout;
 
 use crate::k8s::caller::{KUBECTL_COMMAND, KUBECTL_SESSION, digest, header_text};
@@ -12,6 +14,8 @@ use crate::policy::rules::grant::{Grant, Question};
 use crate::policy::rules::request::Request;
 use crate::proxy::exchange::Exchange;
 use crate::store::grants::login_name;
+use crate::store::pending::Pending;
+use crate::text::keyword::Keyword;
 
 /// How a refusal ends that the person has asked for.
 pub const DECLINED: &str = "not confirmed, so it was not sent";
@@ -80,6 +84,39 @@ pub fn is_kubectl_delete(request: &Request) -> bool {
 /// What kubectl gets for each object after the refusal.
 pub fn rest_of_command() -> Status {
     Status::new(StatusCode::FORBIDDEN, "not sent, since a part of this command was refused")
+}
+
+/// A locked proxy asks nobody. It leaves the question in the store, for `allow --pending` in the person's own terminal.
+pub async fn leave_pending(
+    cx: &Exchange,
+    request: &Request,
+    question: &Question,
+    refusal: &Status,
+    wait: Duration,
+) {
+    let Some(store) = cx.cluster.store.dir().ok().filter(|_| cx.shared.is_locked).map(PathBuf::from) else {
+        return;
+    };
+    // The store has a grant's time in milliseconds, and the two are compared.
+    let time = Timestamp::from_millisecond(Timestamp::now().as_millisecond()).unwrap_or_default();
+    let target = request.subject().target;
+    let pending = Pending {
+        server: cx.cluster.key.clone(),
+        context: request.context().into(),
+        verb: request.info.verb.as_str().into(),
+        object: target.to_string(),
+        namespace: target.namespace.into(),
+        user_agent: request.user_agent.clone(),
+        time,
+        refuse_time: time.checked_add(wait).unwrap_or(time),
+        reason: refusal.message.clone(),
+        question: question.text.clone(),
+        action: question.action.as_str().into(),
+        needs: question.grants.iter().map(Into::into).collect(),
+    };
+    if let Ok(Err(error)) = tokio::task::spawn_blocking(move || pending.add_to(&store)).await {
+        tracing::warn!(error = format!("{error:#}"), "a refused request cannot be kept for approval");
+    }
 }
 
 /// In the store, where `allow --list` shows it and an outer `run` finds it.

@@ -131,6 +131,7 @@ async fn refusal_of(
             Facts { impact: gatherer.impact(&roots, &grants, false).await, grants, ..Facts::default() };
         let (refusal, question) = protect.settings.on_command(&delete, &facts)?;
         let Some(question) = question else { return Some(refusal) };
+        asking::leave_pending(cx, &delete, &question, &refusal, Duration::ZERO).await;
         match asking::ask(cx, request, command, &question).await {
             Answer::JudgeAgain => {}
             Answer::NotAsked => return Some(refusal),

@@ -5,6 +5,7 @@ pub mod cache;
 pub mod classify;
 pub mod command;
 pub mod forward;
+pub mod hide_secrets;
 pub mod learn;
 pub mod malformed;
 pub mod observe;

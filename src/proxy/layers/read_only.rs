@@ -35,29 +35,23 @@ impl<H: Handler> Handler for ReadOnly<H> {
     }
 }
 
-/// No `.`, `..` or `//`. A gateway that resolved those could turn a read into an exec or a write.
-fn has_clean_path(head: Head<'_>) -> bool {
-    !head.info.path().trim_matches('/').split('/').any(|part| matches!(part, "." | ".."))
-        && !head.info.path().contains("//")
-}
-
 fn only_reads(head: Head<'_>) -> bool {
     // Other servers have consoles of their own, which begin as a GET.
     let is_stream = head.info.verb == Verb::Watch || head.subject().target.subresource == "log";
     let is_tunnel = head.headers.get(UPGRADE).is_some_and(|protocol| protocol != "h2c") && !is_stream;
-    matches!(head.info.action, Action::Read | Action::Review) && !is_tunnel && has_clean_path(head)
+    matches!(head.info.action, Action::Read | Action::Review) && !is_tunnel && head.info.has_clean_path()
 }
 
 /// What a read-only proxy answers, if it does not pass the request.
 pub async fn refusal(client: &Client<'_>, request: &request::Request) -> Option<Status> {
     let (head, target) = (request.head(), request.subject().target);
     if only_reads(head)
-        || has_clean_path(head) && request.is_dry_run() && honours_dry_run(client, target).await
+        || head.info.has_clean_path() && request.is_dry_run() && honours_dry_run(client, target).await
     {
         return None;
     }
     let verb = match (request.info.action, request.info.verb) {
-        (Action::Exec | Action::Read, _) if has_clean_path(head) => "connect to",
+        (Action::Exec | Action::Read, _) if head.info.has_clean_path() => "connect to",
         (_, Verb::Other) => "change",
         (_, verb) => verb.as_str(),
     };

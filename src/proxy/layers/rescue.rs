@@ -1,11 +1,11 @@
 //! Turns every failure into a Status, and the decisions' warnings into headers.
 
-use http::Request;
 use http::header::WARNING;
+use http::{Request, StatusCode};
 
 use crate::cluster::body::Body;
-use crate::k8s::status::{warning, would_refuse};
-use crate::policy::rules::decision::{Decision, Mode, Outcome, drop_changes};
+use crate::k8s::status::{Status, deliberate, warning, would_refuse};
+use crate::policy::rules::decision::{Decision, HIDE_SECRETS, Mode, Outcome, drop_changes};
 use crate::policy::rules::grace_period::GracePeriod;
 use crate::policy::rules::rule::Rule;
 use crate::proxy::exchange::{Exchange, Failure, Handler, Reply};
@@ -21,8 +21,15 @@ impl<H: Handler> Handler for Rescue<H> {
         if matches!(reply, Err(Failure::Refused(_))) {
             drop_changes(&mut cx.record.notes.lock().decisions);
         }
-        let mut response =
-            reply.unwrap_or_else(|failure| cx.status_of(failure).to_response().map(Body::Full));
+        let mut response = reply.unwrap_or_else(|failure| {
+            let status = match failure {
+                Failure::Refused(status) if is_a_limit(cx, &status) => {
+                    Status { message: deliberate(&status.message), ..status }
+                }
+                other => cx.status_of(other),
+            };
+            status.to_response().map(Body::Full)
+        });
         let notes = cx.record.notes.lock();
         // An enforcing rule gives `WouldRefuse` only to a dry run.
         let is_spared = |it: &&Decision| it.mode == Mode::Enforce && it.outcome == Outcome::WouldRefuse;
@@ -40,4 +47,10 @@ impl<H: Handler> Handler for Rescue<H> {
         }
         Ok(response)
     }
+}
+
+/// Whether the caller has met a limit that it is not meant to lift.
+fn is_a_limit(cx: &Exchange, refusal: &Status) -> bool {
+    let is_for_a_secret = || cx.record.notes.lock().decisions.iter().any(|it| it.rule == HIDE_SECRETS);
+    refusal.code == StatusCode::FORBIDDEN && (cx.shared.is_strict() || is_for_a_secret())
 }

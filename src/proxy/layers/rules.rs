@@ -191,7 +191,8 @@ impl Attempts {
 
     /// Puts a guard's question, if there is anyone to ask. True if the request is to be judged again.
     async fn has_asked(&mut self, Verdict { plan, facts, .. }: &mut Verdict) -> bool {
-        let Some(question) = &plan.question else { return false };
+        let (Some(question), Some(refusal)) = (&plan.question, &plan.refusal) else { return false };
+        Box::pin(asking::leave_pending(&self.cx, &self.asked, question, refusal, plan.wait)).await;
         match Box::pin(asking::ask(&self.cx, &self.asked, self.spending.command, question)).await {
             Answer::JudgeAgain => {
                 self.meant = facts.uid.known().cloned();
@@ -336,7 +337,7 @@ pub async fn read(
     let body: Bytes = held.unwrap_or_default();
     let mut request = Request::new(cx.info().clone(), cx.record.user_agent.clone(), parts, body);
     request.contexts = cx.cluster.contexts.clone();
-    request.is_locked = cx.shared.is_locked;
+    request.is_locked = cx.shared.is_strict();
     request.state_dir.clone_from(&cx.shared.state_dir);
     Ok((request, unread))
 }

@@ -1,7 +1,10 @@
 //! Hop-by-hop headers, and the one case where they cross the proxy: an upgrade to WebSocket or SPDY.
 
+use std::io;
 use std::time::Duration;
 
+use bytes::Bytes;
+use futures_util::StreamExt;
 use http::header::{
     ACCEPT, CONNECTION, CONTENT_TYPE, HOST, PROXY_AUTHENTICATE, PROXY_AUTHORIZATION, TE, TRAILER,
     TRANSFER_ENCODING, UPGRADE,
@@ -10,12 +13,13 @@ use http::{HeaderMap, HeaderName, Request, StatusCode};
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
-use tokio_util::io::InspectReader;
+use tokio_util::either::Either;
+use tokio_util::io::{InspectReader, ReaderStream, StreamReader};
 
 use crate::cluster::body::Body;
 use crate::cluster::upstream::Lane;
 use crate::k8s::caller::is_identity_header;
-use crate::proxy::exchange::{Exchange, Handler, Reply, TunnelTap};
+use crate::proxy::exchange::{Exchange, Handler, Reply, TunnelRewrite, TunnelTap};
 
 /// How long one direction may go on after the other has failed.
 const LINGER: Duration = Duration::from_secs(10);
@@ -29,6 +33,7 @@ pub struct Tunnel {
     client: OnUpgrade,
     server: OnUpgrade,
     tap: Option<TunnelTap>,
+    rewrite: Option<TunnelRewrite>,
 }
 
 impl<H: Handler> Handler for Upgrade<H> {
@@ -48,8 +53,8 @@ impl<H: Handler> Handler for Upgrade<H> {
         request.extensions_mut().insert(Lane::Upgrade);
         let mut response = self.0.handle(cx, request).await?;
         if response.status() == StatusCode::SWITCHING_PROTOCOLS {
-            let tap = response.extensions_mut().remove();
-            let tunnel = Tunnel { client, server: hyper::upgrade::on(&mut response), tap };
+            let (tap, rewrite) = (response.extensions_mut().remove(), response.extensions_mut().remove());
+            let tunnel = Tunnel { client, server: hyper::upgrade::on(&mut response), tap, rewrite };
             response.extensions_mut().insert(tunnel);
         } else {
             strip_hop_by_hop(response.headers_mut());
@@ -97,6 +102,10 @@ impl Tunnel {
         let (from_server, to_server) = tokio::io::split(TokioIo::new(server));
         let from_server =
             InspectReader::new(from_server, |bytes| self.tap.iter().for_each(|tap| tap.show(bytes)));
+        let from_server = match self.rewrite {
+            Some(rewrite) => Either::Left(rewritten(from_server, rewrite)),
+            None => Either::Right(from_server),
+        };
         let (mut up, mut down) =
             (Box::pin(pump(from_client, to_server)), Box::pin(pump(from_server, to_client)));
         tokio::select! {
@@ -105,6 +114,13 @@ impl Tunnel {
             _ = &mut down => finish(up, false).await,
         }
     }
+}
+
+fn rewritten(from: impl AsyncRead + Unpin, rewrite: TunnelRewrite) -> impl AsyncRead + Unpin {
+    let apply = move |chunk: io::Result<Bytes>| -> io::Result<Bytes> {
+        Ok(rewrite.apply(&chunk?).ok_or(io::ErrorKind::InvalidData)?.into())
+    };
+    StreamReader::new(ReaderStream::new(from).map(apply))
 }
 
 /// Says whether the reader ended cleanly.

@@ -22,6 +22,7 @@ pub struct ProxyState {
     /// Under `run` and in a sidecar, a kubectl command was started by the program that the proxy serves.
     pub serves_one_program: bool,
     pub is_read_only: bool,
+    pub hides_secrets: bool,
     /// Whether the proxy is locked, so that its callers cannot lift a refusal.
     pub is_locked: bool,
     /// `--state-dir`, unless this is a sidecar, whose commands know it.
@@ -32,4 +33,11 @@ pub struct ProxyState {
     pub draining: CancellationToken,
     /// The connections, tunnels and unsettled deletes that shutdown waits for.
     pub tasks: TaskTracker,
+}
+
+impl ProxyState {
+    /// Whether its callers are not the person who set its limits, and so are told of no way past them.
+    pub fn is_strict(&self) -> bool {
+        self.is_read_only || self.is_locked
+    }
 }

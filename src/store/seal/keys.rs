@@ -101,6 +101,12 @@ impl Keys {
         if is_lost { fs::remove_file(self.dir.join(RECORD)) } else { Ok(()) }
     }
 
+    /// Each file in which the private key may be.
+    pub fn files(&self) -> Vec<PathBuf> {
+        let recorded = self.record().ok().flatten().and_then(|record| record.file);
+        recorded.map(|file| self.dir.join(file)).into_iter().chain(self.own_file()).collect()
+    }
+
     fn named(&self) -> Option<&Path> {
         if let KeyPlace::File(file) = &self.place { Some(file) } else { None }
     }
@@ -159,10 +165,7 @@ impl Keys {
         match &self.place {
             KeyPlace::File(file) => Some(file.clone()),
             KeyPlace::InStore => Some(self.dir.join(KEY)),
-            KeyPlace::Users => {
-                let xdg = env::var_os("XDG_DATA_HOME").map(PathBuf::from).filter(|dir| dir.is_absolute());
-                Some(xdg.or_else(|| Some(env::home_dir()?.join(".local/share")))?.join("kubepawl").join(KEY))
-            }
+            KeyPlace::Users => Some(users_key_dir()?.join(KEY)),
         }
     }
 
@@ -210,6 +213,12 @@ impl Keys {
             )),
         })
     }
+}
+
+/// Where the key of the user's own store is, if it is not in the keyring.
+pub fn users_key_dir() -> Option<PathBuf> {
+    let xdg = env::var_os("XDG_DATA_HOME").map(PathBuf::from).filter(|dir| dir.is_absolute());
+    Some(xdg.or_else(|| Some(env::home_dir()?.join(".local/share")))?.join("kubepawl"))
 }
 
 fn missing(file: &Path) -> KeyError {

@@ -12,4 +12,4 @@ mod keyring;
 mod keys;
 
 pub use self::cipher::{MAGIC, PrivateKey, PublicKey};
-pub use self::keys::{KeyPlace, Keys, wait_for_keyring};
+pub use self::keys::{KeyPlace, Keys, users_key_dir, wait_for_keyring};

@@ -116,12 +116,13 @@ impl Kubeconfig {
         self.clusters().any(|entry| ProxyMark::among(&entry.fields.extensions).is_none())
     }
 
-    pub fn is_of_locked_proxy(&self) -> bool {
-        self.marks().any(|mark| mark.locked)
-    }
-
-    pub fn is_of_read_only_proxy(&self) -> bool {
-        self.marks().any(|mark| mark.read_only)
+    /// What is said of themselves by the proxies that a process is behind: those that its kubeconfig points at, and that
+    /// of the `run` that started it. So another kubeconfig does not take it out of that `run`'s limits.
+    pub fn proxies_around(own: Option<&Self>) -> Vec<ProxyMark> {
+        let file = env::var_os("KUBEPAWL_RUN").map(PathBuf::from);
+        let of_run =
+            file.and_then(|file| Self::read(&Source::Kubeconfig { files: vec![file], context: None }).ok());
+        own.into_iter().chain(&of_run).flat_map(Self::marks).collect()
     }
 
     fn marks(&self) -> impl Iterator<Item = ProxyMark> {

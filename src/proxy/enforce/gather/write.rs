@@ -16,6 +16,7 @@ use crate::k8s::graph::Item;
 use crate::k8s::impact::{Impact, Trigger};
 use crate::k8s::object::{ACCEPT_JSON, Metadata};
 use crate::k8s::request::Verb;
+use crate::k8s::secrets::Holder;
 use crate::k8s::{helm, workload};
 use crate::policy::rules::against::Against;
 use crate::policy::rules::facts::{Facts, Found, Needs, Trial};
@@ -225,7 +226,10 @@ impl Gatherer<'_> {
             Err(failure) => return found(Err(failure)),
         };
         let message = answer.message().unwrap_or_else(|| answer.status.to_string());
-        let why = format!("its dry run failed: {message}");
+        // The apiserver may quote the whole object, and these words go to logs and to callers who may not see it.
+        let may_quote_a_secret = Holder::is_aimed_at(self.request.subject().target);
+        let said = if may_quote_a_secret { &answer.status.to_string() } else { &message };
+        let why = format!("its dry run failed: {said}");
         // A webhook with side effects refuses dry runs alone.
         if answer.status == StatusCode::BAD_REQUEST && message.contains("dry run") {
             return Found::unknown(why);
