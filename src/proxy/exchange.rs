@@ -146,6 +146,16 @@ impl Exchange {
         &self.snapshot.policy
     }
 
+    /// Why the history is not to have Secrets and helm's records, if it is not.
+    pub fn why_secrets_go_unsaved(&self) -> Option<&'static str> {
+        // Only their masks can be read, which `undo` would take for the values.
+        if self.cluster.upstream.target.hides_secrets() {
+            return Some("an outer proxy hides them, and has its own entry");
+        }
+        let is_on = self.policy().rules.undo.settings.saves_secrets(self.cluster.store.has_its_key_inside());
+        (!is_on).then_some("undo.secrets is off")
+    }
+
     pub fn head<'a>(&'a self, headers: &'a HeaderMap) -> Head<'a> {
         Head {
             info: self.info(),

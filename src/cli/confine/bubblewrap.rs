@@ -41,7 +41,9 @@ impl Trial {
         ensure!(cfg!(target_os = "linux"), "bubblewrap runs only on Linux");
         let found = find_program("bwrap").context("bwrap is not on PATH; install the package bubblewrap")?;
         let bubblewrap = Bubblewrap(found);
-        let Invocation { mut command, files: _open } = bubblewrap.with(Vec::new())?;
+        // The real sandbox needs `--perms`, which a bubblewrap before 0.5 does not know.
+        let hides_a_dir = ["--perms", "0700", "--tmpfs", "/dev"].map(OsString::from);
+        let Invocation { mut command, files: _open } = bubblewrap.with(hides_a_dir.into())?;
         command
             .args(["/bin/sh", "-c", ":"])
             .stdin(Stdio::null())
@@ -54,6 +56,7 @@ impl Trial {
         let ended = self.1.wait_with_output().await?;
         if !ended.status.success() {
             let said = String::from_utf8_lossy(&ended.stderr);
+            ensure!(!said.contains("Unknown option"), "bwrap is too old; install bubblewrap 0.5 or later");
             bail!("bubblewrap may not run here ({}); {}", said.lines().next().unwrap_or("it failed"), cure());
         }
         Ok(self.0)

@@ -129,6 +129,11 @@ impl Target {
         Some(ProxyMark::among(&self.extensions)?.store_dir).filter(|dir| !dir.is_empty()).map(Into::into)
     }
 
+    /// Whether the server is a kubepawl that answers with masks.
+    pub fn hides_secrets(&self) -> bool {
+        ProxyMark::among(&self.extensions).is_some_and(|mark| mark.hides_secrets)
+    }
+
     /// If the server is a kubepawl that says so, the apiserver behind it.
     pub fn server_behind_proxy(&self) -> Option<Server> {
         Server::parse(&ProxyMark::among(&self.extensions)?.upstream).ok()

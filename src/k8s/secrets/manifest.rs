@@ -18,7 +18,7 @@ pub fn last_applied(annotation: &str) -> String {
     match json::from_slice(annotation.as_bytes()) {
         Ok(mut secret @ Value::Object(_)) => {
             mask_secret(&mut secret);
-            format!("{secret}\n")
+            serde_json::to_string(&secret).unwrap_or_default() + "\n"
         }
         _ => MASK.into(),
     }

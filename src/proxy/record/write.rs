@@ -45,20 +45,20 @@ impl Write {
         let body = body.filter(|_| counts && !cx.record.notes.lock().dry_run)?;
         let stated = stated(info.verb, target.subresource, headers, &body).await;
         let target = Resource { name: if is_create { &stated.name } else { target.name }, ..target };
-        let (undo, mode) = (&cx.policy().rules.undo, mode_for(cx, target)?);
+        let mode = mode_for(cx, target)?;
         // These marks are part of an uninstall, whose deletes save the record as it was before them.
         let status = stated.labels.get("status").map(String::as_str);
         if helm::is_record(target) && matches!(status, Some(helm::UNINSTALLING | helm::UNINSTALLED)) {
             return None;
         }
         let is_secret = target.is("", "secrets") || helm::is_record(target);
-        let is_left_out = is_secret && !undo.settings.saves_secrets(cx.cluster.store.has_its_key_inside());
+        let why_left_out = cx.why_secrets_go_unsaved().filter(|_| is_secret);
         // The apiserver's own default.
         let program = cx.record.user_agent.split('/').next().unwrap_or_default();
         let manager =
             query::first(parts.uri.query().unwrap_or(""), "fieldManager").filter(|it| !it.is_empty());
         let object = SavedObject {
-            unsaved: if is_left_out { "undo.secrets is off".into() } else { String::new() },
+            unsaved: why_left_out.unwrap_or_default().into(),
             manager: manager.as_deref().unwrap_or(program).chars().take(128).collect(),
             is_apply: info.verb == Verb::Patch && is_apply(headers),
             ..SavedObject::at(target)

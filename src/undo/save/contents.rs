@@ -39,7 +39,8 @@ pub struct Contents<'a> {
     /// As the caller.
     pub client: Client<'a>,
     pub undo: &'a Configured<Undo>,
-    pub saves_secrets: bool,
+    /// Why Secrets and helm's records are left out, if they are.
+    pub why_no_secrets: Option<&'static str>,
     pub caller: Subject<'a>,
     /// The request's own object, as the rules have judged it.
     pub judged: Option<&'a Value>,
@@ -157,8 +158,8 @@ impl Contents<'_> {
 
     fn why_not(&self, item: &Item, types: &Catalog) -> Option<&'static str> {
         let (undo, object) = (self.undo, item.resource());
-        if !self.saves_secrets && (object.is("", "secrets") || helm::is_record(object)) {
-            return Some("undo.secrets is off");
+        if self.why_no_secrets.is_some() && (object.is("", "secrets") || helm::is_record(object)) {
+            return self.why_no_secrets;
         }
         let subject = Subject { types: Some(types), ..self.caller.about(object, None) };
         undo.scope.excepts(subject).then_some("undo.except leaves them out")

@@ -225,7 +225,13 @@ fn where_bubblewrap_is_missing_or_may_not_run_the_flag_fails_and_the_default_say
         "bin/bwrap",
         "echo 'bwrap: No permissions to create new namespace' >&2; exit 1",
     );
+    let old = r#"while read -r -d '' word; do
+        [ "$word" != --perms ] || { echo 'bwrap: Unknown option --perms' >&2; exit 1; }
+    done <&"$2""#;
+    let old =
+        write_program(&person, "old/bwrap", &format!("exec /bin/bash -s -- \"$@\" <<'END'\n{old}\nEND"));
     for (path, cure) in [
+        (old.trim_end_matches("/bwrap"), "0.5 or later"),
         ("/nowhere", "install the package bubblewrap"),
         (refusing.trim_end_matches("/bwrap"), "user namespaces"),
     ] {

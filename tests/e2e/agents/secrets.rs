@@ -70,6 +70,20 @@ fn a_secret_can_be_changed_without_being_seen_and_undone_and_a_mask_is_not_writt
 }
 
 #[test]
+fn a_run_inside_one_that_hides_secrets_saves_no_mask_for_undo_to_write() {
+    let person = Person::new();
+    let change = r#"kubectl patch secret db -p '{"stringData": {"password": "new"}}'"#;
+    let script = format!("set -e; kubepawl run -- {change}; kubepawl run -- kubectl delete secret db");
+    person.agent(HIDDEN, &script).ok();
+    let saved =
+        person.shell("for id in 1 2 3 4; do kubepawl history $id --diff --show-secrets 2>&1 || :; done");
+    let saved = saved.ok().stdout;
+    assert!(reveals(saved.as_bytes(), PASSWORD) && !reveals(saved.as_bytes(), MASK), "{saved}");
+    person.tool("kubepawl undo --yes").ok();
+    assert_eq!(person.password_of("db"), "new");
+}
+
+#[test]
 fn helm_lists_and_describes_a_release_and_shows_none_of_its_secrets_whichever_way_it_is_stored() {
     let person = Person::new();
     person.chart();

@@ -39,10 +39,9 @@ pub async fn before(
     if cx.record.user_agent.starts_with(helm::AGENT) && facts.object.known().is_some_and(helm::is_hook) {
         return Ok(None);
     }
-    let (store, target) = (&cx.cluster.store, gatherer.request.subject().target);
-    let saves_secrets = cx.policy().rules.undo.settings.saves_secrets(store.has_its_key_inside());
+    let (target, why_no_secrets) = (gatherer.request.subject().target, cx.why_secrets_go_unsaved());
     // helm's mark on a release is saved only for the record's content.
-    if !saves_secrets
+    if why_no_secrets.is_some()
         && helm::is_record(target)
         && gatherer.request.info.is_update()
         && facts.removed_by_write().is_none()
@@ -72,7 +71,7 @@ pub async fn before(
     };
     warn_of_missing_key(cx, mode);
     let gathered = match roots {
-        Ok(roots) => fill(&save, gatherer, facts, roots).await,
+        Ok(roots) => fill(&save, gatherer, facts, roots, why_no_secrets).await,
         Err(why) => Err(anyhow::anyhow!("it cannot be read: {why}")),
     };
     let written = match gathered {
@@ -116,6 +115,7 @@ async fn fill(
     gatherer: &Gatherer<'_>,
     facts: &Facts,
     roots: &[Metadata],
+    why_no_secrets: Option<&'static str>,
 ) -> anyhow::Result<Gathered> {
     let (request, client) = (gatherer.request, gatherer.client());
     let going = match &facts.impact {
@@ -130,8 +130,7 @@ async fn fill(
         _ => Going::Known(gatherer.only(roots).into()),
     };
     let (undo, judged) = (&gatherer.policy.rules.undo, facts.object.known());
-    let saves_secrets = undo.settings.saves_secrets(save.store.has_its_key_inside());
-    Contents { client, undo, saves_secrets, caller: request.subject(), judged, save }.gather(going).await
+    Contents { client, undo, why_no_secrets, caller: request.subject(), judged, save }.gather(going).await
 }
 
 /// Saving goes on without the private key, which may yet be put back.
