@@ -1,10 +1,11 @@
 //! Runs a `kubectl delete` a second time, so that the proxy learns all of its objects before it deletes the first.
 
+mod input;
 mod process;
 mod words;
 
 use std::ffi::OsString;
-use std::io::{self, IsTerminal, Read, Write};
+use std::io::{self, IsTerminal, Read};
 use std::net::SocketAddr;
 use std::path::Path;
 use std::process::Stdio;
@@ -15,13 +16,12 @@ use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use tokio::process::Command;
 
+use self::input::{YES, piped};
 use self::words::Several;
 use super::confine::{Invocation, Sandbox};
 use crate::proxy::state::commands::Rehearser;
 
 const MAX_INPUT: u64 = 256 << 20;
-/// For the question of `--interactive`, which a kuberc may add.
-const YES: &[u8] = b"y\n";
 
 /// The kubectl of one `run`: its child, or any that the child starts.
 #[derive(Default)]
@@ -80,12 +80,6 @@ impl Kubectl {
         command.stdin(piped(self.input.clone().unwrap_or(YES.into())).ok()?);
         Some((several.clone(), Invocation { command, files }))
     }
-}
-
-fn piped(input: Bytes) -> io::Result<Stdio> {
-    let (reader, mut writer) = io::pipe()?;
-    std::thread::Builder::new().spawn(move || writer.write_all(&input))?;
-    Ok(reader.into())
 }
 
 impl Rehearser for Kubectl {

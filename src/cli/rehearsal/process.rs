@@ -8,8 +8,8 @@ use std::path::Path;
 
 use tokio::process::Command;
 
+use super::input::{YES, piped};
 use super::words::Several;
-use super::{YES, piped};
 use crate::cli::confine::{Invocation, Sandbox, limits_of};
 use crate::proxy::peer::{self, Peer};
 
