@@ -10,7 +10,8 @@ use memchr::memmem::Finder;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use crate::cluster::body::{Body, gunzip, is_gzipped};
-use crate::k8s::body::summary::{Summary, quick_hash};
+use crate::k8s::body::hash::quick_hash;
+use crate::k8s::body::summary::Summary;
 use crate::k8s::body::{Document, Kind, MAX_BYTES, Schema, field};
 use crate::k8s::caller::header_text;
 use crate::k8s::encoding::Encoding;

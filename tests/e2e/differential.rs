@@ -61,7 +61,8 @@ fn compare(proxy: &Proxy, case: &Case) -> (u16, Vec<String>) {
 
 /// It carries no force through while an outcome is being looked at.
 fn patient_proxy() -> Proxy {
-    cluster().proxy("rules: {gracePeriod: {stuckAfter: 1h}}")
+    // An empty name is refused on purpose, which is not what is compared here.
+    cluster().proxy("rules: {gracePeriod: {stuckAfter: 1h}, emptyName: {mode: warn}}")
 }
 
 #[test]

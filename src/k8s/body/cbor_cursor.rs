@@ -1,6 +1,6 @@
 //! Steps through a CBOR answer without allocating.
 
-use super::summary::quick_hash;
+use super::hash::quick_hash;
 
 /// Far deeper than real objects nest, and shallow enough to recurse.
 const MAX_DEPTH: usize = 200;

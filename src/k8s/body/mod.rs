@@ -5,6 +5,7 @@
 
 mod cbor;
 mod cbor_cursor;
+pub mod hash;
 mod json;
 mod protobuf;
 mod schema;

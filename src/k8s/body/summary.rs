@@ -2,22 +2,13 @@
 //!
 //! It is made for every write, so it allocates nothing. JSON and protobuf are parsed only to the metadata's end.
 
-use std::hash::{BuildHasher, Hash, Hasher};
-use std::sync::LazyLock;
-
-use foldhash::quality::RandomState;
+use std::hash::{BuildHasher, Hasher};
 
 use super::cbor_cursor::{ARRAY, Cursor, MAP};
+use super::hash::{SEED, quick_hash};
 use super::protobuf::{Wire, next_field};
 use crate::k8s::encoding::{Encoding, PROTOBUF_MAGIC};
 use crate::k8s::scan::Skip;
-
-static SEED: LazyLock<RandomState> = LazyLock::new(RandomState::default);
-
-/// For counters, where a collision only miscounts. What guards a right takes `caller::digest`.
-pub fn quick_hash(value: impl Hash) -> u64 {
-    SEED.hash_one(value)
-}
 
 /// One object. Its texts are as the answer spells them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -5,7 +5,7 @@ use std::collections::hash_map::Entry;
 use foldhash::HashMap;
 
 use super::request::Call;
-use crate::k8s::body::summary::quick_hash;
+use crate::k8s::body::hash::quick_hash;
 use crate::k8s::request::Verb;
 
 /// How many are open, by [`key`]. Each entry stands for an open request, which bounds them.

@@ -5,7 +5,7 @@ use http::StatusCode;
 
 use super::request::{Call, Millis, Sender};
 use super::streaks::{FEW, Recent};
-use crate::k8s::body::summary::quick_hash;
+use crate::k8s::body::hash::quick_hash;
 use crate::k8s::request::Verb;
 
 const FOLLOWS_WITHIN: Millis = 10_000;

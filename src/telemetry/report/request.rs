@@ -5,7 +5,8 @@ use std::time::Duration;
 use http::header::{AUTHORIZATION, RETRY_AFTER, WARNING, X_CONTENT_TYPE_OPTIONS};
 use http::{HeaderMap, HeaderName, StatusCode};
 
-use crate::k8s::body::summary::{Summary, quick_hash};
+use crate::k8s::body::hash::quick_hash;
+use crate::k8s::body::summary::Summary;
 use crate::k8s::caller::{KUBECTL_COMMAND, KUBECTL_SESSION, header_text};
 use crate::k8s::request::{RequestInfo, Resource, Verb};
 use crate::k8s::status::told;

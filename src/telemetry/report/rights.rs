@@ -5,7 +5,7 @@ use http::{Method, StatusCode};
 
 use super::request::Call;
 use super::role::{Lookup, Needed, Right, unnamed};
-use crate::k8s::body::summary::quick_hash;
+use crate::k8s::body::hash::quick_hash;
 use crate::k8s::discovery::Endpoint;
 use crate::k8s::request::{Resource, Verb};
 

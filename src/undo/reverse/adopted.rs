@@ -1,9 +1,9 @@
 //! What was there before an object that the entry created, and has it as its owner now. Its delete would take that along.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::sync::Arc;
 
-use super::run::Run;
+use super::run::{Oldest, Run};
 use super::work::Written;
 use crate::cluster::client::Rejected;
 use crate::cluster::impact::{Lister, survey};
@@ -13,9 +13,6 @@ use crate::k8s::impact::{Cascade, Link};
 use crate::k8s::object::Metadata;
 use crate::undo::history::SavedObject;
 use crate::undo::restore::{Stage, stage};
-
-/// By the UID of a created object, the oldest of its dependents that the entry did not create.
-pub type Oldest = HashMap<String, Arc<Item>>;
 
 /// Says what the object has adopted, as a StatefulSet does the pods that its forerunner left.
 pub async fn by(run: &Run<'_>, object: &SavedObject, live: &Metadata) -> Result<Option<String>, Rejected> {

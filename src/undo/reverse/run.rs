@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use http::StatusCode;
@@ -10,16 +11,19 @@ use serde_json::Value;
 use tokio::sync::{Mutex, OnceCell};
 use tokio::time::{Instant, sleep};
 
-use super::adopted::Oldest;
 use super::schema::Schema;
 use super::words::Wording;
 use super::work::Work;
 use crate::cluster::client::{Failure, Rejected};
 use crate::k8s::fields::{items, text};
+use crate::k8s::graph::Item;
 use crate::k8s::object::ACCEPT_JSON;
 use crate::k8s::request::Resource;
 use crate::undo::history::{self, SavedObject};
 use crate::undo::restore::{self, Owners, Plan, managers};
+
+/// By the UID of a created object, the oldest of its dependents that the entry did not create.
+pub type Oldest = HashMap<String, Arc<Item>>;
 
 /// The OpenAPI documents lag a new CRD by up to a second.
 const FOR_A_NEW_TYPE: Duration = Duration::from_secs(2);

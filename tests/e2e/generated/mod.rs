@@ -50,7 +50,7 @@ fn nothing_is_deleted_that_survives_directly_and_nothing_passes_max_0() {
     );
     let mut world = World::new(&cluster);
     // A force that is carried through later would land in another request's turn.
-    let proxy = cluster.proxy("rules: {gracePeriod: {stuckAfter: 24h}}");
+    let proxy = cluster.proxy("rules: {gracePeriod: {stuckAfter: 24h}, emptyName: {mode: warn}}");
     let guard = cluster.proxy("rules: {deleteBudget: {limits: [{name: all, max: 0}]}}");
     let mut ways = [false, true].map(|http2| Ways {
         direct: RawClient::new(&cluster.direct, http2),

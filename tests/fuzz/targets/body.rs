@@ -3,9 +3,11 @@
 
 use bytes::Bytes;
 use kubepawl_fuzz::k8s::body::Document;
+use kubepawl_fuzz::k8s::body::summary::Summary;
 use kubepawl_fuzz::k8s::change::{Change, for_version};
 use kubepawl_fuzz::k8s::delete::Delete;
 use kubepawl_fuzz::k8s::encoding::Encoding::{Cbor, Json, Protobuf, Yaml};
+use kubepawl_fuzz::k8s::helm;
 use kubepawl_fuzz::k8s::job::JobKind;
 use kubepawl_fuzz::k8s::request::{Removal, Verb};
 
@@ -13,6 +15,8 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let [choice, body @ ..] = input else { return };
     let (encoding, body) =
         (Some([Json, Yaml, Cbor, Protobuf][usize::from(choice % 4)]), Bytes::copy_from_slice(body));
+    _ = Summary::of(encoding, &body);
+    _ = helm::uninstalled_by(encoding, body.clone());
     let forms = [
         "json",
         "apply-patch+yaml",

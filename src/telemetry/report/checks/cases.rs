@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use http::{HeaderMap, HeaderName, StatusCode};
 
-use crate::k8s::body::summary::{Summary, quick_hash};
+use crate::k8s::body::hash::quick_hash;
+use crate::k8s::body::summary::Summary;
 use crate::k8s::request::tests::info;
 use crate::telemetry::report::request::{Answered, Asked, Call, Millis, Sent, client_key};
 use crate::telemetry::report::streaks::Hit;

@@ -1,6 +1,6 @@
 //! `deprecatedApi`: what the apiserver warned of, which most SDKs hide.
 
-use crate::k8s::body::summary::quick_hash;
+use crate::k8s::body::hash::quick_hash;
 use crate::telemetry::report::request::{Call, Sender};
 use crate::telemetry::report::streaks::Hit;
 

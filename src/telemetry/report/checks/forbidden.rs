@@ -1,6 +1,6 @@
 //! `forbidden`: what RBAC refused. Once is enough, since it will be refused each time.
 
-use crate::k8s::body::summary::quick_hash;
+use crate::k8s::body::hash::quick_hash;
 use crate::telemetry::report::request::Call;
 use crate::telemetry::report::streaks::Hit;
 

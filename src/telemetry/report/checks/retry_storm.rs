@@ -2,7 +2,7 @@
 
 use http::StatusCode;
 
-use crate::k8s::body::summary::quick_hash;
+use crate::k8s::body::hash::quick_hash;
 use crate::k8s::request::Verb;
 use crate::telemetry::report::request::{Call, Millis};
 use crate::telemetry::report::streaks::{FEW, Hit, Recent, Streak};
