@@ -92,8 +92,13 @@ fn a_broken_aggregated_api_is_named_and_last_known_good_frees_only_what_is_safe(
     let _controllers = own.controllers_through(&proxy, "namespace");
     reviews.set_broken(&own, true);
     let held = own.namespace();
-    let told =
-        own.tool(&format!("kubepawl run -- kubectl delete namespace {} --wait=false", held.name)).ok().stderr;
+    let told = own
+        .tool(&format!(
+            "kubepawl run --defaults sidecar -- kubectl delete namespace {} --wait=false",
+            held.name
+        ))
+        .ok()
+        .stderr;
     assert_has(&told, "will stay Terminating while discovery fails for reviews.test/v1");
     await_condition(&own, &held, "NamespaceDeletionDiscoveryFailure");
     let why = own.tool(&format!("kubepawl why ns/{}", held.name)).ok().stdout;
