@@ -13,8 +13,7 @@ use crate::undo::difference;
 use crate::undo::history::{self, Change, Entry, SavedObject};
 use crate::undo::restore::Summary;
 
-pub const NOTHING_SAVED: &str =
-    "nothing is saved; deletes are saved where the policy turns undo on, as that of `kubepawl init` does";
+pub const NOTHING_SAVED: &str = "nothing is saved here; changes are saved when they go through kubepawl with undo on, and a confined command cannot see them";
 
 /// `history ID` shows the rest.
 const COMMAND_WIDTH: usize = 60;

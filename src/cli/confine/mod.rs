@@ -23,7 +23,7 @@ pub use self::sandbox::{Sandbox, limits_of};
 use super::output;
 use crate::cluster::upstream::Credentials;
 
-const LEFT_OPEN: &str = "it can read your kubeconfig and credentials and so reach the cluster directly, and write the policy and the store";
+const LEFT_OPEN: &str = "unless something else stops it, it can read your kubeconfig and credentials and so reach the cluster directly, and write the policy and the store";
 
 // The flags of `run` that choose it.
 #[derive(clap::Args)]
