@@ -489,7 +489,8 @@ mod tests {
 
     #[test]
     fn a_change_that_cannot_be_stored_does_not_take_effect() {
-        let store = PolicyStore::open(sources(None), Path::new("/nonexistent")).unwrap();
+        let dir = tempfile::tempdir().unwrap();
+        let store = PolicyStore::open(sources(None), &dir.path().join("absent")).unwrap();
         let result = store.update(&Update::default(), |_| read::from_bytes(b"warnings: false"));
         assert!(matches!(result, Err(UpdateError::Storage(_))));
         assert!(store.current().policy.warnings);
