@@ -386,7 +386,10 @@ fn an_eviction_request_is_held_and_saved_as_the_eviction_of_its_pod() {
     lab.direct.create("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", &definition);
     let url = lab.namespace.group_path("lifecycle.k8s.io/v1alpha1", "evictionrequests");
     until("it is served", || lab.direct.get(&url).code == 200);
-    let uid = lab.namespace.pod("p");
+    // On no node, since the pod collector may take one on a missing node at any moment.
+    let mut unscheduled = pod("p");
+    unscheduled["spec"]["nodeName"] = Value::Null;
+    let uid = lab.direct.create(&lab.namespace.path("pods"), &unscheduled);
     lab.keep(&lab.namespace.path("pods/p"));
     let ask = |name: &str, intent: &str, uid: &str| {
         let spec = json!({"intent": intent, "target": {"pod": {"name": "p", "uid": uid}}});
