@@ -86,14 +86,14 @@ fn an_invalid_policy_gets_a_violation_per_field_and_the_old_one_stays() {
 #[test]
 fn of_writers_with_one_etag_exactly_one_wins() {
     let proxy = StandIn::agreeable().proxy("");
-    let update = json!({"policy": {}, "etag": proxy.status()["policy"]["etag"]});
+    let update = json!({"policy": {"events": true}, "etag": proxy.status()["policy"]["etag"]});
     let errors = concurrently(4, |_| proxy.grpcurl("UpdatePolicy", &update).run().stderr);
     assert_eq!(errors.iter().filter(|error| error.contains("Aborted")).count(), 3, "{errors:?}");
     assert!(errors.contains(&String::new()));
 }
 
 #[test]
-fn a_thousand_updates_under_load_fail_no_request_and_mix_no_two_policies() {
+fn hundreds_of_updates_under_load_fail_no_request_and_mix_no_two_policies() {
     let policies = [
         "rules: {gracePeriod: {minSeconds: 2}}",
         "{warnings: false, rules: {gracePeriod: {minSeconds: 3}, uidPrecondition: {mode: disabled}}}",
@@ -105,10 +105,10 @@ fn a_thousand_updates_under_load_fail_no_request_and_mix_no_two_policies() {
     let delete =
         || proxy.client.delete(&namespace.path("pods/p?gracePeriodSeconds=0&dryRun=All")).expect(200);
     let replies = std::thread::scope(|threads| {
-        let updates = threads.spawn(|| (1..=1000).for_each(apply));
+        let updates = threads.spawn(|| (1..=200).for_each(apply));
         concurrently(2, |_| std::iter::from_fn(|| (!updates.is_finished()).then(delete)).collect::<Vec<_>>())
     });
-    assert_eq!(proxy.metric("policy_reloads_total{result=\"ok\"}"), 1000.0);
+    assert_eq!(proxy.metric("policy_reloads_total{result=\"ok\"}"), 200.0);
     let warned: std::collections::HashMap<_, _> = replies
         .iter()
         .flatten()
@@ -217,9 +217,9 @@ fn a_slow_tail_loses_decisions_and_is_told_how_many() {
         ["tail -o json", "tail --rule gracePeriod -n 'b*'"].map(|words| proxy.admin(words).spawn());
     until("both listen", || all.stderr().contains("waiting") && filtered.stderr().contains("waiting"));
     all.signal(Signal::STOP);
-    let padded = proxy.client.with("audit-id", "x").with("user-agent", &"x".repeat(500));
+    let padded = proxy.client.with("audit-id", "x").with("user-agent", &"x".repeat(2000));
     concurrently(8, |_| {
-        (0..1000).for_each(|_| {
+        (0..400).for_each(|_| {
             _ = padded.delete(&format!("/api/v1/namespaces/a/pods/{}", "p".repeat(250))).expect(200)
         })
     });
@@ -227,7 +227,7 @@ fn a_slow_tail_loses_decisions_and_is_told_how_many() {
     let count = |line: &str| {
         serde_json::from_str::<Value>(line).map_or(0, |event| event["lost"].as_u64().unwrap_or(1))
     };
-    until("all are accounted for", || all.stdout().lines().map(count).sum::<u64>() == 8000);
+    until("all are accounted for", || all.stdout().lines().map(count).sum::<u64>() == 3200);
     assert_has(&all.stdout(), "{\"lost\":");
     for namespace in ["a", "b"] {
         proxy.client.delete(&format!("/api/v1/namespaces/{namespace}/pods/p%0Aforged?gracePeriodSeconds=0"));

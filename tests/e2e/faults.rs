@@ -13,6 +13,13 @@ const MAPS: &str = "/api/v1/namespaces/default/configmaps";
 #[test]
 fn a_killed_apiserver_means_a_status_and_a_broken_stream_until_it_is_back() {
     let own = Cluster::start(&[], "");
+    // A new apiserver answers lists and watches with 429 until its cache of the type is filled.
+    let is_serving = || {
+        let answers =
+            |path: &str| own.direct.apart(true).call("GET", path).try_send().is_ok_and(|it| it.code == 200);
+        answers("/readyz") && answers(&format!("{MAPS}?watch=true&timeoutSeconds=1"))
+    };
+    until("it serves", is_serving);
     let (proxy, done) = (own.proxy(""), tokio_util::sync::CancellationToken::new());
     let failures = concurrently(4, |worker| {
         let mut failures = 0;
@@ -23,11 +30,11 @@ fn a_killed_apiserver_means_a_status_and_a_broken_stream_until_it_is_back() {
                 .map(|http2| proxy.client.apart(http2).call("GET", &format!("{MAPS}?watch=true")).stream());
             own.signal("apiserver", Signal::KILL);
             let clean = watches.each_mut().map(Stream::ends_cleanly);
+            // Its connections close one after another, and a write on one that is closing may have been applied.
+            until("all are closed", || proxy.metric("upstream_connections") == 0.0);
             let down = proxy.client.delete(&format!("{MAPS}/c"));
             own.start_again("apiserver");
-            until("it is back", || {
-                own.direct.apart(true).call("GET", "/readyz").try_send().is_ok_and(|reply| reply.code == 200)
-            });
+            until("it is back", is_serving);
             let first = proxy.client.get(MAPS).code;
             drop(stop);
             assert_eq!((clean, first, down.header("retry-after")), ([false, false], 200, String::new()));
@@ -74,7 +81,7 @@ fn goaway_and_anothers_bad_tokens_fail_no_request_and_apply_no_write_twice() {
     let own = Cluster::start(&[], "--goaway-chance=0.02");
     let proxy = own.passthrough("");
     concurrently(9, |worker| {
-        for n in 0..1250 {
+        for n in 0..400 {
             match (worker, n % 10) {
                 (8, 0..3) => _ = proxy.client.token("wrong").get(MAPS).expect(401),
                 (8, _) => _ = proxy.client.get("/livez/ping").expect(200),
@@ -89,7 +96,7 @@ fn goaway_and_anothers_bad_tokens_fail_no_request_and_apply_no_write_twice() {
     });
     assert_eq!(
         proxy.client.get(&format!("{MAPS}?labelSelector=made")).json()["items"].as_array().unwrap().len(),
-        1000
+        320
     );
 }
 

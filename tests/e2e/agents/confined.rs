@@ -202,14 +202,15 @@ fn signals_and_the_way_that_a_confined_command_ends_pass_as_ever() {
 #[test]
 fn a_confined_command_has_the_terminal_with_its_ctrl_c_and_its_jobs_and_cannot_type_on_it() {
     let person = Person::new();
+    // For bash, since dash starts `sleep` by vfork, and cannot be stopped if Ctrl-Z stops that child first.
     person.home.write("catch.sh", "trap 'echo caught; exit 4' INT; echo ready; while :; do sleep 0.05; done");
     person.home.write("type.py", "import fcntl, termios\nfcntl.ioctl(0, termios.TIOCSTI, b'y')");
     let shown = person.types(&[
-        ("kubepawl run --confine -- sh catch.sh; echo code $?\n", "ready"),
+        ("kubepawl run --confine -- bash catch.sh; echo code $?\n", "ready"),
         ("\x03", "prompt>"),
         ("kubepawl run --confine -- python type.py\n", "prompt>"),
         ("PS1=in'ner> ' kubepawl run --confine -- bash --norc\n", "inner> "),
-        ("sh catch.sh\n", "ready"),
+        ("bash catch.sh\n", "ready"),
         ("\x1a", "Stopped"),
     ]);
     for expected in ["caught\ncode 4", "PermissionError: [Errno 1]"] {

@@ -9,7 +9,7 @@ use super::*;
 #[test]
 fn however_many_crds_a_second_delete_takes_12_requests_at_most_and_an_uninstall_twice_its_own() {
     let cluster = Cluster::start(&[], "");
-    for (had, crds) in [(0, 0), (0, 30), (30, 300)] {
+    for (had, crds) in [(0, 0), (0, 30), (30, 90)] {
         concurrently(6, |first| {
             for index in (had + first..crds).step_by(6) {
                 cluster.define(

@@ -66,6 +66,8 @@ impl Cluster {
             .args(flags)
             .env("PATH", path)
             .env("APISERVER_FLAGS", apiserver_flags)
+            // Memory is cheaper here than the time that Go takes to collect it.
+            .env("GOGC", "400")
             .env("ETCD_UNSAFE_NO_FSYNC", "true");
         let mut holder = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         let ready = BufReader::new(holder.stdout.take().unwrap()).lines().next();
@@ -186,7 +188,14 @@ impl Namespace<'_> {
 
     /// Creates a pod, and returns its UID.
     pub fn pod(&self, name: &str) -> String {
-        self.cluster.direct.create(&self.path("pods"), &pod(name))
+        let mut pod = pod(name);
+        // The pod collector leaves a missing node alone for 40 s from when it first sees it, and not from each pod's start.
+        if std::path::Path::new(&self.cluster.file("controllers.pid")).exists()
+            && !self.cluster.direct.exists("/api/v1/nodes/gone")
+        {
+            pod["spec"]["nodeName"] = format!("gone-{}", self.name).into();
+        }
+        self.cluster.direct.create(&self.path("pods"), &pod)
     }
 
     /// Creates a ConfigMap, in place of any with the name, and returns its UID.
@@ -197,19 +206,31 @@ impl Namespace<'_> {
 
     /// `who` is as kubectl takes it, such as `--user alice`.
     pub fn allow(&self, who: &str, verbs: &str, resources: &str) {
-        let (name, role) = (&self.name, fastrand::u32(..));
+        let (name, role) = (&self.name, fastrand::u32(..).to_string());
+        let create =
+            format!("kubectl -n {name} create role {role} --verb {verbs} --resource {resources} -o json");
+        let rule = self.cluster.tool(&create).json()["rules"][0].take();
+        let user = who.replace("--user ", "").replace("--serviceaccount ", "system:serviceaccount:");
+        let binding = json!({
+            "metadata": {"name": role}, "subjects": [{"kind": "User", "name": user}],
+            "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": role},
+        });
         self.cluster
-            .tool(&format!("kubectl -n {name} create role {role} --verb {verbs} --resource {resources}"))
-            .ok();
-        self.cluster.tool(&format!("kubectl -n {name} create rolebinding {role} --role {role} {who}")).ok();
+            .direct
+            .create(&self.group_path("rbac.authorization.k8s.io/v1", "rolebindings"), &binding);
 
         // The authorizer learns of it a moment later. It is one Role, so one of its rights tells.
-        let user = who.replace("--user ", "").replace("--serviceaccount ", "system:serviceaccount:");
-        let [verb, resource] = [verbs, resources].map(|list| list.split(',').next().unwrap());
+        let resource = rule["resources"][0].as_str().unwrap();
         let (resource, subresource) = resource.split_once('/').unwrap_or((resource, ""));
-        let ask =
-            format!("kubectl -n {name} auth can-i {verb} {resource} --subresource={subresource} --as {user}");
-        until("the right is in force", || self.cluster.tool(&ask).run().code == 0);
+        let right = json!({
+            "namespace": name, "verb": rule["verbs"][0], "group": rule["apiGroups"][0], "resource": resource, "subresource": subresource,
+        });
+        let review = json!({"spec": {"user": user, "resourceAttributes": right}});
+        until("the right is in force", || {
+            let reviews =
+                self.cluster.direct.call("POST", "/apis/authorization.k8s.io/v1/subjectaccessreviews");
+            reviews.json(&review).send().json()["status"]["allowed"] == true
+        });
     }
 
     /// The audit log's deletes in it, by callers whose User-Agent starts so.

@@ -39,6 +39,8 @@ pub fn tool(words: &str) -> Cmd {
         .env("PATH", format!("{binaries}:{tools}/bin:{tools}/venv/bin:{}", std::env::var("PATH").unwrap()));
     // Or a key would go into the keyring of whoever runs the tests.
     command.env("DBUS_SESSION_BUS_ADDRESS", format!("unix:path={}", files.path("no-bus")));
+    // kubectl and helm end before they would miss the memory.
+    command.env("GOGC", "800");
     Cmd { command, files }
 }
 
