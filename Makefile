@@ -2,7 +2,7 @@ TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
 TOOLS := $(abspath $(or $(TOOLS_DIR),.tools))
 export PATH := $(TOOLS)/bin:$(TOOLS)/venv/bin:$(PATH)
 
-.PHONY: test test-oldest differential test-node lint demo static image dist bench bench-agents bench-always-on bench-contexts bench-controller bench-distance bench-guards bench-history bench-micro bench-discovery bench-race bench-recording bench-delete-cost bench-deletes bench-report bench-restore soak fuzz release peers
+.PHONY: test test-oldest differential test-node lint demo static image dist bench bench-agents bench-always-on bench-contexts bench-controller bench-distance bench-fleet bench-guards bench-history bench-micro bench-discovery bench-race bench-recording bench-delete-cost bench-deletes bench-report bench-restore soak fuzz release peers
 
 test:
 	tests/lab/tools cluster clients
@@ -62,7 +62,7 @@ release:
 	tests/lab/tools cluster
 	cargo build --locked --release
 
-bench bench-agents bench-always-on bench-contexts bench-controller bench-discovery bench-distance bench-guards bench-history bench-race bench-recording bench-delete-cost bench-deletes bench-report bench-restore soak: export KUBEPAWL ?= $(TARGET)/release/kubepawl
+bench bench-agents bench-always-on bench-contexts bench-controller bench-discovery bench-distance bench-fleet bench-guards bench-history bench-race bench-recording bench-delete-cost bench-deletes bench-report bench-restore soak: export KUBEPAWL ?= $(TARGET)/release/kubepawl
 
 # Before a release build, which takes minutes.
 peers:
@@ -92,6 +92,9 @@ bench-distance: release
 
 bench-discovery: release
 	python3 benches/discovery.py
+
+bench-fleet: release
+	python3 benches/fleet.py
 
 bench-guards: release
 	python3 benches/guards.py

@@ -1,4 +1,4 @@
-# For the injector and every sidecar. No image is published; see docs/sidecar.md.
+# For the injector and every sidecar. No image is published; see docs/fleet.md.
 image:
   repository: localhost/kubepawl
   tag: "" # by default the chart's appVersion
@@ -6,6 +6,8 @@ image:
 
 # The fleet's policy. `kubepawl policy default` prints the keys.
 policy: {}
+# What a namespace's own policy does to it. add: it can only tighten it. replace: it takes its place.
+namespacePolicies: add
 
 namespaces:
   only: [] # if any are named, the webhooks see no others
@@ -16,7 +18,8 @@ sidecar:
   resources: "" # as `inject --resources` takes them
   metricsPort: 16490 # opened only with podMonitor.enabled
 
-# Who may use shared limits and write events. For each entry, a Role and its binding:
+# Who may share limits and write events. Elsewhere, each pod counts a shared limit alone.
+# For each entry, a Role and its binding:
 #   - namespace: operators
 #     serviceAccounts: [reaper] # by default all in the namespace
 #     limits: [pods]            # besides the shared limits of `policy`

@@ -6,6 +6,8 @@ resources: [app.yaml]
 patches:
   - path: sidecar.yaml
     target: {kind: (Deployment|StatefulSet|DaemonSet|ReplicaSet|Job), labelSelector: kubepawl/inject=true}
+  - path: job.yaml
+    target: {kind: Job, labelSelector: kubepawl/inject=true}
 # A patch would have to know each container's name.
 replacements:
   - source: {kind: AppSettings, fieldPath: host}

@@ -10,7 +10,7 @@ spec:
     spec:
       initContainers:
         - name: kubepawl
-          image: localhost/kubepawl:0.2.0 # set your own under `images`
+          image: localhost/kubepawl:0.3.0 # set your own under `images`
           args: [sidecar]
           restartPolicy: Always
           env:

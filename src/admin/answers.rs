@@ -11,7 +11,7 @@ use crate::policy::rules::decision::{Mode, Outcome};
 use crate::proxy::state::policies::Origin;
 
 /// Where the policy in force came from.
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Provenance {
     pub source: Option<String>,

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use hyper_util::rt::TokioIo;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_stream::{Stream, StreamExt};
 use tonic::service::Interceptor;
 use tonic::service::interceptor::InterceptedService;
@@ -12,7 +13,7 @@ use tonic::transport::{Certificate, Channel, ClientTlsConfig};
 use tonic::{Code, Request, Status};
 
 use super::answers::{Applied, Explanation, Flushed, Provenance, Reset, Tailed};
-use super::endpoint::{Endpoint, read_token};
+use super::endpoint::{Endpoint, connect_unix, read_token};
 use super::pb::admin_service_client::AdminServiceClient;
 use super::{grants, pb, policy_message, status_answer, wire};
 use crate::policy::read::Stated;
@@ -22,9 +23,12 @@ use crate::policy::rules::scope::Selector;
 use crate::policy::rules::units::Period;
 use crate::policy::{Defaults, Policy};
 use crate::proxy::state::policies::Update;
-use crate::store::socket::with_short_path;
 use crate::telemetry::report::finding::Report;
 use crate::telemetry::report::role::Needed;
+
+const CALL_TIMEOUT: Duration = Duration::from_secs(20);
+/// Load balancers cut a connection that is idle for a minute, and a node that has died says nothing.
+const PING_INTERVAL: Duration = Duration::from_secs(20);
 
 #[derive(Clone)]
 struct Token(Option<String>);
@@ -39,6 +43,7 @@ impl Interceptor for Token {
 }
 
 /// A connection to a proxy, and the context that its calls are about.
+#[derive(Clone)]
 pub struct Client {
     api: AdminServiceClient<InterceptedService<Channel, Token>>,
     /// Empty for the proxy's current one.
@@ -62,6 +67,11 @@ pub struct NeedsUid(String);
 #[derive(Debug, thiserror::Error)]
 #[error("this proxy is locked")]
 pub struct Locked;
+
+/// The proxy's policy has no limit of that name.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct NoSuchLimit(String);
 
 /// A request to explain, and the facts to assume.
 pub struct RequestToExplain {
@@ -97,7 +107,7 @@ impl Client {
         let scheme = if ca_file.is_some() { "https" } else { "http" };
         let mut channel = Channel::from_shared(format!("{scheme}://{address}"))?
             .connect_timeout(Duration::from_secs(5))
-            .timeout(Duration::from_secs(20));
+            .timeout(CALL_TIMEOUT);
         if let Some(file) = ca_file {
             let pem = std::fs::read(&file).with_context(|| format!("cannot read {}", file.display()))?;
             channel =
@@ -106,13 +116,7 @@ impl Client {
         let connected = match endpoint.clone() {
             Endpoint::Tcp(_) => channel.connect().await,
             Endpoint::Unix(path) => {
-                let connect = move |_| {
-                    let stream = with_short_path(&path, |path| std::os::unix::net::UnixStream::connect(path));
-                    let stream = stream.and_then(|stream| {
-                        stream.set_nonblocking(true).and_then(|()| tokio::net::UnixStream::from_std(stream))
-                    });
-                    std::future::ready(stream.map(TokioIo::new))
-                };
+                let connect = move |_| std::future::ready(connect_unix(&path).map(TokioIo::new));
                 channel.connect_with_connector(tower::service_fn(connect)).await
             }
         };
@@ -121,6 +125,18 @@ impl Client {
             NoProxy { endpoint: endpoint.clone(), cause }
         })?;
         Ok(Self { api: AdminServiceClient::with_interceptor(channel, token), context: String::new() })
+    }
+
+    /// On a connection that is open already. It is not made again if it breaks.
+    pub async fn over(stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static) -> anyhow::Result<Self> {
+        let mut stream = Some(TokioIo::new(stream));
+        let once =
+            tower::service_fn(move |_| std::future::ready(stream.take().ok_or("the connection has broken")));
+        let channel = Channel::from_static("http://localhost")
+            .timeout(CALL_TIMEOUT)
+            .http2_keep_alive_interval(PING_INTERVAL);
+        let channel = channel.connect_with_connector(once).await?;
+        Ok(Self { api: AdminServiceClient::with_interceptor(channel, Token(None)), context: String::new() })
     }
 
     pub async fn policy(&mut self) -> anyhow::Result<(Policy, Provenance)> {
@@ -169,12 +185,13 @@ impl Client {
     }
 
     pub async fn reset_budget(&mut self, name: &str) -> anyhow::Result<Reset> {
-        let done = answer(
-            self.api
-                .reset_budget(pb::ResetBudgetRequest { name: name.into(), context: self.context.clone() })
-                .await,
-        )?;
-        Ok(Reset { name: name.into(), was_latched: done.was_latched })
+        let request = pb::ResetBudgetRequest { name: name.into(), context: self.context.clone() };
+        match self.api.reset_budget(request).await {
+            Err(status) if status.code() == Code::NotFound => {
+                Err(NoSuchLimit(status.message().into()).into())
+            }
+            other => Ok(Reset { name: name.into(), was_latched: answer(other)?.was_latched }),
+        }
     }
 
     pub async fn allow(&mut self, grant: &Grant, length: Option<Period>) -> anyhow::Result<Grant> {

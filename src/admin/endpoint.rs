@@ -6,6 +6,8 @@ use std::str::FromStr;
 
 use anyhow::{Context, ensure};
 
+use crate::store::socket::with_short_path;
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Endpoint {
     Unix(PathBuf),
@@ -38,6 +40,12 @@ impl fmt::Display for Endpoint {
             Self::Tcp(address) => f.write_str(address),
         }
     }
+}
+
+pub fn connect_unix(path: &Path) -> std::io::Result<tokio::net::UnixStream> {
+    let stream = with_short_path(path, |path| std::os::unix::net::UnixStream::connect(path))?;
+    stream.set_nonblocking(true)?;
+    tokio::net::UnixStream::from_std(stream)
 }
 
 pub fn read_token(file: &Path) -> anyhow::Result<String> {

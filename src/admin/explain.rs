@@ -35,7 +35,7 @@ pub async fn explain(
     let mut request = request(&given)?;
     request.contexts = cluster.contexts.clone();
     request.is_locked = shared.is_strict();
-    request.state_dir.clone_from(&shared.state_dir);
+    request.found_by.clone_from(&shared.found_by);
     let policy = asked
         .policy
         .map(|policy| shared.policies.defaults.read_json(&policy_message::to_document(&policy)))

@@ -149,7 +149,7 @@ rules:
   undo: {mode: warn, keep: 1h, maxBytes: 3Mi, secrets: true, onFailure: deny}
   protect: {guards: [{name: g, against: [scaleToZero, removeFinalizers], message: m, wait: 4s, onlyWithData: true, exceptOwn: true,
     onUnreadable: forward, match: [{labels: [a=b], annotations: [c]}]}]}
-  deleteBudget: {limits: [{name: l, message: m, shared: true, max: 0, per: 5h, latch: true, match: [{names: [d]}], except: [{names: [e]}]}]}
+  deleteBudget: {limits: [{name: l, message: m, shared: true, each: workload, max: 0, per: 5h, latch: true, match: [{names: [d]}], except: [{names: [e]}]}]}
 cache: {discovery: {enabled: false, ttl: 6s, maxBytes: 7Ki, lastKnownGood: 8s}, namespaceProbe: {enabled: false}}";
         let policy = Defaults::Personal.read(text.as_bytes()).unwrap();
         assert_eq!(through_the_wire(&policy), policy);

@@ -71,7 +71,8 @@ pub async fn bind(settings: &Settings) -> anyhow::Result<Bound> {
     Ok(Bound { listener, server, token, endpoint })
 }
 
-fn bind_unix(path: &Path) -> anyhow::Result<UnixListener> {
+/// Only this user can open it.
+pub fn bind_unix(path: &Path) -> anyhow::Result<UnixListener> {
     match fs::symlink_metadata(path) {
         Ok(found) if !found.file_type().is_socket() => bail!("it exists, and is not a socket"),
         Ok(_) if with_short_path(path, |path| UnixStream::connect(path)).is_ok() => {
@@ -127,7 +128,9 @@ async fn serve<T: AsyncRead + AsyncWrite + Connected + Unpin + Send + 'static>(
     let reflection = || {
         let builder =
             tonic_reflection::server::Builder::configure().register_encoded_file_descriptor_set(DESCRIPTORS);
-        builder.register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+        // The last has the details of errors, such as BadRequest.
+        (builder.register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET))
+            .register_encoded_file_descriptor_set(tonic_types::pb::FILE_DESCRIPTOR_SET)
     };
     let router = server
         // Probes cannot send a token, and health tells nothing.

@@ -3,7 +3,6 @@
 use std::pin::Pin;
 use std::sync::Arc;
 
-use jiff::Timestamp;
 use tokio_stream::wrappers::errors::BroadcastStreamRecvError;
 use tokio_stream::wrappers::{BroadcastStream, WatchStream};
 use tokio_stream::{Stream, StreamExt};
@@ -23,7 +22,6 @@ use crate::telemetry::activity::Event;
 
 pub struct Admin {
     pub shared: Arc<ProxyState>,
-    pub started: Timestamp,
     /// Reports on stored files that were set aside.
     pub damaged: Vec<String>,
 }
@@ -228,7 +226,7 @@ impl AdminService for Admin {
 
     async fn get_status(&self, request: Request<pb::GetStatusRequest>) -> Reply<pb::GetStatusResponse> {
         let status = status::of(&self.shared, self.context(&request.get_ref().context)?).await;
-        let start_time = Some(wire::timestamp(self.started));
+        let start_time = Some(wire::timestamp(self.shared.started));
         let damaged_files = [&self.damaged[..], &status.damaged_files].concat();
         Ok(pb::GetStatusResponse { start_time, damaged_files, ..status }.into())
     }

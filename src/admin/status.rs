@@ -51,8 +51,13 @@ pub async fn of(shared: &ProxyState, context: &Context) -> pb::GetStatusResponse
     pb::GetStatusResponse {
         version: env!("CARGO_PKG_VERSION").into(),
         url: context.url.clone(),
-        policy_warnings: [lint::warnings(&snapshot.policy), unfit_contexts(shared), status.policy_warnings]
-            .concat(),
+        policy_warnings: [
+            lint::warnings(&snapshot.policy),
+            snapshot.notes.clone(),
+            unfit_contexts(shared),
+            status.policy_warnings,
+        ]
+        .concat(),
         requests: counts.requests,
         open_watches: counts.open_watches,
         effective: wire::effective(&snapshot),
@@ -101,6 +106,8 @@ async fn of_cluster(cluster: &Cluster, policy: &Policy) -> pb::GetStatusResponse
         max: limit.max.into(),
         per: wire::duration(limit.per),
         latched: standing.latched,
+        workload: budget.workload_for(limit).into(),
+        not_shared_reason: budget.why_alone(limit).unwrap_or_default(),
     });
     let pins = seen.pins_by_source().map(|(source, counts)| pb::PinStatus {
         source: source.into(),

@@ -180,7 +180,7 @@ impl From<pb::CacheStatus> for Cache {
 }
 
 /// A limit of the delete budget. The store alone may not know its `max` and `per`.
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Limit {
     pub name: String,
@@ -188,6 +188,10 @@ pub struct Limit {
     pub max: Option<u64>,
     pub per: Option<String>,
     pub latched: bool,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub workload: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub not_shared_reason: String,
 }
 
 impl From<pb::LimitStatus> for Limit {
@@ -198,6 +202,8 @@ impl From<pb::LimitStatus> for Limit {
             max: Some(it.max),
             per: wire::duration_text(it.per),
             latched: it.latched,
+            workload: it.workload,
+            not_shared_reason: it.not_shared_reason,
         }
     }
 }

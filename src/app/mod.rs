@@ -3,6 +3,7 @@
 pub mod background;
 pub mod budget_location;
 mod kubeconfig;
+pub mod memory;
 mod ports;
 pub mod served;
 mod sockets;
@@ -29,13 +30,17 @@ use crate::admin::server::{self as admin, Admin};
 use crate::cluster::upstream::kubeconfig::Kubeconfig;
 use crate::cluster::upstream::target::Target;
 use crate::cluster::upstream::{Credentials, Upstream};
+use crate::fleet::pod_name::PodName;
 use crate::k8s::kubeconfig::ProxyMark;
+use crate::k8s::owner;
 use crate::policy::Defaults;
+use crate::policy::ceilings::Ceilings;
 use crate::policy::rules::decision::Mode;
+use crate::proxy::home::OwnPod;
 use crate::proxy::listen::identity::Identity;
 use crate::proxy::listen::listener;
 use crate::proxy::listen::probes;
-use crate::proxy::state::policies::{PolicyStore, Sources};
+use crate::proxy::state::policies::{Overrides, PolicyStore, Sources};
 use crate::proxy::{self, Contexts, Opener, ProxyState};
 use crate::store::migrations::one_context;
 use crate::telemetry::Telemetry;
@@ -75,6 +80,15 @@ pub struct Settings {
     pub admin: admin::Settings,
     pub metrics_listen: Option<String>,
     pub max_remembered: usize,
+    pub sidecar: Sidecar,
+}
+
+/// What only a sidecar has.
+#[derive(Clone, Default)]
+pub struct Sidecar {
+    pub pod: Option<OwnPod>,
+    pub policy_floor: Option<PathBuf>,
+    pub ceilings: Ceilings,
 }
 
 impl Settings {
@@ -125,7 +139,8 @@ impl App {
             served.credentials == Credentials::Proxy && settings.lifetime != Lifetime::Pod;
         let usual = if has_own_credentials { Defaults::Personal } else { Defaults::Sidecar };
         let (defaults, file) = (settings.defaults.unwrap_or(usual), settings.policy.as_deref());
-        let sources = Sources { defaults, file, mode_override: settings.mode };
+        let overrides = Overrides { mode: settings.mode, ceilings: settings.sidecar.ceilings };
+        let sources = Sources { defaults, file, floor: settings.sidecar.policy_floor.as_deref(), overrides };
         let policies = Arc::new(open(sources, dir)?);
         let (mut identity, damaged) =
             if is_long_lived { stored_identity(&served, dir)? } else { (Identity::generate()?, None) };
@@ -140,6 +155,7 @@ impl App {
         if settings.lifetime != Lifetime::Pod {
             state_dir.write("ca.crt", identity.ca_certificate.as_bytes(), 0o644)?;
         }
+        let found_by = found_by(&settings, served.first.as_ref());
         let (first, tokens) = (served.first.take(), ports::tokens(&served, &identity));
         let servers = served.kubeconfig.clusters().filter(|entry| !entry.fields.server.is_empty());
         let servers = servers.map(|entry| (entry.name.into(), entry.fields.server.clone())).collect();
@@ -150,14 +166,7 @@ impl App {
         }
         let ports = Ports::new(&served, sockets, &tokens)?;
         let contexts = open_contexts(&settings, &served, first, &ports, &state_dir, &policies).await?;
-        let metrics = match &settings.metrics_listen {
-            Some(at) => Some(
-                bind(at)
-                    .and_then(listener::register)
-                    .with_context(|| format!("cannot listen for metrics on {at}"))?,
-            ),
-            None => None,
-        };
+        let metrics = bind_metrics(&settings)?;
         if is_long_lived {
             identity.store(dir)?;
         }
@@ -170,7 +179,6 @@ impl App {
         }
         let kubeconfig = generated.map(|generated| Arc::new(Mutex::new(generated)));
 
-        let store_flag = settings.store_dir.as_ref().filter(|_| settings.lifetime != Lifetime::Pod);
         let shared = Arc::new(ProxyState {
             policies,
             contexts,
@@ -179,13 +187,14 @@ impl App {
                 activity: Activity::default(),
                 metrics: metrics.as_ref().map(|_| Metrics::new(served.serves_several())),
                 report: Default::default(),
-                tracer: Tracer::from_env(!is_long_lived),
+                tracer: Tracer::from_env(!is_long_lived, &service_name(&settings)),
             },
             serves_one_program: settings.lifetime != Lifetime::Service,
             is_read_only: settings.is_read_only,
             hides_secrets: settings.hides_secrets,
             is_locked: settings.is_locked,
-            state_dir: store_flag.and_then(|dir| Some(std::path::absolute(dir).ok()?.display().to_string())),
+            found_by,
+            started: jiff::Timestamp::now(),
             commands: Default::default(),
             held: Default::default(),
             draining: Default::default(),
@@ -212,7 +221,7 @@ impl App {
         if let Some(socket) = metrics {
             background.spawn(probes::serve(socket, shared.clone()));
         }
-        let service = Admin { shared: shared.clone(), started: jiff::Timestamp::now(), damaged };
+        let service = Admin { shared: shared.clone(), damaged };
         background.spawn(async {
             if let Err(error) = admin.serve(service).await {
                 tracing::error!(error = format!("{error:#}"), "the admin API has stopped");
@@ -288,6 +297,38 @@ impl Drop for AdminSocket {
     }
 }
 
+fn bind_metrics(settings: &Settings) -> anyhow::Result<Option<tokio::net::TcpListener>> {
+    let Some(at) = &settings.metrics_listen else { return Ok(None) };
+    match bind(at).and_then(listener::register).with_context(|| format!("cannot listen for metrics on {at}"))
+    {
+        // A sidecar that does not start keeps its app from starting.
+        Err(error) if settings.lifetime == Lifetime::Pod => {
+            tracing::error!(error = format!("{error:#}"), "this sidecar serves no metrics");
+            Ok(None)
+        }
+        bound => bound.map(Some),
+    }
+}
+
+/// The flag by which a command finds this proxy, from wherever its reader is.
+fn found_by(settings: &Settings, first: Option<&Upstream>) -> Option<[String; 2]> {
+    if settings.lifetime != Lifetime::Pod {
+        let dir = std::path::absolute(settings.store_dir.as_ref()?).ok()?;
+        return Some(["--state-dir".into(), dir.display().to_string()]);
+    }
+    let name = settings.sidecar.pod.as_ref()?.name.clone();
+    Some([
+        "--pod".into(),
+        PodName { namespace: first?.target.namespace.clone().unwrap_or_default(), name }.to_string(),
+    ])
+}
+
+/// What spans are filed under, unless `OTEL_SERVICE_NAME` says otherwise.
+fn service_name(settings: &Settings) -> String {
+    let workload = settings.sidecar.pod.as_ref().map(|pod| owner::name_of(&pod.workload));
+    workload.map_or("kubepawl".into(), |workload| format!("{workload}-kubepawl"))
+}
+
 /// The stored identity, and a report if its file was damaged and set aside.
 fn stored_identity(served: &ServedContexts, dir: &Path) -> anyhow::Result<(Identity, Option<String>)> {
     let (mut identity, damaged) = Identity::load(dir)?;
@@ -329,6 +370,7 @@ async fn open_contexts(
     let opener = Opener {
         source,
         credentials,
+        pod: settings.sidecar.pod.clone(),
         max_remembered: settings.max_remembered,
         store,
         budget: Box::new(budget),

@@ -9,7 +9,7 @@ use clap::builder::{BoolishValueParser, PossibleValuesParser, TypedValueParser};
 
 use crate::admin::endpoint::Endpoint;
 use crate::app::served::{Reach, ServedContexts};
-use crate::app::{Lifetime, Settings};
+use crate::app::{Lifetime, Settings, Sidecar};
 use crate::cluster::upstream::kubeconfig::Source;
 use crate::cluster::upstream::{Credentials, kuberc};
 use crate::policy::Defaults;
@@ -169,6 +169,8 @@ pub struct Serving {
     /// How much to log; decisions are at info [default: info, and warn for run]
     #[arg(long, env = "KUBEPAWL_LOG_LEVEL", ignore_case = true, value_parser = choice::<Level>())]
     log_level: Option<Level>,
+    #[arg(skip)]
+    pub sidecar: Sidecar,
 }
 
 impl Serving {
@@ -201,6 +203,7 @@ impl Serving {
             admin,
             metrics_listen: self.metrics_listen,
             max_remembered: self.max_remembered,
+            sidecar: self.sidecar,
         }
     }
 }

@@ -43,7 +43,8 @@ pub struct Args {
 
 fn variable(text: &str) -> Result<(String, String), String> {
     let (name, value) = text.split_once('=').ok_or("expected NAME=VALUE")?;
-    if matches!(name, "KUBEPAWL_LISTEN" | "KUBEPAWL_POLICY" | "KUBEPAWL_STATE_DIR") {
+    if matches!(name, "KUBEPAWL_LISTEN" | "KUBEPAWL_POLICY" | "KUBEPAWL_POLICY_FLOOR" | "KUBEPAWL_STATE_DIR")
+    {
         return Err("inject sets this one; see --port and --policy-configmap".into());
     }
     if name.is_empty() || !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_') {

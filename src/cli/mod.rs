@@ -78,11 +78,11 @@ enum Command {
     /// Read, change or check a policy
     Policy(admin::policy::Args),
     /// Show whether traffic is passing, and what the rules have done
-    Status(admin::Flags),
+    Status(admin::status::Args),
     /// Print decisions as they are made
     Tail(admin::tail::Args),
     /// Show what clients do wrong, or the Role that they need
-    Report(admin::Flags<report::Form>),
+    Report(report::Args),
     /// Show what would become of a request, without sending it
     Explain(admin::explain::Args),
     /// Show what deleting an object would remove, and which guards protect it
@@ -97,6 +97,8 @@ enum Command {
     Budget(admin::budget::Args),
     /// Manage the discovery cache
     Cache(admin::cache::Args),
+    /// Offer a sidecar's gRPC admin API at a local socket
+    Tunnel(admin::tunnel::Args),
     /// Explain why a namespace, or any object, is stuck in Terminating
     Why(why::Args),
     /// Put a question of `run` on the terminal
@@ -183,9 +185,10 @@ async fn dispatch(command: Command) -> anyhow::Result<Ending> {
         Command::Inject(args) => inject::run(args),
         Command::Injector(args) => injector::run(args).await,
         Command::Policy(args) => admin::policy::run(args).await,
-        Command::Status(flags) => admin::status::run(flags).await,
+        Command::Status(args) => admin::status::run(args).await,
         Command::Tail(args) => admin::tail::run(args).await,
-        Command::Report(flags) => report::run(flags).await,
+        Command::Report(args) => report::run(args).await,
+        Command::Tunnel(args) => admin::tunnel::run(args).await,
         Command::Explain(args) => admin::explain::run(args).await,
         Command::Impact(args) => impact::run(args).await,
         Command::Allow(args) => admin::allow::run(args).await,
@@ -212,8 +215,7 @@ mod tests {
         fn check(command: &clap::Command) {
             for flag in command.get_arguments().filter_map(|argument| argument.get_long()) {
                 let page = match command.get_name() {
-                    "inject" => include_str!("../../docs/sidecar.md"),
-                    "injector" => include_str!("../../docs/fleet.md"),
+                    "inject" | "injector" => include_str!("../../docs/fleet.md"),
                     _ => include_str!("../../docs/command-line.md"),
                 };
                 assert!(page.contains(&format!("`--{flag}")), "--{flag}");

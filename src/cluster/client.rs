@@ -6,6 +6,7 @@ use bytes::Bytes;
 use http::header::{ACCEPT, CONTENT_TYPE, DATE, RETRY_AFTER, USER_AGENT};
 use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, StatusCode};
+use hyper::upgrade::Upgraded;
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -302,6 +303,26 @@ impl<'a> Client<'a> {
         } else {
             Err(Failure::Status(answer.status()))
         }
+    }
+
+    /// The connection of a GET whose headers ask for another protocol. It has no time limit.
+    pub async fn upgrade(&self, url: &str) -> Result<Upgraded, Rejected> {
+        let failed = |error: &dyn std::fmt::Display| Rejected::because(error.to_string());
+        let call = Call { lane: Lane::Upgrade, is_lookup: true, observer: self.observer };
+        let request = self.request(url, "*/*").map_err(|error| failed(&error))?;
+        let answer = self.upstream.send(&request, Body::empty(), call).await;
+        let answer =
+            answer.map_err(|error| failed(&error.to_status(&self.upstream.target.server, false).message))?;
+        let status = answer.status();
+        if status == StatusCode::SWITCHING_PROTOCOLS {
+            return hyper::upgrade::on(answer).await.map_err(|error| failed(&error));
+        }
+        // The apiserver's own refusals are a Status, and a kubelet's are plain text.
+        let body = self.rest_of(answer.into_body()).await.unwrap_or_default();
+        let told =
+            json::from_slice::<Value>(&body).ok().and_then(|it| it["message"].as_str().map(String::from));
+        let plain = || format!("{status}: {}", String::from_utf8_lossy(&body[..body.len().min(200)]).trim());
+        Err(Rejected { status: Some(status), message: told.unwrap_or_else(plain), fields: Vec::new() })
     }
 
     /// The body of a successful GET, and the apiserver's time.

@@ -4,6 +4,7 @@ pub mod body;
 pub mod client;
 pub mod crypto;
 pub mod discovery;
+pub mod exec;
 pub mod impact;
 pub mod pager;
 pub mod upstream;

@@ -20,6 +20,7 @@ pub mod jwt;
 pub mod kubeconfig;
 pub mod labels;
 pub mod object;
+pub mod owner;
 pub mod pod;
 pub mod program;
 pub mod query;
@@ -39,5 +40,7 @@ pub const SERVICE_ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount
 
 /// What the context is called when it is a pod's own service account.
 pub const IN_CLUSTER: &str = "in-cluster";
+/// The name of a sidecar's container.
+pub const SIDECAR: &str = "kubepawl";
 /// In a sidecar, the prefix of the variables that its apps take from ConfigMaps.
 pub const APP_VARIABLES: &str = "KUBEPAWL_APP_ENV_";

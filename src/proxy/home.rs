@@ -5,19 +5,29 @@ use std::sync::{Arc, OnceLock};
 use crate::cluster::upstream::kubeconfig::Source;
 use crate::cluster::upstream::{Credentials, Upstream};
 
+/// A sidecar's pod.
+#[derive(Clone)]
+pub struct OwnPod {
+    pub name: String,
+    /// As in `deployment/web`, or only `web`.
+    pub workload: String,
+}
+
 /// Acts as the proxy itself, and never as a caller.
 pub struct Home {
     pub namespace: String,
+    pub pod: Option<OwnPod>,
     source: Source,
     upstream: OnceLock<Arc<Upstream>>,
 }
 
 impl Home {
     /// A proxy that passes its callers' credentials through reads its own only when it first needs them.
-    pub fn new(upstream: &Arc<Upstream>, source: &Source) -> Self {
+    pub fn new(upstream: &Arc<Upstream>, source: &Source, pod: Option<OwnPod>) -> Self {
         let target = &upstream.target;
         Self {
             namespace: target.namespace.clone().unwrap_or("default".into()),
+            pod,
             source: source.for_context(&target.context),
             upstream: if upstream.credentials == Credentials::Proxy {
                 upstream.clone().into()

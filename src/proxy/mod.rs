@@ -44,6 +44,7 @@ pub fn stack(shared: Arc<ProxyState>, port: Port) -> Proxy<impl Handler> {
         .layer_fn(rescue::Rescue)
         .layer_fn(malformed::RefuseMalformed)
         .layer_fn(read_only::ReadOnly)
+        .layer_fn(layers::locked::KeepOutOfSidecars)
         .layer_fn(token_review::ReviewOwnToken)
         .layer_fn(upgrade::Upgrade)
         // Above the rules, so that a write which waits its turn holds none of their locks.

@@ -43,6 +43,22 @@ pub struct Reading {
     pub samples: Vec<(Vec<(&'static str, String)>, u64)>,
 }
 
+/// With no label.
+pub fn one(name: &'static str, help: &'static str, value: u64) -> Reading {
+    Reading { name, help, samples: vec![(vec![], value)] }
+}
+
+/// With one label.
+pub fn by<'a>(
+    name: &'static str,
+    help: &'static str,
+    label: &'static str,
+    values: impl IntoIterator<Item = (&'a str, u64)>,
+) -> Reading {
+    let samples = values.into_iter().map(|(text, value)| (vec![(label, text.to_owned())], value));
+    Reading { name, help, samples: samples.collect() }
+}
+
 impl Metrics {
     pub fn new(by_context: bool) -> Self {
         let durations = Family::new_with_constructor((|| Histogram::new(BUCKETS)) as fn() -> Histogram);
@@ -104,26 +120,30 @@ impl Metrics {
         }
     }
 
-    /// The text format that every version of Prometheus and promtool reads.
     pub fn render(&self, readings: Vec<Reading>) -> Result<String, fmt::Error> {
         let mut registry = Registry::with_prefix("kubepawl");
         registry.register("requests", "Requests answered", self.requests.clone());
         registry.register("request_errors", "Answers that were 5xx or broke off", self.errors.clone());
         registry.register("request_duration_seconds", "Time until the answer's head", self.durations.clone());
-        readings.into_iter().for_each(|reading| registry.register_collector(Box::new(reading)));
-        let mut open_metrics = String::new();
-        text::encode_registry(&mut open_metrics, &registry)?;
-        // OpenMetrics declares a counter without its `_total`; the older format wants the samples' own name.
-        let counters: Vec<_> = open_metrics
-            .lines()
-            .filter_map(|line| line.strip_prefix("# TYPE ")?.strip_suffix(" counter"))
-            .collect();
-        let declare = |line: &str| match line.splitn(4, ' ').collect::<Vec<_>>()[..] {
-            ["#", word, name, rest] if counters.contains(&name) => format!("# {word} {name}_total {rest}\n"),
-            _ => format!("{line}\n"),
-        };
-        Ok(open_metrics.lines().map(declare).collect())
+        render(registry, readings)
     }
+}
+
+/// The text format that every version of Prometheus and promtool reads.
+pub fn render(mut registry: Registry, readings: Vec<Reading>) -> Result<String, fmt::Error> {
+    readings.into_iter().for_each(|reading| registry.register_collector(Box::new(reading)));
+    let mut open_metrics = String::new();
+    text::encode_registry(&mut open_metrics, &registry)?;
+    // OpenMetrics declares a counter without its `_total`; the older format wants the samples' own name.
+    let counters: Vec<_> = open_metrics
+        .lines()
+        .filter_map(|line| line.strip_prefix("# TYPE ")?.strip_suffix(" counter"))
+        .collect();
+    let declare = |line: &str| match line.splitn(4, ' ').collect::<Vec<_>>()[..] {
+        ["#", word, name, rest] if counters.contains(&name) => format!("# {word} {name}_total {rest}\n"),
+        _ => format!("{line}\n"),
+    };
+    Ok(open_metrics.lines().map(declare).collect())
 }
 
 impl Collector for Reading {

@@ -44,8 +44,8 @@ enum Exporter {
 }
 
 impl Settings {
-    /// `None` if spans have nowhere to go.
-    pub fn read(env: &mut Variables<'_>) -> Option<Self> {
+    /// `None` if spans have nowhere to go. `service` is the default name.
+    pub fn read(env: &mut Variables<'_>, service: &str) -> Option<Self> {
         if env.boolean(&["OTEL_SDK_DISABLED"]) {
             return None;
         }
@@ -62,7 +62,7 @@ impl Settings {
         let export = Export {
             console,
             collector,
-            resource: resource(env),
+            resource: resource(env, service),
             limits: Limits::read(env),
             delay: env.get("OTEL_BSP_SCHEDULE_DELAY", duration).unwrap_or(default_delay),
             timeout: env.get("OTEL_BSP_EXPORT_TIMEOUT", timeout).unwrap_or(Duration::from_secs(30)),
@@ -78,9 +78,11 @@ impl Settings {
 }
 
 /// Later attributes replace earlier ones.
-fn resource(env: &mut Variables<'_>) -> Resource {
-    let own =
-        [KeyValue::new(SERVICE_NAME, "kubepawl"), KeyValue::new(SERVICE_VERSION, env!("CARGO_PKG_VERSION"))];
+fn resource(env: &mut Variables<'_>, service: &str) -> Resource {
+    let own = [
+        KeyValue::new(SERVICE_NAME, service.to_owned()),
+        KeyValue::new(SERVICE_VERSION, env!("CARGO_PKG_VERSION")),
+    ];
     let given = env.get("OTEL_RESOURCE_ATTRIBUTES", attributes).unwrap_or_default();
     let name = env.get("OTEL_SERVICE_NAME", text).map(|name| KeyValue::new(SERVICE_NAME, name));
     Resource::builder_empty()
@@ -117,7 +119,7 @@ mod tests {
                 .map(Into::into)
         };
         let mut env = Variables::new(&lookup);
-        (Settings::read(&mut env).unwrap(), env.warnings)
+        (Settings::read(&mut env, "kubepawl").unwrap(), env.warnings)
     }
 
     #[test]

@@ -28,9 +28,9 @@ pub struct Tracer {
 impl Tracer {
     /// `None`, with nothing dialled or started, unless the `OTEL_*` variables ask for an exporter.
     /// Whatever is wrong with them is only a warning.
-    pub fn from_env(for_a_command: bool) -> Option<Self> {
+    pub fn from_env(for_a_command: bool, service: &str) -> Option<Self> {
         let mut env = Variables::new(&|name| std::env::var_os(name));
-        let settings = Settings::read(&mut env);
+        let settings = Settings::read(&mut env, service);
         env.warnings.iter().for_each(|problem| log_unusable(problem));
         let Settings { propagate, export } = settings?;
         let sampler = reading_settings(Config::default).sampler;

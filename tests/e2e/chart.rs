@@ -41,9 +41,16 @@ fn each_grant_has_a_role_of_its_own_whatever_the_policy_leaves_empty() {
 }
 
 #[test]
+fn a_cluster_with_no_native_sidecars_is_refused() {
+    assert_has(&template(&json!({})).arg("--kube-version=1.28.9").fails(), "kubeVersion");
+    template(&json!({})).arg("--kube-version=1.29.4-eks-036c24b").ok();
+}
+
+#[test]
 fn the_schema_refuses_a_mistyped_value() {
     for (values, named) in [
         (json!({"polcy": {}}), "polcy"),
+        (json!({"namespacePolicies": "merge"}), "namespacePolicies"),
         (json!({"injector": {"replicas": "two"}}), "replicas"),
         (json!({"grants": [{"limits": ["pods"]}]}), "namespace"),
         (json!({"sidecar": {"env": {"PATH": "/"}}}), "PATH"),
@@ -79,7 +86,8 @@ fn each_query_parses_and_names_only_metrics_that_a_proxy_serves() {
     let words = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
     let names: std::collections::BTreeSet<_> = words.filter(|word| word.starts_with("kubepawl_")).collect();
     assert!(names.len() >= 10);
-    for name in names {
+    // The injector's own are in its tests.
+    for name in names.into_iter().filter(|name| !name.starts_with("kubepawl_injector_")) {
         until(&format!("{name} is served"), || {
             let served = [&failing, &proxy].map(|proxy| proxy.probes().get("/metrics").text()).concat();
             served.lines().any(|line| line.split(['{', ' ']).next() == Some(name))

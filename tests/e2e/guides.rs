@@ -46,7 +46,7 @@ fn the_guides_leave_only_installing_and_pushing_unrun() {
     let expected = [
         "ci-and-agents.md: cargo install --locked --path .",
         "controllers.md: cargo install --locked --path .\n\
-         IMAGE=registry.example.com/kubepawl:0.2.0\n\
+         IMAGE=registry.example.com/kubepawl:0.3.0\n\
          docker build --platform linux/amd64 -f deploy/Dockerfile -t \"$IMAGE\" . && docker push \"$IMAGE\"",
         "laptop.md: cargo install --locked --path .",
     ];

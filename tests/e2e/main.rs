@@ -20,6 +20,7 @@ mod differential;
 mod dist;
 mod explain;
 mod faults;
+mod fleet;
 mod force;
 mod generated;
 mod guards;

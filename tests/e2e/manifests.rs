@@ -228,14 +228,15 @@ fn sidecar_in(pod: &Scratch, port: u16, flags: &str) -> Cmd {
 }
 
 #[test]
-fn the_liveness_probe_fails_only_while_the_sidecar_is_absent_or_frozen() {
+fn the_probe_waits_for_a_sidecar_that_is_starting_and_fails_while_it_is_frozen() {
     let (pod, port) = (Scratch::new(), free_port());
     let probe = || sidecar_in(&pod, port, "--probe");
-    assert_has(&probe().fails(), "no sidecar answers");
-    let running = sidecar_in(&pod, port, "").spawn();
-    until("it answers", || probe().run().code == 0);
+    let mut hook = probe().spawn();
+    // A port for metrics that is taken must not keep it, and so its app, from starting.
+    let running = sidecar_in(&pod, port, &format!("--metrics-listen 127.0.0.1:{port}")).spawn();
+    assert_eq!((hook.wait().code, pod.read("published/ca.crt").is_empty()), (0, false));
     running.signal(Signal::STOP);
-    until("it does not", || probe().run().code != 0);
+    assert_has(&probe().fails(), "no sidecar answers");
     running.signal(Signal::CONT);
     until("it answers again", || probe().run().code == 0);
 }

@@ -2,6 +2,7 @@
 
 mod fleet;
 mod guide;
+mod release;
 
 use std::io::{Read, Write};
 use std::sync::{Arc, Weak};
@@ -13,7 +14,7 @@ use crate::support::*;
 
 const BUSYBOX: &str = "localhost/busybox:lab";
 
-struct Node {
+pub struct Node {
     proxy: Proxy,
     cluster: Cluster,
 }
@@ -241,13 +242,28 @@ fn job(script: &str) -> Value {
 
 #[test]
 #[ignore = "needs root: make test-node"]
-fn an_injected_job_finds_the_sidecar_ready_and_completes() {
+fn an_injected_job_finds_the_sidecar_ready_and_completes_even_if_that_has_died_once() {
     let node = node();
-    let namespace = node.cluster.namespace();
-    node.inject(&namespace, job("kubectl get --raw /apis"), "/spec/template/spec", "");
+    let (direct, namespace) = (&node.cluster.direct, node.cluster.namespace());
+    // With no good policy yet, the sidecar ends as it starts.
+    let policy = |text: &str| json!({"metadata": {"name": "policy"}, "data": {"policy.yaml": text}});
+    direct.create(&namespace.path("configmaps"), &policy("rulez: {}"));
+    node.inject(
+        &namespace,
+        job("kubectl get --raw /apis"),
+        "/spec/template/spec",
+        "--policy-configmap policy",
+    );
+    let pod = eventually("it has died", || {
+        let pod = direct.get(&namespace.path("pods")).json()["items"][0].take();
+        pod["status"]["initContainerStatuses"].to_string().contains("terminated").then_some(pod)
+    });
+    direct.merge(&namespace.path("configmaps/policy"), &policy("{}"));
+    // A change to the pod makes the kubelet refresh its volumes now.
+    let url = namespace.path(&format!("pods/{}", pod["metadata"]["name"].as_str().unwrap()));
+    direct.merge(&url, &json!({"metadata": {"annotations": {"touched": "yes"}}}));
     until("it completes", || {
-        node.cluster.direct.get(&namespace.group_path("batch/v1", "jobs/j")).json()["status"]["succeeded"]
-            == 1
+        direct.get(&namespace.group_path("batch/v1", "jobs/j")).json()["status"]["succeeded"] == 1
     });
 }
 

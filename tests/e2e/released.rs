@@ -70,7 +70,7 @@ fn only_an_addition_is_no_loss() {
 #[test]
 fn the_version_is_printed_as_the_first_release_printed_it() {
     for flag in ["--version", "-V"] {
-        assert_eq!(kubepawl(flag).ok().stdout, "kubepawl 0.2.0\n");
+        assert_eq!(kubepawl(flag).ok().stdout, concat!("kubepawl ", env!("CARGO_PKG_VERSION"), "\n"));
     }
 }
 
@@ -186,6 +186,10 @@ fn a_released_injection_is_taken_out_whole_and_loses_nothing_to_another() {
         let mut then = objects(&text);
         // These follow the pod's QoS class, which the first release would lower.
         sidecar_of(&mut then).unwrap().as_object_mut().unwrap().remove("resources");
+        // There a hook takes this one's place, on which some kubelets hang.
+        if text.contains("Never") {
+            sidecar_of(&mut then).unwrap().as_object_mut().unwrap().remove("startupProbe");
+        }
         assert_none(&losses(&then, &inject(&text, ""), &format!("{name} again")));
         sidecar_of(&mut then).unwrap()["image"] = "new".into();
         assert_none(&losses(&then, &inject(&text, "--image new"), &format!("{name} upgraded")));

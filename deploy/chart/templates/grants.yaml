@@ -1,6 +1,7 @@
 {{- $shared := list }}
 {{- range (((.Values.policy).rules).deleteBudget).limits }}
-{{- if .shared }}{{ $shared = append $shared .name }}{{ end }}
+{{- /* A namespace's own limit of the same name is counted beside the fleet's, as NAME.own. */}}
+{{- if or .shared .each }}{{ $shared = concat $shared (list .name (print .name ".own")) }}{{ end }}
 {{- end }}
 {{- $seen := dict }}
 {{- range $index, $grant := .Values.grants }}

@@ -1,4 +1,5 @@
 {{- $name := include "kubepawl.name" . -}}
+{{- $hasMetrics := or .Values.podMonitor.enabled .Values.alerts.enabled -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata: {{ include "kubepawl.metadata" . }}
@@ -26,15 +27,23 @@ spec:
             - --name={{ $name }}
             - --namespace={{ .Release.Namespace }}
             - --log-format={{ .Values.injector.logFormat }}
+            {{- /* `--reuse-values` leaves out the defaults of a newer chart. */}}
+            - --namespace-policies={{ .Values.namespacePolicies | default "add" }}
             {{- if .Values.certManager.enabled }}
             - --external-certificate
             {{- end }}
             {{- if .Values.podMonitor.enabled }}
             - --metrics-port={{ .Values.sidecar.metricsPort }}
             {{- end }}
+            {{- if $hasMetrics }}
+            - --metrics-listen=:9090
+            {{- end }}
             {{- include "kubepawl.injectFlags" . | nindent 12 }}
           ports:
             - {name: https, containerPort: 8443}
+            {{- if $hasMetrics }}
+            - {name: metrics, containerPort: 9090}
+            {{- end }}
           readinessProbe:
             httpGet: {scheme: HTTPS, port: https, path: /healthz}
             periodSeconds: 2

@@ -10,6 +10,15 @@ spec:
     matchLabels: {kubepawl/injector: {{ include "kubepawl.name" . }}}
   podMetricsEndpoints:
     - port: kubepawl
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PodMonitor
+metadata: {name: {{ include "kubepawl.name" . }}, namespace: {{ quote .Release.Namespace }}, labels: {{ toJson .Values.podMonitor.labels }}}
+spec:
+  selector:
+    matchLabels: {{ include "kubepawl.selector" . }}
+  podMetricsEndpoints:
+    - port: metrics
 {{- end }}
 {{- if .Values.alerts.enabled }}
 ---

@@ -13,6 +13,8 @@ rules:
   # To write a changed policy to an annotation. Through the status, no spec can be changed.
   - {apiGroups: [""], resources: [pods], verbs: [list]}
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
+  # To count the pods that should have a sidecar, and have none.
+  - {apiGroups: [""], resources: [namespaces], verbs: [list]}
   {{- if not .Values.certManager.enabled }}
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]

@@ -3,8 +3,8 @@ kind: MutatingWebhookConfiguration
 metadata:
   {{- include "kubepawl.webhookMetadata" . | nindent 2 }}
 webhooks:
-  {{- /* A selector has no "or", so there are two. The pod's label wins over the namespace's. */}}
-  {{- range $labelled := list "namespace" "pod" }}
+  {{- /* A selector has no "or", so there are several. The pod's label wins over the namespace's. */}}
+  {{- range $labelled := list "namespace" "pod" "copy" }}
   - name: {{ $labelled }}.inject.kubepawl.invalid
     {{- include "kubepawl.webhook" $ | nindent 4 }}
     reinvocationPolicy: IfNeeded
@@ -25,8 +25,16 @@ webhooks:
       matchExpressions:
         {{- if eq $labelled "namespace" }}
         - {key: kubepawl/inject, operator: NotIn, values: ["true", "false"]}
-        {{- else }}
+        {{- else if eq $labelled "pod" }}
         - {key: kubepawl/inject, operator: In, values: ["true"]}
+        {{- else }}
+        - {key: kubepawl/injector, operator: DoesNotExist}
+    # `kubectl debug --copy-to` keeps a pod's sidecar, and drops its labels and the annotation that holds its policy.
+    matchConditions:
+      - name: copy
+        expression: >-
+          has(object.spec.volumes) &&
+          object.spec.volumes.exists(it, it.name == 'kubepawl-policy' && !has(it.configMap))
         {{- end }}
   {{- end }}
 ---

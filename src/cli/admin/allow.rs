@@ -3,6 +3,7 @@
 use anyhow::ensure;
 use serde_json::json;
 
+use super::sidecars::{Choice, Target};
 use super::{Flags, describe, pending};
 use crate::admin::client::{Client, NeedsUid};
 use crate::admin::grants::grants_for;
@@ -20,7 +21,7 @@ pub struct Args {
     /// Lift every guard once for these objects, and for what goes with them. One in another namespace is NAMESPACE:TYPE/NAME
     #[arg(value_name = "TYPE/NAME", num_args = 1.., group = "what")]
     object: Vec<String>,
-    /// The objects' namespace [default: the context's]
+    /// The objects' namespace, and that of --fleet or --pod NAME [default: the context's]
     #[arg(short, long)]
     namespace: Option<String>,
     /// Lift this guard for every object; may be repeated
@@ -42,6 +43,8 @@ pub struct Args {
     #[arg(long, value_name = "ID", group = "what")]
     revoke: Option<i64>,
     #[command(flatten)]
+    sidecars: Choice,
+    #[command(flatten)]
     flags: Flags,
 }
 
@@ -60,11 +63,20 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     if !args.list && args.revoke.is_none() {
         flags.check_is_not_locked()?;
     }
+    let target = args.sidecars.target(flags, args.namespace.as_deref()).await?;
+    let is_local = matches!(target, Target::Local);
     if args.pending {
+        ensure!(
+            is_local,
+            "--pending is for a proxy on this machine; for a sidecar, see `kubepawl tail --pod`"
+        );
         return pending::run(flags, args.length).await;
     }
-    let mut backend = if flags.is_for_a_proxy() {
-        Backend::Proxy(flags.connect().await?)
+    if !is_local && args.revoke.is_none() {
+        return in_sidecars(&target, &args).await;
+    }
+    let mut backend = if !is_local || flags.is_for_a_proxy() {
+        Backend::Proxy(target.connect(flags).await?)
     } else {
         Backend::Store(flags.grants()?)
     };
@@ -85,11 +97,42 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     flags.output.print(&json!({"grants": grants}), |_| lines(&grants))
 }
 
+impl Args {
+    fn wanted(&self) -> Vec<Grant> {
+        let namespace = self.namespace.clone().or_else(|| self.flags.namespace()).unwrap_or_default();
+        let guards = self.guard.iter().map(|guard| Grant { guard: guard.clone(), ..Grant::default() });
+        guards.chain(named(&self.object, &namespace)).collect()
+    }
+
+    fn of_user(&self, grant: Grant) -> Grant {
+        Grant { by: login_name(), action: self.action, ..grant }
+    }
+}
+
+/// One sidecar's grants.
+#[derive(serde::Serialize)]
+struct Given {
+    grants: Vec<Grant>,
+}
+
+/// A sidecar has no credentials to find an object with, so that is done here, once for all.
+async fn in_sidecars(target: &Target, args: &Args) -> anyhow::Result<()> {
+    let mut wanted = args.wanted();
+    if !args.object.is_empty() {
+        wanted = grants_for(&args.flags.upstream().await?, &wanted).await?;
+    }
+    let call = async |client: &mut Client| {
+        let mut grants = if args.list { client.grants().await? } else { Vec::new() };
+        for grant in &wanted {
+            grants.push(client.allow(&args.of_user(grant.clone()), args.length).await?);
+        }
+        Ok(Given { grants })
+    };
+    target.print(&args.flags, call, |given| lines(&given.grants)).await
+}
+
 async fn add(backend: &mut Backend, args: &Args) -> anyhow::Result<Vec<Grant>> {
-    let of_user = |grant| Grant { by: login_name(), action: args.action, ..grant };
-    let namespace = args.namespace.clone().or_else(|| args.flags.namespace()).unwrap_or_default();
-    let guards = args.guard.iter().map(|guard| Grant { guard: guard.clone(), ..Grant::default() });
-    let mut wanted: Vec<_> = guards.chain(named(&args.object, &namespace)).collect();
+    let (of_user, mut wanted) = (|grant| args.of_user(grant), args.wanted());
     let resolve = async |wanted: &[Grant]| grants_for(&args.flags.upstream().await?, wanted).await;
     // All are looked up first, so that a wrong name leaves no grant behind. A proxy can look up one for itself.
     if args.guard.is_empty() && (wanted.len() > 1 || matches!(backend, Backend::Store(_))) {

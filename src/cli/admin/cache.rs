@@ -1,11 +1,16 @@
 //! `kubepawl cache`.
 
 use super::Flags;
+use super::sidecars::InNamespace;
+use crate::admin::answers::Flushed;
+use crate::admin::client::Client;
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(subcommand)]
     command: Command,
+    #[command(flatten)]
+    sidecars: InNamespace,
     #[command(flatten)]
     flags: Flags,
 }
@@ -16,7 +21,9 @@ enum Command {
     Flush,
 }
 
-pub async fn run(Args { command: Command::Flush, flags }: Args) -> anyhow::Result<()> {
-    let held = flags.connect().await?.flush_cache(flags.context().unwrap_or_default()).await?;
-    flags.output.print(&held, |held| vec![format!("flushed {} entries, {} bytes", held.entries, held.bytes)])
+pub async fn run(Args { command: Command::Flush, sidecars, flags }: Args) -> anyhow::Result<()> {
+    let target = sidecars.target(&flags).await?;
+    let flush = async |client: &mut Client| client.flush_cache(target.context(&flags)).await;
+    let lines = |held: &Flushed| vec![format!("flushed {} entries, {} bytes", held.entries, held.bytes)];
+    target.print(&flags, flush, lines).await
 }

@@ -7,7 +7,7 @@ use anyhow::{Context, ensure};
 
 use super::offline::Offline;
 use crate::admin::client::{Client, Locked, NoProxy};
-use crate::admin::endpoint::Endpoint;
+use crate::admin::endpoint::{Endpoint, connect_unix};
 use crate::app::budget_location::{LastProxy, store_in};
 use crate::app::state_dir;
 use crate::cli::flags::{Cluster, choice, users_policy_if_any};
@@ -83,6 +83,13 @@ impl<F: Keyword + Send + Sync> Flags<F> {
     /// Fails if the kubeconfig points at a locked proxy, or this process was started under a locked `run`.
     pub fn check_is_not_locked(&self) -> anyhow::Result<()> {
         ensure!(!self.proxies_around().iter().any(|proxy| proxy.locked), Locked);
+        Ok(())
+    }
+
+    /// Fails under a locked or read-only proxy, since whoever reaches a sidecar can loosen its policy.
+    pub fn check_may_reach_sidecars(&self) -> anyhow::Result<()> {
+        let is_strict = self.proxies_around().iter().any(|proxy| proxy.locked || proxy.read_only);
+        ensure!(!is_strict, "under --read-only or --locked, no sidecar can be reached");
         Ok(())
     }
 
@@ -180,6 +187,16 @@ impl<F: Keyword + Send + Sync> Flags<F> {
             Client::connect(&endpoint, self.admin_token_file.clone(), self.admin_ca_file.clone()).await?;
         client.context = context.unwrap_or_default();
         Ok(client)
+    }
+
+    /// A bare connection to the proxy's admin socket.
+    pub fn admin_socket(&self) -> anyhow::Result<tokio::net::UnixStream> {
+        let endpoint =
+            self.admin.clone().map_or_else(|| self.find().map(|(dir, _)| Endpoint::default_in(&dir)), Ok)?;
+        let Endpoint::Unix(path) = &endpoint else {
+            anyhow::bail!("its admin API is at {endpoint}, and needs a token")
+        };
+        connect_unix(path).with_context(|| format!("no proxy answers at {endpoint}"))
     }
 
     /// `--context`.

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use super::sidecars::InNamespace;
 use super::{Flags, describe};
 use crate::admin::answers::{Explanation, Sent, SentBody};
 use crate::admin::client::RequestToExplain;
@@ -43,6 +44,8 @@ pub struct Args {
     #[arg(long, value_name = "FILE")]
     policy: Option<PathBuf>,
     #[command(flatten)]
+    sidecars: InNamespace,
+    #[command(flatten)]
     flags: Flags,
 }
 
@@ -66,7 +69,8 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
             .map(|file| policy_file::load_with(file, crate::policy::read::stated))
             .transpose()?,
     };
-    args.flags.output.print(&args.flags.connect().await?.explain(given).await?, lines)
+    let mut client = args.sidecars.target(&args.flags).await?.connect(&args.flags).await?;
+    args.flags.output.print(&client.explain(given).await?, lines)
 }
 
 fn lines(result: &Explanation) -> Vec<String> {

@@ -7,10 +7,14 @@ pub mod cache;
 mod connect;
 mod describe;
 pub mod explain;
+mod fleet_status;
+mod fleet_tail;
 mod offline;
 mod pending;
 pub mod policy;
+pub mod sidecars;
 pub mod status;
 pub mod tail;
+pub mod tunnel;
 
 pub use self::connect::Flags;

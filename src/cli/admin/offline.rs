@@ -70,6 +70,7 @@ impl Offline {
             max: it.max.map(Into::into),
             per: it.per.map(|per| per.to_string()),
             latched: it.latched,
+            ..Limit::default()
         };
         StoredStatus {
             running: false,

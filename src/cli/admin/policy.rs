@@ -4,8 +4,10 @@ use std::path::PathBuf;
 
 use serde_json::json;
 
+use super::sidecars::{self, InNamespace, Target};
 use super::{Flags, describe};
-use crate::admin::answers::Applied;
+use crate::admin::answers::{Applied, Provenance};
+use crate::admin::client::Client;
 use crate::cli::output::{self, Format};
 use crate::cli::policy_file::{load, load_with};
 use crate::k8s::yaml;
@@ -20,6 +22,8 @@ use crate::text::escape::{Syntax, escape};
 pub struct Args {
     #[command(subcommand)]
     command: Command,
+    #[command(flatten)]
+    sidecars: InNamespace,
     #[command(flatten)]
     flags: Flags,
 }
@@ -64,19 +68,29 @@ enum Command {
     Schema,
 }
 
-pub async fn run(Args { command, flags }: Args) -> anyhow::Result<()> {
+pub async fn run(Args { command, sidecars, flags }: Args) -> anyhow::Result<()> {
     let document = |policy: &Policy, as_yaml: &str| match flags.output {
         Format::Json => output::print_json(&format!("{:#}", policy.to_json())),
         Format::Text => output::raw(&escape(as_yaml, Syntax::Yaml)),
     };
     match command {
-        Command::Get => {
-            let (policy, provenance) = flags.connect().await?.policy().await?;
-            document(
-                &policy,
-                &format!("# {}\n{}", describe::provenance(&provenance), yaml::to_string(&policy.to_json())),
-            )
-        }
+        Command::Get => match sidecars.target(&flags).await? {
+            Target::Fleet(fleet) => {
+                let get = async |client: &mut Client| {
+                    client
+                        .policy()
+                        .await
+                        .map(|(policy, provenance)| Got { policy: policy.to_json(), provenance })
+                };
+                let lines =
+                    |got: &Got| ["---"].into_iter().chain(got.as_yaml().lines()).map(String::from).collect();
+                sidecars::print_all(flags.output, &fleet.ask_all(get).await?, lines)
+            }
+            one => {
+                let (policy, provenance) = one.connect(&flags).await?.policy().await?;
+                document(&policy, &Got { policy: policy.to_json(), provenance }.as_yaml())
+            }
+        },
         Command::Apply { filename, merge, dry_run, ttl, etag } => {
             let update = Update {
                 etag: etag.unwrap_or_default(),
@@ -86,11 +100,13 @@ pub async fn run(Args { command, flags }: Args) -> anyhow::Result<()> {
             };
             let stated = load_with(&filename, if merge { read::partial } else { read::stated })?;
             warn(&lint::warnings(&stated.policy));
-            let done = flags.connect().await?.apply(&stated, update).await?;
-            flags.output.print(&done, |done| changes(done, if dry_run { None } else { Some("applied") }))
+            let apply = async |client: &mut Client| client.apply(&stated, update.clone()).await;
+            let lines = |done: &Applied| changes(done, if dry_run { None } else { Some("applied") });
+            sidecars.target(&flags).await?.print(&flags, apply, lines).await
         }
         Command::Reset => {
-            flags.output.print(&flags.connect().await?.reset().await?, |done| changes(done, Some("reset")))
+            let reset = async |client: &mut Client| client.reset().await;
+            sidecars.target(&flags).await?.print(&flags, reset, |done| changes(done, Some("reset"))).await
         }
         Command::Check { filename } => {
             let policy = load(&filename)?;
@@ -105,6 +121,20 @@ pub async fn run(Args { command, flags }: Args) -> anyhow::Result<()> {
             document(&defaults.policy(), &defaults.commented())
         }
         Command::Schema => output::raw(&format!("{:#}\n", Policy::schema())),
+    }
+}
+
+/// A running proxy's policy.
+#[derive(serde::Serialize)]
+struct Got {
+    policy: serde_json::Value,
+    #[serde(flatten)]
+    provenance: Provenance,
+}
+
+impl Got {
+    fn as_yaml(&self) -> String {
+        format!("# {}\n{}", describe::provenance(&self.provenance), yaml::to_string(&self.policy))
     }
 }
 

@@ -7,11 +7,34 @@ use super::always_on::AlwaysOn;
 use super::connect::Budgets;
 use super::describe::or_empty;
 use super::offline::StoredStatus;
-use super::{Flags, describe};
+use super::sidecars::{self, InNamespace, Target};
+use super::{Flags, describe, fleet_status};
 use crate::admin::status_answer::{Cache, Context, Held, Limit, Pins, RuleCounts, Status, Upstream};
 use crate::policy::rules::request::command_in;
 
-pub async fn run(flags: Flags) -> anyhow::Result<()> {
+// The arguments of `status`.
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    sidecars: InNamespace,
+    #[command(flatten)]
+    flags: Flags,
+}
+
+pub async fn run(Args { sidecars, flags }: Args) -> anyhow::Result<()> {
+    let target = sidecars.target(&flags).await?;
+    match &target {
+        Target::Local => of_local_proxy(flags).await,
+        Target::Fleet(fleet) => fleet_status::run(fleet, flags.output).await,
+        Target::Pod(_, pod) => {
+            let (pod, context) = (pod.to_string(), flags.context().unwrap_or_default());
+            let lines = |status: &Status| lines(status, &context, &["--pod", &pod]);
+            target.print(&flags, async |client| client.status().await, lines).await
+        }
+    }
+}
+
+async fn of_local_proxy(flags: Flags) -> anyhow::Result<()> {
     // The status reports a damaged store only while that keeps a limit shut. Otherwise, say it on stderr.
     let tell_damage = async |damaged_files: &[String]| {
         if damaged_files.is_empty() {
@@ -23,7 +46,11 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
         Ok(Budgets::Proxy(mut client)) => {
             let status = client.status().await?;
             tell_damage(&status.damaged_files).await;
-            print(&flags, Some(status), always_on, lines)
+            let pod = sidecars::this_pod().map(|pod| pod.to_string());
+            let found_by: Vec<_> = pod.iter().flat_map(|pod| ["--pod", pod]).collect();
+            print(&flags, Some(status), always_on, |status| {
+                lines(status, &status.upstream.context, &found_by)
+            })
         }
         Ok(Budgets::Store(store)) => {
             let (status, is_always_on) = (store.status(), always_on.is_some());
@@ -54,11 +81,11 @@ fn print<T: Serialize>(
     flags: &Flags,
     status: Option<T>,
     always_on: Option<AlwaysOn>,
-    lines: fn(&T) -> Vec<String>,
+    lines: impl Fn(&T) -> Vec<String>,
 ) -> anyhow::Result<()> {
     flags.output.print(&Answer { status, always_on }, |answer| {
         let first = answer.always_on.iter().flat_map(AlwaysOn::rows).map(line);
-        first.chain(answer.status.iter().flat_map(lines)).collect()
+        first.chain(answer.status.iter().flat_map(&lines)).collect()
     })
 }
 
@@ -74,7 +101,9 @@ fn stored_lines(status: &StoredStatus) -> Vec<String> {
         ("proxy", "none was reached; this is what is stored".into()),
         ("upstream", status.upstream.server.clone()),
     ];
-    rows.extend(status.limits.iter().map(|limit| limit_row(limit, Some(or_empty(&status.upstream.context)))));
+    rows.extend(
+        status.limits.iter().map(|limit| limit_row(limit, Some((or_empty(&status.upstream.context), &[])))),
+    );
     let consequence = "every limit with a latch is shut until `kubepawl budget reset NAME`";
     rows.extend(status.damaged_files.iter().map(|report| ("PROBLEM", format!("{report}; {consequence}"))));
     rows.into_iter().map(line).collect()
@@ -95,20 +124,29 @@ fn contexts_row(contexts: &[Context]) -> Option<Row> {
     (count > 1).then(|| ("contexts", format!("{count} served, and open: {open}; --context shows another")))
 }
 
-/// `reset_in` is the context for the command that reopens a latched limit. Under `--locked` there is none to print.
-fn limit_row(Limit { name, used, max, per, latched }: &Limit, reset_in: Option<&str>) -> Row {
+/// `reset_in` is the context and the flags for the command that reopens a latched limit. Under `--locked` there is none
+/// to print.
+fn limit_row(
+    Limit { name, used, max, per, latched, workload, .. }: &Limit,
+    reset_in: Option<(&str, &[&str])>,
+) -> Row {
     let window = max.map_or("not in use yet".into(), |max| format!("{used} of {max} per {}", or_empty(per)));
     let latch = match (latched, reset_in) {
         (false, _) => String::new(),
         (true, None) => ", LATCHED".into(),
-        (true, Some(context)) => {
-            format!(", LATCHED; reopen it with: {}", command_in(context, &["budget", "reset", name]))
+        (true, Some((context, flags))) => {
+            format!(
+                ", LATCHED; reopen it with: {}",
+                command_in(context, &[&["budget", "reset", name], flags].concat())
+            )
         }
     };
-    ("budget", format!("{name}: {window}{latch}"))
+    let whose = if workload.is_empty() { String::new() } else { format!(" for {workload}") };
+    ("budget", format!("{name}: {window}{whose}{latch}"))
 }
 
-fn lines(status: &Status) -> Vec<String> {
+/// `context` and `found_by` are how its reader reaches the proxy.
+fn lines(status: &Status, context: &str, found_by: &[&str]) -> Vec<String> {
     let mut rows = overview(status);
     rows.extend(status.read_only.then(|| ("access", "read-only".into())));
     rows.extend(status.locked.then(|| ("access", "locked".into())));
@@ -120,7 +158,7 @@ fn lines(status: &Status) -> Vec<String> {
     rows.extend(status.contexts_around_proxy.iter().map(|name| {
         ("WARNING", format!("the context {name} goes around the proxy, and no rule applies to it"))
     }));
-    let reset_in = (!status.locked).then_some(status.upstream.context.as_str());
+    let reset_in = (!status.locked).then_some((context, found_by));
     rows.extend(status.limits.iter().map(|limit| limit_row(limit, reset_in)));
     rows.extend(problems(status));
     rows.into_iter().map(line).chain([String::new()]).chain(rules_table(&status.rules)).collect()
@@ -158,6 +196,10 @@ fn overview(status: &Status) -> Vec<Row> {
 fn problems(status: &Status) -> Vec<Row> {
     let mut rows = Vec::new();
     rows.extend(status.budget_error.lines().map(|error| ("PROBLEM", format!("delete budget: {error}"))));
+    let alone = status.limits.iter().filter(|limit| !limit.not_shared_reason.is_empty());
+    rows.extend(
+        alone.map(|it| ("PROBLEM", format!("this pod counts {} alone: {}", it.name, it.not_shared_reason))),
+    );
     let file_errors = status.policy_file_error.lines();
     rows.extend(file_errors.map(|error| ("PROBLEM", format!("the policy file is not in use: {error}"))));
     rows.extend(status.policy_warnings.iter().map(|warning| ("WARNING", warning.clone())));

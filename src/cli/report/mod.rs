@@ -3,9 +3,11 @@
 mod text;
 
 use super::admin::Flags;
+use super::admin::sidecars::{self, Fleet, InNamespace, Target};
 use super::flags::choice;
-use super::output;
+use super::output::{self, Format};
 use super::signals::Ending;
+use crate::admin::client::Client;
 use crate::proxy::ProxyState;
 use crate::telemetry::report::finding::{Kind, Report};
 use crate::telemetry::report::role::Needed;
@@ -18,13 +20,39 @@ keywords!(Form {
     Role = "role",
 });
 
-pub async fn run(flags: Flags<Form>) -> anyhow::Result<()> {
-    let mut client = flags.connect().await?;
+// The arguments of `report`.
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    sidecars: InNamespace,
+    #[command(flatten)]
+    flags: Flags<Form>,
+}
+
+pub async fn run(Args { sidecars, flags }: Args) -> anyhow::Result<()> {
+    let target = sidecars.target(&flags).await?;
     if flags.output == Form::Role {
-        return print_roles(&client.roles().await?);
+        return print_roles(&target.connect(&flags).await?.roles().await?);
     }
-    let report = client.report(flags.context().unwrap_or_default()).await?;
-    if flags.output == Form::Json { print_json(&report) } else { output::print_lines(&text::lines(&report)) }
+    let format = if flags.output == Form::Json { Format::Json } else { Format::Text };
+    if let Target::Fleet(fleet) = &target {
+        return of_fleet(fleet, format).await;
+    }
+    format.print(&target.connect(&flags).await?.report(target.context(&flags)).await?, text::lines)
+}
+
+/// In text, the pods with no finding share one line.
+async fn of_fleet(fleet: &Fleet, format: Format) -> anyhow::Result<()> {
+    let answers = fleet.ask_all(async |client: &mut Client| client.report(String::new()).await).await?;
+    let lines = |report: &Report| if report.findings.is_empty() { Vec::new() } else { text::lines(report) };
+    let printed = sidecars::print_all(format, &answers, lines);
+    let quiet: Vec<_> =
+        answers.iter().flat_map(|(_, report)| report).filter(|it| it.findings.is_empty()).collect();
+    if format == Format::Text && !quiet.is_empty() {
+        let requests = text::counted(quiet.iter().map(|report| report.requests).sum(), "request");
+        output::print_lines(&[format!("no findings in {}, with {requests}", sidecars::pods(quiet.len()))])?;
+    }
+    printed
 }
 
 fn print_json(report: &Report) -> anyhow::Result<()> {

@@ -79,7 +79,7 @@ fn how_often(finding: &Finding) -> String {
     if finding.detail.is_empty() { text } else { format!("{text}, {}", finding.detail) }
 }
 
-fn counted(count: u64, noun: &str) -> String {
+pub fn counted(count: u64, noun: &str) -> String {
     match count {
         1 => format!("1 {noun}"),
         _ if noun.ends_with("ch") => format!("{count} {noun}es"),

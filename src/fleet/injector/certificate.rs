@@ -10,6 +10,7 @@ use tokio::sync::watch;
 use tokio_rustls::TlsAcceptor;
 
 use super::api::{RETRY, patch_unless_stale};
+use super::health::{Health, Task};
 use super::keys::Keys;
 use super::settings::Settings;
 use crate::cluster::client::Client;
@@ -21,10 +22,13 @@ const INTERVAL: Duration = Duration::from_secs(10);
 pub async fn keep(
     client: &Client<'_>,
     settings: &Settings,
+    health: &Health,
     tls: &watch::Sender<Option<TlsAcceptor>>,
 ) -> Infallible {
     loop {
-        let pause = match refresh(client, settings).await {
+        let refreshed = refresh(client, settings).await;
+        health.set_failing(Task::Certificate, refreshed.is_err());
+        let pause = match refreshed {
             Ok(acceptor) => {
                 tls.send_replace(Some(acceptor));
                 INTERVAL

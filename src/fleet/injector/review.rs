@@ -4,11 +4,14 @@ use base64::prelude::*;
 use serde_json::{Value, json};
 
 use super::api::room_in;
+use super::assignment::{self, CONFIG_MAP};
+use super::health::Health;
 use super::pod;
-use super::policies::{self, CONFIG_MAP, Policies};
+use super::policies::Policies;
 use super::settings::Settings;
 use crate::cluster::client::Client;
 use crate::cluster::upstream::Upstream;
+use crate::fleet::manifest::sidecar_position;
 use crate::k8s::status::told;
 
 /// All of a pod that injection changes.
@@ -24,6 +27,7 @@ const PARTS: [&str; 5] = [
 pub struct Reviewer {
     pub settings: Settings,
     pub policies: Policies,
+    pub health: Health,
     pub upstream: Upstream,
 }
 
@@ -37,27 +41,38 @@ impl Reviewer {
         if !(object["metadata"].is_object() && is_map("labels") && is_map("annotations")) {
             return None;
         }
+        let (namespace, policies) = (request["namespace"].as_str()?, self.policies.known()?);
+        let mut notes = Vec::new();
         if object["kind"] == "Pod" && request["operation"] == "CREATE" {
-            let namespace = request["namespace"].as_str()?;
-            let policy = self.policies.of(namespace, &self.settings);
             let room = room_in(&Client::own(&self.upstream).patient(), namespace).await;
-            let (admitted, notes) = pod::admit(object, namespace, policy, &room, &self.settings);
-            // The apiserver drops a warning that has a control character.
-            let warnings = notes.iter().map(|note| told(note));
-            response["warnings"] = warnings.collect();
+            let admitted;
+            (admitted, notes) = pod::admit(object, namespace, &policies, &room, &self.settings);
             if admitted != *object {
                 response["patchType"] = "JSONPatch".into();
                 response["patch"] = BASE64_STANDARD.encode(patch(object, &admitted).to_string()).into();
+                if request["dryRun"] != true {
+                    self.health.count_admission(sidecar_position(&admitted["spec"]).is_some());
+                }
             }
         } else if object["kind"] == "ConfigMap"
             && object["metadata"]["name"] == CONFIG_MAP
             // One that is invalid already must still be able to lose a finalizer.
             && (request["oldObject"].is_null() || request["oldObject"]["data"] != object["data"])
-            && let Err(error) = policies::read(object)
         {
-            response["allowed"] = false.into();
-            response["status"] = json!({"code": 400, "message": format!("the policy is invalid: {error:#}")});
+            let is_the_fleets = namespace == self.settings.namespace;
+            let overruled =
+                |own| if is_the_fleets { Ok(Vec::new()) } else { Ok(policies.combine(own)?.notes) };
+            match assignment::read(object).and_then(overruled) {
+                Ok(overruled) => notes = overruled,
+                Err(error) => {
+                    response["allowed"] = false.into();
+                    response["status"] =
+                        json!({"code": 400, "message": format!("the policy is invalid: {error:#}")});
+                }
+            }
         }
+        // The apiserver drops a warning that has a control character.
+        response["warnings"] = notes.iter().map(|note| told(note)).collect();
         Some(json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}))
     }
 }

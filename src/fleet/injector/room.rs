@@ -6,10 +6,10 @@ use anyhow::ensure;
 use serde_json::Value;
 
 use crate::fleet::manifest::fields::list;
-use crate::fleet::manifest::{amount, quantity};
+use crate::fleet::manifest::{LEAST_MEMORY, amount, quantity};
 
 /// Each resource, and the least of it that a sidecar can start with, in thousandths.
-const RESOURCES: [(&str, u128); 3] = [("cpu", 1), ("memory", 1000 * (32 << 20)), ("ephemeral-storage", 0)];
+const RESOURCES: [(&str, u128); 3] = [("cpu", 1), ("memory", LEAST_MEMORY), ("ephemeral-storage", 0)];
 
 /// A namespace's LimitRanges and ResourceQuotas.
 #[derive(Default)]

@@ -18,8 +18,9 @@ use self::documents::Documents;
 use self::fields::list;
 use self::lists::each_object;
 pub use self::options::Options;
-pub use self::resources::{Resources, amount, quantity};
-pub use self::sidecar::position as sidecar_position;
+pub use self::resources::{LEAST_MEMORY, Resources, amount, quantity};
+pub use self::sidecar::{port as sidecar_port, position as sidecar_position};
+pub use self::volumes::PolicyVolume;
 use crate::k8s::yaml;
 
 /// What is learned across the documents of one input.

@@ -8,7 +8,7 @@ pub struct Options {
     pub image: Option<String>,
     pub default_image: &'static str,
     pub policy_configmap: Option<String>,
-    /// The policy itself, in place of a ConfigMap. It goes in the pod's annotation, which the sidecar follows.
+    /// It goes in the pod's annotation, which the sidecar follows. Beside a ConfigMap, it is that one's floor.
     pub policy_text: Option<String>,
     /// Empty is all.
     pub containers: Vec<String>,

@@ -9,7 +9,7 @@ use super::fields::{annotate, annotation, change, containers, containers_mut, li
 use super::layout::{CONTAINER, DEFAULT_PORT, POLICY_ANNOTATION, REAL_ACCOUNT};
 use super::options::Options;
 use super::sidecar;
-use super::volumes::{self, ACCOUNT, Accounts, POLICY, PUBLISHED, STATE, is_ours};
+use super::volumes::{self, ACCOUNT, Accounts, PUBLISHED, PolicyVolume, STATE, is_ours};
 use crate::k8s::SERVICE_ACCOUNT;
 
 const HOST: &str = "KUBERNETES_SERVICE_HOST";
@@ -68,8 +68,7 @@ pub fn edit(pod: &mut Value, has_token: bool, options: &Options) -> anyhow::Resu
 
 fn update_annotations(pod: &mut Value, earlier: &Earlier, options: &Options) {
     let volumes = list(&pod["spec"], "volumes");
-    let is_annotated =
-        |volumes| named(volumes, POLICY).is_some_and(|policy| policy["downwardAPI"].is_object());
+    let is_annotated = |volumes| PolicyVolume::among(volumes).reads_annotation;
     let (was_annotated, is_annotated) = (is_annotated(&earlier.volumes), is_annotated(volumes));
     let mut safe: Vec<_> = annotation(pod, SAFE_TO_EVICT).unwrap_or("").split_terminator(',').collect();
     // The cluster autoscaler does not evict a pod with emptyDir volumes, unless this annotation lists them.
@@ -204,6 +203,7 @@ fn add(spec: &mut Value, has_token: bool, earlier: &Earlier, options: &Options) 
         );
     }
     let mut container = sidecar::container(spec, &earlier.sidecar, port, mounts, options, &mut edited.notes);
+    sidecar::check_it_can_start(&container, options)?;
     let apps = containers(spec).filter(|app| edited.wired.iter().any(|name| app["name"] == *name));
     sidecar::copy_env_from(&mut container, apps);
     // First, so that the other init containers go through it too.

@@ -6,9 +6,11 @@ use serde_json::{Value, json};
 
 use super::fields::containers;
 
-/// The resource, its request and its limit. docs/sidecar.md says what these cover.
+/// The resource, its request and its limit. docs/fleet.md says what these cover.
 const SIZES: [(&str, &str, &str); 2] = [("cpu", "10m", "200m"), ("memory", "32Mi", "128Mi")];
 const SIDES: [&str; 2] = ["requests", "limits"];
+/// The least that a sidecar can work in, in thousandths of a byte.
+pub const LEAST_MEMORY: u128 = 1000 * (32 << 20);
 
 /// Sizes that the user chose, written as `requests.cpu=20m,limits.memory=256Mi`.
 #[derive(Clone, Debug)]

@@ -1,16 +1,20 @@
 //! The sidecar's container. Whatever an earlier one had stays, unless an option says otherwise.
 
+use anyhow::ensure;
 use serde_json::{Value, json};
 
 use super::fields::{change, list, named};
-use super::layout::{CONTAINER, POLICY_DIR};
+use super::layout::{CONTAINER, FLOOR_FILE, POLICY_DIR, POLICY_FILE};
 use super::options::Options;
 use super::{resources, volumes};
 use crate::k8s::APP_VARIABLES;
 
 const LISTEN: &str = "KUBEPAWL_LISTEN";
-const POLICY_FILE: &str = "KUBEPAWL_POLICY";
+const POLICY: &str = "KUBEPAWL_POLICY";
+const FLOOR: &str = "KUBEPAWL_POLICY_FLOOR";
 const ATTRIBUTES: &str = "OTEL_RESOURCE_ATTRIBUTES";
+const STARTED: [&str; 2] = ["/kubepawl", "status"];
+const ALIVE: [&str; 3] = ["/kubepawl", "sidecar", "--probe"];
 /// The resource attribute, its variable, and the pod's field.
 const POD_FACTS: [(&str, &str, &str); 4] = [
     ("k8s.namespace.name", "POD_NAMESPACE", "metadata.namespace"),
@@ -51,15 +55,23 @@ pub fn container(
         "name": CONTAINER,
         "image": image,
         "args": ["sidecar"],
-        "startupProbe": {"exec": {"command": ["/kubepawl", "status"]}, "periodSeconds": 1, "timeoutSeconds": 5, "failureThreshold": 30},
+        "startupProbe": {"exec": {"command": STARTED}, "periodSeconds": 1, "timeoutSeconds": 5, "failureThreshold": 30},
         "livenessProbe": {
-            "exec": {"command": ["/kubepawl", "sidecar", "--probe"]},
+            "exec": {"command": ALIVE},
             "periodSeconds": 10, "timeoutSeconds": 5, "failureThreshold": 3,
             // A hung process does not act on SIGTERM.
             "terminationGracePeriodSeconds": 2,
         },
     });
     overlay(&mut container, earlier);
+    // In a pod that is never restarted, kubelets before 1.34 stop probing a sidecar that has once died, and the app waits
+    // for ever. The kubelet waits for this hook as it does for that probe.
+    if spec["restartPolicy"] == "Never" && container["startupProbe"]["exec"]["command"] == json!(STARTED) {
+        container.as_object_mut().map(|fields| fields.shift_remove("startupProbe"));
+        let mut hooks = json!({"postStart": {"exec": {"command": ALIVE}}});
+        overlay(&mut hooks, &earlier["lifecycle"]);
+        container["lifecycle"] = hooks;
+    }
     container["image"] = image.into();
     // A native sidecar: it starts before the app, and stops after it.
     container["restartPolicy"] = "Always".into();
@@ -74,6 +86,22 @@ pub fn container(
     container["securityContext"] = security(spec, &earlier["securityContext"]);
     container["volumeMounts"] = mounts.into();
     container
+}
+
+/// A sidecar that cannot start, or is killed for its memory, takes its app's apiserver along.
+pub fn check_it_can_start(sidecar: &Value, options: &Options) -> anyhow::Result<()> {
+    let limit =
+        resources::amount(&sidecar["resources"]["limits"]["memory"]).filter(|_| options.resources.is_some());
+    let least = resources::LEAST_MEMORY;
+    ensure!(
+        limit.is_none_or(|limit| limit >= least),
+        "the sidecar needs a limits.memory of at least {}",
+        resources::quantity(least)
+    );
+    let rivals = ["KUBEPAWL_HIDE_SECRETS", "KUBEPAWL_SHOW_SECRETS"];
+    let has_both = rivals.iter().all(|name| named(list(sidecar, "env"), name).is_some());
+    ensure!(!has_both, "the sidecar would not start with both {}", rivals.join(" and "));
+    Ok(())
 }
 
 /// A ConfigMap may give an app another address for the apiserver, and only the kubelet can tell. So the sidecar
@@ -132,8 +160,13 @@ fn env(earlier: &[Value], port: u16, has_policy: bool, options: &Options) -> Vec
         .collect();
     set(&mut env, LISTEN, &format!("127.0.0.1:{port}"));
     let names_policy = options.policy_configmap.is_some() || options.policy_text.is_some();
-    if names_policy || has_policy && named(&env, POLICY_FILE).is_none() {
-        set(&mut env, POLICY_FILE, &format!("{POLICY_DIR}/policy.yaml"));
+    if names_policy || has_policy && named(&env, POLICY).is_none() {
+        set(&mut env, POLICY, &format!("{POLICY_DIR}/{POLICY_FILE}"));
+    }
+    if options.policy_configmap.is_some() && options.policy_text.is_some() {
+        set(&mut env, FLOOR, &format!("{POLICY_DIR}/{FLOOR_FILE}"));
+    } else if names_policy {
+        env.retain(|variable| variable["name"] != FLOOR);
     }
     let of_pod = POD_FACTS.map(|(attribute, variable, _)| format!("{attribute}=$({variable})")).join(",");
     for (name, value) in &options.env {

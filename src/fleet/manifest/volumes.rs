@@ -3,7 +3,9 @@
 use serde_json::{Value, json};
 
 use super::fields::{list, mount_path, named};
-use super::layout::{self, APP_ACCOUNTS, POLICY_ANNOTATION, POLICY_DIR, STATE_VOLUME};
+use super::layout::{
+    self, APP_ACCOUNTS, FLOOR_FILE, POLICY_ANNOTATION, POLICY_DIR, POLICY_FILE, STATE_VOLUME,
+};
 use super::options::Options;
 use crate::k8s::SERVICE_ACCOUNT;
 
@@ -57,14 +59,46 @@ fn account(with_token: bool) -> Value {
     json!({"name": ACCOUNT, "projected": {"sources": sources}})
 }
 
-fn policy_from_annotation() -> Value {
+/// Where a pod's sidecar gets its policy.
+pub struct PolicyVolume {
+    pub reads_annotation: bool,
+    pub config_map: Option<String>,
+}
+
+impl PolicyVolume {
+    pub fn of(spec: &Value) -> Self {
+        Self::among(list(spec, "volumes"))
+    }
+
+    pub fn among(volumes: &[Value]) -> Self {
+        let volume = named(volumes, POLICY).unwrap_or(&Value::Null);
+        let sources = || [volume].into_iter().chain(list(&volume["projected"], "sources"));
+        Self {
+            reads_annotation: sources().any(|source| source["downwardAPI"].is_object()),
+            config_map: sources().find_map(|source| source["configMap"]["name"].as_str()).map(String::from),
+        }
+    }
+}
+
+fn annotation_as(file: &str) -> Value {
     let field = json!({"fieldPath": format!("metadata.annotations['{POLICY_ANNOTATION}']")});
-    json!({"name": POLICY, "downwardAPI": {"items": [{"path": "policy.yaml", "fieldRef": field}]}})
+    json!({"items": [{"path": file, "fieldRef": field}]})
 }
 
 fn policy(earlier: Option<&Value>, options: &Options) -> Option<Value> {
     let (wanted, identity) = match (&options.policy_text, &options.policy_configmap) {
-        (Some(_), _) => (policy_from_annotation(), "/downwardAPI/items/0/fieldRef/fieldPath"),
+        (Some(_), Some(name)) => {
+            let own = json!({"name": name, "items": [{"key": POLICY_FILE, "path": POLICY_FILE}]});
+            let sources = json!([{"configMap": own}, {"downwardAPI": annotation_as(FLOOR_FILE)}]);
+            (
+                json!({"name": POLICY, "projected": {"sources": sources}}),
+                "/projected/sources/0/configMap/name",
+            )
+        }
+        (Some(_), None) => (
+            json!({"name": POLICY, "downwardAPI": annotation_as(POLICY_FILE)}),
+            "/downwardAPI/items/0/fieldRef/fieldPath",
+        ),
         (None, Some(name)) => (json!({"name": POLICY, "configMap": {"name": name}}), "/configMap/name"),
         (None, None) => return earlier.cloned(),
     };

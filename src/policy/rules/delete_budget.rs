@@ -157,10 +157,13 @@ fn shuts(case: Case<'_>, limit: &Limit, standing: &Standing) -> bool {
 
 fn refusal(case: Case<'_>, limit: &Limit, standing: &Standing) -> Status {
     let Limit { name, max, per, message, .. } = limit;
-    let reset = if limit.shared {
-        command_in(case.request.context(), &["budget", "reset", name, "-n", &case.facts.lease_namespace])
-    } else {
-        case.request.command(&["budget", "reset", name])
+    let words = ["budget", "reset", name];
+    let reset = match case.facts.lease_flags.iter().find(|(limit, _)| limit == name) {
+        Some((_, flags)) => {
+            let words: Vec<_> = words.into_iter().chain(flags.iter().map(String::as_str)).collect();
+            command_in(case.request.context(), &words)
+        }
+        None => case.request.command(&words),
     };
     // `lift` says how to get past the limit, which a locked proxy does not tell.
     let refuse = |code, why: &str, lift: &str| {
@@ -227,6 +230,7 @@ mod tests {
             per: Period::seconds(3600),
             latch,
             shared: false,
+            each: None,
             message: String::new(),
         }
     }

@@ -54,8 +54,8 @@ pub struct Facts {
     /// Where each of the request's claims stands in the budget, or why that cannot be read. `None` in the first pass of
     /// the rules, which finds the claims.
     pub standings: Option<Result<Vec<Standing>, Unchecked>>,
-    /// Where the Leases of shared limits are.
-    pub lease_namespace: String,
+    /// For each limit that is counted in a Lease, by name: the flags with which `budget reset` finds its count there.
+    pub lease_flags: Vec<(String, Vec<String>)>,
     /// Why a latch is shut, if that is because stored state was lost.
     pub lost_state: Option<String>,
     /// What the cluster would remove because of the request, as far as any guard cares.

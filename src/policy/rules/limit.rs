@@ -6,8 +6,9 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::scope::Scope;
-use super::section::{Section, count, flag, name};
+use super::section::{Section, choice, count, flag, name};
 use super::units::Period;
+use crate::text::keyword::keywords;
 
 /// One sliding window.
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
@@ -26,10 +27,18 @@ pub struct Limit {
     /// Keep the window and the latch in a Lease, for all replicas.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub shared: bool,
+    /// Count and latch for each of these alone, in the Lease. It implies `shared`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub each: Option<Each>,
     /// Added to each refusal.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub message: String,
 }
+
+keywords!(Each {
+    /// A Deployment, a StatefulSet, a CronJob or the like, with all of its pods.
+    Workload = "workload",
+});
 
 impl Limit {
     /// What a Lease has room for.
@@ -44,6 +53,7 @@ impl Limit {
             per: Period::seconds(60),
             latch: false,
             shared: false,
+            each: None,
             message: String::new(),
         };
         if !section.value("name", &mut limit.name, |text| {
@@ -56,7 +66,12 @@ impl Limit {
         }
         section.value("per", &mut limit.per, |text| text.parse().and_then(Period::above_zero));
         section.value("latch", &mut limit.latch, flag);
+        section.value("each", &mut limit.each, |text| choice(text).map(Some));
+        limit.shared = limit.each.is_some();
         section.value("shared", &mut limit.shared, flag);
+        if limit.each.is_some() && !limit.shared {
+            section.missing("shared", "a limit for each workload is shared by its pods; leave this key out");
+        }
         if limit.shared && limit.max > Self::MAX_SHARED {
             section.missing(
                 "max",

@@ -89,8 +89,8 @@ pub struct Request {
     pub types: Option<Arc<Catalog>>,
     /// Whether refusals must not say how to lift them.
     pub is_locked: bool,
-    /// The proxy's `--state-dir`, which commands need to find its store.
-    pub state_dir: Option<String>,
+    /// The flag and its value by which a command finds this proxy, or its store.
+    pub found_by: Option<[String; 2]>,
     /// What was created through this proxy, and the command whose part of that counts, unless all of it does.
     pub created: Option<(Arc<Created>, Option<u128>)>,
     /// Set where the type's server might make the change all the same.
@@ -113,7 +113,7 @@ impl Request {
             body,
             types: None,
             is_locked: false,
-            state_dir: None,
+            found_by: None,
             created: None,
             distrusts_dry_run: false,
             delete,
@@ -153,7 +153,7 @@ impl Request {
 
     /// A command of ours, ready to paste, that is about this request's cluster.
     pub fn command(&self, words: &[&str]) -> String {
-        let flag = self.state_dir.iter().flat_map(|dir| ["--state-dir", dir]);
+        let flag = self.found_by.iter().flatten();
         command_in(self.context(), words)
             + &flag.map(|word| format!(" {}", shell_word(word))).collect::<String>()
     }

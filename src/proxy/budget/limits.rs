@@ -7,7 +7,8 @@ use std::time::Instant;
 use futures_util::future::join_all;
 use tokio::sync::Mutex;
 
-use super::lease::Leases;
+use super::alone::Alone;
+use super::lease::{Leases, Unusable};
 use super::stored::{self, Budget};
 use super::tally::Tally;
 use crate::policy::rules::limit::{Claim, Limit, Standing, Unchecked};
@@ -21,6 +22,7 @@ pub struct Limits {
     /// Locked while a Lease is changed, so that only other replicas can cause a conflict.
     /// It holds the last failure and its time, for the changes that were queued behind it.
     changing: Mutex<Option<Failed>>,
+    alone: Alone,
 }
 
 /// A change of a Lease that did not succeed.
@@ -43,11 +45,47 @@ fn is_in_lease(limit: &Limit) -> bool {
 
 impl Limits {
     pub fn new(stored: Budget, home: Arc<Home>) -> Self {
-        Self { stored, home, changing: Mutex::default() }
+        Self { stored, home, changing: Mutex::default(), alone: Alone::default() }
     }
 
     fn leases(&self) -> Result<Leases<'_>, String> {
         Ok(Leases::new(self.home.upstream()?, &self.home.namespace))
+    }
+
+    /// Whose count in the Lease is this proxy's. Empty is the namespace's.
+    pub fn workload_for(&self, limit: &Limit) -> &str {
+        self.home.pod.as_ref().filter(|_| limit.each.is_some()).map_or("", |pod| &pod.workload)
+    }
+
+    /// Why a shared limit is counted by this proxy alone, if it is.
+    pub fn why_alone(&self, limit: &Limit) -> Option<String> {
+        self.alone.why(&limit.name).filter(|_| limit.shared)
+    }
+
+    /// The flags with which `budget reset` finds a limit's count, if that is in a Lease.
+    pub fn lease_flags(&self, limit: &Limit) -> Option<Vec<String>> {
+        let workload = Some(self.workload_for(limit)).filter(|it| !it.is_empty());
+        let flags = ["-n", &self.home.namespace]
+            .into_iter()
+            .chain(workload.into_iter().flat_map(|it| ["--workload", it]));
+        is_in_lease(&self.alone.limit(limit)).then(|| flags.map(String::from).collect())
+    }
+
+    async fn in_lease<T>(&self, limit: &Limit, edit: impl Fn(&mut Tally, i64) -> T) -> Result<T, String> {
+        let edit = |tally: &mut Tally, now| (edit(tally, now), tally.latched);
+        match self.leases()?.change(limit, self.workload_for(limit), edit).await {
+            Ok((result, is_latched)) => {
+                self.alone.saw_latch(&limit.name, is_latched);
+                Ok(result)
+            }
+            Err(Unusable { message, is_lasting }) => {
+                // Outside a pod, whoever started the proxy is there to read its refusals.
+                if is_lasting && self.home.pod.is_some() && self.alone.begin(&limit.name, &message) {
+                    _ = self.stored.latch(&self.alone.limit(limit)).await;
+                }
+                Err(message)
+            }
+        }
     }
 
     async fn change<T>(&self, limit: &Limit, edit: impl Fn(&mut Tally, i64) -> T) -> Result<T, String> {
@@ -57,13 +95,42 @@ impl Limits {
         if let Some(failed) = last.as_ref().filter(|failed| failed.at > asked && failed.limit == limit.name) {
             return Err(failed.error.clone());
         }
-        self.leases()?.change(&limit.name, Some(limit), edit).await.inspect_err(|error| {
+        self.in_lease(limit, edit).await.inspect_err(|error| {
             *last = Some(Failed { at: Instant::now(), limit: limit.name.clone(), error: error.clone() });
         })
     }
 
-    /// The Leases are read concurrently, and one that fails does not fail the others.
+    /// The claims as they are counted now. A limit goes back to its Lease once it can, unless that would open a latch.
+    async fn as_counted(&self, claims: &[Claim]) -> Vec<Claim> {
+        for claim in claims.iter().filter(|claim| self.alone.is_due(&claim.limit.name)) {
+            let own = self.stored.standings(&self.alone.claims(std::slice::from_ref(claim))).await;
+            if own.is_ok_and(|own| !own[0].latched)
+                && let Ok(leases) = self.leases()
+                && leases.is_usable(&claim.limit.name).await
+            {
+                self.alone.end(&claim.limit.name);
+            }
+        }
+        self.alone.claims(claims)
+    }
+
+    /// Whether one of these has just lost its Lease.
+    fn has_lost_a_lease(&self, counted: &[Claim]) -> bool {
+        counted.iter().any(|claim| self.why_alone(&claim.limit).is_some())
+    }
+
     async fn each_standing(&self, claims: &[Claim]) -> Vec<Result<Standing, String>> {
+        let counted = self.as_counted(claims).await;
+        let standings = self.each_standing_as(&counted).await;
+        if self.has_lost_a_lease(&counted) {
+            self.each_standing_as(&self.alone.claims(claims)).await
+        } else {
+            standings
+        }
+    }
+
+    /// The Leases are read concurrently, and one that fails does not fail the others.
+    async fn each_standing_as(&self, claims: &[Claim]) -> Vec<Result<Standing, String>> {
         let stored = &self.stored.standings(claims).await.map_err(|error| error.to_string());
         let of_one = |(index, claim): (usize, &Claim)| {
             let claim = claim.clone();
@@ -71,8 +138,7 @@ impl Limits {
                 if !is_in_lease(&claim.limit) {
                     return stored.as_ref().map(|all| all[index]).map_err(String::clone);
                 }
-                let look = |tally: &mut Tally, now| tally.standing(&claim, now);
-                self.leases()?.change(&claim.limit.name, Some(&claim.limit), look).await
+                self.in_lease(&claim.limit, |tally, now| tally.standing(&claim, now)).await
             }
         };
         join_all(claims.iter().enumerate().map(of_one).collect::<Vec<_>>()).await
@@ -100,6 +166,20 @@ impl Limits {
 
     /// Marks the objects as in flight if every limit admits them, or `regardless`. The standings are those from before.
     pub async fn reserve(
+        &self,
+        claims: &[Claim],
+        regardless: bool,
+    ) -> Result<(Vec<Standing>, Option<Reservation>), Unchecked> {
+        let mut counted = self.as_counted(claims).await;
+        loop {
+            match self.reserve_as(&counted, regardless).await {
+                Err(_) if self.has_lost_a_lease(&counted) => counted = self.alone.claims(&counted),
+                done => return done,
+            }
+        }
+    }
+
+    async fn reserve_as(
         &self,
         claims: &[Claim],
         regardless: bool,
@@ -143,7 +223,14 @@ impl Limits {
 
     /// Releases the reservation and charges `deleted`. A failure is logged, and then all that was reserved counts.
     pub async fn settle(&self, Reservation { stored, number, shared }: Reservation, deleted: &[Claim]) {
-        _ = self.stored.settle(stored, deleted).await;
+        // Each is charged where it was reserved.
+        let in_store = |claim: &&Claim| shared.iter().all(|limit| limit.name != claim.limit.name);
+        let unshared =
+            |claim: &Claim| Claim { limit: Limit { shared: false, ..claim.limit.clone() }, ..claim.clone() };
+        _ = self
+            .stored
+            .settle(stored, &deleted.iter().filter(in_store).map(unshared).collect::<Vec<_>>())
+            .await;
         for limit in shared {
             let claim = deleted.iter().find(|claim| claim.limit.name == limit.name);
             if let Err(error) = self.change(&limit, |tally, now| tally.settle(number, claim, now)).await {
@@ -158,6 +245,7 @@ impl Limits {
     /// False if another request has shut it first. A failure is logged: a Lease's window is full in any case, and
     /// the next delete tries again.
     pub async fn latch(&self, limit: &Limit) -> bool {
+        let limit = &self.alone.limit(limit);
         if !is_in_lease(limit) {
             _ = self.stored.latch(limit).await;
             return true;
@@ -172,8 +260,13 @@ impl Limits {
 
     /// Says whether it was latched.
     pub async fn reset(&self, limit: &Limit) -> Result<bool, String> {
-        if is_in_lease(limit) {
-            return Ok(self.leases()?.reset(&limit.name).await? == Some(true));
+        // It may not be known yet that the Lease is out of reach.
+        self.states(std::slice::from_ref(limit)).await;
+        if is_in_lease(&self.alone.limit(limit)) {
+            let workload = Some(self.workload_for(limit)).filter(|it| !it.is_empty());
+            let was_latched = self.leases()?.reset(&limit.name, workload).await.map_err(|it| it.message)?;
+            self.alone.saw_latch(&limit.name, false);
+            return Ok(was_latched == Some(true));
         }
         self.stored.reset(&limit.name).await.map_err(|error| error.to_string())
     }

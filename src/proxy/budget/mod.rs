@@ -1,5 +1,6 @@
 //! Delete budgets. `stored` limits are in SQLite, shared ones are in Leases, and `limits` joins the two.
 
+mod alone;
 pub mod lease;
 pub mod limits;
 pub mod stored;

@@ -18,6 +18,9 @@ const LONGEST_FLIGHT: i64 = 70;
 pub struct Tally {
     pub version: u32,
     pub latched: bool,
+    /// Empty in the namespace's own.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub workload: String,
     /// The longest `per` that a replica has had, in seconds.
     keep: i64,
     /// Objects that were deleted, or may have been. Each is a digest of the UID, and the time.
@@ -28,7 +31,7 @@ pub struct Tally {
 
 impl Tally {
     pub fn damaged() -> Self {
-        Self { latched: true, ..Self::default() }
+        Self { version: VERSION, latched: true, ..Self::default() }
     }
 
     /// Counts the flights that will never be settled as deleted, and forgets what has left every window.
@@ -79,6 +82,10 @@ impl Tally {
                 self.spend(object, now, window(&claim.limit));
             }
         }
+    }
+
+    pub fn is_idle(&self) -> bool {
+        !self.latched && self.spent.is_empty() && self.flying.is_empty()
     }
 
     pub fn reset(&mut self) {

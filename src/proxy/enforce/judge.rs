@@ -8,7 +8,7 @@ use tokio::time::Instant;
 use crate::k8s::body::cheap_size;
 use crate::policy::rules::engine::{Charge, Plan, Rules};
 use crate::policy::rules::facts::{Facts, Needs};
-use crate::policy::rules::limit::{Standing, Unchecked};
+use crate::policy::rules::limit::{Claim, Standing, Unchecked};
 use crate::policy::rules::request::Request;
 use crate::proxy::budget::limits::{Limits, Reservation};
 
@@ -49,7 +49,8 @@ pub async fn judge(
         budget.standings(&charge.claims).await
     };
     facts.standings = Some(standings);
-    facts.lease_namespace.clone_from(&budget.home.namespace);
+    let in_lease = |claim: &Claim| Some((claim.limit.name.clone(), budget.lease_flags(&claim.limit)?));
+    facts.lease_flags = charge.claims.iter().filter_map(in_lease).collect();
     facts.lost_state = charge.claims.iter().find_map(|claim| budget.stored.damage(&claim.limit.name));
     (rules.decide(request, facts), reservation)
 }

@@ -36,7 +36,7 @@ pub async fn note(cx: &Exchange, request: &Request, facts: &Facts, plan: &Plan) 
         lookups.extend(of_impact(rules, request, facts, impact, must_be_saved));
     }
     if plan.charge.iter().filter(|it| it.enforced).flat_map(|it| &it.claims).any(|it| it.limit.shared) {
-        let leases = Resource::of("leases.coordination.k8s.io", &facts.lease_namespace, "");
+        let leases = Resource::of("leases.coordination.k8s.io", &cx.cluster.budget.home.namespace, "");
         lookups.extend(["get", "create", "update"].map(|verb| Lookup::from(Right::of(verb, leases))));
     }
     let mut notes = cx.record.notes.lock();

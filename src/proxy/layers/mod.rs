@@ -7,6 +7,7 @@ pub mod command;
 pub mod forward;
 pub mod hide_secrets;
 pub mod learn;
+pub mod locked;
 pub mod malformed;
 pub mod observe;
 pub mod read_only;

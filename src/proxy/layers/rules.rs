@@ -338,6 +338,6 @@ pub async fn read(
     let mut request = Request::new(cx.info().clone(), cx.record.user_agent.clone(), parts, body);
     request.contexts = cx.cluster.contexts.clone();
     request.is_locked = cx.shared.is_strict();
-    request.state_dir.clone_from(&cx.shared.state_dir);
+    request.found_by.clone_from(&cx.shared.found_by);
     Ok((request, unread))
 }

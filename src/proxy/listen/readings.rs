@@ -3,7 +3,7 @@
 use crate::policy::Policy;
 use crate::proxy::{Cluster, ProxyState};
 use crate::telemetry::logs;
-use crate::telemetry::metrics::Reading;
+use crate::telemetry::metrics::{Reading, by, one};
 use crate::text::keyword::Keyword;
 
 /// With `by_context`, what belongs to a cluster has a series for each context that is open.
@@ -23,20 +23,6 @@ pub async fn of(shared: &ProxyState, by_context: bool) -> Vec<Reading> {
     readings
 }
 
-fn one(name: &'static str, help: &'static str, value: u64) -> Reading {
-    Reading { name, help, samples: vec![(vec![], value)] }
-}
-
-fn by<'a>(
-    name: &'static str,
-    help: &'static str,
-    label: &'static str,
-    values: impl IntoIterator<Item = (&'a str, u64)>,
-) -> Reading {
-    let samples = values.into_iter().map(|(text, value)| (vec![(label, text.to_owned())], value));
-    Reading { name, help, samples: samples.collect() }
-}
-
 fn of_process(shared: &ProxyState, by_context: bool) -> Vec<Reading> {
     let (counts, health) = (shared.telemetry.activity.counts(), shared.policies.health());
     let (exported, dropped) =
@@ -51,7 +37,21 @@ fn of_process(shared: &ProxyState, by_context: bool) -> Vec<Reading> {
     let (found, dropped_counters) = shared.telemetry.report.totals();
     let findings = found.iter().map(|(kind, totals)| (kind.as_str(), totals.findings));
     let flagged = found.iter().map(|(kind, totals)| (kind.as_str(), totals.requests));
+    let policy = shared.policies.current();
+    let about = vec![
+        ("version", env!("CARGO_PKG_VERSION").into()),
+        ("etag", policy.etag.clone()),
+        ("source", policy.origin.as_str().into()),
+        ("mode", policy.mode_override.map_or("", Keyword::as_str).into()),
+    ];
     vec![
+        Reading { name: "policy_info", help: "The policy in force", samples: vec![(about, 1)] },
+        one(
+            "policy_file_failing",
+            "1 while the policy file is not in use",
+            health.file_error.is_some().into(),
+        ),
+        one("start_time_seconds", "When the proxy started", shared.started.as_second().unsigned_abs()),
         by("findings_total", "Findings in the report", "kind", findings),
         by("finding_requests_total", "Requests that showed a bad habit", "kind", flagged),
         one(
@@ -88,7 +88,14 @@ async fn of_cluster(cluster: &Cluster, policy: &Policy) -> Vec<Reading> {
     let sent = seen.pins_by_source().map(|(source, counts)| (source, counts.sent));
     let conflicts = seen.pins_by_source().map(|(source, counts)| (source, counts.conflicts));
     let used = standings.iter().map(|(limit, standing)| (limit.name.as_str(), standing.used as u64));
-    let latched = standings.iter().map(|(limit, standing)| (limit.name.as_str(), standing.latched.into()));
+    let latched = standings.iter().map(|(limit, standing)| {
+        let workload = Some(cluster.budget.workload_for(limit)).filter(|it| !it.is_empty());
+        let labels =
+            [("limit", limit.name.clone())].into_iter().chain(workload.map(|it| ("workload", it.into())));
+        (labels.collect(), standing.latched.into())
+    });
+    let alone =
+        limits.iter().map(|limit| (limit.name.as_str(), cluster.budget.why_alone(limit).is_some().into()));
     let allowed = limits.iter().map(|limit| (limit.name.as_str(), limit.max.into()));
     let connections = cluster.upstream.open_connections() as u64;
     vec![
@@ -102,7 +109,12 @@ async fn of_cluster(cluster: &Cluster, policy: &Policy) -> Vec<Reading> {
         one("unreadable_answers_total", "Answers that no UIDs could be learned from", seen.lost),
         by("budget_used", "Deletes in a limit's window", "limit", used),
         by("budget_max", "Deletes that a limit allows", "limit", allowed),
-        by("budget_latched", "1 while a limit is latched shut", "limit", latched),
+        Reading {
+            name: "budget_latched",
+            help: "1 while a limit is latched shut",
+            samples: latched.collect(),
+        },
+        by("budget_not_shared", "1 while a shared limit is counted by this sidecar alone", "limit", alone),
         one("budget_store_failing", "1 while the budget cannot be read or stored", store_failing.into()),
     ]
 }

@@ -18,7 +18,7 @@ use crate::cluster::upstream::{Credentials, Upstream};
 use crate::proxy::budget::limits::Limits;
 use crate::proxy::budget::stored::Budget;
 use crate::proxy::cache::Cache;
-use crate::proxy::home::Home;
+use crate::proxy::home::{Home, OwnPod};
 use crate::proxy::pins::Seen;
 use crate::store::grants::Grants;
 use crate::store::{ClusterKey, Store};
@@ -28,6 +28,7 @@ use crate::telemetry::record::Destination;
 pub struct Opener {
     pub source: Source,
     pub credentials: Credentials,
+    pub pod: Option<OwnPod>,
     pub max_remembered: usize,
     pub store: Arc<Store>,
     pub budget: Box<dyn Fn(&Target) -> Budget + Send + Sync>,
@@ -70,7 +71,7 @@ impl Cluster {
     ) -> Self {
         let (key, upstream) = (upstream.target.cluster_key(), Arc::new(upstream));
         let (target, Opener { store, max_remembered, .. }) = (&upstream.target, opener);
-        let home = Arc::new(Home::new(&upstream, &opener.source));
+        let home = Arc::new(Home::new(&upstream, &opener.source, opener.pod.clone()));
         let budget = Limits::new((opener.budget)(target), home.clone());
         // Through two tunnels, one URL can be two clusters.
         let same = others

@@ -6,6 +6,7 @@ pub mod contexts;
 pub mod events;
 pub mod pending;
 pub mod policies;
+mod policy_file;
 pub mod reads;
 pub mod shared;
 pub mod turns;

@@ -6,7 +6,6 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Context;
 use arc_swap::ArcSwap;
 use jiff::Timestamp;
 use parking_lot::Mutex;
@@ -14,9 +13,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::sync::watch;
 
+use super::policy_file::{self, Content, PolicyFile};
 use crate::cluster::crypto::sha256;
+use crate::policy::ceilings::Ceilings;
 use crate::policy::diff::{Change, diff};
-use crate::policy::read::{self, Invalid};
+use crate::policy::read::Invalid;
 use crate::policy::rules::decision::Mode;
 use crate::policy::{Defaults, Policy};
 use crate::store::files::{self, Stored};
@@ -33,9 +34,11 @@ keywords!(Origin {
 
 #[derive(Debug)]
 pub struct Snapshot {
-    /// With `--mode` applied.
+    /// With `--mode` applied, and held to the proxy's memory.
     pub policy: Policy,
-    /// New with every change, even one that changes nothing.
+    /// A line on each size that was lowered.
+    pub notes: Vec<String>,
+    /// The same in every proxy that was given the same policy.
     pub etag: String,
     pub origin: Origin,
     pub expires: Option<Timestamp>,
@@ -63,7 +66,7 @@ pub enum UpdateError {
 }
 
 /// How a change is to be made.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Update {
     /// Empty overwrites whatever is there.
     pub etag: String,
@@ -90,6 +93,8 @@ struct Applied<P> {
 
 struct State {
     base: Policy,
+    /// The text of `base`, if that is a file's.
+    text: Option<Vec<u8>>,
     file_digest: Option<String>,
     /// A stack of policies from the API. The last is in force, and those before it come back when it expires.
     applied: Vec<Applied<Policy>>,
@@ -101,13 +106,22 @@ struct State {
 pub struct Sources<'a> {
     pub defaults: Defaults,
     pub file: Option<&'a Path>,
-    pub mode_override: Option<Mode>,
+    /// A policy that the file can tighten, and not loosen.
+    pub floor: Option<&'a Path>,
+    pub overrides: Overrides,
+}
+
+/// What holds in this proxy, whatever its policy says.
+#[derive(Clone, Copy, Default)]
+pub struct Overrides {
+    pub mode: Option<Mode>,
+    pub ceilings: Ceilings,
 }
 
 pub struct PolicyStore {
     pub defaults: Defaults,
-    file: Option<PathBuf>,
-    mode_override: Option<Mode>,
+    file: Option<PolicyFile>,
+    overrides: Overrides,
     saved_at: PathBuf,
     /// Where a copy of the file is kept whenever it loads.
     last_good: Option<PathBuf>,
@@ -127,29 +141,27 @@ impl PolicyStore {
     }
 
     fn open_with(
-        Sources { defaults, file, mode_override }: Sources<'_>,
+        Sources { defaults, file, floor, overrides }: Sources<'_>,
         state_dir: &Path,
         last_good: Option<PathBuf>,
     ) -> anyhow::Result<Self> {
         let mut state = State {
             base: defaults.policy(),
+            text: None,
             file_digest: None,
             applied: Vec::new(),
             health: Health::default(),
         };
-        if let Some(file) = file {
-            let kept =
-                last_good.as_deref().and_then(|copy| load(copy, |bytes| defaults.read_stored(bytes)).ok());
-            let bytes;
-            (state.base, bytes) = match load(file, |bytes| defaults.read(bytes)) {
-                Ok(loaded) => loaded,
-                Err(error) => {
-                    state.health.file_error = Some(format!("{error:#}"));
-                    kept.ok_or(error)?
-                }
-            };
-            save_last_good(last_good.as_deref(), &bytes);
-            state.file_digest = Some(sha256(&bytes));
+        let file = file.map(|path| PolicyFile { path: path.into(), floor: floor.map(Into::into), defaults });
+        if let Some(file) = &file {
+            let kept = last_good.as_deref().and_then(|copy| policy_file::bytes_of(copy).ok());
+            let (text, error) =
+                file.choose(file.read(), kept.filter(|text| defaults.read_stored(text).is_ok()));
+            state.health.file_error = error.as_ref().map(|error| format!("{error:#}"));
+            match (text, error) {
+                (None, Some(error)) => return Err(error),
+                (text, _) => state.take_file(defaults, text.unwrap_or_default(), last_good.as_deref())?,
+            }
         }
         let saved_at = state_dir.join("policy.json");
         match files::load::<Saved>(&saved_at)? {
@@ -176,11 +188,11 @@ impl PolicyStore {
             }
         }
         state.applied.retain(|applied| !applied.has_expired());
-        let snapshot = Arc::new(state.snapshot(&state.applied, mode_override));
+        let snapshot = Arc::new(state.snapshot(&state.applied, overrides));
         Ok(Self {
             defaults,
-            file: file.map(Into::into),
-            mode_override,
+            file,
+            overrides,
             saved_at,
             last_good,
             current: ArcSwap::new(snapshot.clone()),
@@ -246,7 +258,7 @@ impl PolicyStore {
         let applied = applied(&state)?;
         if update.validate_only {
             let snapshot =
-                Snapshot { etag: current.etag.clone(), ..state.snapshot(&applied, self.mode_override) };
+                Snapshot { etag: current.etag.clone(), ..state.snapshot(&applied, self.overrides) };
             let changes = diff(&current.policy, &snapshot.policy);
             return Ok((snapshot.into(), changes));
         }
@@ -256,7 +268,7 @@ impl PolicyStore {
     }
 
     fn publish(&self, state: &mut State, cause: &str) -> (Arc<Snapshot>, Vec<Change>) {
-        let snapshot = Arc::new(state.snapshot(&state.applied, self.mode_override));
+        let snapshot = Arc::new(state.snapshot(&state.applied, self.overrides));
         let changes = diff(&self.current.swap(snapshot.clone()).policy, &snapshot.policy);
         self.changed.send_replace(snapshot.clone());
         state.health.reloads += 1;
@@ -285,21 +297,21 @@ impl PolicyStore {
         }
     }
 
-    /// Takes and returns the file's digest, or its read error, and whether that has been acted on.
+    /// Takes and returns the file's fingerprint, and whether that has been acted on.
     fn poll(&self, last_seen: Option<(String, bool)>) -> Option<(String, bool)> {
-        let content = self.file.as_deref().map(file_bytes);
+        let content = self.file.as_ref().map(|file| (file, file.read()));
         let mut state = self.state.lock();
         if state.applied.last().is_some_and(Applied::has_expired) {
             state.applied.retain(|applied| !applied.has_expired());
             self.publish(&mut state, "reverted, because a temporary policy's ttl ended");
         }
-        let content = content?;
-        let seen = content.as_ref().map_or_else(|error| format!("{error:#}"), |bytes| sha256(bytes));
+        let (file, content) = content?;
+        let seen = content.fingerprint();
         match last_seen {
             Some((last, true)) if last == seen => {}
             Some((last, false)) if last == seen => {
                 state.health.file_error =
-                    self.reload(&mut state, content, &seen).err().map(|error| format!("{error:#}"));
+                    self.reload(&mut state, file, content).err().map(|error| format!("{error:#}"));
                 if let Some(error) = state.health.file_error.clone() {
                     state.health.failed_reloads += 1;
                     tracing::error!(error, "the policy file was not loaded; the last good policy stays");
@@ -310,22 +322,17 @@ impl PolicyStore {
         Some((seen, true))
     }
 
-    fn reload(
-        &self,
-        state: &mut State,
-        content: anyhow::Result<Vec<u8>>,
-        digest: &str,
-    ) -> anyhow::Result<()> {
-        let bytes = content?;
-        if state.file_digest.as_deref() == Some(digest) {
-            return Ok(());
+    fn reload(&self, state: &mut State, file: &PolicyFile, content: Content) -> anyhow::Result<()> {
+        let (text, error) = file.choose(content, state.text.clone());
+        if let Some(text) = text.filter(|text| state.text.as_ref() != Some(text)) {
+            state.take_file(self.defaults, text, self.last_good.as_deref())?;
+            let had_applied = !std::mem::take(&mut state.applied).is_empty();
+            self.publish(state, "reloaded from its file");
+            if had_applied {
+                save(&self.saved_at, &state.file_digest, &[])?;
+            }
         }
-        state.base = self.defaults.read(&bytes)?;
-        save_last_good(self.last_good.as_deref(), &bytes);
-        state.file_digest = Some(digest.into());
-        let had_applied = !std::mem::take(&mut state.applied).is_empty();
-        self.publish(state, "reloaded from its file");
-        if had_applied { save(&self.saved_at, &state.file_digest, &[]) } else { Ok(()) }
+        error.map_or(Ok(()), Err)
     }
 }
 
@@ -336,21 +343,34 @@ impl<P> Applied<P> {
 }
 
 impl State {
-    fn snapshot(&self, applied: &[Applied<Policy>], mode_override: Option<Mode>) -> Snapshot {
+    fn take_file(
+        &mut self,
+        defaults: Defaults,
+        text: Vec<u8>,
+        last_good: Option<&Path>,
+    ) -> Result<(), Invalid> {
+        self.base = defaults.read_stored(&text)?;
+        save_last_good(last_good, &text);
+        (self.file_digest, self.text) = (Some(sha256(&text)), Some(text));
+        Ok(())
+    }
+
+    fn snapshot(&self, applied: &[Applied<Policy>], overrides: Overrides) -> Snapshot {
         let (mut policy, origin, expires) = match applied.last() {
             Some(applied) => (applied.policy.clone(), Origin::Api, applied.expires),
             None if self.file_digest.is_some() => (self.base.clone(), Origin::File, None),
             None => (self.base.clone(), Origin::Default, None),
         };
-        mode_override.inspect(|mode| policy.rules.override_mode(*mode));
-        Snapshot { policy, etag: format!("{:016x}", fastrand::u64(..)), origin, expires, mode_override }
+        let (etag, notes) = (etag(&policy), overrides.ceilings.apply(&mut policy));
+        overrides.mode.inspect(|mode| policy.rules.override_mode(*mode));
+        Snapshot { policy, notes, etag, origin, expires, mode_override: overrides.mode }
     }
 }
 
-fn load(file: &Path, parse: impl Fn(&[u8]) -> Result<Policy, Invalid>) -> anyhow::Result<(Policy, Vec<u8>)> {
-    let bytes = file_bytes(file)?;
-    let policy = parse(&bytes).with_context(|| format!("the policy {} is invalid", file.display()))?;
-    Ok((policy, bytes))
+/// Of what differs from the defaults, so that a key which a later release adds changes no etag.
+fn etag(policy: &Policy) -> String {
+    let chosen: Vec<_> = diff(&Policy::default(), policy).into_iter().map(|it| (it.path, it.after)).collect();
+    sha256(serde_json::json!(chosen).to_string().as_bytes())[..16].into()
 }
 
 /// A good policy takes effect even if it cannot be kept.
@@ -366,18 +386,13 @@ fn save(path: &Path, file_digest: &Option<String>, applied: &[Applied<Policy>]) 
     files::store(path, &Saved { file_digest: file_digest.clone(), applied })
 }
 
-fn file_bytes(path: &Path) -> anyhow::Result<Vec<u8>> {
-    std::fs::File::open(path)
-        .and_then(read::bytes_of)
-        .with_context(|| format!("cannot read the policy {}", path.display()))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::policy::read;
 
     fn sources(file: Option<&Path>) -> Sources<'_> {
-        Sources { defaults: Defaults::Sidecar, file, mode_override: None }
+        Sources { defaults: Defaults::Sidecar, file, floor: None, overrides: Overrides::default() }
     }
 
     fn apply(store: &PolicyStore, seconds: u32, ttl: Option<Duration>) {
@@ -485,6 +500,40 @@ mod tests {
         write("{}");
         store.poll(store.poll(None));
         assert_eq!((min_seconds(&store), store.health().file_error), (1, None));
+    }
+
+    #[test]
+    fn the_same_policy_has_the_same_etag_however_it_is_written() {
+        let of = |text: &str| etag(&read::from_bytes(text.as_bytes()).unwrap());
+        assert_eq!(
+            of("rules: {gracePeriod: {stuckAfter: 60s}}"),
+            of("warnings: yes\nrules: {gracePeriod: {stuckAfter: 1m}}")
+        );
+        assert_ne!(of("rules: {gracePeriod: {stuckAfter: 60s}}"), of("{}"));
+    }
+
+    #[test]
+    fn a_floor_holds_under_a_looser_file_a_bad_one_and_none_that_was_ever_good() {
+        let dir = tempfile::tempdir().unwrap();
+        let [file, floor] = ["policy.yaml", "floor.yaml"].map(|name| dir.path().join(name));
+        let write = |path: &Path, seconds: &str| {
+            std::fs::write(path, format!("rules: {{gracePeriod: {{minSeconds: {seconds}}}}}")).unwrap();
+        };
+        write(&file, "many");
+        write(&floor, "5");
+        let store =
+            PolicyStore::open(Sources { floor: Some(&floor), ..sources(Some(&file)) }, dir.path()).unwrap();
+        assert_eq!((min_seconds(&store), store.health().file_error.is_some()), (5, true));
+        for (path, seconds, expected) in [
+            (&file, "2", (5, false)),
+            (&file, "7", (7, false)),
+            (&file, "many", (7, true)),
+            (&floor, "9", (9, true)),
+        ] {
+            write(path, seconds);
+            store.poll(store.poll(None));
+            assert_eq!((min_seconds(&store), store.health().file_error.is_some()), expected, "{seconds}");
+        }
     }
 
     #[test]

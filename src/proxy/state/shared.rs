@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -25,8 +26,9 @@ pub struct ProxyState {
     pub hides_secrets: bool,
     /// Whether the proxy is locked, so that its callers cannot lift a refusal.
     pub is_locked: bool,
-    /// `--state-dir`, unless this is a sidecar, whose commands know it.
-    pub state_dir: Option<String>,
+    /// What a printed command needs to find this proxy: `--state-dir` or `--pod`, and its value.
+    pub found_by: Option<[String; 2]>,
+    pub started: Timestamp,
     pub commands: Commands,
     pub held: WaitingList,
     /// Cancelled when the proxy begins to shut down.

@@ -1,136 +1,138 @@
-//! From `helm install` to a stopped injector, with a controller that knows nothing of kubepawl.
+//! From `helm install` to the first incident, and the upgrade of an install.
 
-use super::{BUSYBOX, mount_kubectl, node};
+use super::node;
+use super::release::{Release, policy};
 use crate::support::*;
 
-/// Each replica force-deletes what is labelled with its own name, so that the test knows which one did.
-fn controller() -> Value {
-    let script = "trap exit TERM; while :; do \
-        kubectl delete pods,configmaps -l expired=$HOSTNAME --force --wait=false; sleep 1; done";
-    let mut pod = json!({"containers": [{"name": "app", "image": BUSYBOX, "command": ["sh", "-c", script]}]});
-    mount_kubectl(&mut pod);
-    let labels = json!({"app": "reaper"});
-    let spec = json!({
-        "replicas": 2, "selector": {"matchLabels": labels}, "strategy": {"rollingUpdate": {"maxSurge": 2}},
-        "template": {"metadata": {"labels": labels}, "spec": pod},
-    });
-    json!({"metadata": {"name": "reaper"}, "spec": spec})
-}
-
-fn policy(min_seconds: u32) -> Value {
-    let limit = json!({
-        "name": "maps", "match": [{"resources": ["configmaps"]}], "max": 2, "per": "1h", "latch": true, "shared": true,
-    });
-    json!({"events": true, "rules": {"gracePeriod": {"minSeconds": min_seconds}, "deleteBudget": {"limits": [limit]}}})
-}
+/// The commit of release 0.2.0.
+const RELEASED: &str = "82c499b";
 
 #[test]
 #[ignore = "needs root: make test-node"]
-fn one_install_covers_a_controller_through_upgrades_rollouts_and_an_outage() {
+fn a_runaway_latches_alone_and_is_found_explained_and_reset_from_outside() {
     let node = node();
-    let (cluster, direct) = (&node.cluster, &node.cluster.direct);
-    let (home, operators) = (cluster.namespace(), cluster.namespace());
-    let kubectl = |words: &str| cluster.tool(&format!("kubectl -n {} {words}", operators.name));
-    let helm = |words: &str, policy: Value| {
-        let values = json!({"policy": policy, "grants": [{"namespace": operators.name}], "namespaces": {"only": [operators.name]}});
-        cluster
-            .tool(&format!("helm -n {} -f - {words} fleet", home.name))
-            .arg(repository("deploy/chart"))
-            .stdin(values)
-    };
-    let pods = |path: String| direct.get(&path).json()["items"].as_array().unwrap().clone();
-    let ready = |path: String| {
-        eventually("two replicas are ready, and no others are left", || {
-            let is_ready = |pod: &Value| {
-                pod["status"]["containerStatuses"][0]["ready"] == true
-                    && pod["metadata"]["deletionTimestamp"].is_null()
-            };
-            <[Value; 2]>::try_from(pods(path.clone())).ok().filter(|pods| pods.iter().all(is_ready))
-        })
-    };
-    let reapers = || ready(operators.path("pods?labelSelector=app%3Dreaper"));
-    let names = || reapers().map(|pod| pod["metadata"]["name"].as_str().unwrap().to_owned());
-    let roll = || {
-        kubectl("rollout restart deployment reaper").ok();
-        kubectl("rollout status deployment reaper").ok();
-        names()
-    };
-    let forced_to = |replica: &str| {
-        let name = format!("victim-{}", fastrand::u32(..));
-        let mut victim = pod(&name);
-        victim["metadata"]["labels"] = json!({"expired": replica, "kubepawl/inject": "false"});
-        direct.create(&operators.path("pods"), &victim);
-        let event = eventually("its delete is audited", || {
-            operators.deletes_by("kubectl").into_iter().find(|event| event["objectRef"]["name"] == *name)
-        });
-        event["requestObject"]["gracePeriodSeconds"].as_u64().unwrap()
-    };
-    let expire = |replica: &str| {
-        let name = format!("map-{}", fastrand::u32(..));
-        let map = json!({"metadata": {"name": name, "labels": {"expired": replica}}});
-        direct.create(&operators.path("configmaps"), &map);
-        operators.path(&format!("configmaps/{name}"))
-    };
-    let is_refused = |replica: &str| {
-        let map = expire(replica);
-        until("it is refused", || {
-            kubectl(&format!("logs {replica} -c app")).ok().stdout.contains("budget reset")
-        });
-        assert!(direct.exists(&map));
-        map
-    };
-
-    let restricted = json!({"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}});
-    direct.merge(&home.path(""), &restricted);
+    let (fleet, chart, direct) = (Release::new(&node), repository("deploy/chart"), &node.cluster.direct);
+    let helm =
+        |words: &str, policy: Value| fleet.helm(&format!("{words} -f -"), &chart).stdin(fleet.values(policy));
+    let each = |seconds| policy(seconds, ("each", "workload".into()));
     assert_has(&helm("install", json!({"rulez": {}})).fails(), "rulez");
-    helm("install --replace", policy(2)).ok();
-    let injectors = ready(home.path("pods"));
-    // In place of kube-proxy.
-    let _service = tool(&format!(
-        "socat TCP-LISTEN:443,bind={},reuseaddr,fork TCP:{}:8443",
-        direct.get(&home.path("services/fleet-injector")).json()["spec"]["clusterIP"].as_str().unwrap(),
-        injectors[1]["status"]["podIP"].as_str().unwrap(),
-    ))
-    .spawn();
-    kubectl(&format!("label namespace {} kubepawl/inject=true", operators.name)).ok();
-    until("the apiserver calls the injector", || {
-        kubectl("run probe --image none --dry-run=server -o json").ok().stdout.contains("kubepawl/injector")
+    helm("install --replace", each(2)).ok();
+    let _route = fleet.route();
+    let ([reaper, second], [web]) = (fleet.deploy("reaper"), fleet.deploy("web"));
+    assert_eq!(fleet.forced_to(&reaper), 2);
+
+    let tail = fleet.kubepawl("tail --fleet --outcome refused").spawn();
+    [&reaper, &second].iter().for_each(|replica| _ = fleet.deletes(replica).ok());
+    until("the refusal is explained", || {
+        assert_has(&fleet.deletes(&second).fails(), "--workload deployment/reaper");
+        tail.stdout().contains("(2 per 1h) was exceeded and is latched shut")
     });
-    operators.allow(
-        &format!("--serviceaccount {}:default", operators.name),
-        "get,list,delete",
-        "pods,configmaps",
-    );
-    direct.create(&operators.group_path("apps/v1", "deployments"), &controller());
-    let first = names();
-    assert_eq!(first.each_ref().map(|replica| forced_to(replica)), [2, 2]);
+    fleet.deletes(&web).ok();
+    fleet.shows(&["reaper 2/2 fleet maps", "web 1/1 fleet -"]);
+    until("the latch is an Event", || {
+        direct.get(&fleet.operators.path("events")).text().contains("BudgetLatched")
+    });
 
-    assert_has(&helm("upgrade", json!({"rulez": {}})).fails(), "the policy is invalid");
-    helm("upgrade", policy(3)).ok();
-    for replica in &first {
-        until("the new policy has arrived", || {
-            let get = format!("exec {replica} -c kubepawl -- /kubepawl policy get");
-            kubectl(&get).ok().stdout.contains("minSeconds: 3")
-        });
-        assert_eq!(forced_to(replica), 3);
-    }
+    let own = "rules: {gracePeriod: {mode: disabled}, undo: {mode: enforce}, deleteBudget: {limits: [{name: maps, max: 20}]}}";
+    let created = fleet
+        .kubectl("create configmap kubepawl-policy")
+        .arg(format!("--from-literal=policy.yaml={own}"))
+        .ok();
+    assert_has(&created.stderr, "rules.gracePeriod.mode: it cannot be looser than the fleet's");
+    helm("upgrade", each(3)).ok();
+    until("both changes have arrived", || {
+        let policies = fleet.kubepawl("policy get --fleet").ok().stdout;
+        policies.matches("---").count() == 1
+            && policies.contains("maps.own")
+            && policies.contains("minSeconds: 3")
+    });
+    fleet.shows(&["reaper 2/2 fleet + own maps"]);
+    assert_has(&fleet.deletes(&reaper).fails(), "latched");
+    assert_eq!(fleet.forced_to(&reaper), 3);
+    assert_has(&fleet.kubepawl(&format!("status --pod {web}")).ok().stdout, "undo.maxBytes is held to 32Mi");
+    assert_has(&fleet.kubepawl("budget reset maps --fleet").ok().stdout, "was latched for reaper");
+    fleet.deletes(&reaper).ok();
+
+    fleet
+        .kubepawl(&format!("policy apply --merge -f - --pod {web}"))
+        .stdin("rules: {gracePeriod: {minSeconds: 9}}")
+        .ok();
+    assert_eq!(fleet.forced_to(&web), 9);
+    fleet.shows(&["web 1/1 api"]);
+    let app_sees =
+        |script: &str| fleet.kubectl(&format!("exec {web} -c app -- sh -c")).arg(script).ok().stdout;
     assert_eq!(
-        reapers().map(|pod| pod["status"]["initContainerStatuses"][0]["restartCount"].clone()),
-        [0, 0]
+        app_sees("find /var /etc /tmp /dev -name admin.sock; netstat -ltn | grep -c 127.0.0.1:"),
+        "1\n"
     );
+    drop(tail);
+    until("no tunnel is left running", || {
+        let commands = std::fs::read_dir("/proc").unwrap().flatten().map(|entry| entry.path());
+        let is_ours = |dir: &std::path::Path| {
+            String::from_utf8_lossy(&std::fs::read(dir.join("environ")).unwrap_or_default())
+                .contains(&fleet.operators.name)
+        };
+        !commands.into_iter().any(|dir| {
+            std::fs::read(dir.join("cmdline")).is_ok_and(|it| it == b"/kubepawl\0tunnel\0") && is_ours(&dir)
+        })
+    });
 
-    for replica in &first {
-        let map = expire(replica);
-        until("a delete within the budget passes", || !direct.exists(&map));
-    }
-    is_refused(&first[0]);
-    until("the latch is an Event", || direct.get(&operators.path("events")).text().contains("BudgetLatched"));
-    let held = roll().map(|replica| is_refused(&replica));
-    cluster.tool(&format!("kubepawl budget reset maps -n {}", operators.name)).ok();
-    until("both replicas delete again", || held.iter().all(|map| !direct.exists(map)));
+    fleet
+        .kubectl(&format!("debug {web} --copy-to copy --profile general --set-image app={}", super::BUSYBOX))
+        .ok();
+    let [_] = fleet.ready(fleet.operators.path("pods?fieldSelector=metadata.name%3Dcopy"));
+    assert_eq!(fleet.forced_to("copy"), 3);
+}
 
-    cluster.tool(&format!("kubectl -n {} scale deployment fleet-injector --replicas 0", home.name)).ok();
-    until("the injector has stopped", || pods(home.path("pods")).is_empty());
-    assert_eq!(forced_to(&names()[0]), 3);
-    assert_eq!(forced_to(&roll()[0]), 0);
+/// With `RELEASED_IMAGE`, an archive of that release's image, the old pods run that. Otherwise they run today's.
+#[test]
+#[ignore = "needs root: make test-node"]
+fn an_install_of_the_last_release_upgrades_with_its_latch_and_outlasts_its_injector() {
+    let (node, files) = (node(), Scratch::new());
+    let (fleet, direct) = (Release::new(&node), &node.cluster.direct);
+    let unpack = format!(
+        "git -C \"$0\" -c safe.directory='*' archive {RELEASED} deploy/chart | tar -x -C {}",
+        files.path("")
+    );
+    tool("bash -o pipefail -c").arg(unpack).arg(repository("")).ok();
+    let images = format!("ctr -a {} -n k8s.io images", node.cluster.file("containerd.sock"));
+    match std::env::var("RELEASED_IMAGE") {
+        Ok(archive) => tool(&format!("{images} import")).arg(archive).ok(),
+        Err(_) => tool(&format!(
+            "{images} tag localhost/kubepawl:{} localhost/kubepawl:0.2.0",
+            env!("CARGO_PKG_VERSION")
+        ))
+        .ok(),
+    };
+    let values = fleet.values(policy(2, ("shared", true.into())));
+    fleet.helm("install -f -", files.path("deploy/chart").as_ref()).stdin(values).ok();
+    let route = fleet.route();
+    let [old] = fleet.deploy("reaper");
+    (0..2).for_each(|_| _ = fleet.deletes(&old).ok());
+    assert_has(&fleet.deletes(&old).fails(), "latched");
+    let lease =
+        || direct.get(&fleet.operators.group_path("coordination.k8s.io/v1", "leases/kubepawl-maps")).json();
+    let before = lease();
+
+    fleet.helm("upgrade --reuse-values", &repository("deploy/chart")).ok();
+    drop(route);
+    let _route = fleet.route();
+    let answering = if std::env::var_os("RELEASED_IMAGE").is_some() {
+        "0/1 fleet maps - 1 pod runs an older release"
+    } else {
+        "1/1 fleet maps"
+    };
+    fleet.shows(&[&format!("reaper {answering}")]);
+    let [new] = fleet.roll("reaper");
+    assert_has(&fleet.deletes(&new).fails(), "latched");
+    assert_eq!(lease(), before);
+    fleet.kubepawl("budget reset maps --fleet").ok();
+    fleet.deletes(&new).ok();
+
+    fleet.injector("scale --replicas 0").ok();
+    let [] = fleet.ready(fleet.home.path("pods"));
+    assert_eq!(fleet.forced_to(&new), 2);
+    let [bare] = fleet.roll("reaper");
+    assert_eq!(fleet.forced_to(&bare), 0);
+    fleet.shows(&["reaper 0/1 - - - 1 pod has no sidecar"]);
 }

@@ -30,6 +30,7 @@ fn limit(max: u32) -> Limit {
         per: Period::seconds(3600),
         latch: true,
         shared: false,
+        each: None,
         message: String::new(),
     }
 }

@@ -1,5 +1,7 @@
 //! The chart on a real apiserver, with the injector run on loopback under the chart's arguments and account.
 
+mod floor;
+
 use base64::prelude::*;
 
 use crate::support::*;
@@ -116,7 +118,7 @@ fn trusting(url: &str, bundle: &Value) -> Client {
 #[test]
 fn labels_and_annotations_decide_and_no_pod_is_ever_refused() {
     let fleet = Fleet::install(
-        json!({"sidecar": {"env": {"KUBEPAWL_MODE": "warn"}}, "image": {"repository": "ours"}}),
+        json!({"sidecar": {"env": {"KUBEPAWL_MODE": "warn"}}, "image": {"repository": "ours"}, "namespacePolicies": "replace"}),
     );
     let (direct, (injector, url)) = (&cluster().direct, fleet.start());
     let labelled = |value: &str| app(json!({"labels": {"kubepawl/inject": value}}));
@@ -149,6 +151,8 @@ fn labels_and_annotations_decide_and_no_pod_is_ever_refused() {
         (annotated("env", "KUBEPAWL_MODE=obsreve"), "observe"),
         (annotated("env", "KUBEPAWL_METRICS_LISTEN=9090"), "would not start"),
         (annotated("env", "KUBEPAWL_ADMIN_TOKEN_FILE=/t"), "cannot mount"),
+        (annotated("env", "KUBEPAWL_HISTORY_KEY=/k"), "cannot mount"),
+        (annotated("resources", "limits.memory=8Mi"), "at least 32Mi"),
         (annotated("resources", "limits.memory=1e3Mi"), "1e3Mi"),
         (app(json!({"annotations": {"kubepawl/port": "80"}})), "--port"),
         (app(json!({"annotations": {"kubepawl/resources": "limits.memory=lots"}})), "lots"),
@@ -186,7 +190,7 @@ fn labels_and_annotations_decide_and_no_pod_is_ever_refused() {
 
 #[test]
 fn a_pod_follows_its_namespaces_policy_or_else_the_fleets_and_never_an_invalid_one() {
-    let fleet = Fleet::install(json!({}));
+    let fleet = Fleet::install(json!({"namespacePolicies": "replace"}));
     let (direct, (injector, _)) = (&cluster().direct, fleet.start());
     direct.create(&fleet.apps.path("pods"), &app(json!({"name": "p"})));
     let policy =
@@ -280,6 +284,8 @@ fn the_check_before_a_release_refuses_what_no_sidecar_could_start_with() {
     };
     check("{}", "--env=KUBEPAWL_LOG_LEVEL=DEBUG --env=KUBEPAWL_LOCKED=1 --env=OTEL_SERVICE_NAME=a").ok();
     assert_has(&check("{}", "--env=KUBEPAWL_LOG_LEVEL=verbose").fails(), "KUBEPAWL_LOG_LEVEL=verbose");
+    assert_has(&check("{}", "--resources=limits.memory=16Mi").fails(), "at least 32Mi");
+    assert_has(&check("{}", "--env=KUBEPAWL_HIDE_SECRETS=1 --env=KUBEPAWL_SHOW_SECRETS=0").fails(), "both");
     assert_has(&check("rulez: {}", "--port=2000").fails(), "rulez");
     assert_has(&check(&format!("{{}} #{}", "x".repeat(128 << 10)), "--port=2000").fails(), "128 KiB");
 }

@@ -1,0 +1,69 @@
+//! Limits in sidecars: for each workload, and with no right to a Lease.
+
+use super::*;
+
+#[test]
+fn a_runaway_latches_alone_and_the_command_that_it_prints_reopens_only_it() {
+    let (pods, policy) = (Pods::new(), budget("each: workload"));
+    let [first, second, neighbour] =
+        ["reaper-1", "reaper-2", "web-1"].map(|name| pods.start(name, "root", &policy));
+    let reset = pods.run_away(&first);
+    pods.delete_through(&second).expect(403);
+    assert_eq!(pods.table(), ["reaper 2/2 file maps -", "web 1/1 file - -"]);
+    assert_has(&second.metrics(), "kubepawl_budget_latched{limit=\"maps\",workload=\"deployment/reaper\"} 1");
+
+    let explain = format!("explain DELETE {} --pod pod/reaper-2", pods.namespace.path("configmaps/m"));
+    assert_has(&pods.kubepawl(&explain).ok().stdout, &reset);
+
+    pods.run_away(&neighbour);
+    assert_has(&cluster().tool(&reset).ok().stdout, "was latched");
+    pods.delete_through(&second).expect(200);
+    pods.delete_through(&neighbour).expect(403);
+    assert_has(&pods.kubepawl("budget reset maps --workload typo").fails(), "a count for typo");
+
+    // As whoever is on call would stop it first.
+    cluster().direct.delete(&pods.namespace.path("pods/web-1?gracePeriodSeconds=0")).expect(200);
+    assert_eq!(pods.table(), ["reaper 2/2 file - -", "web 0/0 - maps -"]);
+    assert_has(&pods.kubepawl("budget reset maps --fleet").ok().stdout, "maps was latched for web in");
+    pods.delete_through(&neighbour).expect(200);
+    assert_has(&pods.kubepawl("budget reset typo --fleet").fails(), "it has [\"maps\"]");
+}
+
+#[test]
+fn a_namespaces_latch_stays_shut_when_its_limit_becomes_one_for_each_workload() {
+    let pods = Pods::new();
+    let reset = pods.run_away(&pods.start("before-1", "root", &budget("shared: true")));
+    let after = pods.start("after-1", "root", &budget("each: workload"));
+    pods.delete_through(&after).expect(403);
+    cluster().tool(&reset).ok();
+    pods.delete_through(&after).expect(200);
+    assert_has(
+        &kubepawl("policy check -f -").stdin(budget("each: workload, shared: false")).fails(),
+        "leave this key out",
+    );
+}
+
+#[test]
+fn with_no_right_to_the_lease_a_sidecar_counts_alone_says_so_and_shares_again_once_it_may() {
+    let pods = Pods::new();
+    let sidecar = pods.start("reaper-1", "alice", &budget("each: workload"));
+    let reset = pods.run_away(&sidecar);
+    assert_has(
+        &pods.table()[0],
+        "reaper 1/1 file maps - 1 pod counts a shared limit alone: the Lease kubepawl-maps",
+    );
+    assert_has(&sidecar.metrics(), "kubepawl_budget_not_shared{limit=\"maps\"} 1");
+    assert_has(&cluster().tool(&reset).ok().stdout, "was latched");
+
+    pods.namespace.allow("--user alice", "get,create,update", "leases.coordination.k8s.io");
+    until("it is shared again", || {
+        sidecar.metrics().contains("kubepawl_budget_not_shared{limit=\"maps\"} 0")
+    });
+    assert_has(&pods.run_away(&sidecar), "--workload deployment/reaper");
+    cluster()
+        .direct
+        .delete(&pods.namespace.group_path("rbac.authorization.k8s.io/v1", "rolebindings"))
+        .expect(200);
+    until("it is alone again", || sidecar.metrics().contains("kubepawl_budget_not_shared{limit=\"maps\"} 1"));
+    assert_has(&pods.delete_through(&sidecar).status(403), "latched");
+}
