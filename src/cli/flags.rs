@@ -124,10 +124,10 @@ pub struct Serving {
     pub state_dir: Option<PathBuf>,
     #[command(flatten)]
     history_key: HistoryKey,
-    /// A policy in YAML or JSON, reloaded when it changes [default: the one that `init` writes, else the built-in one]
+    /// A policy in YAML or JSON, reloaded when it changes [default: the built-in one, or outside a sidecar the one that `init` writes]
     #[arg(long, env = "KUBEPAWL_POLICY", value_name = "FILE")]
     policy: Option<PathBuf>,
-    /// The built-in policy, which a file changes. sidecar has no undo and no guards [default: personal, with the proxy's own credentials]
+    /// The built-in policy, which a file changes. sidecar has no undo and no guards [default: personal with the proxy's own credentials, else sidecar]
     #[arg(long, env = "KUBEPAWL_DEFAULTS", ignore_case = true, value_parser = choice::<Defaults>())]
     defaults: Option<Defaults>,
     /// Put every rule that is not disabled in this mode

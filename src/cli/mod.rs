@@ -41,7 +41,7 @@ use self::signals::Ending;
 use crate::k8s::json::STACK_BYTES;
 use crate::telemetry::logs;
 
-/// A transparent proxy for the Kubernetes apiserver that makes deletes safe
+/// A proxy for the Kubernetes apiserver: what a command does can be taken back, or is asked about first
 #[derive(Parser)]
 #[command(
     name = "kubepawl",
@@ -89,7 +89,7 @@ enum Command {
     Impact(impact::Args),
     /// Lift the guards for some objects, or one guard for all, for a few minutes
     Allow(admin::allow::Args),
-    /// Show what was deleted, and saved
+    /// Show what commands have changed, and what was saved
     History(history::Args),
     /// Take back what the last command did, or an entry of the history
     Undo(undo::Args),

@@ -87,8 +87,7 @@ impl Node {
     /// Applies an object, with the sidecar, whose `app` has the host's kubectl.
     fn inject(&self, namespace: &Namespace<'_>, mut object: Value, pointer: &str, flags: &str) {
         mount_kubectl(object.pointer_mut(pointer).unwrap());
-        let injected =
-            kubepawl(&format!("inject -f - --port {} {flags}", free_port())).stdin(object).ok().stdout;
+        let injected = kubepawl(&format!("inject -f - {flags}")).stdin(object).ok().stdout;
         // So that nothing is ever pulled.
         let injected = injected.replace(
             "\"restartPolicy\": \"Always\",",
@@ -180,7 +179,7 @@ fn an_unmodified_in_cluster_client_goes_through_the_sidecar() {
         &namespace,
         json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "p"}, "spec": spec(script)}),
         "/spec",
-        "--policy-configmap policy",
+        &format!("--policy-configmap policy --port {}", free_port()),
     );
     node.await_running(&namespace);
     let exec =
@@ -245,23 +244,19 @@ fn job(script: &str) -> Value {
 fn an_injected_job_finds_the_sidecar_ready_and_completes_even_if_that_has_died_once() {
     let node = node();
     let (direct, namespace) = (&node.cluster.direct, node.cluster.namespace());
-    // With no good policy yet, the sidecar ends as it starts.
-    let policy = |text: &str| json!({"metadata": {"name": "policy"}, "data": {"policy.yaml": text}});
-    direct.create(&namespace.path("configmaps"), &policy("rulez: {}"));
+    // With its port taken, the sidecar ends as it starts. Older kubelets then hang only if the app has a probe.
+    let (taken, mut job) =
+        (std::net::TcpListener::bind("127.0.0.1:0").unwrap(), job("kubectl get --raw /apis"));
+    job["spec"]["template"]["spec"]["containers"][0]["livenessProbe"] =
+        json!({"exec": {"command": ["true"]}});
     node.inject(
         &namespace,
-        job("kubectl get --raw /apis"),
+        job,
         "/spec/template/spec",
-        "--policy-configmap policy",
+        &format!("--port {}", taken.local_addr().unwrap().port()),
     );
-    let pod = eventually("it has died", || {
-        let pod = direct.get(&namespace.path("pods")).json()["items"][0].take();
-        pod["status"]["initContainerStatuses"].to_string().contains("terminated").then_some(pod)
-    });
-    direct.merge(&namespace.path("configmaps/policy"), &policy("{}"));
-    // A change to the pod makes the kubelet refresh its volumes now.
-    let url = namespace.path(&format!("pods/{}", pod["metadata"]["name"].as_str().unwrap()));
-    direct.merge(&url, &json!({"metadata": {"annotations": {"touched": "yes"}}}));
+    until("it has died", || direct.get(&namespace.path("pods")).text().contains("\"terminated\""));
+    drop(taken);
     until("it completes", || {
         direct.get(&namespace.group_path("batch/v1", "jobs/j")).json()["status"]["succeeded"] == 1
     });

@@ -92,7 +92,7 @@ fn no_annotation_takes_a_pod_below_the_floor_and_a_copy_for_debugging_has_it_too
     until("the namespace's label is gone", || !is_injected(&fleet.admit(&app(json!({}))).json()));
     cluster()
         .tool(&format!(
-            "kubectl -n {} debug p --copy-to copy --profile general --set-image app=other",
+            "kubectl -n {} debug p --copy-to copy --profile general --image other",
             fleet.apps.name
         ))
         .ok();

@@ -77,9 +77,7 @@ fn a_runaway_latches_alone_and_is_found_explained_and_reset_from_outside() {
         })
     });
 
-    fleet
-        .kubectl(&format!("debug {web} --copy-to copy --profile general --set-image app={}", super::BUSYBOX))
-        .ok();
+    fleet.kubectl(&format!("debug {web} --copy-to copy --profile general --image {}", super::BUSYBOX)).ok();
     let [_] = fleet.ready(fleet.operators.path("pods?fieldSelector=metadata.name%3Dcopy"));
     assert_eq!(fleet.forced_to("copy"), 3);
 }
