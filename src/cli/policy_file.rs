@@ -2,22 +2,25 @@
 
 use std::path::Path;
 
-use anyhow::Context;
+use anyhow::{Context, anyhow};
 
 use super::flags;
 use crate::policy::read::{self, Invalid};
+use crate::policy::rules::section::choice;
 use crate::policy::{Defaults, Policy};
-use crate::text::keyword::Keyword;
 
 /// As a new `run` would read it.
 pub fn load(file: &Path) -> anyhow::Result<Policy> {
-    load_with(file, |bytes| defaults().read(bytes))
+    let defaults = defaults()?;
+    load_with(file, |bytes| defaults.read(bytes))
 }
 
 /// Those that a new `run` would have.
-pub fn defaults() -> Defaults {
-    let named = std::env::var("KUBEPAWL_DEFAULTS").ok();
-    named.and_then(|name| Defaults::parse(&name)).unwrap_or(Defaults::Personal)
+pub fn defaults() -> anyhow::Result<Defaults> {
+    let named = std::env::var("KUBEPAWL_DEFAULTS").ok().filter(|name| !name.is_empty());
+    named.map_or(Ok(Defaults::Personal), |name| {
+        choice(&name).map_err(|why| anyhow!("KUBEPAWL_DEFAULTS: {why}"))
+    })
 }
 
 pub fn load_with<T>(file: &Path, parse: impl Fn(&[u8]) -> Result<T, Invalid>) -> anyhow::Result<T> {

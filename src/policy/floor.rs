@@ -47,6 +47,9 @@ pub fn combine(defaults: Defaults, floor: &[u8], own: &[u8]) -> Result<Combined,
                 value
             }
         };
+        // A null would read as a key that is not given, and so as the floor's.
+        let is_scope = key.ends_with(".match") || key.ends_with(".except");
+        let value = if is_scope && value.is_null() { json!([]) } else { value };
         *key.split('.').fold(&mut document, |parent, step| &mut parent[step]) = value;
     }
     let text = yaml::to_string(&if document.is_null() { json!({}) } else { document });

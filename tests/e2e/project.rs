@@ -19,6 +19,8 @@ fn the_offline_commands_need_no_cluster() {
     );
     assert_eq!(kubepawl("policy schema").json()["properties"]["kind"]["const"], "Policy");
     tool("bash -n").stdin(kubepawl("completions bash").ok().stdout).ok();
+    let mistyped = kubepawl("policy check -f -").env("KUBEPAWL_DEFAULTS", "sidcar").stdin("{}");
+    assert_has(&mistyped.fails(), "did you mean sidecar?");
     assert_has(&kubepawl("policy check -f /dev/zero").fails(), "1 MiB");
 }
 

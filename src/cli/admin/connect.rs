@@ -175,7 +175,7 @@ impl<F: Keyword + Send + Sync> Flags<F> {
         }
         let named = env::var_os("KUBEPAWL_POLICY").filter(|file| !file.is_empty());
         let file = named.map(PathBuf::from).or_else(users_policy_if_any);
-        file.map_or(Ok(policy_file::defaults().policy()), |file| policy_file::load(&file))
+        file.map_or(Ok(policy_file::defaults()?.policy()), |file| policy_file::load(&file))
     }
 
     pub async fn connect(&self) -> anyhow::Result<Client> {
