@@ -346,7 +346,7 @@ async fn open_contexts(
     first: Option<Upstream>,
     ports: &Ports,
     state_dir: &StateDir,
-    policies: &PolicyStore,
+    policies: &Arc<PolicyStore>,
 ) -> anyhow::Result<Contexts> {
     let flag = settings.store_dir.clone();
     let store_dir = budget_location::store_dir(flag.as_deref());
@@ -367,12 +367,14 @@ async fn open_contexts(
         location.budget_in(for_budgets.clone())
     };
     let (source, credentials) = (served.kubeconfig.source.clone(), served.credentials);
+    let for_limits = policies.clone();
     let opener = Opener {
         source,
         credentials,
         pod: settings.sidecar.pod.clone(),
         max_remembered: settings.max_remembered,
         store,
+        limits: Arc::new(move || for_limits.current().policy.rules.delete_budget.settings.limits.clone()),
         budget: Box::new(budget),
     };
     let listed = served.contexts.iter().map(|context| context.name.clone()).collect();

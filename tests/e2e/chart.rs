@@ -37,6 +37,7 @@ fn each_grant_has_a_role_of_its_own_whatever_the_policy_leaves_empty() {
         for name in ["fleet-sidecar", "fleet-sidecar-1"] {
             assert_has(&rendered, &format!("kind: Role\nmetadata: {{name: {name}, namespace: \"n\""));
         }
+        assert_has(&rendered, "- \"kubepawl-b\"\n      - \"kubepawl-b.own\"\n");
     }
 }
 

@@ -1,7 +1,6 @@
 {{- $shared := list }}
 {{- range (((.Values.policy).rules).deleteBudget).limits }}
-{{- /* A namespace's own limit of the same name is counted beside the fleet's, as NAME.own. */}}
-{{- if or .shared .each }}{{ $shared = concat $shared (list .name (print .name ".own")) }}{{ end }}
+{{- if or .shared .each }}{{ $shared = append $shared .name }}{{ end }}
 {{- end }}
 {{- $seen := dict }}
 {{- range $index, $grant := .Values.grants }}
@@ -23,6 +22,8 @@ rules:
     resourceNames:
       {{- range . }}
       - {{ print "kubepawl-" . | quote }}
+      {{- /* Where the fleet has a limit of that name, the namespace's own is counted beside it. */}}
+      - {{ print "kubepawl-" . ".own" | quote }}
       {{- end }}
   {{- end }}
 ---

@@ -37,7 +37,7 @@ pub struct Leases<'a> {
 #[error("{message}")]
 pub struct Unusable {
     pub message: String,
-    /// Whether it takes a person to mend it: a right is missing, or the Lease is full.
+    /// Whether it takes a person to mend it: a right or a token is missing, or the Lease is full.
     pub is_lasting: bool,
 }
 
@@ -195,7 +195,9 @@ impl<'a> Leases<'a> {
              apiGroups [coordination.k8s.io], resources [leases] and verbs [get, create, update]"
         };
         let message = format!("{} cannot be used ({failure}). {advice}", self.label(name));
-        Unusable { message, is_lasting: is_full || *failure == Failure::FORBIDDEN }
+        // A sidecar with no token gets a 401 where the apiserver takes no anonymous requests.
+        let is_denied = matches!(*failure, Failure::Status(StatusCode::FORBIDDEN | StatusCode::UNAUTHORIZED));
+        Unusable { message, is_lasting: is_full || is_denied }
     }
 }
 

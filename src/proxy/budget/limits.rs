@@ -9,6 +9,7 @@ use tokio::sync::Mutex;
 
 use super::alone::Alone;
 use super::lease::{Leases, Unusable};
+use super::moves::{self, Move};
 use super::stored::{self, Budget};
 use super::tally::Tally;
 use crate::policy::rules::limit::{Claim, Limit, Standing, Unchecked};
@@ -23,7 +24,13 @@ pub struct Limits {
     /// It holds the last failure and its time, for the changes that were queued behind it.
     changing: Mutex<Option<Failed>>,
     alone: Alone,
+    in_force: InForce,
+    /// The limits that the latches were last carried to.
+    followed: Mutex<Vec<Limit>>,
 }
+
+/// Gives the limits of the present policy.
+pub type InForce = Arc<dyn Fn() -> Vec<Limit> + Send + Sync>;
 
 /// A change of a Lease that did not succeed.
 struct Failed {
@@ -43,9 +50,21 @@ fn is_in_lease(limit: &Limit) -> bool {
     limit.shared && limit.max > 0
 }
 
+/// A claim of nothing, whose standing is the limit's own.
+fn plain(limit: &Limit) -> Claim {
+    Claim { limit: limit.clone(), uids: Vec::new() }
+}
+
 impl Limits {
-    pub fn new(stored: Budget, home: Arc<Home>) -> Self {
-        Self { stored, home, changing: Mutex::default(), alone: Alone::default() }
+    pub fn new(stored: Budget, home: Arc<Home>, in_force: InForce) -> Self {
+        Self {
+            stored,
+            home,
+            changing: Mutex::default(),
+            alone: Alone::default(),
+            in_force,
+            followed: Mutex::default(),
+        }
     }
 
     fn leases(&self) -> Result<Leases<'_>, String> {
@@ -100,6 +119,49 @@ impl Limits {
         })
     }
 
+    /// In a sidecar, takes each shut latch to where the present policy keeps it. What fails is tried at the next call.
+    async fn carry_latches(&self) {
+        // Any other proxy may share its store with one that has another policy.
+        if self.home.pod.is_none() {
+            return;
+        }
+        let Ok(mut followed) = self.followed.try_lock() else {
+            // Requests wait for one attempt, and do not each make their own.
+            return drop(self.followed.lock().await);
+        };
+        let now = (self.in_force)();
+        if *followed != now && self.carry(moves::between(&followed, &now), &now).await.is_some() {
+            *followed = now;
+        }
+    }
+
+    /// `None` if a latch cannot be read or shut.
+    async fn carry(&self, moves: Vec<Move>, now: &[Limit]) -> Option<()> {
+        let mut shut = Vec::new();
+        for one in moves {
+            shut.extend(self.is_latched(&one.from).await?.then_some(one));
+        }
+        for Move { to, .. } in &shut {
+            if !self.is_latched(to).await? {
+                self.latch(to).await;
+                self.is_latched(to).await?.then_some(())?;
+                tracing::warn!(limit = to.name, "a latch stays shut, though its limit has changed");
+            }
+        }
+        // A copy left in the store would shut the latch again, after a reset and a restart.
+        let is_stored = |limit: &Limit| !is_in_lease(&self.alone.limit(limit));
+        for Move { from, .. } in shut.iter().filter(|one| is_stored(&one.from)) {
+            if !now.iter().any(|limit| limit.name == from.name && is_stored(limit)) {
+                self.stored.reset(&from.name).await.ok()?;
+            }
+        }
+        Some(())
+    }
+
+    async fn is_latched(&self, limit: &Limit) -> Option<bool> {
+        Some(self.each_standing(&[plain(limit)]).await.pop()?.ok()?.latched)
+    }
+
     /// The claims as they are counted now. A limit goes back to its Lease once it can, unless that would open a latch.
     async fn as_counted(&self, claims: &[Claim]) -> Vec<Claim> {
         for claim in claims.iter().filter(|claim| self.alone.is_due(&claim.limit.name)) {
@@ -145,13 +207,14 @@ impl Limits {
     }
 
     pub async fn standings(&self, claims: &[Claim]) -> Result<Vec<Standing>, Unchecked> {
+        self.carry_latches().await;
         let standings = claims.iter().zip(self.each_standing(claims).await);
         standings.map(|(claim, standing)| standing.map_err(|why| Unchecked::of(claim, why))).collect()
     }
 
     /// The state of each limit that can be read, and the errors of those that cannot.
     pub async fn states<'a>(&self, limits: &'a [Limit]) -> (Vec<(&'a Limit, Standing)>, BTreeSet<String>) {
-        let plain = |limit: &Limit| Claim { limit: limit.clone(), uids: Vec::new() };
+        self.carry_latches().await;
         let standings = self.each_standing(&limits.iter().map(plain).collect::<Vec<_>>()).await;
         let (mut known, mut failures) = (Vec::new(), BTreeSet::new());
         for (limit, standing) in limits.iter().zip(standings) {
@@ -170,6 +233,7 @@ impl Limits {
         claims: &[Claim],
         regardless: bool,
     ) -> Result<(Vec<Standing>, Option<Reservation>), Unchecked> {
+        self.carry_latches().await;
         let mut counted = self.as_counted(claims).await;
         loop {
             match self.reserve_as(&counted, regardless).await {

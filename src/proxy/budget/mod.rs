@@ -3,5 +3,6 @@
 mod alone;
 pub mod lease;
 pub mod limits;
+mod moves;
 pub mod stored;
 pub mod tally;

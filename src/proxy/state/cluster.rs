@@ -15,7 +15,7 @@ use crate::cluster::impact::{Locks, Memory};
 use crate::cluster::upstream::kubeconfig::Source;
 use crate::cluster::upstream::target::Target;
 use crate::cluster::upstream::{Credentials, Upstream};
-use crate::proxy::budget::limits::Limits;
+use crate::proxy::budget::limits::{InForce, Limits};
 use crate::proxy::budget::stored::Budget;
 use crate::proxy::cache::Cache;
 use crate::proxy::home::{Home, OwnPod};
@@ -31,6 +31,7 @@ pub struct Opener {
     pub pod: Option<OwnPod>,
     pub max_remembered: usize,
     pub store: Arc<Store>,
+    pub limits: InForce,
     pub budget: Box<dyn Fn(&Target) -> Budget + Send + Sync>,
 }
 
@@ -72,7 +73,7 @@ impl Cluster {
         let (key, upstream) = (upstream.target.cluster_key(), Arc::new(upstream));
         let (target, Opener { store, max_remembered, .. }) = (&upstream.target, opener);
         let home = Arc::new(Home::new(&upstream, &opener.source, opener.pod.clone()));
-        let budget = Limits::new((opener.budget)(target), home.clone());
+        let budget = Limits::new((opener.budget)(target), home.clone(), opener.limits.clone());
         // Through two tunnels, one URL can be two clusters.
         let same = others
             .iter()

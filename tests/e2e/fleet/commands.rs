@@ -20,8 +20,9 @@ fn each_command_that_a_sidecar_prints_works_as_typed_from_a_laptop() {
     assert_has(&pods.kubepawl("status --pod reaper-1").ok().stdout, &reset);
     assert_has(&cluster().tool(&reset).ok().stdout, "was latched");
     pods.delete_through(&sidecar).expect(200);
-    until("a span is printed", || {
-        (sidecar.process.stdout() + &sidecar.process.stderr()).contains("reaper-kubepawl")
+    until("its spans come under its workload's name", || {
+        let sent = pods.collector.seen("/v1/traces");
+        sent.iter().any(|request| String::from_utf8_lossy(request.body()).contains("reaper-kubepawl"))
     });
 }
 

@@ -12,6 +12,7 @@ use crate::support::*;
 struct Pods {
     namespace: Namespace<'static>,
     kubelet: Kubelet,
+    collector: StandIn,
 }
 
 /// A running sidecar, and its app's way in.
@@ -28,7 +29,8 @@ fn budget(keys: &str) -> String {
 impl Pods {
     fn new() -> Self {
         let namespace = cluster().namespace();
-        Self { kubelet: Kubelet::start(&namespace.name), namespace }
+        let collector = StandIn::start_with(&Pki::new(&["127.0.0.1"]), &[], |_| full(200, ""));
+        Self { kubelet: Kubelet::start(&namespace.name), namespace, collector }
     }
 
     /// Creates a Deployment's pod that has the sidecar in this state. Nothing runs in it.
@@ -52,10 +54,16 @@ impl Pods {
     /// `account` is the user whose rights the pod has.
     fn start(&self, name: &str, account: &str, policy: &str) -> Sidecar {
         self.create(name, json!({"running": {}}));
+        self.run(name, account, policy)
+    }
+
+    /// Starts the sidecar of a pod that exists, with whatever state an earlier one has left.
+    fn run(&self, name: &str, account: &str, policy: &str) -> Sidecar {
         let (files, port) = (&self.kubelet.files, free_port());
         let file = |path: &str| files.path(&format!("{name}/{path}"));
         files.write(&format!("{name}/account/ca.crt"), std::fs::read(cluster().file("ca.crt")).unwrap());
         files.write(&format!("{name}/account/token"), format!("{account}-token"));
+        _ = std::fs::remove_dir_all(file("published"));
         std::fs::create_dir(file("published")).unwrap();
         let flags = format!(
             "--listen 127.0.0.1:{port} --metrics-listen 127.0.0.1:0 --workload deployment/{}",
@@ -70,7 +78,7 @@ impl Pods {
             .env("KUBERNETES_SERVICE_PORT", cluster().direct.url.rsplit(':').next().unwrap())
             .env("POD_NAME", name)
             .env("POD_NAMESPACE", &self.namespace.name)
-            .env("OTEL_TRACES_EXPORTER", "console")
+            .env("OTEL_EXPORTER_OTLP_ENDPOINT", format!("http://127.0.0.1:{}", self.collector.port))
             .spawn();
         let ca = eventually("it has started", || std::fs::read_to_string(file("published/ca.crt")).ok());
         let app = Client::new(&format!("https://127.0.0.1:{port}"), &ca).token("root-token");
