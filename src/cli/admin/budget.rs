@@ -7,8 +7,9 @@ use serde_json::json;
 
 use super::Flags;
 use super::connect::Budgets;
+use super::fleet_output;
 use super::offline::Offline;
-use super::sidecars::{self, Choice, Fleet, Target};
+use super::sidecars::{Choice, Fleet, Target};
 use crate::admin::answers::Reset;
 use crate::admin::client::{Client, Locked, NoSuchLimit};
 use crate::cli::output;
@@ -93,8 +94,7 @@ async fn in_fleet(flags: &Flags, name: &str, fleet: &Fleet) -> anyhow::Result<()
         ));
         Vec::new()
     });
-    let shut =
-        shut.into_iter().filter(|it| it.limit == name && (it.workload.is_empty() || fleet.has(&it.workload)));
+    let shut = shut.into_iter().filter(|it| it.limit == name && fleet.has_latch(it));
     let mut opened = BTreeSet::new();
     for latch in shut {
         match Leases::new(&fleet.upstream, &latch.namespace).reset(name, Some(&latch.workload)).await {
@@ -123,7 +123,7 @@ async fn in_fleet(flags: &Flags, name: &str, fleet: &Fleet) -> anyhow::Result<()
         .map(|(namespace, workload)| json!({"namespace": namespace, "workload": workload}))
         .collect();
     flags.output.print(
-        &json!({"name": name, "opened": listed, "pods": sidecars::as_json(&answers)}),
+        &json!({"name": name, "opened": listed, "pods": fleet_output::as_json(&answers)}),
         |_| {
             let line = |(namespace, workload): &(String, String)| {
                 let whom = if workload.is_empty() { "every workload" } else { owner::name_of(workload) };
@@ -132,9 +132,10 @@ async fn in_fleet(flags: &Flags, name: &str, fleet: &Fleet) -> anyhow::Result<()
             let count = answers.iter().filter(|(_, answer)| answer.is_ok()).count();
             let start =
                 if opened.is_empty() { format!("{name} was not latched, and its") } else { "its".into() };
-            let last = (count > 0).then(|| format!("{start} window is empty in {}", sidecars::pods(count)));
+            let last =
+                (count > 0).then(|| format!("{start} window is empty in {}", fleet_output::pods(count)));
             opened.iter().map(line).chain(last).collect()
         },
     )?;
-    sidecars::check_all_answered(&answers)
+    fleet_output::check_all_answered(&answers)
 }

@@ -31,7 +31,7 @@ pub async fn run(fleet: &Fleet, format: Format) -> anyhow::Result<()> {
         ));
         Vec::new()
     });
-    shut.retain(|latch| latch.workload.is_empty() || fleet.has(&latch.workload));
+    shut.retain(|latch| fleet.has_latch(latch));
     let rows = overview::rows(&asked, &shut);
     if rows.is_empty() {
         output::note(&format!("no pod {} has the sidecar, or should have it", fleet.place()));
@@ -42,12 +42,26 @@ pub async fn run(fleet: &Fleet, format: Format) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn cells(row: &Row) -> [String; 6] {
+/// A workload is shown with its kind only if another in its namespace has its name.
+fn shown_name<'a>(row: &'a Row, rows: &[Row]) -> &'a str {
+    let name = owner::name_of(&row.workload);
+    // The rows are in the order of their namespaces.
+    let neighbours = rows[rows.partition_point(|it| it.namespace < row.namespace)..].iter();
+    let namesakes = (neighbours.take_while(|it| it.namespace == row.namespace))
+        .filter(|it| owner::name_of(&it.workload) == name);
+    match namesakes.count() {
+        _ if name.is_empty() => "(any)",
+        1 => name,
+        _ => &row.workload,
+    }
+}
+
+fn cells(row: &Row, rows: &[Row]) -> [String; 6] {
     let list = |words: Vec<&str>| if words.is_empty() { "-".into() } else { words.join(",") };
     let texts = |all: &BTreeSet<String>| list(all.iter().map(String::as_str).collect());
     [
         row.namespace.clone(),
-        if row.workload.is_empty() { "(any)" } else { owner::name_of(&row.workload) }.into(),
+        shown_name(row, rows).into(),
         format!("{}/{}", row.answered, row.pods.len()),
         texts(&row.policies),
         texts(&row.latched),
@@ -58,7 +72,8 @@ fn cells(row: &Row) -> [String; 6] {
 /// A row's first note ends its line, and the others stand under that.
 fn table(rows: &[Row]) -> Vec<String> {
     let heading = (!rows.is_empty()).then(|| (HEADING.map(String::from), Vec::new()));
-    let rows: Vec<_> = heading.into_iter().chain(rows.iter().map(|row| (cells(row), row.notes()))).collect();
+    let rows: Vec<_> =
+        heading.into_iter().chain(rows.iter().map(|row| (cells(row, rows), row.notes()))).collect();
     let widths: [_; 6] =
         std::array::from_fn(|at| rows.iter().map(|(cells, _)| cells[at].len() + 2).max().unwrap_or(0));
     let mut lines = Vec::new();

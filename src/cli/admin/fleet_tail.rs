@@ -8,7 +8,8 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use tokio::sync::Semaphore;
 
-use super::sidecars::{AT_ONCE, Fleet, pods, told_of};
+use super::fleet_output::{pods, told_of};
+use super::sidecars::{AT_ONCE, Fleet};
 use crate::admin::client::Client;
 use crate::cli::output;
 use crate::fleet::pod_name::PodName;

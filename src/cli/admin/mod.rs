@@ -7,6 +7,7 @@ pub mod cache;
 mod connect;
 mod describe;
 pub mod explain;
+pub mod fleet_output;
 mod fleet_status;
 mod fleet_tail;
 mod offline;

@@ -4,7 +4,8 @@ use std::path::PathBuf;
 
 use serde_json::json;
 
-use super::sidecars::{self, InNamespace, Target};
+use super::fleet_output;
+use super::sidecars::{InNamespace, Target};
 use super::{Flags, describe};
 use crate::admin::answers::{Applied, Provenance};
 use crate::admin::client::Client;
@@ -84,7 +85,7 @@ pub async fn run(Args { command, sidecars, flags }: Args) -> anyhow::Result<()> 
                 };
                 let lines =
                     |got: &Got| ["---"].into_iter().chain(got.as_yaml().lines()).map(String::from).collect();
-                sidecars::print_all(flags.output, &fleet.ask_all(get).await?, lines)
+                fleet_output::print_all(flags.output, &fleet.ask_all(get).await?, lines)
             }
             one => {
                 let (policy, provenance) = one.connect(&flags).await?.policy().await?;

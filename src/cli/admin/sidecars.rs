@@ -1,28 +1,29 @@
-//! `--pod` and `--fleet`: a command's way to sidecars, and their answers as one output.
+//! `--pod` and `--fleet`: a command's way to sidecars.
 
 use std::cell::Cell;
+use std::time::Duration;
 
 use anyhow::{anyhow, bail, ensure};
 use futures_util::{StreamExt, stream};
 use serde::Serialize;
-use serde_json::json;
 
 use super::Flags;
+use super::fleet_output::{pods, print_all};
 use crate::admin::client::{Client, Locked};
 use crate::cli::open_files;
-use crate::cli::output::{self, Format, Progress};
+use crate::cli::output::Progress;
 use crate::cluster::upstream::Upstream;
 use crate::fleet::manifest::layout::{CONTAINER, STATE_DIR};
 use crate::fleet::pod_name::PodName;
 use crate::fleet::roster::{self, Member, Sidecar};
-use crate::fleet::tunnel::{self, Unreached};
+use crate::fleet::tunnel;
 use crate::k8s::owner;
+use crate::proxy::budget::lease::Shut;
 use crate::text::keyword::Keyword;
 
 /// Each takes a connection to the apiserver, and a process on its node.
 pub const AT_ONCE: usize = 100;
-/// How many workloads a heading names.
-const IN_HEADING: usize = 5;
+const PROGRESS_INTERVAL: Duration = Duration::from_millis(200);
 
 // The flags that choose sidecars. The command's own `-n` goes with them.
 #[derive(clap::Args)]
@@ -130,10 +131,6 @@ fn explained(error: anyhow::Error) -> anyhow::Error {
     )
 }
 
-pub fn told_of(pod: &PodName, error: &anyhow::Error) -> String {
-    if error.is::<Unreached>() { format!("{pod} {error}") } else { format!("{pod}: {error:#}") }
-}
-
 impl Target {
     /// The proxy's context that `--context` names, or empty. With sidecars, that flag names their cluster.
     pub fn context<F: Keyword + Send + Sync>(&self, flags: &Flags<F>) -> String {
@@ -174,7 +171,15 @@ impl Fleet {
         self.workload.as_ref().map_or(format!("in {place}"), |workload| format!("of {workload} in {place}"))
     }
 
-    pub fn has(&self, workload: &str) -> bool {
+    /// A whole namespace's latch is not a workload's that may be in any namespace. Its pods speak for that.
+    pub fn has_latch(&self, latch: &Shut) -> bool {
+        match latch.workload.as_str() {
+            "" => self.workload.is_none() || !self.namespace.is_empty(),
+            workload => self.has(workload),
+        }
+    }
+
+    fn has(&self, workload: &str) -> bool {
         self.workload.as_ref().is_none_or(|typed| owner::is_meant(workload, typed))
     }
 
@@ -198,11 +203,17 @@ impl Fleet {
             let answer =
                 if member.sidecar == Sidecar::Running { Some(answer.await.map_err(explained)) } else { None };
             done.update(|done| done + 1);
-            progress.show(&format!("{} of {count} pods", done.get()));
             (member, answer)
         };
         // Unordered, so that one silent pod does not hold up those behind it.
-        let mut answers: Vec<_> = stream::iter(members).map(ask).buffer_unordered(AT_ONCE).collect().await;
+        let mut asking = stream::iter(members).map(ask).buffer_unordered(AT_ONCE).collect::<Vec<_>>();
+        // By the clock, since the wait is longest when no answer comes.
+        let mut answers = loop {
+            match tokio::time::timeout(PROGRESS_INTERVAL, &mut asking).await {
+                Ok(answers) => break answers,
+                Err(_) => progress.show(&format!("{} of {}", done.get(), pods(count))),
+            }
+        };
         answers.sort_by(|(one, _), (other, _)| one.pod.cmp(&other.pod));
         answers
     }
@@ -231,61 +242,4 @@ impl Fleet {
         ensure!(!answers.is_empty(), "no pod {} has the sidecar", self.place());
         Ok(answers)
     }
-}
-
-/// In text, pods with the same answer share a heading.
-pub fn print_all<T: Serialize>(
-    format: Format,
-    answers: &[(Member, anyhow::Result<T>)],
-    lines: impl Fn(&T) -> Vec<String>,
-) -> anyhow::Result<()> {
-    if format == Format::Json {
-        output::print_json(&format!("{:#}", json!({"pods": as_json(answers)})))?;
-    } else {
-        let mut groups = std::collections::BTreeMap::<_, Vec<_>>::new();
-        for (member, answer) in answers {
-            answer.iter().for_each(|answer| groups.entry(lines(answer)).or_default().push(member));
-        }
-        let mut groups: Vec<_> = groups.into_iter().filter(|(lines, _)| !lines.is_empty()).collect();
-        groups.sort_by_key(|(_, members)| &members[0].pod);
-        for (lines, members) in groups {
-            output::print_lines(&[vec![heading(&members)], lines].concat())?;
-        }
-    }
-    check_all_answered(answers)
-}
-
-pub fn as_json<T: Serialize>(answers: &[(Member, anyhow::Result<T>)]) -> serde_json::Value {
-    let one = |(Member { pod, workload, .. }, answer): &(Member, anyhow::Result<T>)| {
-        let error = answer.as_ref().err().map(|error| told_of(pod, error));
-        json!({"namespace": pod.namespace, "name": pod.name, "workload": workload, "answer": answer.as_ref().ok(), "error": error})
-    };
-    answers.iter().map(one).collect()
-}
-
-/// Names each pod that has failed, on stderr.
-pub fn check_all_answered<T>(answers: &[(Member, anyhow::Result<T>)]) -> anyhow::Result<()> {
-    let failures: Vec<_> =
-        answers.iter().filter_map(|(it, answer)| Some(told_of(&it.pod, answer.as_ref().err()?))).collect();
-    failures.iter().for_each(|failure| output::note(failure));
-    ensure!(failures.is_empty(), "it failed in {} of {}", failures.len(), pods(answers.len()));
-    Ok(())
-}
-
-pub fn pods(count: usize) -> String {
-    if count == 1 { "1 pod".into() } else { format!("{count} pods") }
-}
-
-/// A comment, so that policies stay YAML. A single pod is named as `--pod` takes it.
-fn heading(members: &[&Member]) -> String {
-    let workloads: Vec<_> =
-        members.chunk_by(|a, b| (&a.pod.namespace, &a.workload) == (&b.pod.namespace, &b.workload)).collect();
-    let name = |all: &&[&Member]| match all {
-        [one] => one.pod.to_string(),
-        _ => format!("{}/{} ({})", all[0].pod.namespace, owner::name_of(&all[0].workload), pods(all.len())),
-    };
-    let mut names: Vec<_> = workloads.iter().take(IN_HEADING).map(name).collect();
-    let rest: usize = workloads.iter().skip(IN_HEADING).map(|all| all.len()).sum();
-    names.extend((rest > 0).then(|| format!("and {} more", pods(rest))));
-    format!("# {}", names.join(", "))
 }

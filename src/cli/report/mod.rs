@@ -3,7 +3,8 @@
 mod text;
 
 use super::admin::Flags;
-use super::admin::sidecars::{self, Fleet, InNamespace, Target};
+use super::admin::fleet_output;
+use super::admin::sidecars::{Fleet, InNamespace, Target};
 use super::flags::choice;
 use super::output::{self, Format};
 use super::signals::Ending;
@@ -45,12 +46,15 @@ pub async fn run(Args { sidecars, flags }: Args) -> anyhow::Result<()> {
 async fn of_fleet(fleet: &Fleet, format: Format) -> anyhow::Result<()> {
     let answers = fleet.ask_all(async |client: &mut Client| client.report(String::new()).await).await?;
     let lines = |report: &Report| if report.findings.is_empty() { Vec::new() } else { text::lines(report) };
-    let printed = sidecars::print_all(format, &answers, lines);
+    let printed = fleet_output::print_all(format, &answers, lines);
     let quiet: Vec<_> =
         answers.iter().flat_map(|(_, report)| report).filter(|it| it.findings.is_empty()).collect();
     if format == Format::Text && !quiet.is_empty() {
         let requests = text::counted(quiet.iter().map(|report| report.requests).sum(), "request");
-        output::print_lines(&[format!("no findings in {}, with {requests}", sidecars::pods(quiet.len()))])?;
+        output::print_lines(&[format!(
+            "no findings in {}, with {requests}",
+            fleet_output::pods(quiet.len())
+        )])?;
     }
     printed
 }

@@ -34,6 +34,7 @@ fn a_namespaces_latch_stays_shut_when_its_limit_becomes_one_for_each_workload() 
     let pods = Pods::new();
     let reset = pods.run_away(&pods.start("before-1", "root", &budget("shared: true")));
     let after = pods.start("after-1", "root", &budget("each: workload"));
+    cluster().tool("kubepawl budget reset maps --fleet -A --workload elsewhere").fails();
     pods.delete_through(&after).expect(403);
     cluster().tool(&reset).ok();
     pods.delete_through(&after).expect(200);
@@ -66,4 +67,42 @@ fn with_no_right_to_the_lease_a_sidecar_counts_alone_says_so_and_shares_again_on
         .expect(200);
     until("it is alone again", || sidecar.metrics().contains("kubepawl_budget_not_shared{limit=\"maps\"} 1"));
     assert_has(&pods.delete_through(&sidecar).status(403), "latched");
+}
+
+#[test]
+fn a_latch_stays_shut_wherever_a_new_policy_keeps_it_and_one_reset_opens_it_for_good() {
+    let pods = Pods::new();
+    let sidecar = pods.start("reaper-1", "root", &budget(""));
+    let change = |policy: String| {
+        let etag = || pods.kubepawl("policy get --pod reaper-1").ok().stdout;
+        let before = etag();
+        pods.kubelet.files.write("reaper-1/policy.yaml", policy);
+        until("it is loaded", || etag() != before);
+    };
+    pods.run_away(&sidecar);
+    for keys in ["each: workload", "shared: true"] {
+        change(budget(keys));
+        assert_has(&pods.delete_through(&sidecar).status(403), "latched");
+    }
+    // As when the fleet gains a limit of the same name, which has no latch.
+    change(budget("shared: true").replace("{name: maps,", "{name: maps, max: 9}, {name: maps.own,"));
+    let refusal = pods.delete_through(&sidecar).status(403);
+    assert_has(
+        &cluster().tool(refusal.split_once("reopen it with: ").unwrap().1).ok().stdout,
+        "maps.own was",
+    );
+    pods.delete_through(&sidecar).expect(200);
+}
+
+#[test]
+fn a_sidecar_whose_token_is_not_taken_counts_alone_and_keeps_its_latch_when_it_restarts_with_rights() {
+    let (pods, policy) = (Pods::new(), budget("shared: true"));
+    let sidecar = pods.start("reaper-1", "nobody", &policy);
+    pods.run_away(&sidecar);
+    drop(sidecar);
+    let sidecar = pods.run("reaper-1", "root", &policy);
+    assert_has(&pods.delete_through(&sidecar).status(403), "latched");
+    assert_has(&pods.kubepawl("budget reset maps").ok().stdout, "was latched");
+    drop(sidecar);
+    pods.delete_through(&pods.run("reaper-1", "root", &policy)).expect(200);
 }

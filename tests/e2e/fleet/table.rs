@@ -1,5 +1,7 @@
 //! `status --fleet`.
 
+use rustix::process::Signal;
+
 use super::*;
 
 #[test]
@@ -13,7 +15,7 @@ fn each_pod_that_is_unprotected_or_silent_is_a_row_that_says_why() {
     for (name, metadata) in [
         ("full", json!({"annotations": {"kubepawl/skipped": "its quota is \u{1b}[2Jfull"}})),
         ("opted", json!({"labels": {"kubepawl/inject": "false"}})),
-        ("plain", json!({})),
+        ("old", json!({})),
     ] {
         pods.namespace.pod(name);
         direct.merge(&pods.namespace.path(&format!("pods/{name}")), &json!({"metadata": metadata}));
@@ -23,11 +25,11 @@ fn each_pod_that_is_unprotected_or_silent_is_a_row_that_says_why() {
     let expected = [
         "crashed 0/1 - - - 1 pod has a sidecar that is not running: CrashLoopBackOff",
         "drift 3/3 file - - 1 pod has drifted: its etag is",
-        "old 0/2 - - - each of 2 pods runs an older release",
+        "deployment/old 0/2 - - - each of 2 pods runs an older release",
         "silent 0/1 - - - 1 pod does not answer: no proxy answers at",
         "full 0/1 - - - 1 pod has no sidecar: its quota is \\",
+        "pod/old 0/1 - - - 1 pod has no sidecar: it is older than the label",
         "opted 0/1 - - - 1 pod has no sidecar: its label declines one",
-        "plain 0/1 - - - 1 pod has no sidecar: it is older than the label",
     ];
     let table = pods.table();
     assert!(
@@ -72,4 +74,16 @@ fn flags_that_name_no_sidecar_or_two_sets_of_them_are_refused() {
     ] {
         assert_has(&cluster().tool(&format!("kubepawl status {flags}")).fails(), expected);
     }
+}
+
+#[test]
+fn a_terminal_shows_progress_while_a_pod_hangs() {
+    let pods = Pods::new();
+    let sidecar = pods.start("web-1", "root", "{}");
+    sidecar.process.signal(Signal::STOP);
+    let status = format!("kubepawl status --fleet -n {}", pods.namespace.name);
+    let terminal = cluster().tool("script -qec").arg(status).arg("/dev/null").spawn();
+    until("it says what it waits for", || terminal.stdout().contains("0 of 1 pod"));
+    sidecar.process.signal(Signal::CONT);
+    until("the table follows", || terminal.stdout().contains("1/1"));
 }
