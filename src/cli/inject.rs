@@ -47,6 +47,9 @@ fn variable(text: &str) -> Result<(String, String), String> {
     {
         return Err("inject sets this one; see --port and --policy-configmap".into());
     }
+    if manifest::is_pod_fact(name) {
+        return Err("the kubelet sets this one, and the sidecar knows its pod by it".into());
+    }
     if name.is_empty() || !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_') {
         return Err("a name is letters, digits and _".into());
     }

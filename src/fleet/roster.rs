@@ -6,7 +6,7 @@ use anyhow::Context;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::manifest::fields::{list, named};
+use super::manifest::fields::{list, mount_path, named};
 use super::manifest::layout::{CONTAINER, WORKLOAD_VARIABLE};
 use super::manifest::sidecar_position;
 use super::marks::{INJECT, INJECTOR, POLICY_PROBLEM, POLICY_SOURCE, SKIPPED};
@@ -14,9 +14,9 @@ use super::pod_name::PodName;
 use crate::cluster::client::{Client, Failure};
 use crate::k8s::fields::{items, text};
 use crate::k8s::object::{ACCEPT_JSON, ACCEPT_METADATA_LIST, Object, Owner};
-use crate::k8s::owner;
 use crate::k8s::query::escape;
 use crate::k8s::request::Resource;
+use crate::k8s::{SERVICE_ACCOUNT, owner};
 
 const NOT_ENDED: &str = "status.phase!=Succeeded,status.phase!=Failed";
 
@@ -34,6 +34,7 @@ pub struct Member {
     pub policy_problem: String,
     is_terminating: bool,
     asks_for_it: bool,
+    has_token: bool,
 }
 
 #[derive(Clone, PartialEq)]
@@ -52,8 +53,8 @@ pub enum Sidecar {
 #[serde(default, rename_all = "camelCase")]
 struct Written {
     metadata: WrittenMetadata,
-    spec: InitContainers,
-    status: InitContainers,
+    spec: WrittenSpec,
+    status: WrittenStatus,
 }
 
 #[derive(Default, Deserialize)]
@@ -69,8 +70,20 @@ struct WrittenMetadata {
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct InitContainers {
+struct WrittenSpec {
     init_containers: Value,
+    containers: Vec<WrittenContainer>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct WrittenContainer {
+    volume_mounts: Vec<Value>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct WrittenStatus {
     init_container_statuses: Value,
 }
 
@@ -78,6 +91,9 @@ impl From<Written> for Member {
     fn from(Written { metadata, spec, status }: Written) -> Self {
         let label = |key: &str| metadata.labels.get(key).map(String::as_str);
         let annotation = |key: &str| metadata.annotations.get(key).cloned();
+        let has_token = (spec.containers.iter().flat_map(|container| &container.volume_mounts))
+            .chain(items(&spec.init_containers).iter().flat_map(|container| list(container, "volumeMounts")))
+            .any(|mount| mount_path(mount) == SERVICE_ACCOUNT);
         let spec = serde_json::json!({"initContainers": spec.init_containers});
         let container = sidecar_position(&spec).map(|index| &spec["initContainers"][index]);
         let status = named(items(&status.init_container_statuses), CONTAINER).unwrap_or(&Value::Null);
@@ -106,6 +122,7 @@ impl From<Written> for Member {
             policy_problem: annotation(POLICY_PROBLEM).unwrap_or_default(),
             is_terminating: metadata.deletion_timestamp.is_some(),
             asks_for_it: label(INJECT) == Some("true"),
+            has_token,
             pod: PodName { namespace: metadata.namespace.clone(), name: metadata.name.clone() },
         }
     }
@@ -130,9 +147,10 @@ pub async fn members(client: &Client<'_>, namespace: &str) -> anyhow::Result<Vec
     })
 }
 
-/// The pods that should have a sidecar and have none. The apiserver sends few others.
+/// The pods that should have a sidecar and have none. One with no token has no use for it.
 pub async fn without_sidecar(client: &Client<'_>) -> Result<Vec<Member>, Failure> {
-    let lacks_it = |it: &Member| matches!(it.sidecar, Sidecar::Skipped(_) | Sidecar::NotInjected);
+    let lacks_it =
+        |it: &Member| it.has_token && matches!(it.sidecar, Sidecar::Skipped(_) | Sidecar::NotInjected);
     let mut found = pods(client, "", &format!("!{INJECTOR},{INJECT}=true"), lacks_it).await?;
     for namespace in labelled_namespaces(client, "").await? {
         found.extend(

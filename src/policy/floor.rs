@@ -34,11 +34,10 @@ pub fn combine(defaults: Defaults, floor: &[u8], own: &[u8]) -> Result<Combined,
         let rule = rule_of(&key).map(|rule| (at(&fixed, rule), at(&asked, rule)));
         let value = match (rule, key.rsplit('.').next().unwrap_or("")) {
             (Some((low, _)), _) if does_nothing(low) => wanted.clone(),
-            (Some((under, over)), "limits" | "guards") if mode(&over["mode"]) < mode(&under["mode"]) => {
-                notes.push(format!("{key}: left out, since they would be under the fleet's stricter mode"));
-                low.clone()
+            (Some((under, over)), list @ ("limits" | "guards")) => {
+                let is_given = |scope: &str| given.contains(&key.replace(list, scope));
+                one_list(&key, [under, over], is_given, &mut notes)
             }
-            (_, "limits" | "guards") => joined(&key, items(low), items(wanted), &mut notes),
             (_, name) => {
                 let value = stricter(&key, name, low, wanted);
                 if value != *wanted && given.contains(&key) {
@@ -103,6 +102,38 @@ fn stricter(key: &str, name: &str, low: &Value, wanted: &Value) -> Value {
         _ => false,
     };
     if is_taken { wanted.clone() } else { low.clone() }
+}
+
+/// The limits or the guards of two rules, which must then share one mode and one scope. `is_given` is whether the
+/// upper rule has a key.
+fn one_list(
+    key: &str,
+    [under, over]: [&Value; 2],
+    is_given: impl Fn(&str) -> bool,
+    notes: &mut Vec<String>,
+) -> Value {
+    let list = key.rsplit('.').next().unwrap_or("");
+    let (low, wanted) = (items(&under[list]), items(&over[list]));
+    let (low_mode, wanted_mode) = (mode(&under["mode"]), mode(&over["mode"]));
+    if wanted.is_empty() {
+        return low.into();
+    }
+    if wanted_mode < low_mode {
+        notes.push(format!("{key}: left out, since they would be under the fleet's stricter mode"));
+        return low.into();
+    }
+    for scope in ["match", "except"].into_iter().filter(|it| !under[it].is_null() && !is_given(it)) {
+        notes.push(format!(
+            "{key}: the fleet's `{scope}` narrows these too; to lift it, give the rule `{scope}: []`"
+        ));
+    }
+    if wanted_mode == Some(Mode::Enforce) && low_mode < wanted_mode {
+        if low.iter().any(|fixed| !wanted.contains(fixed)) {
+            notes.push(format!("{key}: the fleet's are left out, since it is only trying them"));
+        }
+        return wanted.into();
+    }
+    joined(key, low, wanted, notes)
 }
 
 /// A request must pass every limit and every guard, so to keep all of the floor's is enough. A limit's latch is
@@ -245,7 +276,23 @@ mod tests {
     #[test]
     fn what_is_only_being_tried_is_never_enforced() {
         let (trial, floor) = ("mode: observe, limits: [{name: b, max: 1}]", "limits: [{name: a, max: 5}]");
-        check("deleteBudget", &[("", trial, trial, 0), (floor, trial, floor, 2)]);
+        check("deleteBudget", &[("", trial, trial, 0), (floor, trial, floor, 2), (trial, floor, floor, 1)]);
+        let adopted = trial.replace("observe", "enforce");
+        check("deleteBudget", &[(trial, "mode: enforce", &adopted, 0)]);
+    }
+
+    #[test]
+    fn a_namespace_is_told_if_the_fleets_scope_narrows_its_own_limits() {
+        let (own, both) = ("limits: [{name: b, max: 1}]", "limits: [{name: a, max: 5}, {name: b, max: 1}]");
+        for key in ["match", "except"] {
+            let scope = format!("{key}: [{{namespaces: [n]}}]");
+            let (floor, lifting) =
+                (format!("{scope}, limits: [{{name: a, max: 5}}]"), format!("{key}: [], {own}"));
+            check(
+                "deleteBudget",
+                &[(&floor, own, &format!("{scope}, {both}"), 1), (&floor, &lifting, both, 0)],
+            );
+        }
     }
 
     #[test]

@@ -151,3 +151,19 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, pod_namespace: typo}
             exp_annotations: {summary: "The ConfigMap typo/kubepawl-policy is invalid or missing, so new pods lack its rules."}
+  - interval: 1m
+    input_series:
+      - {series: 'kubepawl_decisions_total{namespace="n", pod="blocked", outcome="refused"}', values: 0+1x50}
+      - {series: 'kubepawl_requests_total{namespace="n", pod="blocked", verb="delete", code="403"}', values: 0+1x50}
+      - {series: 'kubepawl_decisions_total{namespace="n", pod="some", outcome="refused"}', values: 0+1x50}
+      - {series: 'kubepawl_requests_total{namespace="n", pod="some", verb="delete", code="403"}', values: 0+1x50}
+      - {series: 'kubepawl_decisions_total{namespace="n", pod="latched", outcome="refused"}', values: 0+1x50}
+      - {series: 'kubepawl_requests_total{namespace="n", pod="latched", verb="delete", code="403"}', values: 0+1x50}
+      - {series: 'kubepawl_requests_total{namespace="n", pod="some", verb="delete", code="200"}', values: 0+1x50}
+      - {series: 'kubepawl_budget_latched{namespace="n", pod="latched", limit="pods"}', values: 1x50}
+    alert_rule_test:
+      - alertname: KubepawlDeletesRefused
+        eval_time: 45m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: "n", pod: blocked}
+            exp_annotations: {summary: "Every delete of n/blocked is refused. `kubepawl tail --pod` says why."}

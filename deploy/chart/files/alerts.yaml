@@ -18,6 +18,16 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Each pod in {{ $labels.namespace }} counts {{ $labels.limit }} alone. Add the namespace to the chart's grants.
+      - alert: KubepawlDeletesRefused
+        expr: |
+          sum by (namespace, pod) (increase(kubepawl_decisions_total{outcome="refused"}[10m])) > 0
+          and sum by (namespace, pod) (increase(kubepawl_requests_total{verb=~"delete.*", code="403"}[10m])) > 0
+          unless sum by (namespace, pod) (increase(kubepawl_requests_total{verb=~"delete.*", code=~"2.."}[10m])) > 0
+          unless max by (namespace, pod) (kubepawl_budget_latched) == 1
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: Every delete of {{ $labels.namespace }}/{{ $labels.pod }} is refused. `kubepawl tail --pod` says why.
       - alert: KubepawlRequestsFailing
         expr: |
           sum by (namespace, pod) (rate(kubepawl_requests_total{code=~"502|503|504"}[5m]))

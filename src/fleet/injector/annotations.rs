@@ -9,6 +9,7 @@ use crate::fleet::manifest::Options;
 use crate::fleet::manifest::fields::annotation;
 use crate::fleet::manifest::layout::POLICY_ANNOTATION;
 use crate::fleet::marks::{POLICY_PROBLEM, POLICY_SOURCE, PolicySource};
+use crate::proxy::pins::DEFAULT_CAPACITY;
 use crate::text::keyword::Keyword;
 
 /// The flags of `inject` that an annotation `kubepawl/FLAG` can give.
@@ -44,6 +45,11 @@ fn loosens(name: &str, value: &str, fleet_env: &[(String, String)]) -> bool {
     let is_of_policy = match name {
         "KUBEPAWL_MODE" => !value.eq_ignore_ascii_case("enforce"),
         "KUBEPAWL_DEFAULTS" | "KUBEPAWL_WORKLOAD" => true,
+        // A delete of what is not remembered is pinned to whatever has its name by then.
+        "KUBEPAWL_MAX_REMEMBERED" => {
+            let count = |text: &str| text.parse::<usize>().ok();
+            count(value) < fleets.map_or(Some(DEFAULT_CAPACITY), count)
+        }
         "KUBEPAWL_SHOW_SECRETS" => {
             fleet_env.iter().any(|(own, _)| own == "KUBEPAWL_READ_ONLY" || own == "KUBEPAWL_HIDE_SECRETS")
         }

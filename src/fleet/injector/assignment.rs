@@ -8,6 +8,8 @@ use serde_json::Value;
 use crate::fleet::marks::PolicySource;
 use crate::k8s::object::Metadata;
 use crate::policy::floor::{self, Combined};
+use crate::policy::rules::decision::Mode;
+use crate::policy::rules::undo::OnFailure;
 use crate::policy::{self, Defaults};
 use crate::text::keyword::keywords;
 
@@ -16,6 +18,8 @@ pub const CONFIG_MAP: &str = "kubepawl-policy";
 const KEY: &str = "policy.yaml";
 /// Half of what a pod's annotations may hold.
 const MAX_BYTES: usize = 128 << 10;
+/// Below this, a size has surely lost its unit.
+const LEAST_HISTORY_BYTES: u64 = 1 << 10;
 
 keywords!(
     /// What a namespace's own policy does to the fleet's.
@@ -42,7 +46,12 @@ pub fn read(config_map: &Value) -> anyhow::Result<&str> {
 /// Whether a pod can be given this policy.
 pub fn check(text: &str) -> anyhow::Result<()> {
     ensure!(text.len() <= MAX_BYTES, "{KEY} is over 128 KiB, and must fit in a pod's annotations");
-    policy::read::from_bytes(text.as_bytes())?;
+    let undo = policy::read::from_bytes(text.as_bytes())?.rules.undo;
+    let (must_save, room) = (undo.settings.on_failure == OnFailure::Deny, undo.settings.max_bytes);
+    ensure!(
+        undo.mode != Mode::Enforce || !must_save || room.0 >= LEAST_HISTORY_BYTES,
+        "rules.undo.maxBytes: {room} bytes hold no object, so `onFailure: deny` would refuse every change; give it a unit, as in 16Mi"
+    );
     Ok(())
 }
 

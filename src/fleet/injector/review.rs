@@ -13,6 +13,7 @@ use crate::cluster::client::Client;
 use crate::cluster::upstream::Upstream;
 use crate::fleet::manifest::sidecar_position;
 use crate::k8s::status::told;
+use crate::policy::{lint, read};
 
 /// All of a pod that injection changes.
 const PARTS: [&str; 5] = [
@@ -60,10 +61,12 @@ impl Reviewer {
             && (request["oldObject"].is_null() || request["oldObject"]["data"] != object["data"])
         {
             let is_the_fleets = namespace == self.settings.namespace;
-            let overruled =
-                |own| if is_the_fleets { Ok(Vec::new()) } else { Ok(policies.combine(own)?.notes) };
-            match assignment::read(object).and_then(overruled) {
-                Ok(overruled) => notes = overruled,
+            let warnings = |text: &str| {
+                let overruled = if is_the_fleets { Vec::new() } else { policies.combine(text)?.notes };
+                Ok([lint::warnings(&read::from_bytes(text.as_bytes())?), overruled].concat())
+            };
+            match assignment::read(object).and_then(warnings) {
+                Ok(warnings) => notes = warnings,
                 Err(error) => {
                     response["allowed"] = false.into();
                     response["status"] =

@@ -19,7 +19,7 @@ use self::fields::list;
 use self::lists::each_object;
 pub use self::options::Options;
 pub use self::resources::{LEAST_MEMORY, Resources, amount, quantity};
-pub use self::sidecar::{port as sidecar_port, position as sidecar_position};
+pub use self::sidecar::{is_pod_fact, port as sidecar_port, position as sidecar_position};
 pub use self::volumes::PolicyVolume;
 use crate::k8s::yaml;
 

@@ -88,6 +88,11 @@ pub fn container(
     container
 }
 
+/// Whether this is one of the variables that tell a sidecar of its pod.
+pub fn is_pod_fact(name: &str) -> bool {
+    POD_FACTS.iter().any(|(_, variable, _)| *variable == name)
+}
+
 /// A sidecar that cannot start, or is killed for its memory, takes its app's apiserver along.
 pub fn check_it_can_start(sidecar: &Value, options: &Options) -> anyhow::Result<()> {
     let limit =

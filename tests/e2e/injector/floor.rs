@@ -47,12 +47,21 @@ fn the_example_policy_adds_to_the_fleets_and_an_invalid_one_leaves_the_fleets_wi
     let limits = rules_in(&fleet.await_policy("fleet + own", 5))["deleteBudget"]["limits"].take();
     assert_eq!((&limits[0], &limits[1]["max"]), (&floor, &json!(20)));
 
+    let doubtful = json!({"data": {"policy.yaml": "rules: {emptyName: {except: [{names: []}]}}"}});
+    let tried = format!(
+        "kubectl -n {} patch configmap kubepawl-policy --dry-run=server -p '{doubtful}'",
+        fleet.apps.name
+    );
+    assert_has(&cluster().tool(&tried).ok().stderr, "its list of names is empty");
+
     drop(injector);
     direct.merge(
         &fleet.apps.path("configmaps/kubepawl-policy"),
         &json!({"data": {"policy.yaml": "rulez: {}"}}),
     );
     direct.create(&fleet.apps.path("pods"), &app(json!({"name": "unseen"})));
+    // With no token it has no use for a sidecar, and is not counted.
+    fleet.apps.pod("tokenless");
     let (counting, _) = fleet.replica("--metrics-listen 127.0.0.1:0");
     let address = counting.stderr().split_once("metrics=\"").unwrap().1.split_once('"').unwrap().0.to_owned();
     let metrics = || Client::new(&format!("http://{address}"), "").get("/metrics").text();
@@ -77,7 +86,8 @@ fn the_example_policy_adds_to_the_fleets_and_an_invalid_one_leaves_the_fleets_wi
 fn no_annotation_takes_a_pod_below_the_floor_and_a_copy_for_debugging_has_it_too() {
     let fleet = Fleet::install(json!({}));
     let (direct, _injector) = (&cluster().direct, fleet.start());
-    let env = "KUBEPAWL_MODE=observe\nKUBEPAWL_WORKLOAD=other\nKUBEPAWL_LOG_LEVEL=debug";
+    let env =
+        "KUBEPAWL_MODE=observe\nKUBEPAWL_WORKLOAD=other\nKUBEPAWL_LOG_LEVEL=debug\nKUBEPAWL_MAX_REMEMBERED=0";
     let annotations =
         json!({"kubepawl/env": env, "kubepawl/policy-configmap": "own", "kubepawl/policy": "{}"});
     let owners = json!([{"apiVersion": "apps/v1", "kind": "StatefulSet", "name": "db", "uid": "u", "controller": true}]);
@@ -98,11 +108,11 @@ fn no_annotation_takes_a_pod_below_the_floor_and_a_copy_for_debugging_has_it_too
         .ok();
     for name in ["p", "copy"] {
         let pod = direct.get(&fleet.apps.path(&format!("pods/{name}"))).json();
-        let found = ["MODE", "WORKLOAD", "LOG_LEVEL", "POLICY_FLOOR"]
+        let found = ["MODE", "MAX_REMEMBERED", "WORKLOAD", "LOG_LEVEL", "POLICY_FLOOR"]
             .map(|it| variable(&pod, &format!("KUBEPAWL_{it}")));
         assert_eq!(
             json!(found),
-            json!([null, "statefulset/db", "debug", "/etc/kubepawl/floor.yaml"]),
+            json!([null, null, "statefulset/db", "debug", "/etc/kubepawl/floor.yaml"]),
             "{name}"
         );
         assert_eq!(pod["metadata"]["annotations"]["kubepawl/policy"], FLOOR);

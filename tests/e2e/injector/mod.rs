@@ -151,6 +151,7 @@ fn labels_and_annotations_decide_and_no_pod_is_ever_refused() {
         (annotated("env", "KUBEPAWL_MODE=obsreve"), "observe"),
         (annotated("env", "KUBEPAWL_METRICS_LISTEN=9090"), "would not start"),
         (annotated("env", "KUBEPAWL_ADMIN_TOKEN_FILE=/t"), "cannot mount"),
+        (annotated("env", "POD_NAME="), "the kubelet sets this one"),
         (annotated("env", "KUBEPAWL_HISTORY_KEY=/k"), "cannot mount"),
         (annotated("resources", "limits.memory=8Mi"), "at least 32Mi"),
         (annotated("resources", "limits.memory=1e3Mi"), "1e3Mi"),
@@ -283,6 +284,8 @@ fn the_check_before_a_release_refuses_what_no_sidecar_could_start_with() {
         ))
     };
     check("{}", "--env=KUBEPAWL_LOG_LEVEL=DEBUG --env=KUBEPAWL_LOCKED=1 --env=OTEL_SERVICE_NAME=a").ok();
+    let no_room = "rules: {undo: {mode: enforce, maxBytes: 64, onFailure: deny}}";
+    assert_has(&check(no_room, "").fails(), "give it a unit");
     assert_has(&check("{}", "--env=KUBEPAWL_LOG_LEVEL=verbose").fails(), "KUBEPAWL_LOG_LEVEL=verbose");
     assert_has(&check("{}", "--resources=limits.memory=16Mi").fails(), "at least 32Mi");
     assert_has(&check("{}", "--env=KUBEPAWL_HIDE_SECRETS=1 --env=KUBEPAWL_SHOW_SECRETS=0").fails(), "both");
