@@ -5,13 +5,14 @@ use serde_json::{Value, json};
 use super::Defaults;
 use super::read::{self, Invalid};
 use super::rules::decision::Mode;
+use super::rules::limit::Limit;
 use super::rules::units::{Period, Size};
 use crate::k8s::fields::items;
 use crate::k8s::yaml;
 use crate::text::keyword::Keyword;
 
 /// What a limit or a guard gets after its name, if the floor has another of that name. The chart's Roles know it too.
-const RENAMED: &str = ".own";
+pub const RENAMED: &str = ".own";
 const MAX_NAME: usize = 63;
 
 /// Both policies as one.
@@ -54,6 +55,17 @@ pub fn combine(defaults: Defaults, floor: &[u8], own: &[u8]) -> Result<Combined,
     let text = yaml::to_string(&if document.is_null() { json!({}) } else { document });
     defaults.read(text.as_bytes())?;
     Ok(Combined { text, notes })
+}
+
+/// Whether a limit of `own` has a latch that, once the floor has taken its name, is no longer found under that name.
+pub fn renames_a_latch(floor: &[u8], own: &[u8]) -> bool {
+    let limits =
+        |text| read::from_bytes(text).map(|it| it.rules.delete_budget.settings.limits).unwrap_or_default();
+    let (fixed, own) = (limits(floor), limits(own));
+    own.iter().filter(|own| own.latch).any(|own| {
+        let keeps_it = |fixed: &Limit| fixed.latch && fixed.shared == own.shared;
+        fixed.iter().any(|fixed| fixed.name == own.name && !keeps_it(fixed))
+    })
 }
 
 fn at<'a>(document: &'a Value, key: &str) -> &'a Value {

@@ -69,6 +69,8 @@ pub struct Assignments {
     /// With a problem, it has the last good text, or the defaults.
     pub fleet: Assignment,
     own: BTreeMap<String, Result<Assignment, String>>,
+    /// By namespace, the policies whose latch a sidecar of 0.2.0 would lose under the floor.
+    kept_apart: BTreeMap<String, String>,
 }
 
 impl Assignments {
@@ -88,11 +90,16 @@ impl Assignments {
             source: PolicySource::Fleet,
             problem: text.err(),
         };
-        let mut all = Self { layering, fleet, own: BTreeMap::new() };
+        let mut all = Self { layering, fleet, own: BTreeMap::new(), kept_apart: BTreeMap::new() };
         for (namespace, config_map) in by_namespace {
-            let own = read(config_map)
-                .and_then(|own| all.with_own(own))
-                .map_err(|error| invalid(&namespace, error));
+            let text = read(config_map);
+            if let Ok(own) = text
+                && all.is_floor()
+                && floor::renames_a_latch(all.fleet.text.as_bytes(), own.as_bytes())
+            {
+                all.kept_apart.insert(namespace.clone(), own.into());
+            }
+            let own = text.and_then(|own| all.with_own(own)).map_err(|error| invalid(&namespace, error));
             all.own.insert(namespace, own);
         }
         all
@@ -142,6 +149,16 @@ impl Assignments {
     /// For a pod that `has` a policy already. While a ConfigMap is not in use, the pod loses nothing. That goes by what
     /// the pod has, and not by what this replica remembers, so that two replicas never undo each other's work.
     pub fn for_running_pod(&self, namespace: &str, has: Option<(&str, PolicySource)>) -> Assignment {
+        if let (Some((text, PolicySource::Own)), Some(own)) = (has, self.kept_apart.get(namespace))
+            && text == own
+        {
+            let problem = "the fleet's would rename a limit that may be latched, so only a new pod gets it";
+            return Assignment {
+                text: own.clone(),
+                source: PolicySource::Own,
+                problem: Some(problem.into()),
+            };
+        }
         let is_mounted = has.is_some_and(|(_, source)| source == PolicySource::FleetAndMounted);
         let wanted = if is_mounted { self.under_mounted() } else { self.for_new_pod(namespace) };
         let Some((text, source)) = has.filter(|_| wanted.problem.is_some()) else { return wanted };
@@ -165,6 +182,31 @@ mod tests {
     /// A policy whose `minSeconds` is this, which is valid if it is a number.
     fn text(seconds: &str) -> String {
         format!("rules: {{gracePeriod: {{minSeconds: {seconds}}}}}")
+    }
+
+    #[test]
+    fn a_pod_from_before_the_floor_keeps_its_policy_only_if_it_would_lose_a_latch() {
+        let limit =
+            |keys: &str| format!("rules: {{deleteBudget: {{limits: [{{name: a, max: 1, {keys}}}]}}}}");
+        for (fleet, own, expected) in [
+            ("latch: true, shared: true", "latch: true", PolicySource::Own),
+            ("shared: true", "latch: true, shared: true", PolicySource::Own),
+            ("latch: true, each: workload", "latch: true, shared: true", PolicySource::FleetAndOwn),
+            ("latch: true", "shared: true", PolicySource::FleetAndOwn),
+        ] {
+            let maps = [("home", fleet), ("apps", own)].map(
+                |(namespace, keys)| json!({"metadata": {"namespace": namespace}, "data": {KEY: limit(keys)}}),
+            );
+            let layering =
+                Layering { namespace_policies: NamespacePolicies::Add, defaults: Defaults::Sidecar };
+            let all = Assignments::new(&maps, "home", layering, None);
+            assert_eq!(
+                all.for_running_pod("apps", Some((&limit(own), PolicySource::Own))).source,
+                expected,
+                "{own}"
+            );
+            assert_eq!(all.for_new_pod("apps").source, PolicySource::FleetAndOwn);
+        }
     }
 
     #[test]

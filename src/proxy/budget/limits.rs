@@ -155,6 +155,12 @@ impl Limits {
                 self.stored.reset(&from.name).await.ok()?;
             }
         }
+        // So would one in a Lease. It stays for the other replicas, unless they find the latch in its new Lease.
+        for Move { from, .. } in shut.iter().filter(|one| !is_stored(&one.from) && !is_stored(&one.to)) {
+            if !now.iter().any(|limit| limit.name == from.name && moves::is_in_lease_with_latch(limit)) {
+                self.change(from, |tally, _| tally.latched = false).await.ok()?;
+            }
+        }
         Some(())
     }
 

@@ -3,12 +3,17 @@
 //! A latch is kept under its limit's name, in the pod or in a Lease. A fleet's policy can change either with nobody
 //! asking for a reset: it makes a limit shared, or takes its name, so that the namespace's own becomes `NAME.own`.
 
+use crate::policy::floor::RENAMED;
 use crate::policy::rules::limit::Limit;
 
 /// If the latch of `from` is shut, that of `to` must be.
 pub struct Move {
     pub from: Limit,
     pub to: Limit,
+}
+
+pub fn is_in_lease_with_latch(limit: &Limit) -> bool {
+    limit.shared && limit.latch
 }
 
 pub fn between(before: &[Limit], now: &[Limit]) -> Vec<Move> {
@@ -21,6 +26,13 @@ pub fn between(before: &[Limit], now: &[Limit]) -> Vec<Move> {
         if namesake.is_none() && to.shared {
             // Before the sidecar restarted, it may have counted this one alone.
             sources.push(Limit { shared: false, each: None, ..to.clone() });
+        }
+        // Before this pod's time, the namespace may have had the Lease of the name that is now the floor's.
+        let floors = now.iter().find(|floors| to.name.strip_suffix(RENAMED) == Some(&floors.name));
+        if let Some(floors) =
+            floors.filter(|floors| before.is_empty() && to.shared && !is_in_lease_with_latch(floors))
+        {
+            sources.push(Limit { name: floors.name.clone(), ..to.clone() });
         }
         if !before.contains(to) {
             let is_renamed = |from: &&Limit| {
@@ -54,6 +66,7 @@ mod tests {
             ("a, max: 1, each: workload", "a, max: 1, shared: true", "a>a"),
             ("", "a, max: 1, shared: true", "a>a"),
             ("a, max: 1", "a, max: 5, each: workload\na.own, max: 1", "a>a a>a.own"),
+            ("", "a, max: 5\na.own, max: 1, shared: true", "a.own>a.own a>a.own"),
             ("a, max: 5\na.own, max: 1", "a, max: 1", "a.own>a"),
         ] {
             let moves = between(&limits(before), &limits(now));

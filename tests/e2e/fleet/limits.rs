@@ -45,6 +45,16 @@ fn a_namespaces_latch_stays_shut_when_its_limit_becomes_one_for_each_workload() 
 }
 
 #[test]
+fn a_new_pod_finds_the_latch_of_a_limit_that_the_floor_has_renamed_and_a_reset_lasts() {
+    let pods = Pods::new();
+    pods.run_away(&pods.start("before-1", "root", &budget("shared: true")));
+    let both = budget("shared: true").replace("[{name: maps", "[{name: maps, max: 99}, {name: maps.own");
+    let refusal = pods.delete_through(&pods.start("after-1", "root", &both)).status(403);
+    cluster().tool(refusal.split_once("reopen it with: ").unwrap().1).ok();
+    pods.delete_through(&pods.start("after-2", "root", &both)).expect(200);
+}
+
+#[test]
 fn with_no_right_to_the_lease_a_sidecar_counts_alone_says_so_and_shares_again_once_it_may() {
     let pods = Pods::new();
     let sidecar = pods.start("reaper-1", "alice", &budget("each: workload"));
