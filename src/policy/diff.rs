@@ -3,6 +3,7 @@
 use serde_json::{Map, Value};
 
 use super::Policy;
+use crate::k8s::fields::{at, at_mut};
 
 /// A key whose value differs. A list is given as JSON.
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
@@ -86,7 +87,6 @@ pub fn copy_key(path: &str, from: &Value, to: &mut Value) -> Result<(), String> 
     if !Policy::has_key(path) {
         return Err(format!("{path:?} is not a field of the policy"));
     }
-    let value = path.split('.').fold(from, |parent, key| &parent[key]).clone();
-    *path.split('.').fold(to, |parent, key| &mut parent[key]) = value;
+    *at_mut(to, path) = at(from, path).clone();
     Ok(())
 }

@@ -7,7 +7,7 @@ use super::read::{self, Invalid};
 use super::rules::decision::Mode;
 use super::rules::limit::Limit;
 use super::rules::units::{Period, Size};
-use crate::k8s::fields::items;
+use crate::k8s::fields::{at, at_mut, items};
 use crate::k8s::yaml;
 use crate::text::keyword::Keyword;
 
@@ -50,7 +50,7 @@ pub fn combine(defaults: Defaults, floor: &[u8], own: &[u8]) -> Result<Combined,
         // A null would read as a key that is not given, and so as the floor's.
         let is_scope = key.ends_with(".match") || key.ends_with(".except");
         let value = if is_scope && value.is_null() { json!([]) } else { value };
-        *key.split('.').fold(&mut document, |parent, step| &mut parent[step]) = value;
+        *at_mut(&mut document, &key) = value;
     }
     let text = yaml::to_string(&if document.is_null() { json!({}) } else { document });
     defaults.read(text.as_bytes())?;
@@ -66,10 +66,6 @@ pub fn renames_a_latch(floor: &[u8], own: &[u8]) -> bool {
         let keeps_it = |fixed: &Limit| fixed.latch && fixed.shared == own.shared;
         fixed.iter().any(|fixed| fixed.name == own.name && !keeps_it(fixed))
     })
-}
-
-fn at<'a>(document: &'a Value, key: &str) -> &'a Value {
-    key.split('.').fold(document, |parent, step| &parent[step])
 }
 
 /// `rules.undo` for `rules.undo.keep`.

@@ -7,6 +7,7 @@ use serde_json::Value;
 pub use super::rules::section::Invalid;
 use super::rules::section::{Section, Violation, flag};
 use super::{API_VERSION, Defaults, KIND, Policy};
+use crate::k8s::fields::{at, at_mut};
 use crate::k8s::yaml::{self, Content, Node};
 
 const MAX_BYTES: usize = 1 << 20;
@@ -86,8 +87,7 @@ impl Stated {
     pub fn to_json(&self) -> Value {
         let (whole, mut stated) = (self.policy.to_json(), Value::Null);
         for key in &self.keys {
-            let value = key.split('.').fold(&whole, |parent, step| &parent[step]);
-            *key.split('.').fold(&mut stated, |parent, step| &mut parent[step]) = value.clone();
+            *at_mut(&mut stated, key) = at(&whole, key).clone();
         }
         stated
     }

@@ -15,7 +15,9 @@ use crate::k8s::body::{Document, MAX_BYTES, Unreadable, cheap_size};
 use crate::k8s::catalog::Catalog;
 use crate::k8s::change::{self, Change};
 use crate::k8s::delete::Delete;
+use crate::k8s::discovery::DEFINITIONS;
 use crate::k8s::encoding::Encoding;
+use crate::k8s::helm;
 use crate::k8s::object::{Metadata, created_name};
 use crate::k8s::query;
 use crate::k8s::request::{Action, RequestInfo, Verb};
@@ -175,6 +177,20 @@ impl Request {
     pub fn unreadable(&self) -> Vec<Finding> {
         let why = self.delete.iter().filter_map(|delete| delete.as_ref().err());
         why.map(|why| Finding::Note(format!("forwarded unchanged and unchecked, because {why}"))).collect()
+    }
+
+    /// Whether it marks a release's record as being uninstalled, as helm does before it deletes anything.
+    pub fn marks_uninstall(&self) -> bool {
+        let status = || self.change().stated.as_ref()?.labels.get("status");
+        self.info.verb == Verb::Update
+            && helm::is_record(self.subject().target)
+            && status().is_some_and(|status| status == helm::UNINSTALLING)
+    }
+
+    /// Whether its target is a namespace or a CRD.
+    pub fn is_of_container(&self) -> bool {
+        let target = self.subject().target;
+        target.is_namespace() || target.type_name() == DEFINITIONS
     }
 
     /// Whether the apiserver will change nothing for it. An exec with `?dryRun=All` is real.

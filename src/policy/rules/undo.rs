@@ -9,7 +9,6 @@ use super::request::{Head, Request};
 use super::rule::{Case, Rule};
 use super::section::{Section, choice, flag};
 use super::units::{Period, Size};
-use crate::k8s::helm;
 use crate::k8s::impact::{Reason, Trigger};
 use crate::k8s::request::{Action, Verb};
 use crate::k8s::workload::REMOVING_SPECS;
@@ -113,13 +112,7 @@ impl Undo {
 
     /// helm marks a release before it deletes anything, and the record from before that is the one to bring back.
     fn saves_its_object(&self, request: &Request) -> bool {
-        let marks_release = || {
-            let status = || request.change().stated.as_ref()?.labels.get("status");
-            self.secrets != Some(false)
-                && request.info.verb == Verb::Update
-                && helm::is_record(request.subject().target)
-                && status().is_some_and(|status| status == helm::UNINSTALLING)
-        };
+        let marks_release = || self.secrets != Some(false) && request.marks_uninstall();
         !request.is_dry_run() && (request.info.removal().is_some() || marks_release())
     }
 }

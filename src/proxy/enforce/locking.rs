@@ -6,7 +6,6 @@ use std::time::Duration;
 use http::StatusCode;
 
 use crate::cluster::impact::{Access, Lock, Side};
-use crate::k8s::discovery::DEFINITIONS;
 use crate::k8s::object::Metadata;
 use crate::k8s::request::Verb;
 use crate::k8s::status::Status;
@@ -23,14 +22,16 @@ pub fn access(policy: &Policy, request: &Request, needs: Needs, facts: &Facts) -
     if !needs.lock || request.is_dry_run() {
         return Access::default();
     }
-    let (target, impact) = (request.subject().target, facts.impact.known());
+    let impact = facts.impact.known();
     let is_removal = request.info.removal().is_some();
     let removes = is_removal || impact.is_some_and(|impact| impact.trigger.is_some());
     if removes {
-        let is_container = target.is_namespace() || target.type_name() == DEFINITIONS;
         let counts_on_others = !is_removal || impact.is_some_and(|impact| impact.counts_on_other_owners);
         let owners = if counts_on_others { Side::Both } else { Side::Removing };
-        return Access { contents: is_container.then_some(Side::Removing), owners: Some(owners) };
+        return Access {
+            contents: request.is_of_container().then_some(Side::Removing),
+            owners: Some(owners),
+        };
     }
     let (change, heeds) = (request.change(), |key: &str| policy.rules.protect.settings.heeds(key));
     let has_owners = change.stated.as_ref().is_none_or(|stated| !stated.owner_references.is_empty());

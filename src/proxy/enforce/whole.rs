@@ -15,7 +15,7 @@ use super::gather::gatherer::Gatherer;
 use super::gather::impact::Roots;
 use crate::k8s::graph::Item;
 use crate::k8s::helm;
-use crate::k8s::request::{RequestInfo, Verb};
+use crate::k8s::request::RequestInfo;
 use crate::k8s::status::Status;
 use crate::policy::rules::decision::{Decision, Mode, Outcome};
 use crate::policy::rules::facts::Facts;
@@ -63,11 +63,7 @@ pub async fn judge(cx: &Exchange, request: &Request, id: u128) -> Result<(), Sta
 
 /// helm marks the release's record before it deletes anything. It goes on even if that fails.
 fn announces_uninstall(request: &Request) -> bool {
-    let status = || request.change().stated.as_ref()?.labels.get("status");
-    request.user_agent.starts_with(helm::AGENT)
-        && request.info.verb == Verb::Update
-        && helm::is_record(request.subject().target)
-        && status().is_some_and(|status| status == helm::UNINSTALLING)
+    request.user_agent.starts_with(helm::AGENT) && request.marks_uninstall()
 }
 
 async fn of_release(gatherer: &Gatherer<'_>) -> Vec<Arc<Item>> {

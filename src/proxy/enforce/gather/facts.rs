@@ -50,7 +50,7 @@ impl Gatherer<'_> {
     /// `remembered` is the UID that the caller knows by the name, which spares a lookup.
     pub async fn gather(&self, needs: Needs, remembered: Option<&Pin>) -> Facts {
         let is_removal = self.request.info.removal().is_some();
-        let wants_all = needs.save && is_removal && !self.is_of_container();
+        let wants_all = needs.save && is_removal && !self.request.is_of_container();
         let needs_impact = needs.impact || wants_all;
         let meant =
             self.request.delete().and_then(|delete| delete.uid()).or(remembered.map(|pin| pin.uid.as_str()));

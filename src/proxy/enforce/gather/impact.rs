@@ -12,7 +12,7 @@ use crate::cluster::discovery::kinds::Kinds;
 use crate::cluster::impact::{Lister, Place, Requester, TypeMemory, survey_with};
 use crate::k8s::caller::{Identity, digest};
 use crate::k8s::catalog::Catalog;
-use crate::k8s::discovery::{CLAIMS, DEFINITIONS, Kind};
+use crate::k8s::discovery::{CLAIMS, Kind};
 use crate::k8s::graph::Item;
 use crate::k8s::impact::{Cascade, Gone, Impact, Link, Reason, Trigger};
 use crate::k8s::object::Metadata;
@@ -60,12 +60,6 @@ impl Gatherer<'_> {
         Requester { identity, command, arrived: self.arrived, newest: newest.filter(|_| !self.is_retry) }
     }
 
-    /// Whether it deletes a namespace or a CRD.
-    pub fn is_of_container(&self) -> bool {
-        let target = self.request.subject().target;
-        target.is_namespace() || target.type_name() == DEFINITIONS
-    }
-
     /// For the update of a helm release's record, which takes nothing along.
     pub fn only(&self, objects: &[Metadata]) -> Impact {
         let target = self.request.subject().target;
@@ -99,7 +93,7 @@ impl Gatherer<'_> {
     pub async fn look_ahead(&self, wants_all: bool) {
         let target = self.request.subject().target;
         let lists = async {
-            if !self.is_of_container() && self.cascade() != Some(Cascade::Orphan) {
+            if !self.request.is_of_container() && self.cascade() != Some(Cascade::Orphan) {
                 self.list_ahead(target.namespace, &[(target.type_name(), 1)], wants_all).await;
             }
         };
@@ -150,7 +144,7 @@ impl Gatherer<'_> {
     /// As much of it as the guards need, unless it `wants_all`. If one holds, it is all there, and from lists made just now.
     pub async fn impact(&self, roots: &Roots<'_>, grants: &[Grant], wants_all: bool) -> Found<Arc<Impact>> {
         let newest = roots.own.iter().map(|root| root.creation_timestamp.unwrap_or(Timestamp::MAX)).max();
-        let requester = self.requester(newest.filter(|_| !self.is_of_container()));
+        let requester = self.requester(newest.filter(|_| !self.request.is_of_container()));
         let extent = if wants_all { Extent::All } else { Extent::Guarded };
         let look = async {
             let impact = self.survey(&self.lister(requester), roots, extent).await?;
@@ -237,7 +231,7 @@ impl Gatherer<'_> {
             is_trusted,
             ..self.type_memory()
         };
-        let memory = Some(&memory).filter(|_| !self.is_of_container());
+        let memory = Some(&memory).filter(|_| !self.request.is_of_container());
         let impact = survey_with(lister, kinds, first, cascade, &wanted, memory).await;
         Impact { trigger: roots.trigger.clone(), ..impact }
     }

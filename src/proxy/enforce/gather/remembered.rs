@@ -132,7 +132,7 @@ impl Gatherer<'_> {
             && is_held_to_it
             && !self.request.is_dry_run()
             && !needs.pods
-            && !self.is_of_container()
+            && !self.request.is_of_container()
     }
 }
 

@@ -173,7 +173,7 @@ impl Gatherer<'_> {
             Removed::Itself(reason) => Roots { own: &itself, others: &[], trigger: trigger(*reason) },
             Removed::Others(reason, others) => Roots { own: &[], others, trigger: trigger(*reason) },
         };
-        self.impact(&roots, &facts.grants, needs.save && !self.is_of_container()).await
+        self.impact(&roots, &facts.grants, needs.save && !self.request.is_of_container()).await
     }
 
     fn is_scale(&self) -> bool {

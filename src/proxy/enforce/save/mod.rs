@@ -119,7 +119,7 @@ async fn fill(
 ) -> anyhow::Result<Gathered> {
     let (request, client) = (gatherer.request, gatherer.client());
     let going = match &facts.impact {
-        _ if gatherer.is_of_container() => {
+        _ if gatherer.request.is_of_container() => {
             let kinds = gatherer.kinds(&Lister::new(client.clone())).await?;
             Going::Containers { roots: gatherer.items(&kinds, roots), kinds, cascade: gatherer.cascade() }
         }
